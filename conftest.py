@@ -1,0 +1,16 @@
+"""Settings that the tests and the examples in docstrings share."""
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import mpsarray as mp
+
+settings.register_profile(
+    "quick", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def _examples_know_mp(doctest_namespace):
+    doctest_namespace["mp"] = mp

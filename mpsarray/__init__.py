@@ -1,0 +1,53 @@
+"""PyTorch's tensors on MLX, with true views, Metal kernels and a NumPy fallback."""
+
+import importlib as _importlib
+import typing as _typing
+
+from mpsarray._tensor import Tensor as Tensor
+from mpsarray._types import *
+from mpsarray.ops.arithmetic import *
+from mpsarray.ops.arranging import *
+from mpsarray.ops.clamping import *
+from mpsarray.ops.comparison import *
+from mpsarray.ops.complex_numbers import *
+from mpsarray.ops.contraction import *
+from mpsarray.ops.conversion import *
+from mpsarray.ops.counting import *
+from mpsarray.ops.creation import *
+from mpsarray.ops.exponential import *
+from mpsarray.ops.extremes import *
+from mpsarray.ops.gathering import *
+from mpsarray.ops.gradients import *
+from mpsarray.ops.indexing import *
+from mpsarray.ops.interop import *
+from mpsarray.ops.interpolation import *
+from mpsarray.ops.joining import *
+from mpsarray.ops.logical import *
+from mpsarray.ops.masking import *
+from mpsarray.ops.matrices import *
+from mpsarray.ops.ordering import *
+from mpsarray.ops.printing import *
+from mpsarray.ops.products import *
+from mpsarray.ops.ranges import *
+from mpsarray.ops.reduction import *
+from mpsarray.ops.rounding import *
+from mpsarray.ops.sampling import *
+from mpsarray.ops.scans import *
+from mpsarray.ops.scattering import *
+from mpsarray.ops.signals import *
+from mpsarray.ops.softmax import *
+from mpsarray.ops.special_functions import *
+from mpsarray.ops.statistics import *
+from mpsarray.ops.trigonometry import *
+from mpsarray.ops.typeinfo import *
+from mpsarray.ops.views import *
+
+__version__ = "0.1.0"
+
+if not _typing.TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        """Import a submodule, such as `linalg`, on first use."""
+        if name.isidentifier() and _importlib.util.find_spec(f"{__name__}.{name}"):
+            return _importlib.import_module(f"{__name__}.{name}")
+        raise AttributeError(f"mpsarray lacks {name!r}", name=name)

@@ -1,0 +1,201 @@
+"""The `Tensor` facade: its attributes, and the methods that each family of ops gives it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any, overload
+
+from mpsarray.backends import strided
+from mpsarray.core.devices import ACCELERATOR, CPU, Device
+from mpsarray.core.dtypes import DType
+from mpsarray.core.shapes import Size, as_dim
+from mpsarray.core.storage import TensorBase
+from mpsarray.ops import (
+    arithmetic,
+    arranging,
+    clamping,
+    comparison,
+    complex_numbers,
+    contraction,
+    conversion,
+    counting,
+    creation,
+    exponential,
+    extremes,
+    gathering,
+    gradients,
+    indexing,
+    interop,
+    interpolation,
+    joining,
+    logical,
+    masking,
+    matrices,
+    ordering,
+    printing,
+    products,
+    ranges,
+    reduction,
+    rounding,
+    sampling,
+    scans,
+    scattering,
+    signals,
+    softmax,
+    special_functions,
+    statistics,
+    trigonometry,
+    typeinfo,
+    views,
+)
+
+
+def _along(name: str, values: tuple[int, ...], dim: int) -> int:
+    if not values:
+        raise IndexError(f"{name}: a 0-d tensor has no dimension {dim}")
+    return values[as_dim(name, dim, len(values))]
+
+
+class Count(int):
+    """`tensor.size`: the number of elements, as in NumPy, and callable, as in PyTorch."""
+
+    shape: tuple[int, ...]
+
+    @overload
+    def __call__(self, dim: None = None) -> Size: ...
+    @overload
+    def __call__(self, dim: int) -> int: ...
+    def __call__(self, dim: int | None = None) -> Size | int:
+        return Size(self.shape) if dim is None else _along("size", self.shape, dim)
+
+
+class Tensor(
+    TensorBase,
+    arithmetic.Methods,
+    arranging.Methods,
+    clamping.Methods,
+    comparison.Methods,
+    complex_numbers.Methods,
+    contraction.Methods,
+    conversion.Methods,
+    counting.Methods,
+    creation.Methods,
+    exponential.Methods,
+    extremes.Methods,
+    gathering.Methods,
+    gradients.Methods,
+    indexing.Methods,
+    interop.Methods,
+    interpolation.Methods,
+    joining.Methods,
+    logical.Methods,
+    masking.Methods,
+    matrices.Methods,
+    ordering.Methods,
+    printing.Methods,
+    products.Methods,
+    ranges.Methods,
+    reduction.Methods,
+    rounding.Methods,
+    sampling.Methods,
+    scans.Methods,
+    scattering.Methods,
+    signals.Methods,
+    softmax.Methods,
+    special_functions.Methods,
+    statistics.Methods,
+    trigonometry.Methods,
+    typeinfo.Methods,
+    views.Methods,
+    facade=True,
+):
+    """An array of one dtype on one device. Views of it share its elements."""
+
+    __module__ = "mpsarray"
+    __hash__ = object.__hash__
+
+    @property
+    def shape(self) -> Size:
+        return Size(self._layout.shape)
+
+    @property
+    def size(self) -> Count:
+        count = Count(math.prod(self._layout.shape))
+        count.shape = self._layout.shape
+        return count
+
+    @property
+    def dtype(self) -> DType:
+        return self._storage.place.dtype
+
+    @property
+    def device(self) -> Device:
+        return self._storage.place.device
+
+    def dim(self) -> int:
+        return len(self._layout.shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self._layout.shape)
+
+    def numel(self) -> int:
+        return math.prod(self._layout.shape)
+
+    ndimension, nelement = dim, numel
+
+    def element_size(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.numel() * self.dtype.itemsize
+
+    @overload
+    def stride(self, dim: None = None) -> tuple[int, ...]: ...
+    @overload
+    def stride(self, dim: int) -> int: ...
+    def stride(self, dim: int | None = None) -> tuple[int, ...] | int:
+        strides = self._layout.strides
+        return strides if dim is None else _along("stride", strides, dim)
+
+    def storage_offset(self) -> int:
+        return self._layout.offset
+
+    def is_contiguous(self, memory_format: Any = None) -> bool:
+        return strided.is_contiguous(self._layout)
+
+    def is_floating_point(self) -> bool:
+        return self.dtype.is_floating_point
+
+    def is_complex(self) -> bool:
+        return self.dtype.is_complex
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.device is CPU
+
+    @property
+    def is_cuda(self) -> bool:
+        return self.device is ACCELERATOR and ACCELERATOR.type == "cuda"
+
+    @property
+    def is_mps(self) -> bool:
+        return self.device is ACCELERATOR and ACCELERATOR.type == "mps"
+
+    is_xpu = is_sparse = is_meta = is_nested = is_quantized = False
+
+    def __len__(self) -> int:
+        if not self._layout.shape:
+            raise TypeError("len() of a 0-d tensor")
+        return self._layout.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        if not self._layout.shape:
+            raise TypeError("iteration over a 0-d tensor")
+        return map(self.__getitem__, range(self._layout.shape[0]))

@@ -1,0 +1,1 @@
+"""The primitive protocol and its NumPy and MLX adapters."""

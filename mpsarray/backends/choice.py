@@ -1,0 +1,30 @@
+"""Loads the adapters that this machine can run, and finds its GPU."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.util
+import pkgutil
+
+from mpsarray.backends.protocol import Backend
+
+
+def _register(adapter: str) -> None:
+    """Import each module of an adapter, for the primitives that it defines."""
+    package = importlib.import_module(f"mpsarray.backends.{adapter}")
+    for module in pkgutil.iter_modules(package.__path__):
+        importlib.import_module(f"{package.__name__}.{module.name}")
+
+
+def _load_mlx() -> tuple[Backend | None, str | None]:
+    if importlib.util.find_spec("mlx") is None:
+        return None, None
+    from mpsarray.backends.mlx import adapter
+
+    _register("mlx")
+    return adapter.MLX, adapter.GPU
+
+
+_register("numpy")
+MLX, GPU = _load_mlx()
+"""The MLX backend, if MLX is installed, and "mps" or "cuda" if it has such a GPU."""

@@ -1,0 +1,1 @@
+"""The MLX adapter: one module of primitives for each family of ops."""

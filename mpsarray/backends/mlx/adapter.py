@@ -1,0 +1,152 @@
+"""The MLX backend's entry point, which also keeps its laziness bounded and its threads apart."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import ml_dtypes
+import mlx.core as mx
+import numpy as np
+
+from mpsarray.backends.protocol import HOST_MEMORY, Backend, HostArray, HostType, Primitive
+
+os.environ.setdefault("MLX_ENABLE_TF32", "0")
+
+MAX_PENDING_OPS = 1024
+MAX_PENDING_BYTES = 1 << 30
+MAX_DIMENSION = 2**31 - 1
+
+GPU = ("mps" if mx.metal.is_available() else "cuda") if mx.is_available(mx.gpu) else None
+"""The kind of GPU that MLX computes on here, or None on its CPU build."""
+
+MLX_TYPES: dict[HostType, mx.Dtype] = {
+    np.dtype(np.bool_): mx.bool_,
+    np.dtype(ml_dtypes.bfloat16): mx.bfloat16,
+    **{np.dtype(name): getattr(mx, name) for name in ("float16", "float32", "complex64")},
+    **{
+        np.dtype(f"{sign}int{bits}"): getattr(mx, f"{sign}int{bits}")
+        for sign in ("", "u")
+        for bits in (8, 16, 32, 64)
+    },
+}
+HOST_TYPES = {ours: host for host, ours in MLX_TYPES.items()}
+
+
+def kind(array: mx.array) -> str:
+    """One of "b", "u", "i", "f" and "c", as in NumPy, with "f" for bfloat16."""
+    return HOST_TYPES[array.dtype].kind.replace("V", "f")
+
+
+class Only:
+    """A primitive that serves some kinds of dtype in its last array, and leaves others to NumPy."""
+
+    def __init__(self, kinds: str, function: Primitive) -> None:
+        self.kinds, self.function = kinds, function
+
+    def __call__(self, *args: Any) -> Any:
+        last = next(arg for arg in reversed(args) if isinstance(arg, mx.array))
+        return self.function(*args) if kind(last) in self.kinds else NotImplemented
+
+
+class MlxBackend(Backend):
+    name = "mlx"
+    max_rank = 8  # CUDA's kernels take 10 dimensions, and a primitive may add some.
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._lock = threading.RLock()
+        self._pending: list[weakref.ref[mx.array]] = []
+        self._pending_bytes = 0
+        self._evaluated = self._forked = False
+        os.register_at_fork(after_in_child=self._after_fork)
+
+    @cached_property
+    def _stream(self) -> mx.Stream:
+        return mx.new_thread_unsafe_stream(mx.Device(mx.gpu if GPU else mx.cpu))
+
+    @cached_property
+    def _memory(self) -> int:
+        info: dict[str, Any] = mx.device_info()
+        return int(info.get("max_buffer_length") or info.get("total_memory") or HOST_MEMORY)
+
+    def _after_fork(self) -> None:
+        self._lock = threading.RLock()
+        self._forked = self._evaluated
+
+    def run(self, name: str, *args: Any) -> Any:
+        function = self.primitives.get(name)
+        if function is None:
+            return NotImplemented
+        with self._lock, mx.stream(self._stream):
+            result = function(*args)
+            if name == "view" or name == "scalar" or result is NotImplemented:
+                return result
+            # The caller has yet to drop the array that a write replaces. Evaluating the write
+            # while it is held would copy it, so a result waits for the next flush.
+            if len(self._pending) >= MAX_PENDING_OPS or self._pending_bytes >= MAX_PENDING_BYTES:
+                self.flush()
+            for array in result if type(result) is tuple else (result,):
+                nbytes = array.nbytes
+                if nbytes > MAX_PENDING_BYTES:
+                    self.check_fits(name, array.shape, nbytes)
+                self._pending.append(weakref.ref(array))
+                self._pending_bytes += 0 if name == "write" else nbytes
+        return result
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Hold the right to evaluate arrays on the stream that all threads share."""
+        if self._forked:
+            raise RuntimeError(
+                "MLX cannot compute in a process forked after its parent used it. "
+                'Start workers with multiprocessing.get_context("spawn").'
+            )
+        with self._lock, mx.stream(self._stream):
+            self._evaluated = True
+            yield
+
+    def flush(self, *, wait: bool = False) -> None:
+        """Start computing every pending result that is still wanted."""
+        with self.evaluating():
+            wanted = [array for ref in self._pending if (array := ref()) is not None]
+            self._pending, self._pending_bytes = [], 0
+            mx.async_eval(wanted)
+            if wait:
+                mx.synchronize(self._stream)
+
+    def synchronize(self) -> None:
+        self.flush(wait=True)
+
+    def download(self, array: mx.array) -> HostArray:
+        with self.evaluating():
+            bits = array.view(mx.uint16) if array.dtype == mx.bfloat16 else array
+            # A new Python object: NumPy holds that and not the buffer, so no one may assign to it.
+            private = bits.reshape(bits.shape)
+            mx.eval(private)
+            host = np.asarray(private).view(HOST_TYPES[array.dtype])
+        host.flags.writeable = False
+        return host
+
+    def holds(self, dtype: HostType) -> bool:
+        return dtype in MLX_TYPES
+
+    def memory(self) -> int:
+        return self._memory
+
+    def check_fits(self, name: str, shape: tuple[int, ...], nbytes: int) -> None:
+        super().check_fits(name, shape, nbytes)
+        if max(shape, default=0) > MAX_DIMENSION:
+            raise RuntimeError(
+                f"{name}: shape {shape} has a dimension above MLX's limit of {MAX_DIMENSION:,}. "
+                'Split it in two, or use device="cpu".'
+            )
+
+
+MLX = MlxBackend()
+primitive = MLX.primitive

@@ -1,0 +1,168 @@
+"""Making, viewing, converting and writing MLX arrays.
+
+Assigning to an `mx.array` changes that Python object, which storages may share. So a primitive
+assigns only to an object that it made itself, such as the result of `reshape`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import cache
+
+import mlx.core as mx
+
+from mpsarray.backends.mlx.adapter import GPU, MLX, MLX_TYPES, Only, primitive
+from mpsarray.backends.mlx.lowering import as_box
+from mpsarray.backends.protocol import HostArray, HostType, Primitive
+from mpsarray.backends.strided import Layout, Shape, dense, inverse, merge
+
+FUSE_FROM = 1 << 16
+"""From this many elements, a chain of elementwise ops is worth compiling into one GPU kernel."""
+SETTLE_FROM = 1 << 23
+"""From this many bytes, waiting for an array's readers is cheaper than copying it to write."""
+
+
+@primitive
+def upload(array: HostArray) -> mx.array:
+    MLX.check_fits("to", array.shape, array.nbytes)
+    return mx.array(array if array.flags.c_contiguous else array.copy(), MLX_TYPES[array.dtype])
+
+
+@primitive
+def scalar(value: complex, dtype: HostType) -> mx.array:
+    if type(value) is int and value >= 2**63 and dtype.kind == "u":
+        return mx.array(value - 2**64, mx.int64).view(mx.uint64)
+    return mx.array(value, MLX_TYPES[dtype])
+
+
+@primitive
+def full(shape: Shape, value: mx.array) -> mx.array:
+    return mx.full(shape, value, value.dtype)
+
+
+@primitive
+def astype(array: mx.array, dtype: HostType) -> mx.array:
+    if array.dtype == mx.complex64 and dtype.kind == "b":
+        return mx.logical_or(mx.real(array), mx.imag(array))
+    return array.astype(MLX_TYPES[dtype])
+
+
+def _addresses(layout: Layout) -> mx.array:
+    """The address of each element, in row-major order, computed on the device."""
+    [(shape, strides, offset)] = merge([layout])
+    found = mx.array([offset], mx.int64)
+    for size, stride in zip(shape, strides, strict=True):
+        found = (found[:, None] + mx.arange(size).astype(mx.int64) * stride).reshape(-1)
+    return found
+
+
+@primitive
+def view(array: mx.array, layout: Layout) -> mx.array:
+    shape, strides, offset = layout
+    MLX.check_fits("view", shape, 0)
+    if 0 in shape:
+        return mx.zeros(shape, array.dtype)
+    box = as_box(array.shape, layout)
+    if box is not None:
+        part = array.reshape(box.frame)
+        if math.prod(box.sizes) != array.size or min(strides, default=0) < 0:
+            part = part[box.key]
+        distinct = [size if stride else 1 for size, stride in zip(shape, strides, strict=True)]
+        return mx.broadcast_to(part.transpose(box.order).reshape(distinct), shape)
+    if len(shape) <= MLX.max_rank:
+        return mx.as_strided(array, shape, strides, offset)
+    return array.reshape(-1)[_addresses(layout)].reshape(shape)
+
+
+@primitive
+def gather(array: mx.array, layout: Layout) -> mx.array:
+    """The elements of a view, as a dense array."""
+    if len(layout.shape) > MLX.max_rank and 0 not in layout.shape:
+        return array.reshape(-1)[_addresses(layout)].reshape(layout.shape)
+    return mx.contiguous(view(array, layout))
+
+
+def scatter(array: mx.array, index: mx.array, values: mx.array) -> mx.array:
+    """`array` with `array[index] = values`. GPUs scatter 8-byte elements only as two halves."""
+    if array.itemsize == 8:
+        halves = scatter(array[..., None].view(mx.uint32), index, values[..., None].view(mx.uint32))
+        return halves.view(array.dtype).squeeze(-1)
+    result = array.reshape(array.shape)
+    result[index] = values
+    return result
+
+
+def settle(array: mx.array, *values: mx.array) -> None:
+    """Let `values` be written to a large `array` in place, by finishing all that reads it."""
+    if array.nbytes >= SETTLE_FROM:
+        with MLX.evaluating():
+            mx.async_eval(*values)
+            MLX.flush(wait=True)
+
+
+@primitive
+def write(array: mx.array, layout: Layout, values: mx.array, accumulate: bool) -> mx.array:
+    """Store, or add, `values` in a view. They have its dtype and broadcast to its shape.
+
+    The view may overlap itself only when adding. `values` is no view of `array`.
+    """
+    if layout == dense(array.shape):
+        return array + values if accumulate else mx.contiguous(mx.broadcast_to(values, array.shape))
+    settle(array, values)
+    values = mx.broadcast_to(values, layout.shape)
+    box = as_box(array.shape, layout)
+    if box is None or math.prod(box.sizes) != values.size:
+        flat, index, values = array.reshape(-1), _addresses(layout), values.reshape(-1)
+        flat = flat.at[index].add(values) if accumulate else scatter(flat, index, values)
+        return flat.reshape(array.shape)
+    framed = array.reshape(box.frame)
+    values = values.reshape(box.sizes).transpose(inverse(box.order))
+    if not box.frame:
+        framed = framed + values if accumulate else values
+    elif accumulate:
+        framed = framed.at[box.key].add(values)
+    else:
+        framed[box.key] = values
+    return framed.reshape(array.shape)
+
+
+def _chain(name: str, dtype: HostType, types: tuple[HostType, ...]) -> Primitive:
+    def chain(*arrays: mx.array) -> mx.array:
+        result = MLX.primitives[name](*map(astype, arrays, types))
+        return result if result is NotImplemented else astype(result, dtype)
+
+    return chain
+
+
+@cache
+def _fused(name: str, dtype: HostType, types: tuple[HostType, ...]) -> Callable[..., mx.array]:
+    return mx.compile(_chain(name, dtype, types), shapeless=True)
+
+
+@primitive
+def map_(
+    name: str, shape: Shape, dtype: HostType, types: tuple[HostType, ...], *arrays: mx.array
+) -> mx.array:
+    """An elementwise primitive on `arrays` cast to `types`, as a result of `shape` and `dtype`."""
+    function = MLX.primitives.get(name)
+    if function is None:
+        return NotImplemented  # type: ignore[no-any-return]
+    result: mx.array = _chain(name, dtype, types)(*arrays)
+    if result is NotImplemented or not GPU or result.size < FUSE_FROM:
+        return result
+    native = isinstance(function.function if isinstance(function, Only) else function, type(mx.add))
+    uncast = all(a.dtype == MLX_TYPES[t] or not a.ndim for a, t in zip(arrays, types, strict=True))
+    single = name == "identity" or (native and uncast)
+    return result if single else _fused(name, dtype, types)(*arrays)
+
+
+@primitive
+def identity(array: mx.array) -> mx.array:
+    return array
+
+
+@primitive
+def reinterpret(array: mx.array, dtype: HostType, shape: Shape) -> mx.array:
+    rows = array.reshape(*shape[:-1], -1) if array.size else mx.zeros(shape, MLX_TYPES[dtype])
+    return rows.view(MLX_TYPES[dtype]).reshape(shape)

@@ -1,0 +1,55 @@
+"""Making, viewing and converting NumPy arrays. Copies and writes are in `kernels.cpu`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from mpsarray.backends.numpy.adapter import primitive
+from mpsarray.backends.protocol import HostArray, HostType
+from mpsarray.backends.strided import Layout, Shape
+
+
+@primitive
+def upload(array: HostArray) -> HostArray:
+    """Take over a host array that nothing else will write to."""
+    flags = array.flags
+    return array if flags.c_contiguous and flags.writeable else array.copy()
+
+
+@primitive
+def scalar(value: complex, dtype: HostType) -> HostArray:
+    return np.array(value, dtype)
+
+
+@primitive
+def full(shape: Shape, value: HostArray) -> HostArray:
+    if any(value.tobytes()):
+        return np.full(shape, value, value.dtype)
+    return np.zeros(shape, value.dtype)
+
+
+@primitive
+def view(array: HostArray, layout: Layout) -> HostArray:
+    shape, strides, offset = layout
+    if 0 in shape:
+        return np.empty(shape, array.dtype)
+    width = array.itemsize
+    return np.ndarray(shape, array.dtype, array, offset * width, [s * width for s in strides])
+
+
+def castable(array: Any, dtype: HostType) -> Any:
+    """`array`, less an imaginary part that a cast to `dtype` would drop with a warning."""
+    return array.real if array.dtype.kind == "c" and dtype.kind not in "cb" else array
+
+
+@primitive
+def astype(array: HostArray, dtype: HostType) -> HostArray:
+    converted: HostArray = castable(array, dtype).astype(dtype, order="C")
+    return converted
+
+
+@primitive
+def reinterpret(array: HostArray, dtype: HostType, shape: Shape) -> HostArray:
+    return array.reshape(-1).view(dtype).reshape(shape)

@@ -1,0 +1,73 @@
+"""What a backend is: a table of primitives behind one entry point, `run`."""
+
+from __future__ import annotations
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = Any
+"""A backend's own array."""
+HostArray = NDArray[Any]
+HostType = np.dtype[Any]
+"""Backends are told dtypes in NumPy's terms, with `ml_dtypes` for bfloat16."""
+Primitive = Callable[..., Any]
+_P = TypeVar("_P", bound=Primitive)
+
+HOST_MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+class OutOfMemoryError(MemoryError, RuntimeError):
+    """A result cannot fit in memory. PyTorch raises RuntimeError for this, NumPy MemoryError."""
+
+
+class Backend(ABC):
+    """Runs primitives: functions of arrays and plain values, whose arguments have been checked.
+
+    NumPy has every primitive. One that MLX lacks, or for which it returns `NotImplemented`, runs
+    on NumPy. A primitive that writes returns the array that the storage holds from then on.
+    """
+
+    name: str
+    max_rank: int
+    """Operands with more dimensions go to NumPy."""
+
+    def __init__(self) -> None:
+        self.primitives: dict[str, Primitive] = {}
+
+    def primitive(self, function: _P) -> _P:
+        """Register a function under its own name, less any trailing underscore."""
+        self.primitives[function.__name__.rstrip("_")] = function
+        return function
+
+    @abstractmethod
+    def run(self, name: str, *args: Any) -> Any:
+        """Run a primitive. Every computation on a tensor's data passes through here."""
+
+    @abstractmethod
+    def download(self, array: Array) -> HostArray:
+        """The values of `array`, computed now, for reading only."""
+
+    @abstractmethod
+    def holds(self, dtype: HostType) -> bool:
+        """Whether this backend has arrays of `dtype`."""
+
+    @abstractmethod
+    def memory(self) -> int:
+        """The size in bytes above which no array can be made."""
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Finish all pending work."""
+
+    def check_fits(self, name: str, shape: tuple[int, ...], nbytes: int) -> None:
+        """Refuse a result that cannot be allocated, before the attempt."""
+        if nbytes > self.memory():
+            raise OutOfMemoryError(
+                f"{name}: a result of shape {shape} needs {nbytes:,} bytes, "
+                "more than the device's memory"
+            )

@@ -1,0 +1,1 @@
+"""Dtypes and promotion, layouts, storage, dispatch and the autograd engine."""

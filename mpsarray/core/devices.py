@@ -1,0 +1,126 @@
+"""The two devices, the choice of the accelerator's backend, and where each dtype is kept."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import re
+import warnings
+from functools import cache
+from typing import Any
+
+from mpsarray.backends.choice import GPU, MLX
+from mpsarray.backends.numpy.adapter import NUMPY
+from mpsarray.backends.protocol import Backend
+from mpsarray.core.dtypes import DType
+
+# These register the primitives that stand above the adapters.
+importlib.import_module("mpsarray.kernels.cpu")
+if MLX is not None:
+    importlib.import_module("mpsarray.kernels.gpu")
+
+
+class Device:
+    """`cpu`, or the accelerator, which both "mps" and "cuda" name. Each has one instance."""
+
+    __slots__ = ("index", "type")
+    type: str
+    index: int | None
+
+    def __new__(cls, type: Any, index: int | None = None) -> Device:
+        if isinstance(type, Device):
+            return type
+        if not isinstance(type, str | int):
+            raise TypeError(f"device: expected a string such as 'cpu' or 'mps', got {type!r}")
+        text = f"mps:{type}" if isinstance(type, int) else type
+        text += "" if index is None else f":{index}"
+        if not re.fullmatch("(cpu|mps|cuda)(:0)?", text):
+            raise RuntimeError(f"device: expected 'cpu', 'mps' or 'cuda' (index 0), got {text!r}")
+        return CPU if text.startswith("cpu") else ACCELERATOR
+
+    def __str__(self) -> str:
+        return self.type if self.index is None else f"{self.type}:{self.index}"
+
+    def __repr__(self) -> str:
+        return f"device(type={self.type!r}{'' if self.index is None else f', index={self.index}'})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Device, (self.type,)
+
+
+CPU, ACCELERATOR = object.__new__(Device), object.__new__(Device)
+CPU.type, CPU.index = "cpu", None
+ACCELERATOR.type, ACCELERATOR.index = GPU or "mps", 0
+
+
+class Place:
+    """A device, a dtype and the backend that keeps such data. Interned, for one quick test."""
+
+    __slots__ = ("backend", "device", "dtype")
+
+    def __init__(self, device: Device, dtype: DType, backend: Backend) -> None:
+        self.device, self.dtype, self.backend = device, dtype, backend
+
+
+_backend: Backend = NUMPY
+_default: Device | None = None
+
+
+@cache
+def _place(device: Device, dtype: DType, backend: Backend) -> Place:
+    if backend.holds(dtype.host):
+        return Place(device, dtype, backend)
+    warnings.warn(
+        f"GPUs have no {dtype.name}, so it runs on the CPU, at full precision. "
+        "Convert with .float() or .cfloat() to stay on the GPU.",
+        stacklevel=2,
+    )
+    return _place(device, dtype, NUMPY)
+
+
+def place(device: Device, dtype: DType) -> Place:
+    """Where new data of `dtype` on `device` is kept."""
+    return _place(device, dtype, NUMPY if device is CPU else _backend)
+
+
+def backend_name() -> str:
+    """The backend that serves the accelerator: "mlx" or "numpy"."""
+    return _backend.name
+
+
+def set_backend(name: str) -> None:
+    """Serve the accelerator by "mlx" or "numpy". Tensors that exist already keep working."""
+    global _backend
+    if name not in ("mlx", "numpy"):
+        raise ValueError(f"set_backend: expected 'mlx' or 'numpy', got {name!r}")
+    chosen = MLX if name == "mlx" else NUMPY
+    if chosen is None:
+        raise RuntimeError(
+            "set_backend: MLX is not installed. Install mlx on a Mac, "
+            "or mlx[cuda13] or mlx[cpu] on Linux."
+        )
+    _backend = chosen
+
+
+def get_default_device() -> Device:
+    """Where new tensors go: the accelerator under MLX, else `cpu`, unless one has been set."""
+    return _default or (CPU if _backend is NUMPY else ACCELERATOR)
+
+
+def set_default_device(device: Device | str | None) -> None:
+    """Send new tensors to `device`. None restores the backend's own default."""
+    global _default
+    _default = None if device is None else Device(device)
+
+
+def as_device(device: Device | str | int | None, default: Device | None = None) -> Device:
+    """Check a `device=` argument. None means `default`, or else the default device."""
+    return (default or get_default_device()) if device is None else Device(device)
+
+
+def synchronize() -> None:
+    """Wait until all pending work on the accelerator is done."""
+    _backend.synchronize()
+
+
+set_backend(os.environ.get("MPSARRAY_BACKEND") or ("mlx" if GPU else "numpy"))

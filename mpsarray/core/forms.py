@@ -1,0 +1,72 @@
+"""The other forms of an op, each made from its one definition: in place, operator, reflected."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from mpsarray.core.graph import needs_grad
+from mpsarray.core.promotion import OperandError
+from mpsarray.core.storage import Tensor
+from mpsarray.core.writes import check_writable, replace
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+Operator = Callable[[Tensor, Any], Tensor]
+
+
+def inplace(
+    op: Callable[Concatenate[Tensor, _P], Tensor],
+) -> Callable[Concatenate[Tensor, _P], Tensor]:
+    """The method that stores `op(self, ...)` in `self`, through any view."""
+    name = f"{op.__name__}_"
+    takes_out = "out" in (inspect.unwrap(op).__kwdefaults__ or ())
+    call: Callable[..., Tensor] = op
+
+    @wraps(op)
+    def method(self: Tensor, /, *args: _P.args, **kwargs: _P.kwargs) -> Tensor:
+        if needs_grad(self, *args, *kwargs.values()):
+            check_writable(name, self)
+            before = self.clone()  # The derivative may need the values that are about to go.
+            others = [before if arg is self else arg for arg in args]
+            return replace(name, self, call(before, *others, **kwargs))
+        if takes_out and 0 not in self._layout.shape:  # An empty `out` would be resized.
+            return call(self, *args, **kwargs, out=self)
+        return replace(name, self, call(self, *args, **kwargs))
+
+    method.__name__ = method.__qualname__ = name
+    method.__doc__ = f"The in-place form of `{op.__name__}`."
+    return method
+
+
+def operator(op: Operator) -> Operator:
+    """`op` as a Python operator, which defers to an operand of a type that it does not know."""
+
+    def method(self: Tensor, other: Any) -> Tensor:
+        try:
+            return op(self, other)
+        except OperandError:
+            return NotImplemented  # type: ignore[no-any-return]
+
+    return method
+
+
+def reflected(op: Operator) -> Operator:
+    """`op` as a Python operator whose tensor is on the right."""
+    return operator(lambda self, other: op(other, self))
+
+
+def numpy_keywords(op: Callable[_P, _R]) -> Callable[_P, _R]:
+    """Let `op` take `axis` for `dim` and `keepdims` for `keepdim`, as PyTorch's ops do."""
+
+    @wraps(op)
+    def spelled(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        if kwargs:
+            for theirs, ours in (("axis", "dim"), ("keepdims", "keepdim")):
+                if theirs in kwargs and ours not in kwargs:
+                    kwargs[ours] = kwargs.pop(theirs)
+        return op(*args, **kwargs)
+
+    return spelled

@@ -1,0 +1,82 @@
+"""Views that read and write the bytes of a storage in another dtype."""
+
+from __future__ import annotations
+
+import math
+
+from mpsarray.backends.numpy.adapter import NUMPY
+from mpsarray.backends.protocol import Array
+from mpsarray.backends.strided import Layout, Shape, dense
+from mpsarray.core.devices import Place, place
+from mpsarray.core.dtypes import DType
+from mpsarray.core.graph import counter
+from mpsarray.core.storage import Storage, Tensor, on
+
+
+def _recast(array: Array, source: Place, target: Place, shape: Shape) -> Array:
+    if source.backend is target.backend:
+        return source.backend.run("reinterpret", array, target.dtype.host, shape)
+    on_host = NUMPY.run("reinterpret", source.backend.download(array), target.dtype.host, shape)
+    return target.backend.run("upload", on_host)
+
+
+class Alias(Storage):
+    """A storage with no array of its own: it reads and writes that of `parent`."""
+
+    __slots__ = ("parent",)
+
+    def __init__(self, parent: Storage, dtype: DType) -> None:
+        self.parent, self.place, self.tracked = parent, place(parent.place.device, dtype), False
+        *outer, last = parent.layout.shape or (1,)
+        width = parent.place.dtype.itemsize
+        if last * width % dtype.itemsize:
+            outer, last = [], last * math.prod(outer)
+        self.layout = dense((*outer, last * width // dtype.itemsize))
+
+    @property
+    def array(self) -> Array:
+        return _recast(self.parent.array, self.parent.place, self.place, self.layout.shape)
+
+    @array.setter
+    def array(self, array: Array) -> None:
+        parent = self.parent
+        parent.array = _recast(array, self.place, parent.place, parent.layout.shape)
+        parent.bounds = None
+
+    @property
+    def bounds(self) -> None:
+        return None
+
+    @bounds.setter
+    def bounds(self, value: object) -> None:
+        """A write to the parent would outdate them unseen, so none are kept."""
+
+
+def alias(name: str, tensor: Tensor, dtype: DType, layout: Layout) -> Tensor:
+    """The view at `layout`, counted in elements of `dtype`, of the storage of `tensor`."""
+    storage = tensor._storage
+    storage = storage.parent if isinstance(storage, Alias) else storage
+    if math.prod(storage.layout.shape) * storage.place.dtype.itemsize % dtype.itemsize:
+        raise RuntimeError(
+            f"{name}: a storage of shape {storage.layout.shape} and dtype {storage.place.dtype} "
+            f"holds no whole number of {dtype}. clone() the view first."
+        )
+    result = on(storage if dtype is storage.place.dtype else Alias(storage, dtype), layout)
+    result._counter = counter(tensor)
+    return result
+
+
+def reinterpreted(name: str, tensor: Tensor, dtype: DType) -> Tensor:
+    """`tensor.view(dtype)`: the last dimension grows or shrinks with the size of an element."""
+    shape, strides, offset = layout = tensor._layout
+    old, new = tensor._storage.place.dtype.itemsize, dtype.itemsize
+    if old != new:
+        scaled = [count * old for count in (*shape[-1:], *strides[:-1], offset)]
+        if not shape or strides[-1] != 1 or any(count % new for count in scaled):
+            raise RuntimeError(
+                f"{name}: shape {shape}, strides {strides} and offset {offset} of "
+                f"{tensor.dtype} do not divide into elements of {dtype}"
+            )
+        last, *outer, offset = [count // new for count in scaled]
+        layout = Layout((*shape[:-1], last), (*outer, 1), offset)
+    return alias(name, tensor, dtype, layout)

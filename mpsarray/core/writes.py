@@ -1,0 +1,228 @@
+"""Every change to a tensor's elements: assignment, `out=`, and in-place primitives."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from mpsarray.backends.numpy.adapter import NUMPY
+from mpsarray.backends.protocol import Array
+from mpsarray.backends.strided import Layout, overlaps_itself
+from mpsarray.core import graph
+from mpsarray.core.bounds import bounded
+from mpsarray.core.devices import Device, place
+from mpsarray.core.dispatch import backend_for, lowered, tensors_in
+from mpsarray.core.dtypes import INTEGER_RANGE, DType, can_cast
+from mpsarray.core.graph import Frame, Link, Node, Saved, base_of, history, mode, needs_grad
+from mpsarray.core.layout import expanded
+from mpsarray.core.storage import (
+    Tensor,
+    check_fits,
+    expect,
+    gathered,
+    host,
+    known_bounds,
+    on,
+    read,
+    wrap,
+)
+
+
+def converted(name: str, tensor: Tensor, dtype: DType, device: Device) -> Tensor:
+    """A dense copy in `dtype` on `device`, with no history."""
+    source, target = tensor._storage.place, place(device, dtype)
+    shape = tensor._layout.shape
+    check_fits(name, shape, target)
+    backend = target.backend if source.backend is target.backend else NUMPY
+    if backend is not NUMPY and (source.dtype is dtype or len(shape) > backend.max_rank):
+        tensor = gathered(name, tensor)
+    array = read(tensor, backend)
+    if backend is target.backend or source.dtype is not dtype:
+        array = backend.run("map", "identity", shape, dtype.host, (dtype.host,), array)
+    result = wrap(
+        array if backend is target.backend else target.backend.run("upload", array), target
+    )
+    if dtype in INTEGER_RANGE and target.backend is not NUMPY and 0 not in shape:
+        bounds = (0, 1) if source.dtype.kind == "b" else known_bounds(tensor)
+        if backend is NUMPY:
+            bounds = int(array.min()), int(array.max())
+        bounded(result, bounds)
+    return result
+
+
+def check_writable(name: str, target: Tensor, *, changes_elements: bool = True) -> None:
+    """Refuse a write that has no one meaning, or that autograd could not follow."""
+    storage, layout = target._storage, target._layout
+    if changes_elements and layout is not storage.layout and overlaps_itself(layout):
+        raise RuntimeError(
+            f"{name}: cannot write to a view of shape {layout.shape} and strides {layout.strides}, "
+            "in which more than one element is at a single memory location. clone() it first."
+        )
+    if storage.tracked and mode.enabled:
+        base = base_of(target)
+        root = target if base is None else base
+        if root._sealed:
+            raise RuntimeError(
+                f"{name}: a view made under no_grad cannot be changed in place with gradients "
+                "enabled. Make the view and change it in the same mode."
+            )
+        if root._node is not None and not root._node.links:
+            raise RuntimeError(
+                f"{name}: {'a' if base is None else 'a view of a'} leaf tensor that requires grad "
+                "cannot be changed by an in-place operation. Do it under no_grad()."
+            )
+
+
+def commit(target: Tensor, array: Array) -> None:
+    """Hand the storage of `target` the array that a writing primitive returned."""
+    storage = target._storage
+    storage.array, storage.bounds = array, None
+    graph.counter(target).version += 1
+
+
+def store(name: str, target: Tensor, source: Tensor, *, accumulate: bool = False) -> None:
+    """Broadcast and cast `source` into `target`, or add it. No checks and no history."""
+    storage, layout = target._storage, target._layout
+    where, array = storage.place, storage.array
+    if 0 not in layout.shape:
+        backend = where.backend
+        # MLX writes in place only if no view of the array is alive, so such a source is copied.
+        aliased = backend is not NUMPY and source._storage is storage
+        deep = len(layout.shape) > backend.max_rank
+        if deep and source._layout.shape:
+            source = on(source._storage, expanded(name, source._layout, layout.shape))
+        if aliased or deep or source._storage.place is not where:
+            source = converted(name, source, where.dtype, where.device)
+        array = backend.run("write", array, layout, read(source, backend), accumulate)
+    commit(target, array)
+    if layout == storage.layout and not accumulate:
+        storage.bounds = known_bounds(source)
+
+
+def _cleared(gradient: Tensor, layout: Layout) -> Tensor:
+    rest = gradient.clone()
+    graph.pick(rest, layout).zero_()
+    return rest
+
+
+def rebase(name: str, target: Tensor, value: Node | None, *, reads_target: bool = False) -> None:
+    """Record that `target` now holds the value with this history, for its base and siblings too.
+
+    `reads_target` says that the value was computed from `target`, and so links to its past.
+    """
+    where = target._storage.place
+    base = base_of(target)
+    past = history(target if base is None else base)
+    if not mode.enabled or where.dtype.category < 2 or (value is None and past is None):
+        return
+    links: list[Link] = []
+    if base is None:
+        if past is not None and not (reads_target and value is not None):
+            links.append((past, lambda g: g.new_zeros(g.shape), []))
+        if value is not None:
+            links.append((value, lambda g: g, []))
+        graph.set_history(target, Node(name, target._layout.shape, where, links))
+        return
+    frame = Frame(base)
+    layout = frame.locate(target._layout)
+    if past is not None:
+        links.append((frame.node(past), lambda g: _cleared(g, layout), []))
+    if value is not None:
+        links.append((value, lambda g: graph.pick(g, layout), []))
+    graph.set_history(base, frame.base_node(Node(name, frame.shape, where, links)))
+
+
+def assign(name: str, target: Tensor, source: Tensor) -> Tensor:
+    """Copy `source` into `target`, with broadcasting and any cast, and return `target`."""
+    if source._layout.shape and source._layout.shape != target._layout.shape:
+        expanded(name, source._layout, target._layout.shape)
+    check_writable(name, target)
+    tracked = target._storage.tracked or source._storage.tracked
+    if source._storage is target._storage and source._layout == target._layout and not tracked:
+        return target  # The last step of `x[key] += y`.
+    value = history(source) if tracked else None
+    store(name, target, source)
+    if tracked:
+        rebase(name, target, value)
+    return target
+
+
+def check_result(name: str, target: Tensor, shape: tuple[int, ...], dtype: DType) -> None:
+    """Refuse to store an op's result of this shape and dtype in `target`."""
+    wanted = target._storage.place.dtype
+    if dtype is not wanted and not can_cast(dtype, wanted):
+        raise RuntimeError(f"{name}: a result of {dtype} can't be cast to the output's {wanted}")
+    if shape != target._layout.shape:
+        raise RuntimeError(
+            f"{name}: a result of shape {shape} does not fit the output's {target._layout.shape}"
+        )
+    check_writable(name, target)
+
+
+def replace(name: str, target: Tensor, result: Tensor) -> Tensor:
+    """Store in `target` the new tensor that an op computed from it, as the op's in-place form."""
+    check_result(name, target, result._layout.shape, result._storage.place.dtype)
+    store(name, target, result)
+    node = history(result)
+    rebase(name, target, node, reads_target=True)
+    if node is not None and result._storage.place is target._storage.place:
+        for _, _, saved in node.links:
+            for index, item in enumerate(saved or ()):
+                if saved and type(item) is Saved and item.is_result:
+                    saved[index] = Saved(target, is_result=True)
+    return target
+
+
+def _check_out(name: str, result: Tensor, out: Tensor) -> None:
+    if needs_grad(expect(name, out), result):
+        raise RuntimeError(f"{name}: out= does not support gradients, but an argument needs them")
+    shape = out._layout.shape if 0 in out._layout.shape else result._layout.shape
+    check_result(name, out, shape, result._storage.place.dtype)
+
+
+def deliver(name: str, result: Tensor, out: Tensor | None) -> Tensor:
+    """An op's last step: return `result`, or `out` holding it. An empty `out` is resized."""
+    if out is None:
+        return result
+    _check_out(name, result, out)
+    if result._layout.shape == out._layout.shape:
+        store(name, out, result)
+    else:
+        resized = converted(name, result, out._storage.place.dtype, out._storage.place.device)
+        out._storage, out._layout, out._base = resized._storage, resized._layout, None
+    return out
+
+
+def mutate(name: str, primitive: str, target: Tensor, *args: Any) -> None:
+    """Run a primitive that changes some elements of `target`, at their cost and not the whole's.
+
+    It is called as `call` would, with `target` first, and returns that array as it is afterwards:
+    NumPy's changes it in place, MLX's makes a new one. No history: follow with `rebase`.
+    """
+    check_writable(name, target)
+    storage, tensors = target._storage, tensors_in(args)
+    where = storage.place
+    backend = backend_for(where.device, [target, *tensors], ())
+    if backend is where.backend is not NUMPY:
+        array = backend.run(primitive, *lowered([target, *args], backend))
+        if array is not NotImplemented:
+            return store(name, target, wrap(array, where))
+    if where.backend is not NUMPY:
+        array = NUMPY.run(primitive, host(target).copy(), *lowered(args, NUMPY))
+        return store(name, target, wrap(where.backend.run("upload", array), where))
+    return commit(
+        target, NUMPY.run("mutate", storage.array, target._layout, primitive, *lowered(args, NUMPY))
+    )
+
+
+def deliver_all(
+    name: str, results: Sequence[Tensor], out: Sequence[Tensor] | None
+) -> Sequence[Tensor]:
+    """`deliver`, for an op with several results. No output changes unless all of them can."""
+    if out is None:
+        return results
+    if not isinstance(out, tuple | list) or len(out) != len(results):
+        raise TypeError(f"{name}: out must be a tuple of {len(results)} tensors")
+    for result, target in zip(results, out, strict=True):
+        _check_out(name, result, target)
+    return [deliver(name, result, target) for result, target in zip(results, out, strict=True)]

@@ -1,0 +1,105 @@
+"""Cuts a loop over large arrays into blocks that fit the cache, and shares them among threads."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache
+
+import numpy as np
+
+from mpsarray.backends.numpy.adapter import QUIET
+from mpsarray.backends.protocol import HostArray
+from mpsarray.backends.strided import Layout, merge
+
+BLOCK_BYTES = 1 << 18
+THREAD_BYTES = 1 << 21
+"""Each thread gets at least this much of the result."""
+TILE_SIDE = 128
+"""A transposed block spans at most this many rows of its source, so that they stay in cache."""
+
+_CORES = os.cpu_count() or 1
+_threads = min(_CORES, 8)
+
+
+def get_num_threads() -> int:
+    """The most threads that one op on the CPU uses."""
+    return _threads
+
+
+def set_num_threads(count: int) -> None:
+    """Limit the threads of elementwise ops and copies on the CPU."""
+    global _threads
+    if not isinstance(count, int) or count < 1:
+        raise RuntimeError(f"set_num_threads: expected a positive int, got {count!r}")
+    _threads = count
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(_CORES, thread_name_prefix="mpsarray")
+
+
+os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def _simplified(arrays: Sequence[HostArray]) -> list[HostArray]:
+    """The arrays with their dimensions merged, in the memory order of the first."""
+    shape = arrays[0].shape
+    order = sorted(range(len(shape)), key=lambda dim: -abs(arrays[0].strides[dim]))
+    full = [(a if a.shape == shape else np.broadcast_to(a, shape)).transpose(order) for a in arrays]
+    merged = merge([Layout(a.shape, a.strides, 0) for a in full])[0].shape
+    return [a.reshape(merged, copy=False) for a in full]
+
+
+def _block_shape(arrays: Sequence[HostArray]) -> list[int]:
+    shape = arrays[0].shape
+    block = [1] * len(shape)
+    room = BLOCK_BYTES // max(4, arrays[0].itemsize)
+    last = len(shape) - 1
+    growing = list(range(last, -1, -1))
+    for array in arrays[1:]:
+        strides = [abs(stride) or math.inf for stride in array.strides]
+        closest = strides.index(min(strides))
+        if closest != last and strides[last] != math.inf:
+            block[last] = min(shape[last], max(TILE_SIDE, 4096 // strides[last]))  # type: ignore[assignment]
+            growing.insert(0, closest)
+    for dim in growing:
+        others = math.prod(block) // block[dim]
+        block[dim] = max(block[dim], min(shape[dim], room // others))
+    return block
+
+
+def in_blocks(body: Callable[..., object], out: HostArray, *inputs: HostArray) -> None:
+    """Call `body(out_block, *input_blocks)` over all of `out`. Inputs broadcast; 0-d ones stay."""
+    if out.nbytes <= BLOCK_BYTES:
+        body(out, *inputs)
+        return
+    arrays = _simplified([out, *(array for array in inputs if array.ndim)])
+    cut = iter(arrays)
+    operands = [next(cut) if array.ndim else array for array in (out, *inputs)]
+    cuts = [
+        [slice(start, start + step) for start in range(0, size, step)]
+        for size, step in zip(arrays[0].shape, _block_shape(arrays), strict=True)
+    ]
+
+    def work(keys: Iterator[tuple[slice, ...]]) -> None:
+        for key in keys:
+            body(*[array[key] if array.ndim else array for array in operands])
+
+    count = math.prod(map(len, cuts))
+    threads = max(1, min(_threads, out.nbytes // THREAD_BYTES))
+    mine, *others = (
+        itertools.islice(itertools.product(*cuts), count * k // threads, count * (k + 1) // threads)
+        for k in range(threads)
+    )
+    futures = [_pool().submit(QUIET.copy().run, work, keys) for keys in others]
+    try:
+        work(mine)
+    finally:
+        wait(futures)
+    for future in futures:
+        future.result()

@@ -1,0 +1,60 @@
+"""Assembles the shaders for Metal or CUDA, and launches one variant on one plan."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache
+from importlib.resources import files
+from typing import Any
+
+import mlx.core as mx
+
+from mpsarray.backends.strided import Shape
+from mpsarray.kernels.plans import Plan
+
+_BITS = {1: mx.uint8, 2: mx.uint16, 4: mx.uint32, 8: mx.uint64}
+
+
+def _source(*names: str) -> str:
+    folder = files("mpsarray.kernels") / "shaders"
+    return "\n".join((folder / name).read_text() for name in names)
+
+
+class Target:
+    """A shading language, "metal" or "cuda", with the MLX function that builds its kernels."""
+
+    def __init__(self, language: str, build: Callable[..., Any]) -> None:
+        self.language, self._build = language, build
+        self.verdicts: dict[tuple[Any, ...], bool] = {}
+        """For each variant used so far, whether it compiled and matched plain ops."""
+
+    @cache  # noqa: B019  (a target lives as long as the process)
+    def _kernel(self, op: str, walk: str) -> Any:
+        return self._build(
+            name=f"mpsarray_{op}_{walk}",
+            input_names=["words", "a", "b", "c"],
+            output_names=["out"],
+            header=_source(f"prelude_{self.language}.h", "strided.h", f"{op}.h"),
+            source=_source("entry.inc", f"{walk}.inc"),
+        )
+
+    def launch(self, op: str, plan: Plan, shape: Shape, arrays: Sequence[mx.array]) -> mx.array:
+        """`op` on three arrays of at least one dimension. The result has the first one's dtype."""
+        variant, first, last = plan.variant, arrays[0].dtype, arrays[2].dtype
+        types = {"T": first, "W": last, "B": _BITS[first.size], "C": _BITS[last.size]}
+        words = _words(plan.words, variant.wide_index)
+        template = [*types.items(), ("I", words.dtype), *list(variant._asdict().items())[2:]]
+        result: mx.array = self._kernel(op, variant.walk)(
+            inputs=[words, *arrays],
+            template=template,
+            grid=(plan.groups * variant.THREADS, 1, 1),
+            threadgroup=(variant.THREADS, 1, 1),
+            output_shapes=[shape],
+            output_dtypes=[first],
+        )[0]
+        return result
+
+
+@lru_cache(maxsize=1024)
+def _words(words: tuple[int, ...], wide: bool) -> mx.array:
+    return mx.array(words, mx.int64 if wide else mx.int32)

@@ -1,0 +1,7 @@
+"""Bounds on values, element by element."""
+
+__all__: list[str] = []
+
+
+class Methods:
+    pass

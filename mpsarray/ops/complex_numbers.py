@@ -1,0 +1,7 @@
+"""The parts of complex tensors."""
+
+__all__: list[str] = []
+
+
+class Methods:
+    pass

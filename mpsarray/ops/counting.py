@@ -1,0 +1,7 @@
+"""Distinct values, histograms and searches."""
+
+__all__: list[str] = []
+
+
+class Methods:
+    pass

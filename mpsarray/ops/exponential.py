@@ -1,0 +1,7 @@
+"""Exponentials, logarithms and powers, element by element."""
+
+__all__: list[str] = []
+
+
+class Methods:
+    pass

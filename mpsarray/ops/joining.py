@@ -1,0 +1,7 @@
+"""Joining and splitting."""
+
+__all__: list[str] = []
+
+
+class Methods:
+    pass

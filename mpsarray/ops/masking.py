@@ -1,0 +1,7 @@
+"""Reads and writes by masks."""
+
+__all__: list[str] = []
+
+
+class Methods:
+    pass

@@ -1,0 +1,7 @@
+"""The linear algebra that PyTorch also offers at the top level."""
+
+__all__: list[str] = []
+
+
+class Methods:
+    pass

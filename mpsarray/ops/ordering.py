@@ -1,0 +1,7 @@
+"""Sorting and order statistics."""
+
+__all__: list[str] = []
+
+
+class Methods:
+    pass

@@ -1,0 +1,7 @@
+"""How tensors print."""
+
+__all__: list[str] = []
+
+
+class Methods:
+    pass

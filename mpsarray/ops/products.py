@@ -1,0 +1,7 @@
+"""Matrix and vector products."""
+
+__all__: list[str] = []
+
+
+class Methods:
+    pass

@@ -1,0 +1,7 @@
+"""Random tensors."""
+
+__all__: list[str] = []
+
+
+class Methods:
+    pass

@@ -1,0 +1,7 @@
+"""Running totals and differences."""
+
+__all__: list[str] = []
+
+
+class Methods:
+    pass

@@ -1,0 +1,7 @@
+"""Writes by tensors of indices."""
+
+__all__: list[str] = []
+
+
+class Methods:
+    pass

@@ -1,0 +1,7 @@
+"""Normalised exponentials."""
+
+__all__: list[str] = []
+
+
+class Methods:
+    pass

@@ -1,0 +1,7 @@
+"""Special functions, element by element."""
+
+__all__: list[str] = []
+
+
+class Methods:
+    pass

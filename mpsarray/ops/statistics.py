@@ -1,0 +1,7 @@
+"""Spread, norms and other statistics."""
+
+__all__: list[str] = []
+
+
+class Methods:
+    pass

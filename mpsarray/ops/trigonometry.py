@@ -1,0 +1,7 @@
+"""Trigonometric and hyperbolic functions, element by element."""
+
+__all__: list[str] = []
+
+
+class Methods:
+    pass

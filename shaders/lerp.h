@@ -1,0 +1,50 @@
+// lerp on the bits of elements of type T and of a weight of type W, computed in float.
+// It must agree with kernels/formula.py.
+
+namespace mp {
+
+struct Complex { float re, im; };
+
+MP_FN Complex operator+(Complex x, Complex y) { return {x.re + y.re, x.im + y.im}; }
+MP_FN Complex operator-(Complex x, Complex y) { return {x.re - y.re, x.im - y.im}; }
+MP_FN Complex operator-(Complex x, float y) { return {x.re - y, x.im}; }
+MP_FN Complex operator*(Complex x, float y) { return {x.re * y, x.im * y}; }
+MP_FN Complex operator*(Complex x, Complex y) {
+  return {x.re * y.re - x.im * y.im, x.re * y.im + x.im * y.re};
+}
+
+MP_FN bool is_small(float w) { return -0.5f < w && w < 0.5f; }
+MP_FN bool is_small(Complex w) { return w.re * w.re + w.im * w.im < 0.25f; }
+
+MP_FN bool is_finite(float x) { return (bit_cast<unsigned int>(x) & 0x7f800000u) != 0x7f800000u; }
+MP_FN bool is_finite(Complex z) { return is_finite(z.re) && is_finite(z.im); }
+
+// Steps from the nearer end, so that weights 0 and 1 are exact.
+template <typename R> MP_FN R blend(R start, R end, R weight) {
+  const bool small = is_small(weight);
+  const R base = small ? start : end;
+  const R factor = small ? weight : weight - 1.0f;
+  const R span = end - start;
+  if (is_finite(span)) return base + factor * span;
+  // The span between finite ends can overflow; half of it cannot.
+  const R half_step = factor * (end * 0.5f - start * 0.5f);
+  return base + half_step + half_step;
+}
+
+template <typename T> MP_FN float decode(unsigned short bits) { return float(bit_cast<T>(bits)); }
+template <typename T> MP_FN float decode(unsigned int bits) { return bit_cast<float>(bits); }
+template <typename T> MP_FN Complex decode(unsigned long bits) {
+  return {bit_cast<float>(static_cast<unsigned int>(bits)),
+          bit_cast<float>(static_cast<unsigned int>(bits >> 32))};
+}
+
+template <typename T, typename B> MP_FN B encode(float x) { return bit_cast<B>(T(x)); }
+template <typename T, typename B> MP_FN B encode(Complex z) {
+  return B(bit_cast<unsigned int>(z.re)) | B(bit_cast<unsigned int>(z.im)) << 32;
+}
+
+template <typename T, typename W, typename B, typename C> MP_FN B apply(B start, B end, C weight) {
+  return encode<T, B>(blend(decode<T>(start), decode<T>(end), decode<W>(weight)));
+}
+
+}  // namespace mp
