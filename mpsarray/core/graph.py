@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import threading
 import weakref
 from collections.abc import Callable, Container, Iterator
 from typing import Any, NamedTuple
@@ -11,15 +10,9 @@ from typing import Any, NamedTuple
 from mpsarray.backends.strided import Layout, Shape, dense, extent, is_contiguous
 from mpsarray.core.devices import Place
 from mpsarray.core.layout import shifted
+from mpsarray.core.modes import mode as mode
 from mpsarray.core.storage import Counter, Tensor, on
 
-
-class _Mode(threading.local):
-    enabled = True
-
-
-mode = _Mode()
-"""Whether this thread records gradients."""
 _clock = itertools.count()
 
 

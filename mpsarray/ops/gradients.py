@@ -8,9 +8,25 @@ from typing import Any
 from mpsarray.core import graph
 from mpsarray.core.engine import run_backward
 from mpsarray.core.graph import Node, history
+from mpsarray.core.modes import (
+    enable_grad,
+    inference_mode,
+    is_grad_enabled,
+    is_inference_mode_enabled,
+    no_grad,
+    set_grad_enabled,
+)
 from mpsarray.core.storage import Tensor, filled, on
 
-__all__ = ["detach"]
+__all__ = [
+    "detach",
+    "enable_grad",
+    "inference_mode",
+    "is_grad_enabled",
+    "is_inference_mode_enabled",
+    "no_grad",
+    "set_grad_enabled",
+]
 
 
 def detach(input: Tensor) -> Tensor:
@@ -66,3 +82,15 @@ class Methods:
     def grad(self: Any) -> Tensor | None:
         gradient: Tensor | None = self._grad
         return gradient
+
+    @grad.setter
+    def grad(self: Any, gradient: Tensor | None) -> None:
+        self._grad = gradient
+
+    @property
+    def is_leaf(self: Any) -> bool:
+        return (node := history(self)) is None or not node.links
+
+    @property
+    def grad_fn(self: Any) -> Node | None:
+        return None if self.is_leaf else history(self)
