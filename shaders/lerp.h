@@ -13,10 +13,10 @@ MP_FN Complex operator*(Complex x, Complex y) {
   return {x.re * y.re - x.im * y.im, x.re * y.im + x.im * y.re};
 }
 
-MP_FN bool is_small(float w) { return -0.5f < w && w < 0.5f; }
+MP_FN bool is_small(float w) { return magnitude(w) < 0.5f; }
 MP_FN bool is_small(Complex w) { return w.re * w.re + w.im * w.im < 0.25f; }
 
-MP_FN bool is_finite(float x) { return (bit_cast<unsigned int>(x) & 0x7f800000u) != 0x7f800000u; }
+MP_FN bool is_finite(float x) { return magnitude(x) <= 3.402823466e38f; }
 MP_FN bool is_finite(Complex z) { return is_finite(z.re) && is_finite(z.im); }
 
 // Steps from the nearer end, so that weights 0 and 1 are exact.
@@ -25,10 +25,10 @@ template <typename R> MP_FN R blend(R start, R end, R weight) {
   const R base = small ? start : end;
   const R factor = small ? weight : weight - 1.0f;
   const R span = end - start;
-  if (is_finite(span)) return base + factor * span;
   // The span between finite ends can overflow; half of it cannot.
   const R half_step = factor * (end * 0.5f - start * 0.5f);
-  return base + half_step + half_step;
+  const R whole = base + factor * span, halved = base + half_step + half_step;
+  return is_finite(span) ? whole : halved;
 }
 
 template <typename T> MP_FN float decode(unsigned short bits) { return float(bit_cast<T>(bits)); }

@@ -15,6 +15,7 @@ template <typename To, typename From> MP_FN To bit_cast(From value) {
   return result;
 }
 
+MP_FN float magnitude(float x) { return fabsf(x); }
 MP_FN unsigned int high_product(unsigned int x, unsigned int y) { return __umulhi(x, y); }
 
 // Elements as unsigned integers of their size.

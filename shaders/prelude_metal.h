@@ -11,6 +11,7 @@ namespace mp {
 
 template <typename To, typename From> MP_FN To bit_cast(From value) { return as_type<To>(value); }
 
+MP_FN float magnitude(float x) { return metal::fabs(x); }
 MP_FN unsigned int high_product(unsigned int x, unsigned int y) { return metal::mulhi(x, y); }
 
 // Elements as unsigned integers of their size. MLX puts inputs under 8 elements in `constant`.

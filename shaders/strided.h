@@ -46,6 +46,11 @@ template <typename I> MP_FN Spot<I> moved(Spot<I> spot, Spot<I> step, I times) {
   return spot;
 }
 
+template <typename I> MP_FN Spot<I> either(bool condition, Spot<I> yes, Spot<I> no) {
+  MP_UNROLL for (int k = 0; k < TRACKS; ++k) no.at[k] = condition ? yes.at[k] : no.at[k];
+  return no;
+}
+
 template <typename I, int RANK> MP_FN Spot<I> locate(Plan<I, RANK> plan, I index) {
   Spot<I> spot = plan.origin;
   MP_UNROLL for (int d = 0; d < RANK - 1; ++d) {
@@ -56,39 +61,70 @@ template <typename I, int RANK> MP_FN Spot<I> locate(Plan<I, RANK> plan, I index
   return moved(spot, plan.step[RANK - 1], index);
 }
 
-// V elements, `step` apart from `p` on.
-template <typename B, int V, typename P, typename I> MP_FN Pack<B, V> load(P p, I step) {
-  if (V == 1 || (step == 1 && is_wide<B, V>(p))) return load_wide<B, V>(p);
+// How an operand lies along a pack. MODES holds two bits of this for each input.
+enum { STRIDED, WIDE, REPEATED, UNIFORM };
+
+template <int MODES, int K> struct Mode { enum { is = MODES >> 2 * K & 3 }; };
+
+// A plan knows offsets but not where an array starts, which may be inside another's buffer.
+template <typename B, int V, int MODES, int K, typename P> MP_FN bool is_usable(P p) {
+  return int(Mode<MODES, K>::is) != WIDE || is_wide<B, V>(p);
+}
+
+// Input K at `spot`.
+template <typename B, int MODES, int K, typename P, typename I, int RANK>
+MP_FN B element(P p, Plan<I, RANK> plan, Spot<I> spot) {
+  return p[int(Mode<MODES, K>::is) == UNIFORM ? plan.origin.at[K] : spot.at[K]];
+}
+
+// V elements of input K, from `spot` on in the direction of `step`.
+template <typename B, int V, int MODES, int K, typename P, typename I, int RANK>
+MP_FN Pack<B, V> load(P p, Plan<I, RANK> plan, Spot<I> spot, Spot<I> step) {
+  constexpr int mode = Mode<MODES, K>::is;
+  if (mode == WIDE) return load_wide<B, V>(p + spot.at[K]);
   Pack<B, V> pack;
-  if (step == 0) {
-    const B value = p[0];
-    MP_UNROLL for (int j = 0; j < V; ++j) pack.v[j] = value;
-  } else {
-    MP_UNROLL for (int j = 0; j < V; ++j) pack.v[j] = p[j * step];
+  MP_UNROLL for (int j = 0; j < V; ++j) {
+    pack.v[j] = element<B, MODES, K>(p, plan, moved(spot, step, I(mode == STRIDED ? j : 0)));
   }
   return pack;
+}
+
+// `load`, or the first pack of the input for a cell past the edge: cheaper than a branch.
+template <typename B, int V, int MODES, int K, typename P, typename I, int RANK>
+MP_FN Pack<B, V> load_if(bool inside, P p, Plan<I, RANK> plan, Spot<I> spot, Spot<I> step) {
+  return load<B, V, MODES, K>(p, plan, either(inside, spot, plan.origin), step);
 }
 
 template <typename I, int RANK> MP_FN bool is_inside(Plan<I, RANK> plan, Spot<I> spot) {
   return spot.at[COLUMN] < plan.width && spot.at[ROW] < plan.height;
 }
 
-// Copies operand K's part of a tile to `tile[column][row]`, reading down the columns.
-template <typename B, int K, int V, int THREADS, int WIDTH, int HEIGHT,
+// Cell `first + later` of a tile whose lines have SIDE cells. `later` is a constant multiple of
+// a power of two above `first`, so each part splits alone and the first part is computed once.
+struct Cell { int line, within; };
+
+template <int SIDE> MP_FN Cell cell(unsigned int first, unsigned int later) {
+  return {int(first / SIDE + later / SIDE), int(first % SIDE + later % SIDE)};
+}
+
+template <typename I> MP_FN Spot<I> at_cell(Spot<I> corner, Spot<I> lines, Spot<I> along, Cell c) {
+  return moved(moved(corner, lines, I(c.line)), along, I(c.within));
+}
+
+// Copies input K's part of a tile to `tile[column][row]`, reading down the columns.
+template <typename B, int V, int MODES, int K, int THREADS, int PACKS, int HEIGHT,
           typename S, typename P, typename I, int RANK>
 MP_FN void stage(S tile, P p, Plan<I, RANK> plan, Spot<I> corner, int lane) {
-  constexpr int PACKS = WIDTH * HEIGHT / (THREADS * V);
-  Pack<B, V> packs[PACKS] = {};
+  Pack<B, V> packs[PACKS];
   MP_UNROLL for (int u = 0; u < PACKS; ++u) {
-    const int cell = (u * THREADS + lane) * V;
-    const Spot<I> top = moved(corner, plan.across, I(cell / HEIGHT));
-    const Spot<I> spot = moved(top, plan.down, I(cell % HEIGHT));
-    if (is_inside(plan, spot)) packs[u] = load<B, V>(p + spot.at[K], plan.down.at[K]);
+    const Cell c = cell<HEIGHT>(lane * V, u * THREADS * V);
+    const Spot<I> spot = at_cell(corner, plan.across, plan.down, c);
+    packs[u] = load_if<B, V, MODES, K>(is_inside(plan, spot), p, plan, spot, plan.down);
   }
   MP_UNROLL for (int u = 0; u < PACKS; ++u) {
-    const int cell = (u * THREADS + lane) * V;
+    const Cell c = cell<HEIGHT>(lane * V, u * THREADS * V);
     // A spare element after each column spreads a row over the memory banks.
-    MP_UNROLL for (int j = 0; j < V; ++j) tile[cell + cell / HEIGHT + j] = packs[u].v[j];
+    MP_UNROLL for (int j = 0; j < V; ++j) tile[c.line * (HEIGHT + 1) + c.within + j] = packs[u].v[j];
   }
 }
 

@@ -7,31 +7,38 @@ MP_SHARED B tile_b[(STAGED & 2) ? CELLS : 1];
 MP_SHARED C tile_c[(STAGED & 4) ? CELLS : 1];
 const auto corner = mp::locate(plan, group);
 
-MP_UNROLL for (int u = 0; u < PACKS; ++u) {
-  const int cell = (u * THREADS + lane) * V;
-  const auto left = mp::moved(corner, plan.down, I(cell / WIDTH));
-  const auto spot = mp::moved(left, plan.across, I(cell % WIDTH));
-  if (!mp::is_inside(plan, spot)) continue;
-  if (!(STAGED & 1)) xa[u] = mp::load<B, V>(in_a + spot.at[mp::IN_A], plan.across.at[mp::IN_A]);
-  if (!(STAGED & 2)) xb[u] = mp::load<B, V>(in_b + spot.at[mp::IN_B], plan.across.at[mp::IN_B]);
-  if (!(STAGED & 4)) xc[u] = mp::load<C, V>(in_c + spot.at[mp::IN_C], plan.across.at[mp::IN_C]);
+if (!usable) {
+  for (int index = lane; index < WIDTH * HEIGHT; index += THREADS) {
+    const auto spot = mp::at_cell(corner, plan.down, plan.across, mp::cell<WIDTH>(index, 0));
+    if (!mp::is_inside(plan, spot)) continue;
+    result[spot.at[mp::OUT]] = mp::apply<T, W>(
+        in_a[spot.at[mp::IN_A]], in_b[spot.at[mp::IN_B]], in_c[spot.at[mp::IN_C]]);
+  }
+  return;
 }
-if (STAGED & 1) mp::stage<B, mp::IN_A, V, THREADS, WIDTH, HEIGHT>(tile_a, in_a, plan, corner, lane);
-if (STAGED & 2) mp::stage<B, mp::IN_B, V, THREADS, WIDTH, HEIGHT>(tile_b, in_b, plan, corner, lane);
-if (STAGED & 4) mp::stage<C, mp::IN_C, V, THREADS, WIDTH, HEIGHT>(tile_c, in_c, plan, corner, lane);
+
+MP_UNROLL for (int u = 0; u < PACKS; ++u) {
+  const auto at = mp::cell<WIDTH>(lane * V, u * THREADS * V);
+  const auto spot = mp::at_cell(corner, plan.down, plan.across, at);
+  const bool inside = mp::is_inside(plan, spot);
+  if (!(STAGED & 1)) xa[u] = mp::load_if<B, V, MODES, mp::IN_A>(inside, in_a, plan, spot, plan.across);
+  if (!(STAGED & 2)) xb[u] = mp::load_if<B, V, MODES, mp::IN_B>(inside, in_b, plan, spot, plan.across);
+  if (!(STAGED & 4)) xc[u] = mp::load_if<C, V, MODES, mp::IN_C>(inside, in_c, plan, spot, plan.across);
+}
+if (STAGED & 1) mp::stage<B, V, MODES, mp::IN_A, THREADS, PACKS, HEIGHT>(tile_a, in_a, plan, corner, lane);
+if (STAGED & 2) mp::stage<B, V, MODES, mp::IN_B, THREADS, PACKS, HEIGHT>(tile_b, in_b, plan, corner, lane);
+if (STAGED & 4) mp::stage<C, V, MODES, mp::IN_C, THREADS, PACKS, HEIGHT>(tile_c, in_c, plan, corner, lane);
 MP_BARRIER();
 
 MP_UNROLL for (int u = 0; u < PACKS; ++u) {
-  const int cell = (u * THREADS + lane) * V;
-  const auto left = mp::moved(corner, plan.down, I(cell / WIDTH));
-  const auto spot = mp::moved(left, plan.across, I(cell % WIDTH));
-  if (!mp::is_inside(plan, spot)) continue;
+  const auto at = mp::cell<WIDTH>(lane * V, u * THREADS * V);
+  const auto spot = mp::at_cell(corner, plan.down, plan.across, at);
   mp::Pack<B, V> y;
   MP_UNROLL for (int j = 0; j < V; ++j) {
-    const int turned = (cell % WIDTH + j) * (HEIGHT + 1) + cell / WIDTH;
+    const int turned = (at.within + j) * (HEIGHT + 1) + at.line;
     y.v[j] = mp::apply<T, W>((STAGED & 1) ? tile_a[turned] : xa[u].v[j],
                              (STAGED & 2) ? tile_b[turned] : xb[u].v[j],
                              (STAGED & 4) ? tile_c[turned] : xc[u].v[j]);
   }
-  mp::store_wide<B, V>(result + spot.at[mp::OUT], y);
+  if (mp::is_inside(plan, spot)) mp::store_wide<B, V>(result + spot.at[mp::OUT], y);
 }

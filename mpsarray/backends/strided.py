@@ -86,6 +86,7 @@ def permuted(layout: Layout, order: Sequence[int]) -> Layout:
     return Layout(tuple([shape[d] for d in order]), tuple([strides[d] for d in order]), offset)
 
 
+@lru_cache(maxsize=4096)
 def stretched(layout: Layout, shape: Shape) -> Layout:
     """`layout` broadcast to `shape`, which has been checked."""
     if layout.shape == shape:

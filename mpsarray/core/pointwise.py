@@ -8,12 +8,12 @@ and `y` is the result. An operand that was a number arrives as that number.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import cache
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
 from mpsarray.backends.numpy.adapter import NUMPY
-from mpsarray.backends.protocol import Array, Backend
+from mpsarray.backends.protocol import Array, Backend, HostType
 from mpsarray.backends.strided import (
     Layout,
     Shape,
@@ -24,14 +24,14 @@ from mpsarray.backends.strided import (
     stretched,
 )
 from mpsarray.core import dtypes
-from mpsarray.core.devices import Device, get_default_device, place
+from mpsarray.core.devices import Place, backend_name, get_default_device, place
 from mpsarray.core.dispatch import backend_for, device_of
 from mpsarray.core.dtypes import DType, Scalar
 from mpsarray.core.graph import Rule, mode, needs_grad, track
 from mpsarray.core.promotion import Promotion, as_operand
 from mpsarray.core.shapes import broadcast
-from mpsarray.core.storage import Storage, Tensor, check_fits, expect, gathered, on, read, wrap
-from mpsarray.core.writes import check_result, commit, deliver
+from mpsarray.core.storage import Storage, Tensor, check_fits, expect, gathered, on, read
+from mpsarray.core.writes import check_writable, commit, deliver
 
 SMALL = 1 << 16
 """Below this many elements dispatch matters more than blocking, threads or fusion."""
@@ -107,68 +107,70 @@ def _track(
         track(name, result, *edges)
 
 
-@lru_cache(maxsize=4096)
-def _order(first: Layout, shape: Shape) -> tuple[int, ...] | None:
-    """The order in memory of a result's dimensions, if not row-major: the first operand's."""
-    if first.shape != shape or 0 in first.strides or 0 in shape:
-        return None
-    order = memory_order(first)
-    return None if order == tuple(range(len(shape))) else order
+class _Plan(NamedTuple):
+    """All that follows from the places, shapes and strides of an op's operands."""
+
+    types: tuple[DType, ...]
+    """The dtype that each operand is computed in."""
+    hosts: tuple[HostType, ...]
+    shape: Shape
+    where: Place
+    backend: Backend
+    order: tuple[int, ...] | None
+    """The order in memory of the result's dimensions, if not row-major: the first operand's."""
 
 
-def _number(value: Scalar, dtype: DType, backend: Backend) -> Array:
-    if dtype.category == 1:
-        value = dtypes.wrapped(int(value.real), dtype)
-    elif dtype.category > 1:
-        value = complex(value) if dtype.is_complex else float(value.real)
-    return backend.run("scalar", value, dtype.host)
+_plans: dict[tuple[Any, ...], _Plan] = {}
 
 
-def _arrays(operands: Sequence[Any], types: Sequence[DType], backend: Backend) -> list[Array]:
-    return [
-        read(operand, backend) if isinstance(operand, Tensor) else _number(operand, dtype, backend)
-        for operand, dtype in zip(operands, types, strict=True)
-    ]
-
-
-def _compute(
-    name: str,
-    operands: Sequence[Any],
-    types: Sequence[DType],
-    shape: Shape,
-    dtype: DType,
-    device: Device,
-) -> Tensor:
-    """The dense result, from the device's backend if that can compute it."""
-    where = place(device, dtype)
+def _new_plan(name: str, rule: Promotion, operands: Sequence[Tensor | Scalar]) -> _Plan:
     tensors = [operand for operand in operands if isinstance(operand, Tensor)]
-    backend = backend_for(device, (), (dtype, *types, *[t._storage.place.dtype for t in tensors]))
-    hosts = tuple([kind.host for kind in types])
-    if backend is not NUMPY:
-        if f"strided_{name}" in backend.primitives:
-            views = [
-                _strided(o, kind, shape, backend) for o, kind in zip(operands, types, strict=True)
-            ]
-            return wrap(backend.run(f"strided_{name}", dtype.host, hosts, *views), where)
-        if len(shape) > backend.max_rank:
-            operands = [_flat(name, o, shape) if isinstance(o, Tensor) else o for o in operands]
-        array = backend.run(
-            "map", name, shape, dtype.host, hosts, *_arrays(operands, types, backend)
-        )
-        if array is not NotImplemented:
-            return on(wrap(array, where)._storage, dense(shape))
-    arrays = _arrays(operands, types, NUMPY)
-    if backend is not NUMPY and len(shape) > backend.max_rank:
-        arrays = [array.reshape(shape) if array.ndim else array for array in arrays]
-    array = NUMPY.run("map", name, shape, dtype.host, hosts, *arrays)
-    return wrap(array if where.backend is NUMPY else where.backend.run("upload", array), where)
+    compute, dtype = rule.resolve(name, operands)
+    types = (dtypes.bool,) * rule.masks + (compute,) * (len(operands) - rule.masks)
+    shape = broadcast(name, *[tensor._layout.shape for tensor in tensors])
+    where = place(device_of(tensors) if tensors else get_default_device(), dtype)
+    check_fits(name, shape, where)
+    backend = backend_for(where.device, (), (dtype, *types, *[t.dtype for t in tensors]))
+    order = None
+    if tensors and (first := tensors[0]._layout).shape == shape and 0 not in first.strides + shape:
+        order = None if (found := memory_order(first)) == tuple(sorted(found)) else found
+    return _Plan(types, tuple([kind.host for kind in types]), shape, where, backend, order)
+
+
+def _plan(name: str, rule: Promotion, operands: Sequence[Tensor | Scalar]) -> _Plan:
+    key: list[Any] = [rule, dtypes.get_default_dtype(), backend_name(), get_default_device()]
+    for operand in operands:
+        if isinstance(operand, Tensor):
+            key.append((operand._storage.place, operand._layout[:2]))
+        else:  # The dtype of a comparison depends on the size of an int.
+            key.append((type(operand), type(operand) is int and rule.result == "bool" and operand))
+    plan = _plans.get(frozen := tuple(key))
+    if plan is None:
+        if len(_plans) >= 4096:
+            _plans.clear()
+        plan = _plans[frozen] = _new_plan(name, rule, operands)
+    return plan
+
+
+def _array(operand: Tensor | Scalar, dtype: DType, backend: Backend) -> Array:
+    if isinstance(operand, Tensor):
+        return read(operand, backend)
+    if dtype.category == 1:
+        operand = dtypes.wrapped(int(operand.real), dtype)
+    elif dtype.category > 1:
+        operand = complex(operand) if dtype.is_complex else float(operand.real)
+    return backend.run("scalar", operand, dtype.host)
+
+
+def _arrays(operands: Sequence[Any], plan: _Plan, backend: Backend) -> list[Array]:
+    return [_array(o, dtype, backend) for o, dtype in zip(operands, plan.types, strict=True)]
 
 
 def _strided(operand: Any, dtype: DType, shape: Shape, backend: Backend) -> tuple[Array, Layout]:
     """An operand as an array and a layout of `shape`, for a kernel that reads it where it lies."""
     if isinstance(operand, Tensor) and operand._storage.place.backend is backend:
         return operand._storage.array, stretched(operand._layout, shape)
-    [array] = _arrays([operand], [dtype], backend)
+    array = _array(operand, dtype, backend)
     return array, stretched(dense(array.shape), shape)
 
 
@@ -178,32 +180,43 @@ def _flat(name: str, tensor: Tensor, shape: Shape) -> Tensor:
     return on(storage, dense((storage.array.size,)))
 
 
+def _compute(name: str, operands: Sequence[Any], plan: _Plan, shape: Shape) -> Array:
+    """The elements of the result in row-major order, as an array for the plan's place."""
+    types, hosts, _, where, backend, _ = plan
+    dtype = where.dtype.host
+    if backend is not NUMPY:
+        if f"strided_{name}" in backend.primitives:
+            views = [_strided(*pair, shape, backend) for pair in zip(operands, types, strict=True)]
+            return backend.run(f"strided_{name}", dtype, hosts, *views)
+        usable = operands
+        if len(shape) > backend.max_rank:
+            usable = [_flat(name, o, shape) if isinstance(o, Tensor) else o for o in operands]
+        array = backend.run("map", name, shape, dtype, hosts, *_arrays(usable, plan, backend))
+        if array is not NotImplemented:
+            return array
+    array = NUMPY.run("map", name, shape, dtype, hosts, *_arrays(operands, plan, NUMPY))
+    return array if where.backend is NUMPY else where.backend.run("upload", array)
+
+
 def pointwise(
     name: str, rule: Promotion, values: Sequence[Any], out: Tensor | None, *derivatives: Rule | None
 ) -> Tensor:
     """The elementwise primitive `name` on any operands: tensors, views, numbers and arrays."""
-    operands = [as_operand(name, value) for value in values]
-    tensors = [operand for operand in operands if isinstance(operand, Tensor)]
-    compute, dtype = rule.resolve(name, operands)
-    types = [dtypes.bool] * rule.masks + [compute] * (len(operands) - rule.masks)
-    shape = broadcast(name, *[tensor._layout.shape for tensor in tensors])
-    device = device_of(tensors) if tensors else get_default_device()
-    where = place(device, dtype)
-    check_fits(name, shape, where)
-    tracked = needs_grad(*tensors)
+    operands = [v if isinstance(v, Tensor) else as_operand(name, v) for v in values]
+    plan = _plan(name, rule, operands)
+    _, hosts, shape, where, _, order = plan
+    tracked = needs_grad(*operands)
 
     if out is not None and not tracked and not needs_grad(expect(name, out)):
         target = out._storage
-        on_host = target.place.backend is where.backend is NUMPY
-        if on_host and target.place.dtype is dtype and shape == out._layout.shape:
-            check_result(name, out, shape, dtype)
-            arrays, hosts = _arrays(operands, types, NUMPY), tuple([kind.host for kind in types])
+        if target.place is where and where.backend is NUMPY and shape == out._layout.shape:
+            check_writable(name, out)
+            arrays = _arrays(operands, plan, NUMPY)
             commit(out, NUMPY.run("map_into", target.array, out._layout, name, hosts, *arrays))
             return out
 
-    order = _order(tensors[0]._layout, shape) if tensors else None
     if order is None:
-        result = _compute(name, operands, types, shape, dtype, device)
+        array, layout = _compute(name, operands, plan, shape), dense(shape)
     else:
         turned = [
             on(o._storage, permuted(stretched(o._layout, shape), order))
@@ -211,8 +224,9 @@ def pointwise(
             else o
             for o in operands
         ]
-        result = _compute(name, turned, types, tuple([shape[d] for d in order]), dtype, device)
-        result._layout = permuted(result._layout, inverse(order))
+        stored = dense(tuple([shape[dim] for dim in order]))
+        array, layout = _compute(name, turned, plan, stored.shape), permuted(stored, inverse(order))
+    result = on(Storage(array, where, dense(array.shape)), layout)
     if tracked:
         _track(name, result, operands, derivatives)
-    return deliver(name, result, out)
+    return result if out is None else deliver(name, result, out)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -59,6 +60,7 @@ def identity(array: HostArray) -> HostArray:
     return array.copy()
 
 
+@cache
 def _body(name: str, dtype: HostType, types: tuple[HostType, ...]) -> Callable[..., object]:
     """The work on one block, for a result of `dtype` from operands computed in `types`."""
     if name == "identity":

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Sequence
+from functools import lru_cache
 
 import mlx.core as mx
 import numpy as np
@@ -15,9 +16,11 @@ from mpsarray.backends.mlx.adapter import HOST_TYPES, MLX, MLX_TYPES, primitive
 from mpsarray.backends.protocol import HostType
 from mpsarray.backends.strided import Layout, dense, extent, is_contiguous, stretched
 from mpsarray.kernels import formula, plans
-from mpsarray.kernels.launch import Target
+from mpsarray.kernels.launch import Launch, Target
 
 View = tuple[mx.array, Layout]
+Inputs = tuple[tuple[mx.Dtype, bool], ...]
+"""Each input's dtype, and whether it is tiny."""
 
 target = {
     "mps": Target("metal", mx.fast.metal_kernel),
@@ -42,7 +45,7 @@ def lerp(start: mx.array, end: mx.array, weight: mx.array) -> mx.array:
     return result
 
 
-def _plain(op: str, views: Sequence[View]) -> mx.array:
+def _plain(op: str, views: Sequence[View], fuse: bool = True) -> mx.array:
     if op == "gather":
         return memory.gather(*views[0])
     (first, layout), *_ = views
@@ -50,55 +53,67 @@ def _plain(op: str, views: Sequence[View]) -> mx.array:
     compute = dtype if dtype.kind == "c" else np.dtype(np.float32)
     deep = len(layout.shape) > MLX.max_rank
     arrays = [memory.gather(*view).reshape(-1) if deep else memory.view(*view) for view in views]
-    return memory.map_("lerp", layout.shape, dtype, (compute,) * 3, *arrays).reshape(layout.shape)
+    chain = (memory.fused if fuse and GPU else memory.chain)("lerp", dtype, (compute,) * 3)
+    result: mx.array = chain(*arrays)
+    return result.reshape(layout.shape)
 
 
-def _trial(on: Target, op: str, variant: plans.Variant, like: Sequence[mx.array]) -> str | None:
+def _trial(on: Target, op: str, variant: plans.Variant, inputs: Inputs) -> str | None:
     """Why a variant cannot be trusted, judged against plain ops on a small input; else None."""
     generator = np.random.default_rng(0)
-    tiny = [array.size < _TINY for array in like]
-    layouts = plans.trial_layouts(variant, tiny)
+    layouts = plans.trial_layouts(variant, [tiny for _, tiny in inputs])
     arrays = []
-    for array, layout, is_tiny in zip(like, layouts, tiny, strict=True):
-        count = 1 if is_tiny else extent(layout)[1] + 1
+    for (dtype, _), layout in zip(inputs, layouts, strict=True):
         # Small multiples of 1/4 blend exactly, with or without fused multiply-add.
-        real, imaginary = generator.integers(0, 8, (2, count)) / (4 if op == "lerp" else 1)
-        values = real + 1j * imaginary if array.dtype == mx.complex64 else real
-        arrays.append(memory.upload(values.astype(HOST_TYPES[array.dtype])))
-    wanted = MLX.download(_plain(op, list(zip(arrays, layouts, strict=True))))
+        parts = generator.integers(0, 8, (2, extent(layout)[1] + 1)) / (4 if op == "lerp" else 1)
+        values = parts[0] + 1j * parts[1] if dtype == mx.complex64 else parts[0]
+        arrays.append(memory.upload(values.astype(HOST_TYPES[dtype])))
+    views = zip(arrays, layouts, strict=True)
+    wanted = MLX.download(_plain(op, list(views), fuse=False))
+    plan = plans.plan_for(variant, layouts, variant.RANK - 2)
     try:
-        got = MLX.download(on.launch(op, plans.plan_for(variant, layouts), wanted.shape, arrays))
+        got = MLX.download(on.prepare(op, plan, wanted.shape, [a.dtype for a in arrays])(*arrays))
     except RuntimeError as error:
         return f"did not run: {error}"
     return None if np.array_equal(got, wanted) else "gave other values than plain MLX ops"
 
 
-def _launched(op: str, views: Sequence[View]) -> mx.array:
-    """`op` on its shader, or in plain ops if that cannot be trusted here."""
-    arrays = [array if array.ndim else array.reshape(1) for array, _ in views]
-    layouts = tuple([layout for _, layout in views])
-    if target is None or 0 in layouts[0].shape:
-        return _plain(op, views)
-    plan = plans.plan(layouts, tuple([array.itemsize for array in arrays]))
-    key = (op, plan.variant, *[(array.dtype, array.size < _TINY) for array in arrays])
-    if key not in target.verdicts:
-        fault = _trial(target, op, plan.variant, arrays)
-        if fault and all(target.verdicts.values()):
+@lru_cache(maxsize=1024)
+def _launch(on: Target, op: str, layouts: tuple[Layout, ...], inputs: Inputs) -> Launch | None:
+    """The shader for these operands, ready to call, or None if it cannot be trusted here."""
+    if 0 in layouts[0].shape:
+        return None
+    plan = plans.plan(layouts, tuple([dtype.size for dtype, _ in inputs]))
+    key = (op, plan.variant, inputs)
+    if key not in on.verdicts:
+        fault = _trial(on, op, plan.variant, inputs)
+        if fault and all(on.verdicts.values()):
             message = f"mpsarray's {op} shader {fault}\nPlain MLX ops are used in its place."
             warnings.warn(message, KernelWarning, stacklevel=2)
-        target.verdicts[key] = fault is None
-    if not target.verdicts[key] or plan.groups * plan.variant.THREADS > _MAX_THREADS:
+        on.verdicts[key] = fault is None
+    if not on.verdicts[key] or plan.groups * plan.variant.THREADS > _MAX_THREADS:
+        return None
+    return on.prepare(op, plan, layouts[0].shape, [dtype for dtype, _ in inputs])
+
+
+def _launched(op: str, views: Sequence[View]) -> mx.array:
+    """`op` on its shader, or in plain ops if there is none to trust."""
+    arrays, layouts = zip(*views, strict=True)
+    inputs = tuple([(array.dtype, array.size < _TINY) for array in arrays])
+    launch = None if target is None else _launch(target, op, layouts, inputs)
+    if launch is None:
         return _plain(op, views)
-    return target.launch(op, plan, layouts[0].shape, arrays)
+    return launch(*[array if array.ndim else array.reshape(1) for array in arrays])
 
 
 @primitive
 def strided_lerp(dtype: HostType, types: tuple[HostType, ...], *views: View) -> mx.array:
     """lerp of views that have the result's shape. A weight keeps the precision that it has."""
     ends, compute = MLX_TYPES[dtype], MLX_TYPES[types[2]]
-    wanted = [ends, ends, ends if views[2][0].dtype == ends else compute]
-    if any(array.dtype != ends for array, _ in views[:2]):
-        wanted = [compute] * 3
+    start, end, weight = [array.dtype for array, _ in views]
+    if start == end == ends and weight in (ends, compute):
+        return _launched("lerp", views)
+    wanted = [ends, ends, compute] if start == end == ends else [compute] * 3
     cast = [_cast(view, kind) for view, kind in zip(views, wanted, strict=True)]
     return _launched("lerp", cast).astype(ends)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cache, lru_cache
+from functools import cache, partial
 from importlib.resources import files
 from typing import Any
 
@@ -11,6 +11,8 @@ import mlx.core as mx
 
 from mpsarray.backends.strided import Shape
 from mpsarray.kernels.plans import Plan
+
+Launch = Callable[..., mx.array]
 
 _BITS = {1: mx.uint8, 2: mx.uint16, 4: mx.uint32, 8: mx.uint64}
 
@@ -38,23 +40,17 @@ class Target:
             source=_source("entry.inc", f"{walk}.inc"),
         )
 
-    def launch(self, op: str, plan: Plan, shape: Shape, arrays: Sequence[mx.array]) -> mx.array:
-        """`op` on three arrays of at least one dimension. The result has the first one's dtype."""
-        variant, first, last = plan.variant, arrays[0].dtype, arrays[2].dtype
+    def prepare(self, op: str, plan: Plan, shape: Shape, dtypes: Sequence[mx.Dtype]) -> Launch:
+        """`op` on three arrays of these dtypes, none of them 0-d. The result has the first's."""
+        variant, first, last = plan.variant, dtypes[0], dtypes[2]
         types = {"T": first, "W": last, "B": _BITS[first.size], "C": _BITS[last.size]}
-        words = _words(plan.words, variant.wide_index)
-        template = [*types.items(), ("I", words.dtype), *list(variant._asdict().items())[2:]]
-        result: mx.array = self._kernel(op, variant.walk)(
-            inputs=[words, *arrays],
-            template=template,
+        words = mx.array(plan.words, mx.int64 if variant.wide_index else mx.int32)
+        kernel = partial(
+            self._kernel(op, variant.walk),
+            template=[*types.items(), ("I", words.dtype), *list(variant._asdict().items())[2:]],
             grid=(plan.groups * variant.THREADS, 1, 1),
             threadgroup=(variant.THREADS, 1, 1),
             output_shapes=[shape],
             output_dtypes=[first],
-        )[0]
-        return result
-
-
-@lru_cache(maxsize=1024)
-def _words(words: tuple[int, ...], wide: bool) -> mx.array:
-    return mx.array(words, mx.int64 if wide else mx.int32)
+        )
+        return lambda *arrays: kernel(inputs=[words, *arrays])[0]

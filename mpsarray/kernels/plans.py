@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 from mpsarray.backends.strided import Layout, dense, extent, merge
@@ -23,6 +22,8 @@ TILE_BYTES = 20 << 10
 MAX_INDEX_32 = 2**31 - 2**24
 """Leaves room for the indices of idle threads past the end."""
 
+STRIDED, WIDE, REPEATED, UNIFORM = range(4)
+
 
 class Variant(NamedTuple):
     """A shader's walk, "rows" or "tiles", and its integer template arguments."""
@@ -32,7 +33,9 @@ class Variant(NamedTuple):
     RANK: int
     V: int
     PACKS: int
-    RAGGED: int = 0
+    MODES: int
+    CROSSINGS: int = 0
+    """How many ends of rows a pack can cross: 0, 1, or 2 for more."""
     STAGED: int = 0
     WIDTH: int = 0
     HEIGHT: int = 0
@@ -63,14 +66,31 @@ def _turned_dim(layouts: Sequence[Layout]) -> tuple[int, int]:
     return down, staged
 
 
+def _modes(layouts: Sequence[Layout], dims: Sequence[int], vector: int) -> int:
+    """How each input lies along its packs of `vector` elements, which run along its `dims`."""
+    modes = 0
+    for bit, ((_, strides, offset), dim) in enumerate(zip(layouts, dims, strict=True)):
+        starts = (offset, *[stride for d, stride in enumerate(strides) if d != dim])
+        if strides[dim] == 0:
+            mode = REPEATED if any(strides) else UNIFORM
+        else:
+            aligned = strides[dim] == 1 and not any(start % vector for start in starts)
+            mode = WIDE if aligned and vector > 1 else STRIDED
+        modes |= mode << 2 * bit
+    return modes
+
+
 def _variant(layouts: Sequence[Layout], widths: Sequence[int]) -> Variant:
     shape = layouts[0].shape
     reach = max(math.prod(shape), *[extent(layout)[1] for layout in layouts])
     wide_index, vector = reach > MAX_INDEX_32, min(8, PACK_BYTES // widths[0])
     down, staged = _turned_dim(layouts)
+    last = len(shape) - 1
     if not staged or shape[-1] < 16:
         ragged = len(shape) > 1 and shape[-1] % vector != 0
-        return Variant("rows", wide_index, len(shape), vector, PACKS, RAGGED=int(ragged))
+        crossings = 0 if not ragged else 1 if shape[-1] > vector else 2
+        modes = _modes(layouts, [last] * 3, 1 if ragged else vector)
+        return Variant("rows", wide_index, len(shape), vector, PACKS, modes, crossings)
     height = next((side for side in (4, 16, 32) if shape[down] <= side), 64)
     cells = TILE_CELLS
     cell_bytes = sum(width for bit, width in enumerate(widths) if staged >> bit & 1)
@@ -82,16 +102,17 @@ def _variant(layouts: Sequence[Layout], widths: Sequence[int]) -> Variant:
     while shape[-1] % vector or shape[down] % vector:
         vector //= 2
     packs = cells // (THREADS * vector)
+    modes = _modes(layouts, [down if staged >> bit & 1 else last for bit in range(3)], vector)
     return Variant(
-        "tiles", wide_index, len(shape), vector, packs, 0, staged, cells // height, height
+        "tiles", wide_index, len(shape), vector, packs, modes, 0, staged, cells // height, height
     )
 
 
-def plan_for(variant: Variant, layouts: Sequence[Layout]) -> Plan:
-    """The plan that walks `layouts`, which have the rank and the pattern of `variant`."""
+def plan_for(variant: Variant, layouts: Sequence[Layout], down: int) -> Plan:
+    """The plan that walks `layouts`, which fit `variant`. Tiles also span dimension `down`."""
     shape = layouts[0].shape
     last = len(shape) - 1
-    down = _turned_dim(layouts)[0] if variant.STAGED else last
+    down = down if variant.STAGED else last
     tracked = [*layouts, dense(shape)]
     steps = [
         (*[layout.strides[dim] for layout in tracked], int(dim == last), int(dim == down != last))
@@ -111,30 +132,32 @@ def plan_for(variant: Variant, layouts: Sequence[Layout]) -> Plan:
     return Plan(variant, tuple(words), -(-cells // per_group))
 
 
-@lru_cache(maxsize=1024)
 def plan(layouts: tuple[Layout, ...], widths: tuple[int, ...]) -> Plan:
     """The plan for three inputs of one shape, not empty, whose elements have `widths` bytes."""
     merged = [m if m.shape else Layout((1,), (0,), m.offset) for m in merge(layouts)]
-    return plan_for(_variant(merged, widths), merged)
+    return plan_for(_variant(merged, widths), merged, _turned_dim(merged)[0])
 
 
 def trial_layouts(variant: Variant, tiny: Sequence[bool]) -> list[Layout]:
     """Small layouts that `variant` can walk, over several threadgroups and a partial one.
 
-    An input marked `tiny` stays within one element.
+    An input marked `tiny` stays within one element, or within one pack if it is read by packs.
     """
+    group = variant.THREADS * variant.PACKS * variant.V
     if variant.STAGED:
         plane = [variant.HEIGHT + variant.V, variant.WIDTH + variant.V]
     else:
-        plane = [3, variant.THREADS * variant.PACKS * variant.V + 8 + variant.RAGGED]
+        plane = [[3, group + 8], [3, group + 1], [group, 3]][variant.CROSSINGS]
+    if any(tiny[bit] and variant.MODES >> 2 * bit & 3 == WIDE for bit in range(3)):
+        plane = [group, variant.V]
     batch = [2 if dim < 2 else 1 for dim in range(variant.RANK - 2)]
     shape = (*batch, *plane)[-variant.RANK :]
     layouts = []
-    for bit, is_tiny in enumerate(tiny):
-        strides = [2 * stride for stride in dense(shape).strides[:-1]] + [1]
-        if variant.STAGED >> bit & 1:
-            strides[-2:] = [1, shape[-2] + 8]
-        layouts.append(
-            Layout(shape, (0,) * len(shape), 0) if is_tiny else Layout(shape, (*strides,), bit)
-        )
+    for bit in range(3):
+        mode, along = variant.MODES >> 2 * bit & 3, -2 if variant.STAGED >> bit & 1 else -1
+        strides = [0 if tiny[bit] or mode == UNIFORM else 2 * s for s in dense(shape).strides]
+        if along == -2 and not tiny[bit]:
+            strides[-1] = shape[-2] + 8
+        strides[along] = int(mode == WIDE or (mode == STRIDED and not tiny[bit]))
+        layouts.append(Layout(shape, tuple(strides), 0 if tiny[bit] else 8 * bit))
     return layouts

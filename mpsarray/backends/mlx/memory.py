@@ -127,17 +127,21 @@ def write(array: mx.array, layout: Layout, values: mx.array, accumulate: bool) -
     return framed.reshape(array.shape)
 
 
-def _chain(name: str, dtype: HostType, types: tuple[HostType, ...]) -> Primitive:
-    def chain(*arrays: mx.array) -> mx.array:
+@cache
+def chain(name: str, dtype: HostType, types: tuple[HostType, ...]) -> Primitive:
+    """An elementwise primitive between the casts of its operands and of its result."""
+
+    def chained(*arrays: mx.array) -> mx.array:
         result = MLX.primitives[name](*map(astype, arrays, types))
         return result if result is NotImplemented else astype(result, dtype)
 
-    return chain
+    return chained
 
 
 @cache
-def _fused(name: str, dtype: HostType, types: tuple[HostType, ...]) -> Callable[..., mx.array]:
-    return mx.compile(_chain(name, dtype, types), shapeless=True)
+def fused(name: str, dtype: HostType, types: tuple[HostType, ...]) -> Callable[..., mx.array]:
+    """`chain`, as one kernel."""
+    return mx.compile(chain(name, dtype, types), shapeless=True)
 
 
 @primitive
@@ -148,13 +152,13 @@ def map_(
     function = MLX.primitives.get(name)
     if function is None:
         return NotImplemented  # type: ignore[no-any-return]
-    result: mx.array = _chain(name, dtype, types)(*arrays)
+    result: mx.array = chain(name, dtype, types)(*arrays)
     if result is NotImplemented or not GPU or result.size < FUSE_FROM:
         return result
     native = isinstance(function.function if isinstance(function, Only) else function, type(mx.add))
     uncast = all(a.dtype == MLX_TYPES[t] or not a.ndim for a, t in zip(arrays, types, strict=True))
     single = name == "identity" or (native and uncast)
-    return result if single else _fused(name, dtype, types)(*arrays)
+    return result if single else fused(name, dtype, types)(*arrays)
 
 
 @primitive

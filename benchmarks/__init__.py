@@ -1,0 +1,1 @@
+"""Times mpsarray beside its peers. Run `python -m benchmarks`."""

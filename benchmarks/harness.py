@@ -1,0 +1,77 @@
+"""Times the same work in several libraries, checks that they agree, and prints the ratios."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from benchmarks.libraries import Library
+
+ROUNDS = 5
+ROUND_SECONDS = 0.03
+
+Work = Callable[[], Any]
+
+
+def _seconds(library: Library, work: Work, calls: int) -> float:
+    submit = library.submit
+    library.wait()
+    start = time.perf_counter()
+    for _ in range(calls):
+        submit(work())
+    library.wait()
+    return (time.perf_counter() - start) / calls
+
+
+def race(entrants: dict[Library, Work], tolerance: float | None = 1e-5) -> dict[str, float]:
+    """Seconds per call, by library: the median of rounds in which the libraries take turns.
+
+    The first results must agree with the second library's, unless `tolerance` is None.
+    """
+    firsts = [library.values(work()) for library, work in entrants.items() if tolerance is not None]
+    for library, result in zip(entrants, firsts, strict=False):
+        wanted = firsts[min(1, len(firsts) - 1)]
+        same = result.shape == wanted.shape and (
+            np.array_equal(result, wanted) or np.allclose(result, wanted, tolerance, tolerance)
+        )
+        if not same:
+            raise AssertionError(f"{library.name} disagrees with its peers")
+    del firsts
+    calls = {}
+    for library, work in entrants.items():
+        _seconds(library, work, 1)
+        calls[library] = max(1, int(ROUND_SECONDS / _seconds(library, work, 2)))
+    rounds = [
+        {
+            library.name: _seconds(library, work, calls[library])
+            for library, work in entrants.items()
+        }
+        for _ in range(ROUNDS)
+    ]
+    return {name: statistics.median(one[name] for one in rounds) for name in rounds[0]}
+
+
+def microseconds(seconds: float) -> str:
+    value = seconds * 1e6
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+class Table:
+    """A Markdown table of times, printed as it fills. Beside a peer's time is its ratio to ours."""
+
+    def __init__(self, title: str, libraries: Sequence[Library], *extra: str) -> None:
+        self.names = [library.name for library in libraries]
+        columns = ["Work", *[f"{name}, µs" for name in self.names], *extra]
+        print(f"\n### {title}\n\n| {' | '.join(columns)} |\n|---|{'--:|' * (len(columns) - 1)}")
+
+    def add(self, work: str, times: dict[str, float], *extra: str) -> None:
+        ours = times[self.names[0]]
+        peers = [
+            f"{microseconds(times[name])} ({times[name] / ours:.2f}x)" if name in times else ""
+            for name in self.names[1:]
+        ]
+        print(f"| {' | '.join([work, microseconds(ours), *peers, *extra])} |", flush=True)

@@ -1,0 +1,68 @@
+"""lerp and copies of views, against the time that a plain copy needs for the same bytes."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from benchmarks import libraries
+from benchmarks.harness import Table, microseconds, race
+from benchmarks.libraries import Library
+
+EVEN, ODD, STEPPED = np.s_[:, 2:-2, 8:-8, 8:-8], np.s_[1:, 1:-2, 3:-2, 1:-2], np.s_[::2, :, 1::2]
+
+# The work on a library `L` and two arrays, and how many arrays of the result's size it moves.
+CASES: dict[str, tuple[Callable[..., Any], int]] = {
+    "lerp, dense": (lambda L, a, b: L.lerp(a, b, 0.3), 3),
+    "lerp `[:, 2:-2, 8:-8, 8:-8]`": (lambda L, a, b: L.lerp(a[EVEN], b[EVEN], 0.3), 3),
+    "lerp `[1:, 1:-2, 3:-2, 1:-2]`": (lambda L, a, b: L.lerp(a[ODD], b[ODD], 0.3), 3),
+    "lerp `[::2, :, 1::2]`": (lambda L, a, b: L.lerp(a[STEPPED], b[STEPPED], 0.3), 3),
+    "lerp, `end` transposed": (lambda L, a, b: L.lerp(a, L.permute(b, 0, 1, 3, 2), 0.3), 3),
+    "lerp, `end` broadcast": (lambda L, a, b: L.lerp(a, b[0, :, :1], 0.3), 2),
+    "lerp, broadcast weight": (lambda L, a, b: L.lerp(a, b, a[0, 0, :, :1]), 3),
+    "copy `[:, 2:-2, 8:-8, 8:-8]`": (lambda L, a, b: L.dense(a[EVEN]), 2),
+    "copy `[1:, 1:-2, 3:-2, 1:-2]`": (lambda L, a, b: L.dense(a[ODD]), 2),
+    "copy `permute(0, 2, 3, 1)`": (lambda L, a, b: L.dense(L.permute(a, 0, 2, 3, 1)), 2),
+    "copy `permute(0, 1, 3, 2)`": (lambda L, a, b: L.dense(L.permute(a, 0, 1, 3, 2)), 2),
+    "copy `permute(3, 2, 1, 0)`": (lambda L, a, b: L.dense(L.permute(a, 3, 2, 1, 0)), 2),
+    "`lerp_` on `[:, 2:-2, 8:-8, 8:-8]`": (lambda L, a, b: L.lerp_into(a, EVEN, b[EVEN], 0.3), 3),
+}
+
+
+def _copy_seconds_per_byte(torch_like: Library, values: np.ndarray) -> float:
+    source, target = torch_like.array(values), torch_like.array(values)
+    [seconds] = race({torch_like: lambda: target.copy_(source)}, None).values()
+    return seconds / (2 * values.nbytes)
+
+
+def table(where: str, entrants: list[Library], shape: tuple[int, ...], dtype: type) -> None:
+    start, end = np.random.default_rng(0).random((2, *shape), np.float32).astype(dtype)
+    per_byte = _copy_seconds_per_byte(entrants[1], start)
+    title = f"{where}, {start.dtype}, base {shape}; a plain copy moves {1e-9 / per_byte:,.0f} GB/s"
+    rows = Table(title, entrants, "Copy, µs", "Of copy speed")
+    operands = {library: (library.array(start), library.array(end)) for library in entrants}
+    speedups = []
+    for name, (work, passes) in CASES.items():
+        works = {library: partial(work, library, *operands[library]) for library in entrants}
+        times = race(works, 2e-3 if dtype is np.float16 else 1e-5)
+        moved = start[EVEN] if "`lerp_`" in name else works[entrants[0]]()
+        limit = per_byte * passes * moved.nbytes
+        rows.add(name, times, microseconds(limit), f"{limit / times['mpsarray']:.0%}")
+        speedups.append(times["PyTorch"] / times["mpsarray"])
+    print(f"\nGeometric mean over PyTorch: {statistics.geometric_mean(speedups):.2f}x.")
+
+
+def gpu() -> None:
+    for shape in [(64, 64, 128, 128), (37, 53, 181, 181)]:
+        for dtype in (np.float32, np.float16):
+            table("GPU", libraries.on_gpu(), shape, dtype)
+
+
+def cpu() -> None:
+    entrants = libraries.on_cpu()
+    for shape in [(64, 64, 128, 128), (19, 31, 181, 181)]:
+        table("CPU", entrants, shape, np.float32)
