@@ -1,7 +1,75 @@
-"""Normalised exponentials."""
+"""Sums of exponentials, and the probabilities that they normalise."""
 
-__all__: list[str] = []
+from __future__ import annotations
+
+from mpsarray.core import dtypes
+from mpsarray.core.dispatch import call
+from mpsarray.core.dtypes import DType
+from mpsarray.core.forms import numpy_keywords
+from mpsarray.core.graph import mode, track
+from mpsarray.core.promotion import check_kind
+from mpsarray.core.shapes import Dims
+from mpsarray.core.storage import Tensor
+from mpsarray.core.writes import deliver
+from mpsarray.ops.arithmetic import conj_of
+from mpsarray.ops.reducing import along, computed, over, shaped
+
+__all__ = ["log_softmax", "logsumexp", "softmax"]
+
+
+@numpy_keywords
+def logsumexp(
+    input: Tensor, dim: Dims, keepdim: bool = False, *, out: Tensor | None = None
+) -> Tensor:
+    """The logarithm of the sum of exponentials over `dim`, without overflow."""
+    reduction = over("logsumexp", input, dim, keepdim)
+    if input.dtype.category < 2:
+        input = input.to(dtypes.get_default_dtype())
+    result = reduction.run("logsumexp", input, input.dtype)
+
+    def rule(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
+        return reduction.aligned(g) * conj_of((x - reduction.aligned(y)).exp())
+
+    return deliver("logsumexp", track("logsumexp", result, (input, rule, input, result)), out)
+
+
+def _normalised(name: str, input: Tensor, dim: int, dtype: DType | None, out: Tensor | None) -> Tensor:
+    scores, dim = along(name, input, dim)
+    if dtype is not None:
+        scores = scores.to(dtypes.as_dtype(name, dtype))
+    check_kind(name, scores.dtype, "f")
+    if 0 in scores._layout.shape:
+        return deliver(name, scores.clone(), out)
+    result = computed(name, scores, scores.dtype, dim)
+
+    def rule(g: Tensor, y: Tensor) -> Tensor:
+        if not mode.enabled:
+            return call(f"{name}_backward", g, y, dim, dtype=y.dtype)
+        if name == "softmax":
+            return y * (g - (g * y).sum(dim, True))
+        return g - y.exp() * g.sum(dim, True)
+
+    track(name, result, (scores, rule, result))
+    return deliver(name, shaped(result, input._layout.shape), out)
+
+
+@numpy_keywords
+def softmax(
+    input: Tensor, dim: int, dtype: DType | None = None, *, out: Tensor | None = None
+) -> Tensor:
+    """The exponentials, scaled to sum to one along `dim`. `dtype` casts the input first."""
+    return _normalised("softmax", input, dim, dtype, out)
+
+
+@numpy_keywords
+def log_softmax(
+    input: Tensor, dim: int, dtype: DType | None = None, *, out: Tensor | None = None
+) -> Tensor:
+    """The logarithm of `softmax`, which stays finite where that underflows."""
+    return _normalised("log_softmax", input, dim, dtype, out)
 
 
 class Methods:
-    pass
+    log_softmax = log_softmax
+    logsumexp = logsumexp
+    softmax = softmax

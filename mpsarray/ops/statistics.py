@@ -1,7 +1,197 @@
-"""Spread, norms and other statistics."""
+"""Spread, norms and covariance."""
 
-__all__: list[str] = []
+from __future__ import annotations
+
+import importlib
+import math
+from typing import Any
+
+from mpsarray.core import dtypes
+from mpsarray.core.dtypes import DType
+from mpsarray.core.forms import numpy_keywords
+from mpsarray.core.graph import track
+from mpsarray.core.shapes import Dims, as_dims, as_int
+from mpsarray.core.storage import Tensor, as_scalar, expect
+from mpsarray.core.writes import deliver
+from mpsarray.ops.arithmetic import conj_of
+from mpsarray.ops.comparison import where
+from mpsarray.ops.reducing import Pair, Reduction, check_filled, flag, inexact, over, real_number, refuse
+
+__all__ = ["corrcoef", "cov", "norm", "std", "std_mean", "var", "var_mean"]
+
+
+def _ratio(top: Tensor, bottom: Tensor) -> Tensor:
+    """`top / bottom`, but zero where `bottom` is: the subgradient at the tip of a cone."""
+    tip = bottom == 0
+    return where(tip, 0, top / where(tip, 1, bottom))
+
+
+def _deviation(
+    name: str, input: Tensor, dim: Dims, unbiased: bool | None, keepdim: bool, correction: float | None
+) -> tuple[Tensor, Reduction]:
+    """The variance, or its root if `name` says so."""
+    if isinstance(dim, bool) and unbiased is None:
+        dim, unbiased = None, dim
+    if unbiased is not None:
+        if correction is not None:
+            raise TypeError(f"{name}: takes either unbiased or correction, not both")
+        correction = flag(name, "unbiased", unbiased)
+    reduction = over(name, input, dim, keepdim)
+    dtype, root = inexact(name, input.dtype), name.startswith("std")
+    lost = 1.0 if correction is None else real_number(name, "correction", correction)
+    freedom = max(reduction.terms - lost, 0.0)
+    result = reduction.run("var", input, dtype.to_real(), freedom, root)
+
+    def rule(g: Tensor, x: Tensor, y: Tensor | None) -> Tensor:
+        x, g = x.to(dtypes.widened(dtype)), g.to(dtypes.widened(dtype.to_real()))
+        scale = 2 * g if y is None else _ratio(g, y)
+        return (x - x.mean(reduction.dims, True)) * reduction.aligned(scale / freedom)
+
+    return track(name, result, (input, rule, input, result if root else None)), reduction
+
+
+@numpy_keywords
+def var(input: Tensor, dim: Dims = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float | None = None, out: Tensor | None = None) -> Tensor:
+    """The variance over `dim`: squared deviations over their count less `correction`, or 1."""
+    return deliver("var", _deviation("var", input, dim, unbiased, keepdim, correction)[0], out)
+
+
+@numpy_keywords
+def var_mean(input: Tensor, dim: Dims = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float | None = None) -> Pair:
+    """`var` and `mean` together."""
+    result, reduction = _deviation("var_mean", input, dim, unbiased, keepdim, correction)
+    return result, input.mean(reduction.dims, keepdim)
+
+
+@numpy_keywords
+def std(input: Tensor, dim: Dims = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float | None = None, out: Tensor | None = None) -> Tensor:
+    """The standard deviation over `dim`: the root of `var`."""
+    return deliver("std", _deviation("std", input, dim, unbiased, keepdim, correction)[0], out)
+
+
+@numpy_keywords
+def std_mean(input: Tensor, dim: Dims = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float | None = None) -> Pair:
+    """`std` and `mean` together."""
+    result, reduction = _deviation("std_mean", input, dim, unbiased, keepdim, correction)
+    return result, input.mean(reduction.dims, keepdim)
+
+
+def _power_norm(name: str, input: Tensor, order: float, reduction: Reduction) -> Tensor:
+    """The norm of real elements, of an order that is finite and not zero."""
+    result = reduction.run("norm", input, input.dtype, order)
+
+    def rule(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
+        if order == 2:
+            return x * reduction.aligned(_ratio(g.to(dtypes.widened(g.dtype)), y))
+        share = _ratio(x.abs(), reduction.aligned(y))
+        slope = where(share == 0, 0, where(share == 0, 1, share) ** (order - 1))
+        return reduction.aligned(g) * x.sign() * slope
+
+    return track(name, result, (input, rule, input, result))
+
+
+def _vector_norm(name: str, input: Tensor, ord: Any, dim: Dims, keepdim: bool, dtype: DType | None) -> Tensor:
+    reduction, order = over(name, input, dim, keepdim), real_number(name, "the order", ord)
+    own = inexact(name, input.dtype)
+    dtype = dtypes.as_dtype(name, dtype, own)
+    if dtype.kind != own.kind or dtypes.promote_types(own, dtype) is not dtype:
+        raise RuntimeError(f"{name}: dtype {dtype} must be of the kind of {own}, and no narrower")
+    if order < 0 or order == math.inf:
+        check_filled(name, reduction, RuntimeError)
+    input, dims = input.to(dtype), reduction.dims
+    if order == 0:
+        count = (input != 0).sum(dims, keepdim).to(dtype.to_real())
+        return track(name, count, (input, lambda g: g.new_zeros(reduction.shape)))
+    if order == 1:
+        return input.abs().sum(dims, keepdim)
+    if math.isinf(order):
+        return input.abs().amax(dims, keepdim) if order > 0 else input.abs().amin(dims, keepdim)
+    return _power_norm(name, input.abs() if dtype.is_complex else input, order, reduction)
+
+
+@numpy_keywords
+def vector_norm(input: Tensor, ord: float = 2, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None, out: Tensor | None = None) -> Tensor:
+    """The norm of order `ord` of the elements over `dim`, or of all, taken as one vector."""
+    return deliver("vector_norm", _vector_norm("vector_norm", input, ord, dim, keepdim, dtype), out)
+
+
+@numpy_keywords
+def norm(input: Tensor, p: float | str | None = "fro", dim: Dims = None, keepdim: bool = False, out: Tensor | None = None, dtype: DType | None = None) -> Tensor:
+    """`linalg.vector_norm` of order `p`, or a matrix's Frobenius ("fro") or nuclear ("nuc") norm."""
+    if isinstance(p, str):
+        rank = expect("norm", input).ndim
+        dims = None if dim is None else as_dims("norm", dim, rank)
+        if p == "nuc":
+            # The linalg module stands on these ops, so it cannot be imported before them.
+            matrix_norm = importlib.import_module("mpsarray.linalg").matrix_norm
+            result = matrix_norm(input, p, dims or tuple(range(rank)), keepdim, dtype=dtype)
+            return deliver("norm", result, out)
+        if p != "fro" or len(dims or ()) > 2:
+            raise RuntimeError(f"norm: there is no norm {p!r} over dimensions {dim}")
+    order = 2 if p is None or isinstance(p, str) else p
+    return deliver("norm", _vector_norm("norm", input, order, dim, keepdim, dtype), out)
+
+
+def _weights(keyword: str, weights: Tensor, count: int, kinds: str) -> Tensor:
+    if expect("cov", weights).ndim > 1 or weights.numel() != count:
+        raise RuntimeError(f"cov: {keyword} has shape {tuple(weights.shape)} for {count} observations")
+    if weights.dtype.kind not in kinds:
+        raise RuntimeError(f"cov: {keyword} cannot be of dtype {weights.dtype}")
+    if count and not weights.amin() >= 0:
+        raise RuntimeError(f"cov: {keyword} cannot be negative, got {weights.amin().item()}")
+    return weights
+
+
+def _variables(name: str, input: Tensor) -> Tensor:
+    """One row for each variable, in a dtype to compute in."""
+    if expect(name, input).ndim > 2:
+        raise RuntimeError(f"{name}: expected at most 2 dimensions, got shape {tuple(input.shape)}")
+    refuse(name, input, "b")
+    return (input if input.ndim == 2 else input.reshape(1, input.numel())).to(dtypes.widened(_floating(input)))
+
+
+def _floating(input: Tensor) -> DType:
+    return input.dtype if input.dtype.category > 1 else dtypes.get_default_dtype()
+
+
+def cov(input: Tensor, *, correction: int = 1, fweights: Tensor | None = None, aweights: Tensor | None = None) -> Tensor:
+    """The covariance of the rows. `fweights` repeat the columns and `aweights` weigh them."""
+    rows, correction = _variables("cov", input), as_int("cov", correction)
+    count, real = rows.shape[1], rows.dtype.to_real()
+    weights = None if fweights is None else _weights("fweights", fweights, count, "ui").to(real)
+    if aweights is not None:
+        aweights = _weights("aweights", aweights, count, "f").to(real)
+        weights = aweights if weights is None else weights * aweights
+    freedom: Tensor | int
+    if weights is None:
+        centered = weighted = rows - rows.mean(1, True)
+        freedom = max(count - correction, 0)
+    else:
+        total = weights.sum()
+        if total == 0:
+            raise RuntimeError("cov: the weights sum to zero")
+        centered = rows - (rows * weights).sum(1, True) / total
+        weighted = centered * weights
+        lost = 1 if aweights is None else (weights * aweights).sum() / total
+        freedom = (total - correction * lost).clamp(min=0)
+    return (centered @ conj_of(weighted).T / freedom).squeeze().to(_floating(input))
+
+
+def corrcoef(input: Tensor) -> Tensor:
+    """The correlation of each row with each other one."""
+    matrix = cov(_variables("corrcoef", input))
+    if not matrix.ndim:
+        return (matrix / matrix).to(_floating(input))
+    scale = matrix.diagonal().real.sqrt()
+    matrix = matrix / scale.unsqueeze(1) / scale
+    if matrix.dtype.is_complex:
+        return matrix.real.clamp(-1, 1) + 1j * matrix.imag.clamp(-1, 1)
+    return matrix.clamp(-1, 1).to(_floating(input))
 
 
 class Methods:
-    pass
+    corrcoef = corrcoef
+    cov = cov
+    norm = norm
+    std = std
+    var = var

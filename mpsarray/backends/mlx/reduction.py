@@ -1,14 +1,138 @@
-"""MLX's reductions."""
+"""MLX's reductions. `dtype` is the one to accumulate in."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeVar
+
 import mlx.core as mx
 
-from mpsarray.backends.mlx.adapter import primitive
-from mpsarray.backends.mlx.memory import astype
-from mpsarray.backends.protocol import HostType
+from mpsarray.backends.lanes import count_of, reduced_shape, regrouped, runs, sum_in_stages
+from mpsarray.backends.mlx.adapter import GPU, MAX_DIMENSION, MLX, MLX_TYPES, kind
+from mpsarray.backends.mlx.memory import FUSE_FROM
+from mpsarray.backends.protocol import HostType, Primitive
+
+Axes = tuple[int, ...]
+_P = TypeVar("_P", bound=Primitive)
+
+STAGE = 512
+"""How many terms go into each partial sum."""
+STAGED_FROM = 1 << 20 if GPU else 2 * STAGE
+"""The fewest terms that need stages. A GPU already shares each sum among many threads."""
 
 
-@primitive
-def sum_(array: mx.array, dims: tuple[int, ...], keepdim: bool, dtype: HostType) -> mx.array:
-    return astype(array, dtype).sum(dims, keepdim)
+def serves(kinds: str) -> Callable[[_P], _P]:
+    """Register a primitive for a first array of these kinds. Empty arrays are left to NumPy."""
+
+    def register(function: _P) -> _P:
+        def guarded(array: mx.array, *args: Any) -> Any:
+            return function(array, *args) if array.size and kind(array) in kinds else NotImplemented
+
+        MLX.primitives[function.__name__.rstrip("_")] = guarded
+        return function
+
+    return register
+
+
+def wide(array: mx.array) -> mx.array:
+    """Half types as float32, since Metal would keep running totals in the half type."""
+    return array.astype(mx.float32) if array.dtype in (mx.float16, mx.bfloat16) else array
+
+
+@cache
+def _compiled(chain: Callable[..., mx.array]) -> Callable[..., mx.array]:
+    return mx.compile(chain, shapeless=True)
+
+
+def fused(chain: Callable[..., mx.array], *arrays: mx.array) -> mx.array:
+    """A chain of elementwise ops, as one kernel where that pays."""
+    return (_compiled(chain) if GPU and arrays[0].size >= FUSE_FROM else chain)(*arrays)
+
+
+def total(array: mx.array, dims: Axes, keepdim: bool) -> mx.array:
+    """The sum of floating-point or complex elements, accurate however many they are."""
+    array, shape = wide(array), array.shape
+    if array.size < STAGED_FROM or (count := count_of(shape, dims)) < STAGED_FROM:
+        return array.sum(dims, keepdim)
+    for first, last in runs(dims, lambda _: count <= MAX_DIMENSION):
+        array = sum_in_stages(mx.sum, regrouped(array, first, last, -1), first, STAGE)
+    return array.reshape(reduced_shape(shape, dims, keepdim))
+
+
+@serves("buifc")
+def sum_(array: mx.array, dims: Axes, keepdim: bool, dtype: HostType) -> mx.array:
+    if dtype.kind in "fc":
+        return total(array, dims, keepdim)
+    # MLX adds narrow integers in 32 bits, which needs no wider copy while it cannot overflow.
+    fits = count_of(array.shape, dims) << (8 * array.itemsize) <= 2**31
+    return (array if fits else array.astype(MLX_TYPES[dtype])).sum(dims, keepdim)
+
+
+@serves("fc")
+def mean(array: mx.array, dims: Axes, keepdim: bool, dtype: HostType) -> mx.array:
+    return total(array, dims, keepdim) / float(count_of(array.shape, dims))
+
+
+@serves("buif")
+def prod(array: mx.array, dims: Axes, keepdim: bool, dtype: HostType) -> mx.array:
+    return array.astype(MLX_TYPES[dtype]).prod(dims, keepdim)
+
+
+def _square(array: mx.array) -> mx.array:
+    return wide(array).square()
+
+
+@serves("f")
+def norm(array: mx.array, dims: Axes, keepdim: bool, order: float) -> mx.array:
+    if order == 2:
+        return total(fused(_square, array), dims, keepdim).sqrt()
+    return total(wide(array).abs() ** order, dims, keepdim) ** (1 / order)
+
+
+def _squared_distance(array: mx.array, center: mx.array) -> mx.array:
+    return (array - center).square()
+
+
+@serves("f")
+def var(array: mx.array, dims: Axes, keepdim: bool, divisor: float, root: bool) -> mx.array:
+    # Measured from a member of the sample, equal elements deviate by exactly nothing.
+    first = array[tuple([slice(1 if d in dims else None) for d in range(array.ndim)])]
+    spread = array - wide(first)
+    center = total(spread, dims, True) / float(count_of(array.shape, dims))
+    variance = total(fused(_squared_distance, spread, center), dims, keepdim) / divisor
+    return variance.sqrt() if root else variance
+
+
+@serves("buif")
+def any_(array: mx.array, dims: Axes, keepdim: bool) -> mx.array:
+    return array.any(dims, keepdim)
+
+
+@serves("buif")
+def all_(array: mx.array, dims: Axes, keepdim: bool) -> mx.array:
+    return array.all(dims, keepdim)
+
+
+@serves("buif")
+def extreme(array: mx.array, dims: Axes, keepdim: bool, largest: bool) -> mx.array:
+    return (mx.max if largest else mx.min)(array, dims, keepdim)
+
+
+def attains(array: mx.array, peak: mx.array) -> mx.array:
+    """Which elements are the extreme `peak`. Any NaN is."""
+    return mx.logical_or(array == peak, array != array)
+
+
+@serves("buif")
+def extreme_at(array: mx.array, dim: int, largest: bool) -> tuple[mx.array, mx.array]:
+    peak = extreme(array, (dim,), True, largest)
+    if kind(array) == "f":  # A GPU's argmax may pass over NaN, but its max does not.
+        return peak, mx.argmax(fused(attains, array, peak), dim, True)
+    return peak, (mx.argmax if largest else mx.argmin)(array, dim, True)
+
+
+@serves("buif")
+def arg_extreme(array: mx.array, dim: int, keepdim: bool, largest: bool) -> mx.array:
+    _, indices = extreme_at(array, dim, largest)
+    return indices if keepdim else indices.squeeze(dim)

@@ -1,0 +1,54 @@
+"""MLX's sorting and searching. Its sort is stable and puts NaN last."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import mlx.core as mx
+
+from mpsarray.backends.lanes import bisect, part, stable_order
+from mpsarray.backends.mlx.adapter import kind
+from mpsarray.backends.mlx.reduction import serves
+
+
+def _sortable(array: mx.array) -> mx.array:
+    """Not every GPU build sorts bools."""
+    return array.astype(mx.uint8) if kind(array) == "b" else array
+
+
+@serves("buif")
+def argsort(array: mx.array, dim: int, descending: bool, start: int, stop: int) -> Any:
+    if start == stop:
+        return NotImplemented
+    return part(stable_order(mx.argsort, _sortable(array), dim, descending), dim, start, stop)
+
+
+@serves("buif")
+def ranked(array: mx.array, dim: int, *ranks: Any) -> Any:
+    indices = argsort(array, dim, *ranks)
+    if indices is NotImplemented:
+        return indices
+    return mx.take_along_axis(array, indices, dim), indices
+
+
+@serves("buif")
+def sort(array: mx.array, dim: int) -> mx.array:
+    return mx.sort(_sortable(array), dim)
+
+
+@serves("uif")
+def searchsorted(rows: mx.array, values: mx.array, right: bool) -> Any:
+    if not values.size:
+        return NotImplemented
+    if rows.ndim == 1:
+        return mx.searchsorted(rows, values, "right" if right else "left")
+    return bisect(mx, rows, values, right)
+
+
+@serves("uif")
+def isin(elements: mx.array, tests: mx.array, invert: bool) -> Any:
+    if not tests.size:
+        return NotImplemented
+    ordered = mx.sort(tests, None)
+    nearest = ordered[mx.minimum(mx.searchsorted(ordered, elements), tests.size - 1)]
+    return nearest != elements if invert else nearest == elements

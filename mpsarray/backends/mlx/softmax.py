@@ -1,0 +1,65 @@
+"""MLX's sums of exponentials."""
+
+from __future__ import annotations
+
+import mlx.core as mx
+
+from mpsarray.backends.lanes import count_of
+from mpsarray.backends.mlx.reduction import STAGED_FROM, Axes, fused, serves, total, wide
+
+
+def _shift(array: mx.array, by: mx.array) -> mx.array:
+    return wide(array) - wide(by)
+
+
+def _shifted(array: mx.array, dim: int) -> mx.array:
+    return fused(_shift, array, array.max(dim, True))
+
+
+@serves("f")
+def logsumexp(array: mx.array, dims: Axes, keepdim: bool) -> mx.array:
+    array = wide(array)
+    if dims == (array.ndim - 1,) and count_of(array.shape, dims) < STAGED_FROM:
+        return mx.logsumexp(array, dims, keepdim)
+    peak = array.max(dims, True)
+    peak = mx.where(mx.isinf(peak), 0, peak)
+    result = total((array - peak).exp(), dims, True).log() + peak
+    return result if keepdim else result.squeeze(dims)
+
+
+@serves("f")
+def softmax(array: mx.array, dim: int) -> mx.array:
+    if array.shape[dim] < STAGED_FROM:
+        return mx.softmax(array, dim, precise=True)  # type: ignore[call-arg, unused-ignore]
+    terms = _shifted(array, dim).exp()
+    return terms / total(terms, (dim,), True)
+
+
+@serves("f")
+def log_softmax(array: mx.array, dim: int) -> mx.array:
+    # Without the shift, a large maximum would round the logarithm away.
+    shifted = _shifted(array, dim)
+    return shifted - logsumexp(shifted, (dim,), True)
+
+
+def _product(gradient: mx.array, result: mx.array) -> mx.array:
+    return wide(gradient) * wide(result)
+
+
+def _softmax_slope(gradient: mx.array, result: mx.array, mean: mx.array) -> mx.array:
+    return ((gradient - mean) * result).astype(result.dtype)
+
+
+@serves("f")
+def softmax_backward(gradient: mx.array, result: mx.array, dim: int) -> mx.array:
+    mean = total(fused(_product, gradient, result), (dim,), True)
+    return fused(_softmax_slope, gradient, result, mean)
+
+
+def _log_softmax_slope(gradient: mx.array, result: mx.array, summed: mx.array) -> mx.array:
+    return (gradient - wide(result).exp() * summed).astype(result.dtype)
+
+
+@serves("f")
+def log_softmax_backward(gradient: mx.array, result: mx.array, dim: int) -> mx.array:
+    return fused(_log_softmax_slope, gradient, result, total(gradient, (dim,), True))

@@ -1,0 +1,134 @@
+"""NumPy's sorting, searching and counting."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from mpsarray.backends.lanes import bisect, part, stable_order
+from mpsarray.backends.numpy.adapter import primitive
+from mpsarray.backends.numpy.reduction import wide
+from mpsarray.backends.protocol import HostArray
+
+PACK_FROM = 1 << 10
+"""From this many elements, packing keys costs less than NumPy's stable sort, which has no SIMD."""
+
+
+def _keys(array: HostArray) -> HostArray | None:
+    """New 32-bit keys in the order of the elements, with NaN last, if there are such."""
+    if array.dtype == np.float32:
+        bits = (array + 0).view(np.int32)  # The sum makes the two zeros one.
+        bits ^= (bits >> 31) & 0x7FFFFFFF
+        bits[array != array] = 0x7FFFFFFF
+        return bits
+    if array.dtype.kind != "f" and -(2**31) <= int(array.min()) <= int(array.max()) < 2**31:
+        return array.astype(np.int32)
+    return None
+
+
+@primitive
+def argsort(array: HostArray, dim: int, descending: bool, start: int, stop: int) -> Any:
+    """The indices of the elements whose ranks are from `start` to `stop`."""
+    array, size = wide(array), array.shape[dim]
+    keys = _keys(array) if array.size >= PACK_FROM and size < 2**32 and start < stop else None
+    if keys is None:
+        order = stable_order(partial(np.argsort, kind="stable"), array, dim, descending)
+        return np.ascontiguousarray(part(order, dim, start, stop))
+    # With its index in the low half of each key there are no ties, so any sort is stable.
+    packed = (~keys if descending else keys).swapaxes(dim, -1).astype(np.int64, order="C")
+    packed <<= 32
+    packed |= np.arange(size)
+    if 2 * (stop - start) < size:
+        packed.partition(stop - 1)
+        packed = packed[..., :stop]
+    if stop - start > 1 or packed.shape[-1] > stop:
+        packed.sort()
+    return np.bitwise_and(packed[..., start:stop].swapaxes(dim, -1), 0xFFFFFFFF, order="C")
+
+
+@primitive
+def ranked(array: HostArray, dim: int, *ranks: Any) -> tuple[HostArray, HostArray]:
+    indices = argsort(array, dim, *ranks)
+    return np.take_along_axis(array, indices, dim), indices
+
+
+@primitive
+def sort(array: HostArray, dim: int) -> HostArray:
+    return np.sort(wide(array), dim)
+
+
+@primitive
+def searchsorted(rows: HostArray, values: HostArray, right: bool) -> Any:
+    rows, values = wide(rows), wide(values)
+    if rows.ndim == 1:
+        return rows.searchsorted(values, "right" if right else "left")
+    return bisect(np, rows, values, right)
+
+
+@primitive
+def isin(elements: HostArray, tests: HostArray, invert: bool) -> HostArray:
+    return np.isin(wide(elements), wide(tests), invert=invert)
+
+
+@primitive
+def unique_values(array: HostArray) -> HostArray:
+    ordered = np.sort(wide(array), None)
+    return ordered[_starts(ordered)]
+
+
+def _starts(items: HostArray) -> HostArray:
+    """Whether each item along the first dimension differs from the one before it."""
+    starts = np.ones(len(items), bool)
+    np.any(items[1:] != items[:-1], tuple(range(1, items.ndim)), out=starts[1:])
+    return starts
+
+
+@primitive
+def unique(array: HostArray, dim: int, consecutive: bool) -> tuple[HostArray, ...]:
+    """The distinct slices along `dim`, the place of each slice among them, and their counts."""
+    items = np.moveaxis(wide(array), dim, 0)
+    size = len(items)
+    order: Any = slice(None)
+    if size and not consecutive:
+        columns = items.reshape(size, -1).T
+        single = len(columns) == 1
+        order = argsort(columns[0], 0, False, 0, size) if single else np.lexsort(columns[::-1])
+    items = items[order]
+    starts = _starts(items)
+    inverse = np.empty(size, np.int64)
+    inverse[order] = starts.cumsum() - 1
+    return np.moveaxis(items[starts], 0, dim), inverse, np.diff(starts.nonzero()[0], append=size)
+
+
+@primitive
+def bincount(array: HostArray, weights: HostArray | None, length: int) -> HostArray:
+    return np.bincount(array.astype(np.intp, copy=False), weights, length)
+
+
+@primitive
+def histc(array: HostArray, bins: int, low: float, high: float) -> HostArray:
+    array = wide(array)
+    first, last = array.dtype.type(low), array.dtype.type(high)
+    inside = array[(array >= first) & (array <= last)]
+    if not 0 < (last - first) * bins < np.inf:
+        # Halved and in double precision, no range is too wide.
+        places = (inside.astype(np.float64) / 2 - low / 2) / (high / 2 - low / 2) * bins
+    else:
+        places = (inside - first) * bins / (last - first)
+    return np.bincount(places.astype(np.intp).clip(0, bins - 1), minlength=bins)
+
+
+@primitive
+def histogram(array: HostArray, edges: HostArray, weights: HostArray | None, density: bool) -> Any:
+    array, edges = wide(array).ravel(), wide(edges)
+    if weights is None:
+        ordered = np.sort(array)
+        ends = ordered.searchsorted(edges[-1:], "right")
+        counts = np.diff(ordered.searchsorted(edges[:-1]), append=ends)
+    else:
+        places = edges.searchsorted(array, "right")
+        places = np.where(array == edges[-1], len(edges) - 1, places)
+        counts = np.bincount(places, weights.ravel(), len(edges) + 1)[1:-1]
+    return counts / counts.sum() / np.diff(edges) if density else counts

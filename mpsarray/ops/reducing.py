@@ -1,0 +1,202 @@
+"""What the ops that work along dimensions share: checks, shapes and result types."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mpsarray.backends.lanes import count_of, reduced_shape
+from mpsarray.backends.strided import Layout, Shape, memory_order, permuted, stretched
+from mpsarray.core import dtypes, graph
+from mpsarray.core.bounds import bounded
+from mpsarray.core.dispatch import adopt, call, call_many
+from mpsarray.core.dtypes import DType
+from mpsarray.core.layout import reshaped
+from mpsarray.core.shapes import Dims, as_dim, reduced_dims
+from mpsarray.core.storage import Tensor, as_scalar, check_fits, expect, known_bounds, on
+from mpsarray.core.writes import deliver_all
+
+Pair = tuple[Tensor, Tensor]
+
+
+class Selection(NamedTuple):
+    """Elements chosen along a dimension, and where along it they were."""
+
+    values: Tensor
+    indices: Tensor
+
+
+class Reduction(NamedTuple):
+    """A reduction of `shape` over `dims`. It holds no tensor, so a rule may close over it."""
+
+    shape: Shape
+    dims: tuple[int, ...]
+    keepdim: bool
+    terms: int
+    """How many elements go into each result."""
+    kept: Shape
+    """The result's shape with `keepdim`."""
+    result: Shape
+
+    def run(self, primitive: str, input: Tensor, dtype: DType, *args: Any) -> Tensor:
+        """The primitive of `input`, these dimensions, `keepdim` and `args`."""
+        layout = input._layout
+        if layout is not input._storage.layout and len(self.dims) == len(self.shape):
+            input = on(input._storage, permuted(layout, memory_order(layout)))
+        return computed(primitive, input, dtype, self.dims, self.keepdim, *args)
+
+    def aligned(self, reduced: Tensor) -> Tensor:
+        """A view of a result, or of its gradient, that broadcasts against the input."""
+        return reduced if self.keepdim or not self.result else reduced.view(self.kept)
+
+    def spread(self, reduced: Tensor) -> Tensor:
+        """`aligned`, repeated to the input's shape."""
+        return graph.view("expand", reduced, _spread, self.kept, self.shape)
+
+    def lanes(self, input: Tensor) -> tuple[Tensor, int]:
+        """`input` with the reduced dimensions made one, and that dimension."""
+        if len(self.dims) == 1:
+            return input, self.dims[0]
+        others = [d for d in range(len(self.shape)) if d not in self.dims]
+        sizes = [self.shape[d] for d in others]
+        return input.permute((*others, *self.dims)).reshape(*sizes, self.terms), len(others)
+
+
+@lru_cache(maxsize=4096)
+def _spread(layout: Layout, kept: Shape, shape: Shape) -> Layout:
+    return stretched(reshaped(layout, kept) or layout, shape)
+
+
+@lru_cache(maxsize=4096)
+def plan(shape: Shape, dims: tuple[int, ...], keepdim: bool) -> Reduction:
+    """The reduction over dimensions that have been checked."""
+    kept, result = reduced_shape(shape, dims, True), reduced_shape(shape, dims, keepdim)
+    return Reduction(shape, dims, keepdim, count_of(shape, dims), kept, result)
+
+
+@lru_cache(maxsize=4096)
+def _checked_plan(name: str, shape: Shape, dim: int | None, keepdim: bool) -> Reduction:
+    return plan(shape, reduced_dims(name, dim, len(shape)), keepdim)
+
+
+def flag(name: str, keyword: str, value: Any) -> bool:
+    """A bool argument. Anything else there is a misplaced dimension more often than not."""
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name}: {keyword} must be a bool, got {type(value).__name__} {value!r}")
+    return bool(value)
+
+
+def real_number(name: str, keyword: str, value: Any) -> float:
+    """A real argument, which may be a tensor of one element."""
+    number = value.item() if isinstance(value, Tensor) else as_scalar(value)
+    if not isinstance(number, int | float):
+        raise TypeError(f"{name}: {keyword} must be a real number, got {value!r}")
+    return float(number)
+
+
+def operand(name: str, input: Tensor) -> Tensor:
+    """A tensor argument. An expanded view is refused if its elements could never be laid out."""
+    if expect(name, input)._layout is not input._storage.layout:
+        check_fits(name, input._layout.shape, input._storage.place)
+    return input
+
+
+def over(name: str, input: Tensor, dim: Dims, keepdim: bool) -> Reduction:
+    """Check the arguments of a reduction over some dimensions. None and () mean all."""
+    shape = operand(name, input)._layout.shape
+    if type(keepdim) is not bool:
+        keepdim = flag(name, "keepdim", keepdim)
+    if dim is None or type(dim) is int:
+        return _checked_plan(name, shape, dim, keepdim)
+    if type(dim) is bool:
+        raise TypeError(f"{name}: dim must be an int or ints, got {dim}")
+    return plan(shape, reduced_dims(name, dim, len(shape)), keepdim)
+
+
+def along(name: str, input: Tensor, dim: int) -> tuple[Tensor, int]:
+    """Check an op along one dimension. A 0-d tensor becomes a vector."""
+    rank = len(operand(name, input)._layout.shape)
+    return input if rank else input.view(1), as_dim(name, dim, rank)
+
+
+def shaped(result: Tensor, shape: Shape) -> Tensor:
+    """A new result in `shape`. Unlike a view, it can be written to or detached freely."""
+    if result._layout.shape == shape:
+        return result
+    view = result.reshape(shape)
+    view._base = None
+    return view
+
+
+def refuse(name: str, input: Tensor, kinds: str) -> None:
+    """Refuse these kinds of dtype, where PyTorch raises a plain RuntimeError."""
+    if input.dtype.kind in kinds:
+        raise RuntimeError(f"{name}: input of dtype {input.dtype} is not supported")
+
+
+def inexact(name: str, dtype: DType) -> DType:
+    """Refuse a dtype that is neither floating-point nor complex."""
+    if dtype.category < 2:
+        raise RuntimeError(f"{name}: expected a floating-point or complex dtype, got {dtype}")
+    return dtype
+
+
+def check_filled(name: str, reduction: Reduction, error: type[Exception] = IndexError) -> None:
+    """Refuse to pick an element from none."""
+    if not reduction.terms:
+        raise error(
+            f"{name}: dimensions {reduction.dims} of shape {reduction.shape} hold no element"
+        )
+
+
+def accumulation(
+    name: str, input: Tensor, dtype: DType | None, out: Tensor | None
+) -> tuple[Tensor, DType, DType]:
+    """The terms of a sum or a product, the result's dtype, and the dtype to accumulate in."""
+    own = input._storage.place.dtype
+    if dtype is None and out is None:
+        dtype = own if own.category > 1 or own is dtypes.uint64 else dtypes.int64
+    else:
+        dtype = dtypes.as_dtype(name, dtype, None if out is None else expect(name, out).dtype)
+        input = input.to(dtype)
+    if dtype.category > 1:
+        return input, dtype, dtypes.widened(dtype)
+    return input, dtype, dtype if dtype is dtypes.uint64 else dtypes.int64
+
+
+def bound_sums(result: Tensor, terms: Tensor, count: int) -> None:
+    """Note the range of integer sums of at most `count` of `terms`."""
+    bounds = (0, 1) if terms.dtype is dtypes.bool else known_bounds(terms)
+    if bounds:
+        bounded(result, (min(bounds[0] * count, 0), max(bounds[1] * count, 0)))
+
+
+def computed(primitive: str, input: Tensor, dtype: DType, *args: Any) -> Tensor:
+    """`call` for a primitive of one tensor and plain values, quicker when the tensor is whole.
+
+    The backend of `input` must hold `dtype`, and the primitive must return new memory.
+    """
+    storage = input._storage
+    backend = storage.place.backend
+    if input._layout is storage.layout and len(storage.layout.shape) <= backend.max_rank:
+        array = backend.run(primitive, storage.array, *args)
+        if array is not NotImplemented:
+            return adopt(array, backend, storage.place.device, dtype)
+    return call(primitive, input, *args, dtype=dtype)
+
+
+def chosen(name: str, primitive: str, input: Tensor, dim: int, *args: Any) -> Pair:
+    """The values and indices that a primitive picks along `dim`, with the values' history."""
+    shape = input._layout.shape
+    values, indices = call_many(primitive, input, dim, *args, dtypes=(input.dtype, dtypes.int64))
+    bounded(values, known_bounds(input))
+    bounded(indices, (0, shape[dim] - 1))
+    rule = (input, lambda g, at: g.new_zeros(shape).scatter_add(dim, at, g), indices)
+    return graph.track(name, values, rule), indices
+
+
+def selection(name: str, results: Pair, shape: Shape, out: Pair | None) -> Selection:
+    """An op's last step: its values and indices in `shape`, or `out` holding them."""
+    return Selection(*deliver_all(name, [shaped(result, shape) for result in results], out))
