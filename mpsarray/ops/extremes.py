@@ -10,7 +10,7 @@ from mpsarray.core.forms import numpy_keywords
 from mpsarray.core.graph import track
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import Dims, as_int
-from mpsarray.core.storage import Tensor, known_bounds
+from mpsarray.core.storage import Tensor, expect, known_bounds
 from mpsarray.core.writes import deliver, deliver_all
 from mpsarray.ops.comparison import where
 from mpsarray.ops.reducing import (
@@ -115,7 +115,8 @@ def _overloaded(
     if other is not None:
         if dim is not None or keepdim:
             raise TypeError(f"{name}: takes either another tensor or dim and keepdim, not both")
-        return (maximum if largest else minimum)(input, other, out=out)
+        first = expect(name, input)
+        return deliver(name, first.maximum(other) if largest else first.minimum(other), out)
     if dim is None:
         return deliver(name, _extreme(name, input, None, keepdim, largest), out)
     reduction = over(name, input, as_int(name, dim), keepdim)

@@ -11,11 +11,12 @@ from mpsarray.backends.lanes import count_of, reduced_shape
 from mpsarray.backends.strided import Layout, Shape, memory_order, permuted, stretched
 from mpsarray.core import dtypes, graph
 from mpsarray.core.bounds import bounded
-from mpsarray.core.dispatch import adopt, call, call_many
+from mpsarray.core.dispatch import adopt, call, call_many, device_of
 from mpsarray.core.dtypes import DType
 from mpsarray.core.layout import reshaped
+from mpsarray.core.promotion import ORDERING, Operand, as_operand
 from mpsarray.core.shapes import Dims, as_dim, reduced_dims
-from mpsarray.core.storage import Tensor, as_scalar, check_fits, expect, known_bounds, on
+from mpsarray.core.storage import Tensor, as_scalar, check_fits, expect, filled, known_bounds, on
 from mpsarray.core.writes import deliver_all
 
 Pair = tuple[Tensor, Tensor]
@@ -164,6 +165,21 @@ def accumulation(
     if dtype.category > 1:
         return input, dtype, dtypes.widened(dtype)
     return input, dtype, dtype if dtype is dtypes.uint64 else dtypes.int64
+
+
+def comparable(name: str, first: Operand, second: Operand) -> Pair:
+    """Two operands, of which one may be a number, as tensors of a dtype that can be sorted."""
+    operands = [as_operand(name, first), as_operand(name, second)]
+    tensors = [operand(name, value) for value in operands if isinstance(value, Tensor)]
+    if not tensors:
+        raise TypeError(f"{name}: expected at least one Tensor, got two numbers")
+    dtype, _ = ORDERING.resolve(name, operands)
+    dtype, device = dtypes.uint8 if dtype is dtypes.bool else dtype, device_of(tensors)
+    left, right = [
+        value.to(dtype) if isinstance(value, Tensor) else filled(name, (), value, dtype, device)
+        for value in operands
+    ]
+    return left, right
 
 
 def bound_sums(result: Tensor, terms: Tensor, count: int) -> None:

@@ -17,7 +17,7 @@ from mpsarray.core.storage import Tensor, expect
 from mpsarray.core.writes import deliver
 from mpsarray.ops.arithmetic import conj_of
 from mpsarray.ops.comparison import where
-from mpsarray.ops.joining import cat
+from mpsarray.ops import joining
 from mpsarray.ops.reducing import (
     Pair,
     Selection,
@@ -150,7 +150,7 @@ def diff(
         own = piece._layout.shape
         if len(own) != len(shape) or own[:dim] + own[dim + 1 :] != shape[:dim] + shape[dim + 1 :]:
             raise RuntimeError(f"diff: cannot join shape {own} to {shape} along dimension {dim}")
-    result = cat(pieces, dim) if n and len(pieces) > 1 else input
+    result = joining.cat(pieces, dim) if n and len(pieces) > 1 else input
     if not 0 < n < result._layout.shape[dim]:
         return deliver("diff", _part(result, dim, n, None).clone(), out)
     for _ in range(n):
