@@ -31,14 +31,23 @@ class Histogram(NamedTuple):
     bin_edges: Tensor
 
 
-def isin(elements: Operand, test_elements: Operand, *, assume_unique: bool = False, invert: bool = False, out: Tensor | None = None) -> Tensor:
+def isin(
+    elements: Operand,
+    test_elements: Operand,
+    *,
+    assume_unique: bool = False,
+    invert: bool = False,
+    out: Tensor | None = None,
+) -> Tensor:
     """Whether each of `elements` equals one of `test_elements`. NaN equals nothing."""
     operands = comparable("isin", elements, test_elements)
     result = call("isin", *operands, flag("isin", "invert", invert), dtype=dtypes.bool)
     return deliver("isin", result, out)
 
 
-def _distinct(name: str, input: Tensor, dim: int | None, with_inverse: bool, with_counts: bool) -> Any:
+def _distinct(
+    name: str, input: Tensor, dim: int | None, with_inverse: bool, with_counts: bool
+) -> Any:
     shape, consecutive = operand(name, input)._layout.shape, name == "unique_consecutive"
     check_kind(name, input.dtype, "buif")
     wanted = flag(name, "return_inverse", with_inverse), flag(name, "return_counts", with_counts)
@@ -61,7 +70,13 @@ def _distinct(name: str, input: Tensor, dim: int | None, with_inverse: bool, wit
 
 
 @numpy_keywords
-def unique(input: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None) -> Any:
+def unique(
+    input: Tensor,
+    sorted: bool = True,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    dim: int | None = None,
+) -> Any:
     """The distinct elements, or slices along `dim`, always in order. Every NaN is distinct.
 
     On request, a tuple that adds the place of each element among them, and their counts.
@@ -70,7 +85,9 @@ def unique(input: Tensor, sorted: bool = True, return_inverse: bool = False, ret
 
 
 @numpy_keywords
-def unique_consecutive(input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None) -> Any:
+def unique_consecutive(
+    input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
+) -> Any:
     """`unique`, but only equal neighbours are merged, and nothing is sorted."""
     return _distinct("unique_consecutive", input, dim, return_inverse, return_counts)
 
@@ -90,18 +107,24 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
     values = host(input)
     low, high = (int(values.min()), int(values.max())) if values.size else (0, -1)
     if len(shape) != 1 or low < 0:
-        raise RuntimeError(f"bincount: expected a vector with no negative element, got shape {shape} from {low} up")
+        raise RuntimeError(
+            f"bincount: expected a vector with no negative element, got shape {shape} from {low} up"
+        )
     length = _check_bins("bincount", max(length, high + 1), input, 0)
     if weights is None:
         return bounded(call("bincount", input, None, length, dtype=dtypes.int64), (0, shape[0]))
     if expect("bincount", weights).shape != shape:
-        raise RuntimeError(f"bincount: weights of shape {tuple(weights.shape)} do not match {shape}")
+        raise RuntimeError(
+            f"bincount: weights of shape {tuple(weights.shape)} do not match {shape}"
+        )
     check_kind("bincount", weights.dtype, "buif")
     dtype = dtypes.float32 if weights.dtype is dtypes.float32 else dtypes.float64
     return call("bincount", input, weights, length, dtype=dtype)
 
 
-def _span(name: str, input: Tensor, ends: Sequence[float] | None, margin: float) -> tuple[float, float]:
+def _span(
+    name: str, input: Tensor, ends: Sequence[float] | None, margin: float
+) -> tuple[float, float]:
     """The range that the bins cover: `ends`, or else the input's. A point is widened."""
     if ends is None:
         ends = [end.item() for end in aminmax(input)] if input.numel() else (0, 1)
@@ -113,7 +136,9 @@ def _span(name: str, input: Tensor, ends: Sequence[float] | None, margin: float)
     return (low - margin, high + margin) if low == high else (low, high)
 
 
-def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0, *, out: Tensor | None = None) -> Tensor:
+def histc(
+    input: Tensor, bins: int = 100, min: float = 0, max: float = 0, *, out: Tensor | None = None
+) -> Tensor:
     """Counts in equal bins from `min` to `max`, or over the input's range if those are equal."""
     check_kind("histc", operand("histc", input).dtype, "f")
     bins = _check_bins("histc", as_int("histc", bins), input, 1)
@@ -121,14 +146,25 @@ def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0, *, out
     return deliver("histc", call("histc", input, bins, low, high, dtype=input.dtype), out)
 
 
-def histogram(input: Tensor, bins: int | Tensor = 100, *, range: Sequence[float] | None = None, weight: Tensor | None = None, density: bool = False, out: Pair | None = None) -> Histogram:
+def histogram(
+    input: Tensor,
+    bins: int | Tensor = 100,
+    *,
+    range: Sequence[float] | None = None,
+    weight: Tensor | None = None,
+    density: bool = False,
+    out: Pair | None = None,
+) -> Histogram:
     """Counts in `bins` equal bins over `range`, or between the ascending edges that `bins` holds.
 
     A bin includes its left edge, and the last one its right edge too.
     """
     dtype = operand("histogram", input).dtype
     check_kind("histogram", dtype, "f")
-    if weight is not None and (expect("histogram", weight).shape, weight.dtype) != (input.shape, dtype):
+    if weight is not None and (expect("histogram", weight).shape, weight.dtype) != (
+        input.shape,
+        dtype,
+    ):
         raise RuntimeError(
             f"histogram: weight must be {dtype} of shape {tuple(input.shape)}, "
             f"got {weight.dtype} of shape {tuple(weight.shape)}"
@@ -136,14 +172,23 @@ def histogram(input: Tensor, bins: int | Tensor = 100, *, range: Sequence[float]
     if isinstance(bins, Tensor) and bins.ndim:
         if range is not None:
             raise TypeError("histogram: takes either edges or a range, not both")
-        if bins.ndim > 1 or bins.dtype is not dtype or len(bins) < 2 or (bins[1:] < bins[:-1]).any():
-            raise RuntimeError(f"histogram: bins must be a vector of two or more ascending {dtype}, got {bins}")
+        if (
+            bins.ndim > 1
+            or bins.dtype is not dtype
+            or len(bins) < 2
+            or (bins[1:] < bins[:-1]).any()
+        ):
+            raise RuntimeError(
+                f"histogram: bins must be a vector of two or more ascending {dtype}, got {bins}"
+            )
         edges = bins.detach().to(input.device, copy=True)
     else:
         count = _check_bins("histogram", as_int("histogram", bins), input, 1)
         points = np.linspace(*_span("histogram", input, range, 0.5), count + 1)
         edges = from_host(points.astype(dtype.host), input.device)
-    counts = call("histogram", input, edges, weight, flag("histogram", "density", density), dtype=dtype)
+    counts = call(
+        "histogram", input, edges, weight, flag("histogram", "density", density), dtype=dtype
+    )
     return Histogram(*deliver_all("histogram", (counts, edges), out))
 
 

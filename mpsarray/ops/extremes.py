@@ -129,7 +129,9 @@ def _overloaded(
 @overload
 def max(input: Tensor, other: Tensor | None = None, *, out: Tensor | None = None) -> Tensor: ...
 @overload
-def max(input: Tensor, dim: int, keepdim: bool = False, *, out: Pair | None = None) -> Selection: ...
+def max(
+    input: Tensor, dim: int, keepdim: bool = False, *, out: Pair | None = None
+) -> Selection: ...
 @numpy_keywords  # type: ignore[misc]
 def max(
     input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = None, out: Any = None
@@ -141,7 +143,9 @@ def max(
 @overload
 def min(input: Tensor, other: Tensor | None = None, *, out: Tensor | None = None) -> Tensor: ...
 @overload
-def min(input: Tensor, dim: int, keepdim: bool = False, *, out: Pair | None = None) -> Selection: ...
+def min(
+    input: Tensor, dim: int, keepdim: bool = False, *, out: Pair | None = None
+) -> Selection: ...
 @numpy_keywords  # type: ignore[misc]
 def min(
     input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = None, out: Any = None

@@ -57,7 +57,14 @@ def _sortable(name: str, input: Tensor, dim: int) -> tuple[Tensor, int, int]:
 
 
 @numpy_keywords
-def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = False, out: Pair | None = None) -> Selection:
+def sort(
+    input: Tensor,
+    dim: int = -1,
+    descending: bool = False,
+    *,
+    stable: bool | None = False,
+    out: Pair | None = None,
+) -> Selection:
     """The elements in order along `dim`, and where each was. The sort is always stable."""
     lanes, dim, size = _sortable("sort", input, dim)
     results = chosen("sort", "ranked", lanes, dim, flag("sort", "descending", descending), 0, size)
@@ -65,33 +72,56 @@ def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool
 
 
 @numpy_keywords
-def argsort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False, out: Tensor | None = None) -> Tensor:
+def argsort(
+    input: Tensor,
+    dim: int = -1,
+    descending: bool = False,
+    *,
+    stable: bool = False,
+    out: Tensor | None = None,
+) -> Tensor:
     """The indices that `sort` returns."""
     lanes, dim, size = _sortable("argsort", input, dim)
     descending = flag("argsort", "descending", descending)
-    indices = bounded(computed("argsort", lanes, dtypes.int64, dim, descending, 0, size), (0, size - 1))
+    indices = bounded(
+        computed("argsort", lanes, dtypes.int64, dim, descending, 0, size), (0, size - 1)
+    )
     return deliver("argsort", shaped(indices, input._layout.shape), out)
 
 
 @numpy_keywords
-def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True, *, out: Pair | None = None) -> Selection:
+def topk(
+    input: Tensor,
+    k: int,
+    dim: int = -1,
+    largest: bool = True,
+    sorted: bool = True,
+    *,
+    out: Pair | None = None,
+) -> Selection:
     """The `k` largest, or smallest, elements along `dim`, always in order, and their indices."""
     lanes, dim, size = _sortable("topk", input, dim)
     k, shape = as_int("topk", k), input._layout.shape
     if not 0 <= k <= size:
         raise RuntimeError(f"topk: k = {k} is out of range for a dimension of size {size}")
-    results = chosen("topk", "ranked", lanes, dim, flag("topk", "largest", largest), 0, k if shape else 1)
+    results = chosen(
+        "topk", "ranked", lanes, dim, flag("topk", "largest", largest), 0, k if shape else 1
+    )
     return selection("topk", results, shape and results[0]._layout.shape, out)
 
 
 @numpy_keywords
-def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False, *, out: Pair | None = None) -> Selection:
+def kthvalue(
+    input: Tensor, k: int, dim: int = -1, keepdim: bool = False, *, out: Pair | None = None
+) -> Selection:
     """The `k`th smallest element along `dim`, counted from 1, and its index."""
     reduction, k = over("kthvalue", input, as_int("kthvalue", dim), keepdim), as_int("kthvalue", k)
     check_kind("kthvalue", input.dtype, "buif")
     check_filled("kthvalue", reduction)
     if not 1 <= k <= reduction.terms:
-        raise RuntimeError(f"kthvalue: k = {k} is out of range for a dimension of size {reduction.terms}")
+        raise RuntimeError(
+            f"kthvalue: k = {k} is out of range for a dimension of size {reduction.terms}"
+        )
     results = chosen("kthvalue", "ranked", *reduction.lanes(input), False, k - 1, k)
     return selection("kthvalue", results, reduction.result, out)
 
@@ -107,7 +137,9 @@ def _middle(ordered: Tensor, dim: int, skip_nan: bool) -> Tensor:
     return bounded(ranks, (0, size - 1))
 
 
-def _median(name: str, input: Tensor, dim: int | None, keepdim: bool, out: Pair | None) -> Tensor | Selection:
+def _median(
+    name: str, input: Tensor, dim: int | None, keepdim: bool, out: Pair | None
+) -> Tensor | Selection:
     reduction = over(name, input, dim if dim is None else as_int(name, dim), keepdim)
     check_kind(name, input.dtype, "uif")
     if dim is not None:
@@ -130,9 +162,13 @@ def _median(name: str, input: Tensor, dim: int | None, keepdim: bool, out: Pair 
 @overload
 def median(input: Tensor) -> Tensor: ...
 @overload
-def median(input: Tensor, dim: int, keepdim: bool = False, *, out: Pair | None = None) -> Selection: ...
+def median(
+    input: Tensor, dim: int, keepdim: bool = False, *, out: Pair | None = None
+) -> Selection: ...
 @numpy_keywords
-def median(input: Tensor, dim: int | None = None, keepdim: bool = False, *, out: Pair | None = None) -> Tensor | Selection:
+def median(
+    input: Tensor, dim: int | None = None, keepdim: bool = False, *, out: Pair | None = None
+) -> Tensor | Selection:
     """The lower median of all elements, or those along `dim` with their indices. NaN spreads."""
     return _median("median", input, dim, keepdim, out)
 
@@ -140,14 +176,20 @@ def median(input: Tensor, dim: int | None = None, keepdim: bool = False, *, out:
 @overload
 def nanmedian(input: Tensor) -> Tensor: ...
 @overload
-def nanmedian(input: Tensor, dim: int, keepdim: bool = False, *, out: Pair | None = None) -> Selection: ...
+def nanmedian(
+    input: Tensor, dim: int, keepdim: bool = False, *, out: Pair | None = None
+) -> Selection: ...
 @numpy_keywords
-def nanmedian(input: Tensor, dim: int | None = None, keepdim: bool = False, *, out: Pair | None = None) -> Tensor | Selection:
+def nanmedian(
+    input: Tensor, dim: int | None = None, keepdim: bool = False, *, out: Pair | None = None
+) -> Tensor | Selection:
     """`median` of the elements that are not NaN."""
     return _median("nanmedian", input, dim, keepdim, out)
 
 
-def _fractions(q: float | Tensor, dtype: dtypes.DType) -> np.ndarray[tuple[int, ...], np.dtype[np.float64]]:
+def _fractions(
+    q: float | Tensor, dtype: dtypes.DType
+) -> np.ndarray[tuple[int, ...], np.dtype[np.float64]]:
     if not isinstance(q, Tensor):
         fractions = np.array(real_number("quantile", "q", q))
     elif q.ndim > 1 or q.dtype is not dtype:
@@ -163,7 +205,15 @@ def _fractions(q: float | Tensor, dtype: dtypes.DType) -> np.ndarray[tuple[int, 
 
 
 @numpy_keywords
-def quantile(input: Tensor, q: float | Tensor, dim: int | None = None, keepdim: bool = False, *, interpolation: str = "linear", out: Tensor | None = None) -> Tensor:
+def quantile(
+    input: Tensor,
+    q: float | Tensor,
+    dim: int | None = None,
+    keepdim: bool = False,
+    *,
+    interpolation: str = "linear",
+    out: Tensor | None = None,
+) -> Tensor:
     """The quantiles `q` along `dim`, or of all elements. A vector `q` gives a leading dimension.
 
     `interpolation` is "linear", "midpoint", "lower", "higher" or "nearest".
@@ -179,7 +229,11 @@ def quantile(input: Tensor, q: float | Tensor, dim: int | None = None, keepdim: 
     # Ranks round as PyTorch's do, for as long as float32 can count them.
     ranks = fractions.reshape(-1).astype(wide.host if last < 2**24 else np.float64) * last
     lanes, axis = reduction.lanes(input)
-    ordered = sort(lanes, axis).values if needs_grad(input) else computed("sort", lanes, input.dtype, axis)
+    ordered = (
+        sort(lanes, axis).values
+        if needs_grad(input)
+        else computed("sort", lanes, input.dtype, axis)
+    )
     ordered = ordered.movedim(axis, -1)
     top = ordered[..., -1:]
 
@@ -200,7 +254,15 @@ def quantile(input: Tensor, q: float | Tensor, dim: int | None = None, keepdim: 
     return deliver("quantile", shaped(result, (*fractions.shape, *reduction.result)), out)
 
 
-def _search(name: str, rows: Tensor, input: Operand, out_int32: bool, right: bool, sorter: Tensor | None, out: Tensor | None) -> Tensor:
+def _search(
+    name: str,
+    rows: Tensor,
+    input: Operand,
+    out_int32: bool,
+    right: bool,
+    sorter: Tensor | None,
+    out: Tensor | None,
+) -> Tensor:
     shape = expect(name, rows)._layout.shape
     rows, values = comparable(name, rows, input)
     if len(shape) != 1 and (not shape or not values.ndim or shape[:-1] != values.shape[:-1]):
@@ -222,17 +284,39 @@ def _search(name: str, rows: Tensor, input: Operand, out_int32: bool, right: boo
     return deliver(name, bounded(result, (0, shape[-1])), out)
 
 
-def searchsorted(sorted_sequence: Tensor, input: Operand, *, out_int32: bool = False, right: bool = False, side: str | None = None, sorter: Tensor | None = None, out: Tensor | None = None) -> Tensor:
+def searchsorted(
+    sorted_sequence: Tensor,
+    input: Operand,
+    *,
+    out_int32: bool = False,
+    right: bool = False,
+    side: str | None = None,
+    sorter: Tensor | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
     """Where each value goes in its sorted row: before its equals, or after them if `right`."""
     if side not in (None, "left", "right") or (right and side == "left"):
-        raise RuntimeError(f"searchsorted: side must be 'left' or 'right' and agree with right={right}, got {side!r}")
-    return _search("searchsorted", sorted_sequence, input, out_int32, right or side == "right", sorter, out)
+        raise RuntimeError(
+            f"searchsorted: side must be 'left' or 'right' and agree with right={right}, got {side!r}"
+        )
+    return _search(
+        "searchsorted", sorted_sequence, input, out_int32, right or side == "right", sorter, out
+    )
 
 
-def bucketize(input: Operand, boundaries: Tensor, *, out_int32: bool = False, right: bool = False, out: Tensor | None = None) -> Tensor:
+def bucketize(
+    input: Operand,
+    boundaries: Tensor,
+    *,
+    out_int32: bool = False,
+    right: bool = False,
+    out: Tensor | None = None,
+) -> Tensor:
     """The bucket of each value among ascending `boundaries`, as `searchsorted` finds it."""
     if expect("bucketize", boundaries).ndim != 1:
-        raise RuntimeError(f"bucketize: boundaries must be a vector, got shape {tuple(boundaries.shape)}")
+        raise RuntimeError(
+            f"bucketize: boundaries must be a vector, got shape {tuple(boundaries.shape)}"
+        )
     return _search("bucketize", boundaries, input, out_int32, right, None, out)
 
 

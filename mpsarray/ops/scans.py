@@ -15,9 +15,9 @@ from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import as_dim, as_int
 from mpsarray.core.storage import Tensor, expect
 from mpsarray.core.writes import deliver
+from mpsarray.ops import joining
 from mpsarray.ops.arithmetic import conj_of
 from mpsarray.ops.comparison import where
-from mpsarray.ops import joining
 from mpsarray.ops.reducing import (
     Pair,
     Selection,
@@ -57,7 +57,9 @@ def cumsum(
     return deliver("cumsum", shaped(result, input._layout.shape), out)
 
 
-def product_gradient(factors: Tensor, products: Tensor, dim: int, multiply: Map, pull: Map) -> Tensor:
+def product_gradient(
+    factors: Tensor, products: Tensor, dim: int, multiply: Map, pull: Map
+) -> Tensor:
     """The gradient of `products = multiply(factors)` along `dim`, zeros included.
 
     `pull(products)` weighs products by their gradients and sums those that hold each factor.
@@ -83,7 +85,11 @@ def cumprod(
 
     def rule(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
         return product_gradient(
-            x, y, dim, lambda f: cumprod(f, dim), lambda p: _from_the_end(cumsum, g * conj_of(p), dim)
+            x,
+            y,
+            dim,
+            lambda f: cumprod(f, dim),
+            lambda p: _from_the_end(cumsum, g * conj_of(p), dim),
         )
 
     track("cumprod", result, (factors, rule, factors, result))

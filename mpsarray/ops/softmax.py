@@ -33,7 +33,9 @@ def logsumexp(
     return deliver("logsumexp", track("logsumexp", result, (input, rule, input, result)), out)
 
 
-def _normalised(name: str, input: Tensor, dim: int, dtype: DType | None, out: Tensor | None) -> Tensor:
+def _normalised(
+    name: str, input: Tensor, dim: int, dtype: DType | None, out: Tensor | None
+) -> Tensor:
     scores, dim = along(name, input, dim)
     if dtype is not None:
         scores = scores.to(dtypes.as_dtype(name, dtype))

@@ -11,11 +11,20 @@ from mpsarray.core.dtypes import DType
 from mpsarray.core.forms import numpy_keywords
 from mpsarray.core.graph import track
 from mpsarray.core.shapes import Dims, as_dims, as_int
-from mpsarray.core.storage import Tensor, as_scalar, expect
+from mpsarray.core.storage import Tensor, expect
 from mpsarray.core.writes import deliver
 from mpsarray.ops.arithmetic import conj_of
 from mpsarray.ops.comparison import where
-from mpsarray.ops.reducing import Pair, Reduction, check_filled, flag, inexact, over, real_number, refuse
+from mpsarray.ops.reducing import (
+    Pair,
+    Reduction,
+    check_filled,
+    flag,
+    inexact,
+    over,
+    real_number,
+    refuse,
+)
 
 __all__ = ["corrcoef", "cov", "norm", "std", "std_mean", "var", "var_mean"]
 
@@ -27,7 +36,12 @@ def _ratio(top: Tensor, bottom: Tensor) -> Tensor:
 
 
 def _deviation(
-    name: str, input: Tensor, dim: Dims, unbiased: bool | None, keepdim: bool, correction: float | None
+    name: str,
+    input: Tensor,
+    dim: Dims,
+    unbiased: bool | None,
+    keepdim: bool,
+    correction: float | None,
 ) -> tuple[Tensor, Reduction]:
     """The variance, or its root if `name` says so."""
     if isinstance(dim, bool) and unbiased is None:
@@ -51,26 +65,56 @@ def _deviation(
 
 
 @numpy_keywords
-def var(input: Tensor, dim: Dims = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float | None = None, out: Tensor | None = None) -> Tensor:
+def var(
+    input: Tensor,
+    dim: Dims = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
     """The variance over `dim`: squared deviations over their count less `correction`, or 1."""
     return deliver("var", _deviation("var", input, dim, unbiased, keepdim, correction)[0], out)
 
 
 @numpy_keywords
-def var_mean(input: Tensor, dim: Dims = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float | None = None) -> Pair:
+def var_mean(
+    input: Tensor,
+    dim: Dims = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> Pair:
     """`var` and `mean` together."""
     result, reduction = _deviation("var_mean", input, dim, unbiased, keepdim, correction)
     return result, input.mean(reduction.dims, keepdim)
 
 
 @numpy_keywords
-def std(input: Tensor, dim: Dims = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float | None = None, out: Tensor | None = None) -> Tensor:
+def std(
+    input: Tensor,
+    dim: Dims = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
     """The standard deviation over `dim`: the root of `var`."""
     return deliver("std", _deviation("std", input, dim, unbiased, keepdim, correction)[0], out)
 
 
 @numpy_keywords
-def std_mean(input: Tensor, dim: Dims = None, unbiased: bool | None = None, keepdim: bool = False, *, correction: float | None = None) -> Pair:
+def std_mean(
+    input: Tensor,
+    dim: Dims = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+) -> Pair:
     """`std` and `mean` together."""
     result, reduction = _deviation("std_mean", input, dim, unbiased, keepdim, correction)
     return result, input.mean(reduction.dims, keepdim)
@@ -90,7 +134,9 @@ def _power_norm(name: str, input: Tensor, order: float, reduction: Reduction) ->
     return track(name, result, (input, rule, input, result))
 
 
-def _vector_norm(name: str, input: Tensor, ord: Any, dim: Dims, keepdim: bool, dtype: DType | None) -> Tensor:
+def _vector_norm(
+    name: str, input: Tensor, ord: Any, dim: Dims, keepdim: bool, dtype: DType | None
+) -> Tensor:
     reduction, order = over(name, input, dim, keepdim), real_number(name, "the order", ord)
     own = inexact(name, input.dtype)
     dtype = dtypes.as_dtype(name, dtype, own)
@@ -110,13 +156,28 @@ def _vector_norm(name: str, input: Tensor, ord: Any, dim: Dims, keepdim: bool, d
 
 
 @numpy_keywords
-def vector_norm(input: Tensor, ord: float = 2, dim: Dims = None, keepdim: bool = False, *, dtype: DType | None = None, out: Tensor | None = None) -> Tensor:
+def vector_norm(
+    input: Tensor,
+    ord: float = 2,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    dtype: DType | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
     """The norm of order `ord` of the elements over `dim`, or of all, taken as one vector."""
     return deliver("vector_norm", _vector_norm("vector_norm", input, ord, dim, keepdim, dtype), out)
 
 
 @numpy_keywords
-def norm(input: Tensor, p: float | str | None = "fro", dim: Dims = None, keepdim: bool = False, out: Tensor | None = None, dtype: DType | None = None) -> Tensor:
+def norm(
+    input: Tensor,
+    p: float | str | None = "fro",
+    dim: Dims = None,
+    keepdim: bool = False,
+    out: Tensor | None = None,
+    dtype: DType | None = None,
+) -> Tensor:
     """`linalg.vector_norm` of order `p`, or a matrix's Frobenius ("fro") or nuclear ("nuc") norm."""
     if isinstance(p, str):
         rank = expect("norm", input).ndim
@@ -134,7 +195,9 @@ def norm(input: Tensor, p: float | str | None = "fro", dim: Dims = None, keepdim
 
 def _weights(keyword: str, weights: Tensor, count: int, kinds: str) -> Tensor:
     if expect("cov", weights).ndim > 1 or weights.numel() != count:
-        raise RuntimeError(f"cov: {keyword} has shape {tuple(weights.shape)} for {count} observations")
+        raise RuntimeError(
+            f"cov: {keyword} has shape {tuple(weights.shape)} for {count} observations"
+        )
     if weights.dtype.kind not in kinds:
         raise RuntimeError(f"cov: {keyword} cannot be of dtype {weights.dtype}")
     if count and not weights.amin() >= 0:
@@ -147,14 +210,22 @@ def _variables(name: str, input: Tensor) -> Tensor:
     if expect(name, input).ndim > 2:
         raise RuntimeError(f"{name}: expected at most 2 dimensions, got shape {tuple(input.shape)}")
     refuse(name, input, "b")
-    return (input if input.ndim == 2 else input.reshape(1, input.numel())).to(dtypes.widened(_floating(input)))
+    return (input if input.ndim == 2 else input.reshape(1, input.numel())).to(
+        dtypes.widened(_floating(input))
+    )
 
 
 def _floating(input: Tensor) -> DType:
     return input.dtype if input.dtype.category > 1 else dtypes.get_default_dtype()
 
 
-def cov(input: Tensor, *, correction: int = 1, fweights: Tensor | None = None, aweights: Tensor | None = None) -> Tensor:
+def cov(
+    input: Tensor,
+    *,
+    correction: int = 1,
+    fweights: Tensor | None = None,
+    aweights: Tensor | None = None,
+) -> Tensor:
     """The covariance of the rows. `fweights` repeat the columns and `aweights` weigh them."""
     rows, correction = _variables("cov", input), as_int("cov", correction)
     count, real = rows.shape[1], rows.dtype.to_real()

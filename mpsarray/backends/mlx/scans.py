@@ -17,7 +17,9 @@ def _in_stages(scan: Primitive, combine: Primitive, array: mx.array, dim: int) -
         return scan(array, dim)  # type: ignore[no-any-return]
     padded = mx.pad(array, [(0, -size % STAGE * (d == dim)) for d in range(array.ndim)])
     blocks = scan(regrouped(padded, dim, dim, -1, STAGE), dim + 1)
-    before = _in_stages(scan, combine, part(part(blocks, dim, -1), dim + 1, -1, None).squeeze(dim + 1), dim)
+    before = _in_stages(
+        scan, combine, part(part(blocks, dim, -1), dim + 1, -1, None).squeeze(dim + 1), dim
+    )
     later = combine(part(blocks, dim, 1, None), mx.expand_dims(before, dim + 1))
     joined = mx.concatenate([part(blocks, dim, 1), later], dim)
     return mx.contiguous(part(regrouped(joined, dim, dim + 1, -1), dim, size))
