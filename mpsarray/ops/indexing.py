@@ -2,34 +2,224 @@
 
 from __future__ import annotations
 
+import math
+import operator
+import warnings
+from collections.abc import Sequence
 from typing import Any
 
-from mpsarray.core import graph
-from mpsarray.core.layout import AdvancedIndex, indexed, without
-from mpsarray.core.storage import Tensor
-from mpsarray.core.writes import assign
+import numpy as np
+
+from mpsarray.backends.keys import WHOLE, Key
+from mpsarray.backends.strided import Layout
+from mpsarray.core import dtypes, graph
+from mpsarray.core.arrays import sharing
+from mpsarray.core.bounds import unproven
+from mpsarray.core.layout import AdvancedIndex, expanded, indexed, reshaped, without
+from mpsarray.core.storage import Tensor, expect, known_bounds
+from mpsarray.core.writes import assign, replace
+from mpsarray.ops import _picks
+from mpsarray.ops.comparison import where
 from mpsarray.ops.conversion import as_source
 
-__all__: list[str] = []
+__all__ = ["index_put", "index_put_"]
+
+_LONGEST_PACKED_KEY = 31
+"""PyTorch reads no longer list as a tuple of indices."""
 
 
 def getitem(input: Tensor, key: Any) -> Tensor:
-    """Ints, slices of any step, None and `...` give a view."""
+    """Ints, slices of any step, None and `...` give a view. Indices and masks give a copy.
+
+    >>> x = mp.tensor([[1, 2, 3], [4, 5, 6]])
+    >>> x[:, [2, 0]].tolist(), x[x > 4].tolist()
+    ([[3, 1], [6, 4]], [5, 6])
+    """
     try:
         return graph.view("index", input, indexed, key if type(key) is tuple else (key,))
     except AdvancedIndex:
-        raise IndexError(f"index: expected ints, slices, None or ..., got {key!r}") from None
+        pass
+    view, picks = _split("index", input, _items(key))
+    return _picks.take("index", *keyed("index", view, picks)) if picks else view
 
 
 def setitem(input: Tensor, key: Any, value: Any) -> None:
-    """Write `value`, broadcast and cast, to the elements that `key` picks."""
-    target, source = getitem(input, key), as_source("index", value, input)
-    extra = len(source._layout.shape) - len(target._layout.shape)
+    """Write `value`, broadcast, to the elements that `key` picks."""
+    picks: dict[int, Tensor] = {}
+    try:
+        view = graph.view("index", input, indexed, key if type(key) is tuple else (key,))
+    except AdvancedIndex:
+        view = input
+    if view is input:
+        view, picks = _split("index", input, _items(key))
+    source = as_source("index", value, input)
+    if not picks:
+        assign("index", view, _trimmed(source, len(view._layout.shape)))
+    else:
+        _write("index", view, picks, source if source is value else source.to(input.dtype), False)
+
+
+def index_put_(
+    input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
+) -> Tensor:
+    """`input[indices] = values`, or with `accumulate` an addition in which every repeat counts."""
+    if not isinstance(indices, tuple | list):
+        raise TypeError(f"index_put: expected a tuple of tensors, got {type(indices).__name__}")
+    if not indices:
+        raise RuntimeError("index_put: expected at least one tensor of indices")
+    items = [_indices("index_put", expect("index_put", index)) for index in indices]
+    view, picks = _split("index_put", expect("index_put", input), items)
+    _write("index_put", view, picks, expect("index_put", values), accumulate)
+    return input
+
+
+def index_put(
+    input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
+) -> Tensor:
+    """`index_put_` on a copy."""
+    given = indices if isinstance(indices, tuple | list) else ()
+    copy = _picks.copy_for("index_put", input, values, *given)
+    return index_put_(copy, indices, values, accumulate)
+
+
+def _items(key: Any) -> list[Any]:
+    """The items of a key, each as an int, a slice, None, `...`, a mask or an integer tensor."""
+    if isinstance(key, list) and len(key) <= _LONGEST_PACKED_KEY:
+        nested = (Tensor, np.ndarray, list, tuple, range, slice, type(None), type(...))
+        if any(isinstance(item, nested) for item in key):
+            warnings.warn(
+                "index: a list of indices for several dimensions is read as a tuple, as in "
+                "PyTorch. Write x[tuple(key)] for that, or x[mp.tensor(key)] for one dimension.",
+                stacklevel=3,
+            )
+            key = tuple(key)
+    return [_item(item) for item in (key if isinstance(key, tuple) else (key,))]
+
+
+def _item(item: Any) -> Any:
+    if type(item) in (int, slice) or item is None or item is ...:
+        return item
+    if not isinstance(item, Tensor):
+        if not isinstance(item, np.ndarray | list | tuple | range | bool | np.bool_):
+            if not hasattr(type(item), "__index__"):
+                raise IndexError(
+                    "index: expected ints, slices, None, ..., masks or integer tensors, "
+                    f"got {type(item).__name__} {item!r}"
+                )
+            return operator.index(item)
+        item = _from_host(item)
+    if item._layout.shape or item._storage.place.dtype.category != 1:
+        return _indices("index", item)
+    values = unproven(item, operator.eq)
+    return min(known_bounds(item) or ()) if values is None else int(values)
+
+
+def _from_host(data: Any) -> Tensor:
+    try:
+        array = np.asarray(data)
+        empty = not array.size and array is not data
+        return sharing("index", array.astype(np.int64) if empty else array)
+    except (TypeError, ValueError) as error:
+        raise IndexError(f"index: expected a regular array of ints or bools: {error}") from None
+
+
+def _indices(name: str, tensor: Tensor) -> Tensor:
+    dtype = tensor._storage.place.dtype
+    if dtype.category > 1:
+        raise IndexError(f"{name}: expected a mask or integer indices, got {dtype}")
+    if dtype is not dtypes.uint8:
+        return tensor
+    warnings.warn(
+        f"{name}: uint8 indices are read as a mask, as in PyTorch. Use .bool() or .long().",
+        stacklevel=2,
+    )
+    return tensor != 0
+
+
+def _is_mask(item: Tensor) -> bool:
+    return item._storage.place.dtype is dtypes.bool
+
+
+def _span(item: Any) -> int:
+    """How many dimensions an item indexes."""
+    if isinstance(item, Tensor):
+        return len(item._layout.shape) if _is_mask(item) else 1
+    return 0 if item is None or item is ... else 1
+
+
+def _split(name: str, input: Tensor, items: list[Any]) -> tuple[Tensor, dict[int, Tensor]]:
+    """The view that the basic items make, and the tensors by their first dimension in it."""
+    shape = input._layout.shape
+    spare = len(shape) - sum(map(_span, items))
+    if spare < 0:
+        raise IndexError(f"{name}: {len(shape) - spare} indices are too many for shape {shape}")
+    basic: list[Any] = []
+    picks, dim, plain = {}, 0, True
+    for item in items:
+        if not isinstance(item, Tensor):
+            basic.append(item)
+            dim += spare if item is ... else type(item) is not int
+            plain = plain and item == WHOLE
+        elif span := _span(item):
+            basic += [WHOLE] * span
+            picks[dim], dim = item, dim + span
+        else:  # A mask without dimensions adds one, and keeps or drops its one element.
+            basic.append(None)
+            picks[dim], dim, plain = item.unsqueeze(0), dim + 1, False
+    view = input if plain and picks else graph.view(name, input, indexed, tuple(basic))
+    for dim, item in picks.items():
+        if _is_mask(item) and item._layout.shape != view._layout.shape[dim : dim + _span(item)]:
+            raise IndexError(
+                f"{name}: a mask of shape {item._layout.shape} does not match shape "
+                f"{view._layout.shape} from dimension {dim}"
+            )
+    return view, picks
+
+
+def keyed(name: str, view: Tensor, picks: dict[int, Tensor]) -> tuple[Tensor, Key]:
+    """A view of the same elements and the key for it, with the masks turned into indices."""
+    key: Key = [WHOLE] * len(view._layout.shape)
+    for dim, item in reversed(picks.items()):
+        if not _is_mask(item):
+            key[dim] = item
+            continue
+        end, shape = dim + len(item._layout.shape), view._layout.shape
+        merged = (*shape[:dim], math.prod(shape[dim:end]), *shape[end:])
+        if end - dim > 1 and reshaped(view._layout, merged) is not None:
+            view, item = view.view(merged), item.reshape(-1)  # One index is faster than several.
+        key[dim:end] = _picks.nonzero_indices(name, item)
+    return view, key
+
+
+def _trimmed(source: Tensor, rank: int) -> Tensor:
+    """`source` without leading dimensions of size 1 that would make it deeper than `rank`."""
+    extra = len(source._layout.shape) - rank
     if extra > 0 and set(source._layout.shape[:extra]) == {1}:
-        source = graph.view("squeeze", source, without, tuple(range(extra)))
-    assign("index", target, source)
+        return graph.view("squeeze", source, without, tuple(range(extra)))
+    return source
+
+
+def _write(
+    name: str, view: Tensor, picks: dict[int, Tensor], source: Tensor, accumulate: bool
+) -> None:
+    (dim, mask), *others = picks.items()
+    if not others and not accumulate and _is_mask(mask):
+        after = view._layout.shape[dim + len(mask._layout.shape) :]
+        source = _trimmed(source, len(after))
+        if source.numel() == 1:
+            source = source.to(view.dtype)
+        # Values that are the same for every pick need no count of the picks, and so no wait.
+        if len(source._layout.shape) <= len(after) and not _picks.on_host(mask):
+            _picks.check_dtype(name, view, source)
+            expanded(name, source._layout, after)
+            replace(name, view, where(mask[(..., *[None] * len(after))], source, view))
+            return
+    view, key = keyed(name, view, picks)
+    source = _trimmed(source, len(_picks.picked_shape(name, view._layout.shape, key)))
+    _picks.put(name, view, key, source, "sum" if accumulate else None)
 
 
 class Methods:
     __getitem__ = getitem
     __setitem__ = setitem
+    index_put, index_put_ = index_put, index_put_

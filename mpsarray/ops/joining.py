@@ -1,7 +1,275 @@
-"""Joining and splitting."""
+"""Joining tensors into one, cutting one into views, and giving several the same dimensions."""
 
-__all__: list[str] = []
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, overload
+
+from mpsarray.backends.numpy.adapter import NUMPY
+from mpsarray.backends.strided import Shape
+from mpsarray.core import dtypes, graph
+from mpsarray.core.bounds import bounded
+from mpsarray.core.devices import place
+from mpsarray.core.dispatch import call, device_of
+from mpsarray.core.forms import numpy_keywords
+from mpsarray.core.layout import sliced
+from mpsarray.core.shapes import Size, as_dim, as_int, as_ints, broadcast, check_shape
+from mpsarray.core.storage import Tensor, check_fits, expect, filled, known_bounds
+from mpsarray.core.writes import deliver
+
+__all__ = [
+    "atleast_1d",
+    "atleast_2d",
+    "atleast_3d",
+    "broadcast_shapes",
+    "broadcast_tensors",
+    "cat",
+    "chunk",
+    "concat",
+    "concatenate",
+    "hstack",
+    "split",
+    "stack",
+    "tensor_split",
+    "unbind",
+    "vstack",
+]
+
+_VIEW_BYTES = 256
+"""The least memory that a view takes, even an empty one."""
+
+
+def keep_bounds(result: Tensor, sources: Sequence[Tensor]) -> Tensor:
+    """Note the range of a new tensor whose elements all come from `sources`."""
+    ends: list[int] = []
+    for source in sources:
+        if (bounds := known_bounds(source)) is None:
+            return result
+        ends += bounds
+    return bounded(result, (min(ends), max(ends)))
+
+
+def _listed(
+    name: str, tensors: Sequence[Tensor], error: type[Exception] = RuntimeError
+) -> list[Tensor]:
+    if not isinstance(tensors, tuple | list):
+        raise TypeError(f"{name}: expected a list or tuple of tensors, got {type(tensors).__name__}")
+    if not tensors:
+        raise error(f"{name}: expected at least one tensor")
+    return [expect(name, tensor) for tensor in tensors]
+
+
+def _joined(name: str, primitive: str, tensors: list[Tensor], dim: int, shape: Shape) -> Tensor:
+    """The tensors, promoted and joined, with no history."""
+    dtype = functools.reduce(dtypes.promote_types, [t._storage.place.dtype for t in tensors])
+    device = device_of(tensors)
+    if 0 in shape:
+        return filled(name, shape, 0, dtype, device)
+    check_fits(name, check_shape(name, shape), place(device, dtype))
+    parts = [
+        tensor if tensor._storage.place.dtype is dtype else tensor.to(dtype)
+        for tensor in tensors
+        if 0 not in tensor._layout.shape
+    ]
+    return keep_bounds(call(primitive, parts, dim, shape, dtype=dtype, device=device), parts)
+
+
+def _part(dim: int, item: int | slice) -> graph.Rule:
+    return lambda g: graph.view("split", g, sliced, dim, item)
+
+
+def _cat(name: str, tensors: list[Tensor], dim: int) -> Tensor:
+    shapes = [tensor._layout.shape for tensor in tensors]
+    if () in shapes:
+        raise RuntimeError(f"{name}: tensor {shapes.index(())} is 0-d, and cannot be concatenated")
+    # As in PyTorch, an empty vector may stand beside tensors of any shape.
+    first = next((shape for shape in shapes if shape != (0,)), (0,))
+    dim = 0 if first == (0,) else as_dim(name, dim, len(first))
+    before, after, total = first[:dim], first[dim + 1 :], 0
+    edges: list[graph.Edge] = []
+    for tensor, shape in zip(tensors, shapes, strict=True):
+        if shape == (0,):
+            edges.append((tensor, lambda g: g.new_zeros(0)))
+            continue
+        if len(shape) != len(first) or shape[:dim] != before or shape[dim + 1 :] != after:
+            raise RuntimeError(
+                f"{name}: shapes {first} and {shape} must match except in dimension {dim}"
+            )
+        if tensor._storage.tracked:
+            edges.append((tensor, _part(dim, slice(total, total + shape[dim]))))
+        total += shape[dim]
+    return graph.track(name, _joined(name, "cat", tensors, dim, (*before, total, *after)), *edges)
+
+
+@numpy_keywords
+def cat(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None) -> Tensor:
+    """Join tensors end to end along a dimension that they have.
+
+    >>> mp.cat([mp.zeros(2, 3), mp.zeros(2, 1)], dim=1).shape
+    mpsarray.Size([2, 4])
+    """
+    return deliver("cat", _cat("cat", _listed("cat", tensors, ValueError), dim), out)
+
+
+@numpy_keywords
+def stack(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None) -> Tensor:
+    """Join tensors of one shape along a new dimension."""
+    parts = _listed("stack", tensors)
+    first = parts[0]._layout.shape
+    dim = as_dim("stack", dim, len(first) + 1)
+    for part in parts:
+        if part._layout.shape != first:
+            raise RuntimeError(f"stack: shapes {first} and {part._layout.shape} differ")
+    result = _joined("stack", "stack", parts, dim, (*first[:dim], len(parts), *first[dim:]))
+    edges = [(part, _part(dim, at)) for at, part in enumerate(parts) if part._storage.tracked]
+    return deliver("stack", graph.track("stack", result, *edges), out)
+
+
+def hstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
+    """Join vectors end to end, and other tensors along their second dimension."""
+    parts = list(atleast_1d(_listed("hstack", tensors)))
+    return deliver("hstack", _cat("hstack", parts, int(parts[0].ndim > 1)), out)
+
+
+def vstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
+    """Join tensors along their first dimension, with each vector as a row."""
+    return deliver("vstack", _cat("vstack", list(atleast_2d(_listed("vstack", tensors))), 0), out)
+
+
+def _length(name: str, input: Tensor, dim: int) -> tuple[int, int]:
+    """The dimension to cut, and its size."""
+    shape = expect(name, input)._layout.shape
+    if not shape:
+        raise (IndexError if name == "unbind" else RuntimeError)(f"{name}: cannot cut a 0-d tensor")
+    dim = as_dim(name, dim, len(shape))
+    return dim, shape[dim]
+
+
+def _cut(name: str, input: Tensor, dim: int, ends: Sequence[int]) -> tuple[Tensor, ...]:
+    """The views between consecutive `ends`."""
+    pairs = itertools.pairwise(ends)
+    return tuple([graph.view(name, input, sliced, dim, slice(*pair)) for pair in pairs])
+
+
+def _count(name: str, value: Any) -> int:
+    count = as_int(name, value)
+    if count < 1:
+        raise RuntimeError(f"{name}: expected a positive number of pieces, got {count}")
+    return count
+
+
+@numpy_keywords
+def split(
+    tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0
+) -> tuple[Tensor, ...]:
+    """Views of one size along `dim`, of which the last may be smaller, or of the listed sizes."""
+    dim, length = _length("split", tensor, dim)
+    if isinstance(split_size_or_sections, Sequence):
+        sizes = as_ints("split", split_size_or_sections)
+        if min(sizes, default=0) < 0 or sum(sizes) != length:
+            raise RuntimeError(f"split: sizes {sizes} do not divide up a dimension of {length}")
+        return _cut("split", tensor, dim, [0, *itertools.accumulate(sizes)])
+    size = as_int("split", split_size_or_sections)
+    if size < (1 if length else 0):
+        raise RuntimeError(f"split: cannot cut a dimension of {length} into pieces of {size}")
+    return _cut("split", tensor, dim, range(0, length + size, size) if length else (0, 0))
+
+
+@numpy_keywords
+def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
+    """At most `chunks` views of one size along `dim`, of which the last may be smaller."""
+    dim, length = _length("chunk", input, dim)
+    count = _count("chunk", chunks)
+    return split(input, -(-length // count), dim) if length else tensor_split(input, count, dim)
+
+
+@numpy_keywords
+def tensor_split(
+    input: Tensor,
+    indices_or_sections: int | Sequence[int] | Tensor | None = None,
+    dim: int = 0,
+    *,
+    sections: int | None = None,
+    indices: Sequence[int] | None = None,
+) -> tuple[Tensor, ...]:
+    """A number of views whose sizes along `dim` differ by at most one, or those between indices."""
+    name = "tensor_split"
+    dim, length = _length(name, input, dim)
+    given: list[Any] = [arg for arg in (indices_or_sections, sections, indices) if arg is not None]
+    if len(given) != 1:
+        raise TypeError(f"{name}: expected either a number of sections or indices")
+    [cuts] = given
+    if isinstance(cuts, Tensor) and (cuts.dtype.category != 1 or cuts.ndim > 1):
+        raise RuntimeError(f"{name}: expected integers, got {cuts.dtype} of shape {cuts.shape}")
+    cuts = cuts.tolist() if hasattr(cuts, "tolist") else cuts
+    if isinstance(cuts, Sequence):
+        return _cut(name, input, dim, [0, *as_ints(name, cuts), length])
+    count = _count(name, cuts)
+    NUMPY.check_fits(name, (count,), count * _VIEW_BYTES)
+    size, larger = divmod(length, count)
+    return _cut(name, input, dim, [at * size + min(at, larger) for at in range(count + 1)])
+
+
+@numpy_keywords
+def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
+    """A view of each slice along `dim`, without that dimension."""
+    dim, length = _length("unbind", input, dim)
+    return tuple([graph.view("unbind", input, sliced, dim, at) for at in range(length)])
+
+
+def broadcast_shapes(*shapes: int | Sequence[int]) -> Size:
+    """The shape that all of `shapes` broadcast to."""
+    given = [as_ints("broadcast_shapes", shape) for shape in shapes]
+    if any(size < 0 for shape in given for size in shape):
+        raise ValueError(f"broadcast_shapes: a size is negative in {given}")
+    return Size(broadcast("broadcast_shapes", *given))
+
+
+def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
+    """Views of the tensors in the shape that they all broadcast to."""
+    name = "broadcast_tensors"
+    shape = broadcast(name, *[expect(name, tensor)._layout.shape for tensor in tensors])
+    return tuple([tensor.expand(size=shape) for tensor in tensors])
+
+
+class _AtLeast(Protocol):
+    @overload
+    def __call__(self, tensor: Tensor, /) -> Tensor: ...
+    @overload
+    def __call__(self, *tensors: Tensor | Sequence[Tensor]) -> tuple[Tensor, ...]: ...
+
+
+def _at_least(*keys: Any) -> _AtLeast:
+    """The op that indexes a tensor of too few dimensions by the key for its number of them."""
+    name = f"atleast_{len(keys)}d"
+
+    def deepened(tensor: Tensor) -> Tensor:
+        rank = len(expect(name, tensor)._layout.shape)
+        return tensor[keys[rank]] if rank < len(keys) else tensor
+
+    def op(*tensors: Any) -> Any:
+        given = tensors[0] if len(tensors) == 1 else tensors
+        return tuple(map(deepened, given)) if isinstance(given, tuple | list) else deepened(given)
+
+    op.__name__ = op.__qualname__ = name
+    op.__doc__ = f"One tensor or several, each viewed with dimensions of size 1 up to {len(keys)}."
+    return op
+
+
+atleast_1d = _at_least(None)
+atleast_2d = _at_least((None, None), None)
+atleast_3d = _at_least((None, None, None), (None, ..., None), (..., None))
+concat = concatenate = cat
 
 
 class Methods:
-    pass
+    chunk = chunk
+    tensor_split = tensor_split
+    unbind = unbind
+
+    @numpy_keywords
+    def split(self: Any, split_size: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+        """`mpsarray.split`, whose size PyTorch's method names differently."""
+        return split(self, split_size, dim)

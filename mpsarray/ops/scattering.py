@@ -1,7 +1,255 @@
-"""Writes by tensors of indices."""
+"""Writes by tensors of indices. Each is defined in place, at the cost of what it writes."""
 
-__all__: list[str] = []
+from __future__ import annotations
+
+import math
+
+from mpsarray.backends.keys import Key
+from mpsarray.core import dtypes
+from mpsarray.core.dtypes import Scalar
+from mpsarray.core.forms import numpy_keywords
+from mpsarray.core.promotion import check_kind
+from mpsarray.core.shapes import as_dim
+from mpsarray.core.storage import Tensor, expect, filled
+from mpsarray.core.writes import deliver, replace
+from mpsarray.ops import _picks
+from mpsarray.ops._picks import at_least_1d, copy_for, put
+from mpsarray.ops.conversion import as_source
+from mpsarray.ops.masking import as_filler
+
+__all__ = ["index_add", "index_copy", "index_fill", "scatter", "scatter_add", "scatter_reduce"]
+
+_KINDS = {"sum": "buifc", "prod": "buifc", "mean": "uifc", "amax": "buif", "amin": "buif"}
+
+
+def _along(name: str, input: Tensor, dim: int, index: Tensor) -> tuple[Tensor, Key]:
+    """The target and the key of a scatter."""
+    target = at_least_1d(expect(name, input))
+    shape = target._layout.shape
+    return target, _picks.key_along(name, shape, as_dim(name, dim, len(shape)), index)
+
+
+def _corner(name: str, target: Tensor, index: Tensor, src: Tensor) -> Tensor:
+    """The part of `src` that a scatter reads."""
+    _picks.check_dtype(name, target, src)
+    wanted, given = index._layout.shape or (1,), src._layout.shape or (1,)
+    if 0 in wanted:
+        return src.flatten()[:0].view((0,) * len(target._layout.shape))
+    if len(wanted) != len(given) or any(a > b for a, b in zip(wanted, given, strict=True)):
+        raise RuntimeError(f"{name}: an index of shape {wanted} does not fit in src's {given}")
+    return src if wanted == given else src[tuple(map(slice, wanted))]
+
+
+@numpy_keywords
+def scatter_(
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    src: Tensor | Scalar | None = None,
+    *,
+    value: Scalar | None = None,
+    reduce: str | None = None,
+) -> Tensor:
+    """Store `src`, or a number, where `gather` would read. `reduce` is "add" or "multiply"."""
+    given = value if src is None else src
+    if given is None or (src is not None and value is not None):
+        raise TypeError("scatter: expected either src or value")
+    if reduce not in (None, "add", "multiply"):
+        raise RuntimeError(f"scatter: reduce must be 'add' or 'multiply', got {reduce!r}")
+    target, key = _along("scatter", input, dim, index)
+    if isinstance(given, Tensor):
+        values = _corner("scatter", target, index, given)
+    else:
+        values = as_filler("scatter", given, target)
+    how = reduce and {"add": "sum", "multiply": "prod"}[reduce]
+    put("scatter", target, key, values, how, wraps=False)
+    return input
+
+
+@numpy_keywords
+def scatter(
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    src: Tensor | Scalar | None = None,
+    *,
+    value: Scalar | None = None,
+    reduce: str | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`scatter_` on a copy.
+
+    >>> mp.zeros(2, 3).scatter(1, mp.tensor([[2], [0]]), 1.0).tolist()
+    [[0.0, 0.0, 1.0], [1.0, 0.0, 0.0]]
+    """
+    copy = copy_for("scatter", input, index, src)
+    return deliver("scatter", scatter_(copy, dim, index, src, value=value, reduce=reduce), out)
+
+
+@numpy_keywords
+def scatter_add_(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    """Add `src` where `gather` would read. Every repeat of an index counts."""
+    target, key = _along("scatter_add", input, dim, index)
+    put("scatter_add", target, key, _corner("scatter_add", target, index, src), "sum", wraps=False)
+    return input
+
+
+@numpy_keywords
+def scatter_add(
+    input: Tensor, dim: int, index: Tensor, src: Tensor, *, out: Tensor | None = None
+) -> Tensor:
+    """`scatter_add_` on a copy."""
+    copy = copy_for("scatter_add", input, index, src)
+    return deliver("scatter_add", scatter_add_(copy, dim, index, src), out)
+
+
+def _neutral(reduce: str, dtype: dtypes.DType) -> Scalar:
+    """The value that changes no result of a reduction."""
+    if reduce not in ("amax", "amin"):
+        return int(reduce == "prod")
+    limits = (0, 1) if dtype is dtypes.bool else (-math.inf, math.inf)
+    return dtypes.INTEGER_RANGE.get(dtype, limits)[reduce == "amin"]
+
+
+def _mean(name: str, target: Tensor, key: Key, values: Tensor, include_self: bool) -> Tensor:
+    wide, shape = dtypes.widened(target.dtype), target._layout.shape
+    counts = filled(name, shape, 1, dtypes.int32, target.device)
+    totals = target.to(wide, copy=True)
+    for tensor, addend in ((counts, as_source(name, 1, counts)), (totals, values.to(wide))):
+        if not include_self:
+            put(name, tensor, key, as_source(name, 0, tensor), wraps=False)
+        put(name, tensor, key, addend, "sum", wraps=False)
+    if wide.category > 1:
+        return totals / counts
+    common = dtypes.uint64 if wide.kind == "u" else dtypes.int64
+    return totals.to(common) // counts.to(common)
+
+
+@numpy_keywords
+def scatter_reduce_(
+    input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
+) -> Tensor:
+    """Reduce the values that `scatter_` would store in each element, with the old one or without.
+
+    `reduce` is "sum", "prod", "mean", "amax" or "amin". A mean of integers is rounded down.
+    """
+    name, reduce = "scatter_reduce", {"max": "amax", "min": "amin"}.get(reduce, reduce)
+    if reduce not in _KINDS:
+        raise RuntimeError(f"{name}: reduce must be one of {', '.join(_KINDS)}, got {reduce!r}")
+    target, key = _along(name, input, dim, index)
+    values = _corner(name, target, index, src)
+    check_kind(name, target.dtype, _KINDS[reduce])
+    if reduce == "mean":
+        replace(name, target, _mean(name, target, key, values, include_self))
+        return input
+    if not include_self:
+        # The first of the two writes must not change what the second reads.
+        *key, values = (
+            item.clone() if isinstance(item, Tensor) and item._storage is input._storage else item
+            for item in (*key, values)
+        )
+        put(name, target, key, as_source(name, _neutral(reduce, input.dtype), input), wraps=False)
+    put(name, target, key, values, reduce, wraps=False)
+    return input
+
+
+@numpy_keywords
+def scatter_reduce(
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    src: Tensor,
+    reduce: str,
+    *,
+    include_self: bool = True,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`scatter_reduce_` on a copy."""
+    copy = copy_for("scatter_reduce", input, index, src)
+    scatter_reduce_(copy, dim, index, src, reduce, include_self=include_self)
+    return deliver("scatter_reduce", copy, out)
+
+
+def _across(
+    name: str, input: Tensor, dim: int, index: Tensor, source: Tensor | None = None
+) -> tuple[Tensor, Key]:
+    """The target and the key of a write to whole slices, which `source` must have the shape of."""
+    target = at_least_1d(expect(name, input))
+    shape = target._layout.shape
+    dim = as_dim(name, dim, len(shape))
+    key = _picks.key_across(name, len(shape), dim, index)
+    wanted = (*shape[:dim], index.numel(), *shape[dim + 1 :])
+    if source is not None and (source._layout.shape or (1,)) != wanted:
+        raise _picks.BadIndexError(
+            f"{name}: {index.numel()} indices in dimension {dim} of shape {shape} need a source "
+            f"of shape {wanted}, got {source._layout.shape}"
+        )
+    return target, key
+
+
+@numpy_keywords
+def index_add_(
+    input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Scalar = 1
+) -> Tensor:
+    """Add `alpha` times the slices of `source` to those at `index`. Every repeat counts."""
+    target, key = _across("index_add", input, dim, index, expect("index_add", source))
+    if alpha != 1:
+        dtype = source.dtype
+        source = source * dtypes.fitted("index_add", alpha, dtype)
+    put("index_add", target, key, source, "sum", wraps=False)
+    return input
+
+
+@numpy_keywords
+def index_add(
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    source: Tensor,
+    *,
+    alpha: Scalar = 1,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`index_add_` on a copy."""
+    copy = copy_for("index_add", input, index, source)
+    return deliver("index_add", index_add_(copy, dim, index, source, alpha=alpha), out)
+
+
+@numpy_keywords
+def index_copy_(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    """Store the slices of `source` in those at `index`."""
+    target, key = _across("index_copy", input, dim, index, expect("index_copy", source))
+    put("index_copy", target, key, source, wraps=False)
+    return input
+
+
+@numpy_keywords
+def index_copy(
+    input: Tensor, dim: int, index: Tensor, source: Tensor, *, out: Tensor | None = None
+) -> Tensor:
+    """`index_copy_` on a copy."""
+    copy = copy_for("index_copy", input, index, source)
+    return deliver("index_copy", index_copy_(copy, dim, index, source), out)
+
+
+@numpy_keywords
+def index_fill_(input: Tensor, dim: int, index: Tensor, value: Scalar | Tensor) -> Tensor:
+    """Set the slices at `index` to a number, or to the value of a 0-d tensor."""
+    target, key = _across("index_fill", input, dim, index)
+    put("index_fill", target, key, as_filler("index_fill", value, target))
+    return input
+
+
+@numpy_keywords
+def index_fill(input: Tensor, dim: int, index: Tensor, value: Scalar | Tensor) -> Tensor:
+    """`index_fill_` on a copy."""
+    return index_fill_(copy_for("index_fill", input, index, value), dim, index, value)
 
 
 class Methods:
-    pass
+    index_add, index_add_ = index_add, index_add_
+    index_copy, index_copy_ = index_copy, index_copy_
+    index_fill, index_fill_ = index_fill, index_fill_
+    scatter, scatter_ = scatter, scatter_
+    scatter_add, scatter_add_ = scatter_add, scatter_add_
+    scatter_reduce, scatter_reduce_ = scatter_reduce, scatter_reduce_

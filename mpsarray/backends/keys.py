@@ -1,0 +1,72 @@
+"""Keys: which elements the primitives `take` and `put` pick, with one item for each dimension.
+
+An item is an array of indices that have been checked, `WHOLE` or `ALONG`. The arrays broadcast to
+one block of dimensions, which stands where they do if they are adjacent, and else first.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from mpsarray.backends.protocol import Array
+from mpsarray.backends.strided import Layout, Shape
+
+Key = list[Any]
+WHOLE = slice(None)
+ALONG = None
+"""Each element's own position in this dimension. All items but one array are this, or none is."""
+
+
+def picked_dims(key: Key) -> list[int]:
+    """The dimensions that are not taken whole."""
+    return [dim for dim, item in enumerate(key) if item is not WHOLE]
+
+
+def block_start(dims: list[int]) -> int:
+    """Where in the result the block of the indices of `dims` stands."""
+    return dims[0] if dims[-1] - dims[0] < len(dims) else 0
+
+
+def picked_shape(shape: Shape, key: Key, block: Shape) -> Shape:
+    """The shape of what `key` picks, given the shape that its arrays broadcast to."""
+    rest = [size for size, item in zip(shape, key, strict=True) if item is WHOLE]
+    start = block_start(picked_dims(key))
+    return (*rest[:start], *block, *rest[start:])
+
+
+def block_of(key: Key) -> Shape:
+    """The shape that the arrays of `key` broadcast to."""
+    shapes = {item.shape for item in key if item is not WHOLE and item is not ALONG}
+    return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+
+
+def _positions(xp: Any, shape: Shape, dim: int) -> Array:
+    return xp.arange(shape[dim]).reshape((-1,) + (1,) * (len(shape) - dim - 1))
+
+
+def spelled(xp: Any, key: Key) -> tuple[Any, ...]:
+    """`key` as an index of the array library `xp`."""
+    return tuple(
+        [_positions(xp, block_of(key), d) if item is ALONG else item for d, item in enumerate(key)]
+    )
+
+
+def picked_addresses(xp: Any, layout: Layout, key: Key) -> Array:
+    """The address of each element that `key` picks from a view, in the shape that it picks."""
+    block, dims = block_of(key), picked_dims(key)
+    shape, start = picked_shape(layout.shape, key, block), block_start(dims)
+    free = iter([*range(start), *range(start + len(block), len(shape))])
+    terms = []
+    for item, size, stride in zip(spelled(xp, key), layout.shape, layout.strides, strict=True):
+        if item is WHOLE:
+            index = _positions(xp, shape, next(free))
+        else:
+            index = item.reshape(item.shape + (1,) * (len(shape) - start - len(block)))
+            index = index + size * (index < 0) if xp is not np or index.min() < 0 else index
+        index = xp.asarray(index, xp.int64)
+        terms.append(index if stride == 1 else index * stride)
+    # The small terms go first, so that only the last sum is as large as the result.
+    terms.sort(key=lambda term: term.size)
+    return sum(terms[1:], terms[0] + layout.offset if layout.offset else terms[0])

@@ -1,0 +1,102 @@
+"""NumPy's reads and writes by index, and its ways to join and cut arrays."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from mpsarray.backends import keys
+from mpsarray.backends.keys import Key
+from mpsarray.backends.numpy.adapter import primitive
+from mpsarray.backends.numpy.memory import view
+from mpsarray.backends.protocol import HostArray
+from mpsarray.backends.strided import Layout, Shape
+
+_UFUNCS: dict[str, Any] = {
+    "sum": np.add,
+    "prod": np.multiply,
+    "amax": np.maximum,
+    "amin": np.minimum,
+}
+ROWS_FROM = 1 << 15
+"""From this many elements, rows are added by a sparse product and not element by element."""
+ROW_LENGTH = 16
+"""Shorter rows do not repay the sorting of their indices."""
+
+
+@primitive
+def take(array: HostArray, key: Key) -> Any:
+    dims = keys.picked_dims(key)
+    if len(dims) == 1 and array.flags.c_contiguous:  # Else `take` would first copy the array.
+        return array.take(key[dims[0]], dims[0])
+    return array[keys.spelled(np, key)]
+
+
+def _widened(array: HostArray) -> HostArray:
+    half = array.itemsize == 2 and array.dtype.kind in "fV"
+    return array.astype(np.float32) if half else array
+
+
+def _add_rows(target: HostArray, dim: int, index: HostArray, values: HostArray) -> None:
+    from scipy.sparse import csc_array
+
+    count, block = index.size, range(index.ndim)
+    rows = _widened(np.moveaxis(values, [dim + d for d in block], block).reshape(count, -1))
+    target = np.moveaxis(target, dim, 0)
+    slots, slot_of = np.unique(index.ravel() % np.intp(len(target)), return_inverse=True)
+    adder = csc_array((np.ones(count, rows.dtype), slot_of, np.arange(count + 1)))
+    totals = (adder @ rows).reshape(-1, *target.shape[1:])
+    totals += target[slots]
+    target[slots] = totals
+
+
+@primitive
+def put(
+    array: HostArray, layout: Layout, key: Key, values: HostArray, reduce: str | None, old: bool
+) -> HostArray:
+    """Store `values` in what `key` picks from a view, or combine them with it by `reduce`."""
+    target = view(array, layout)
+    if reduce is None:
+        target[keys.spelled(np, key)] = values
+        return array
+    shape = keys.picked_shape(layout.shape, key, keys.block_of(key))
+    values = values if values.shape == shape else np.broadcast_to(values, shape)
+    dim, *others = keys.picked_dims(key)
+    rows = not others and values.size >= max(ROWS_FROM, ROW_LENGTH * key[dim].size)
+    if rows and reduce == "sum" and array.dtype.kind in "fV":
+        _add_rows(target, dim, key[dim], values)
+        return array
+    # `ufunc.at` has a fast loop only for one index into one dimension.
+    flat, addresses = array.reshape(-1), keys.picked_addresses(np, layout, key).reshape(-1)
+    wide = _widened(values.reshape(-1))
+    if wide.dtype == array.dtype:
+        _UFUNCS[reduce].at(flat, addresses, wide)
+    else:
+        slots, slot_of = np.unique(addresses, return_inverse=True)
+        totals = _widened(flat[slots])
+        _UFUNCS[reduce].at(totals, slot_of, wide)
+        flat[slots] = totals
+    return array
+
+
+@primitive
+def nonzero(array: HostArray) -> tuple[HostArray, ...]:
+    found = np.flatnonzero(array if array.dtype.kind == "b" else array != 0)
+    return (found,) if array.ndim == 1 else np.unravel_index(found, array.shape)
+
+
+@primitive
+def cat(arrays: list[HostArray], dim: int, shape: Shape) -> HostArray:
+    return np.concatenate(arrays, dim, out=np.empty(shape, arrays[0].dtype))
+
+
+@primitive
+def stack(arrays: list[HostArray], dim: int, shape: Shape) -> HostArray:
+    key = (keys.WHOLE,) * dim + (None,)
+    return cat([array[key] for array in arrays], dim, shape)
+
+
+@primitive
+def triangle(array: HostArray, diagonal: int, lower: bool) -> HostArray:
+    return np.tril(array, diagonal) if lower else np.triu(array, diagonal)

@@ -1,0 +1,218 @@
+"""The checked read and the checked write that every op by indices is made of, with derivatives.
+
+A key is as in `backends.keys`, with integer tensors for arrays.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mpsarray.backends import keys
+from mpsarray.backends.keys import ALONG, WHOLE, Key
+from mpsarray.backends.numpy.adapter import NUMPY
+from mpsarray.backends.strided import Shape
+from mpsarray.core import dtypes
+from mpsarray.core.bounds import bounded, outlier
+from mpsarray.core.devices import place
+from mpsarray.core.dispatch import call, call_many, device_of
+from mpsarray.core.graph import Edge, needs_grad, track
+from mpsarray.core.layout import expanded
+from mpsarray.core.shapes import broadcast, check_shape
+from mpsarray.core.storage import Tensor, check_fits, expect, filled, known_bounds, on
+from mpsarray.core.writes import check_writable, mutate, rebase
+from mpsarray.ops.arithmetic import conj_of
+from mpsarray.ops.comparison import where
+
+_NATIVE = (dtypes.int64, dtypes.int32)
+
+
+class BadIndexError(IndexError, RuntimeError):
+    """Indices do not suit a tensor. PyTorch raises either of these, by op and even by shape."""
+
+
+def as_index(name: str, index: Tensor) -> Tensor:
+    """`index`, which must be an integer tensor, unless it is empty."""
+    dtype = expect(name, index)._storage.place.dtype
+    if dtype.category != 1 and 0 not in index._layout.shape:
+        raise BadIndexError(f"{name}: expected integer indices, got {dtype}")
+    return index
+
+
+def at_least_1d(tensor: Tensor) -> Tensor:
+    """`tensor`, or a view of its one element as a vector."""
+    return tensor if tensor._layout.shape else tensor.unsqueeze(0)
+
+
+def key_at(rank: int, dim: int, index: Tensor, others: slice | None = WHOLE) -> Key:
+    """The key with `index` in one dimension."""
+    return [index if d == dim else others for d in range(rank)]
+
+
+def key_along(name: str, shape: Shape, dim: int, index: Tensor) -> Key:
+    """The key of `gather` and `scatter`, whose index has an element for each one picked."""
+    sizes = at_least_1d(as_index(name, index))._layout.shape
+    if 0 in sizes:
+        return key_at(len(shape), dim, index.reshape((0,) * len(shape)), ALONG)
+    if len(sizes) != len(shape) or any(sizes[d] > n for d, n in enumerate(shape) if d != dim):
+        raise RuntimeError(
+            f"{name}: an index of shape {index._layout.shape} must have as many dimensions as "
+            f"shape {shape}, and be no larger except in dimension {dim}"
+        )
+    return key_at(len(shape), dim, at_least_1d(index), ALONG)
+
+
+def key_across(name: str, rank: int, dim: int, index: Tensor) -> Key:
+    """The key of `index_select` and its kin, whose index picks whole slices."""
+    if len(as_index(name, index)._layout.shape) > 1:
+        raise BadIndexError(f"{name}: expected a vector of indices, got shape {index._layout.shape}")
+    return key_at(rank, dim, at_least_1d(index))
+
+
+def picked_shape(name: str, shape: Shape, key: Key) -> Shape:
+    """The shape of what `key` picks from a tensor of `shape`."""
+    try:
+        block = broadcast(name, *[item._layout.shape for item in key if isinstance(item, Tensor)])
+    except RuntimeError as error:
+        raise BadIndexError(error) from None
+    for size, item in zip(shape, key, strict=True):
+        if not size and item is not WHOLE and 0 not in block:
+            raise BadIndexError(f"{name}: any index is out of range for size 0, in shape {shape}")
+    return check_shape(name, keys.picked_shape(shape, key, block))
+
+
+def _checked(name: str, shape: Shape, key: Key, wraps: bool) -> Key:
+    """`key` as a backend may be given it. Negative indices count from the end if it `wraps`."""
+    ready = list(key)
+    for dim, item in enumerate(key):
+        if isinstance(item, Tensor):
+            found = outlier(item, -shape[dim] if wraps else 0, shape[dim] - 1)
+            if found is not None:
+                raise BadIndexError(
+                    f"{name}: index {found} is out of range for dimension {dim} of shape {shape}"
+                )
+            if item._storage.place.dtype not in _NATIVE:
+                ready[dim] = item.to(dtypes.int64)
+    return ready
+
+
+def take(name: str, input: Tensor, key: Key, *, wraps: bool = True) -> Tensor:
+    """A new tensor of the elements that `key` picks."""
+    source, dtype = input._layout.shape, input._storage.place.dtype
+    shape, device = picked_shape(name, source, key), device_of([input, *key])
+    if 0 in shape:
+        result = filled(name, shape, 0, dtype, device)
+    else:
+        check_fits(name, shape, place(device, dtype))
+        result = call("take", input, _checked(name, source, key, wraps), dtype=dtype, device=device)
+        bounded(result, known_bounds(input))
+    if not input._storage.tracked:
+        return result
+
+    def spread(g: Tensor, *key: Any) -> Tensor:
+        return put(name, filled(name, source, 0, dtype, g.device), list(key), g, "sum")
+
+    return track(name, result, (input, spread, *key))
+
+
+def put(
+    name: str,
+    target: Tensor,
+    key: Key,
+    values: Tensor,
+    reduce: str | None = None,
+    *,
+    wraps: bool = True,
+) -> Tensor:
+    """Store `values` in the elements that `key` picks, or combine them, and return `target`.
+
+    `reduce` is "sum", "prod", "amax" or "amin". Half types are combined in float32.
+    """
+    storage, layout = target._storage, target._layout
+    shape = picked_shape(name, layout.shape, key)
+    check_dtype(name, target, values)
+    if values._layout.shape not in (shape, ()):
+        expanded(name, values._layout, shape)
+    check_writable(name, target)
+    if values._storage is storage:
+        values = values.clone()
+    edges = _edges(name, target, key, values, reduce) if needs_grad(target, values) else ()
+    if 0 not in shape:
+        check_fits(name, shape, storage.place)
+        key = _checked(name, layout.shape, key, wraps)
+        # Given the whole storage and the layout, MLX need not copy the view out and back.
+        whole = on(storage, storage.layout, target if target._base is None else target._base)
+        mutate(name, "put", whole, layout, key, values, reduce, storage.version > 0)
+    if edges:
+        rebase(name, target, track(name, on(storage, layout), *edges)._node, reads_target=True)
+    return target
+
+
+def check_dtype(name: str, target: Tensor, values: Tensor) -> None:
+    """Refuse values that only a cast could store."""
+    wanted, given = target._storage.place.dtype, expect(name, values)._storage.place.dtype
+    if given is not wanted:
+        raise RuntimeError(f"{name}: expected values of the destination's {wanted}, got {given}")
+
+
+def _edges(
+    name: str, target: Tensor, key: Key, values: Tensor, reduce: str | None
+) -> tuple[Edge, Edge]:
+    """The derivatives of `put`, for `target` as it is before the write and for `values`."""
+
+    def picked(tensor: Tensor, *key: Any) -> Tensor:
+        return take(name, tensor, list(key))
+
+    def merged(tensor: Tensor, key: Any, values: Tensor, how: str | None) -> Tensor:
+        return put(name, tensor.clone(), list(key), values, how)
+
+    def constant(like: Tensor, value: int, shape: Shape = ()) -> Tensor:
+        return filled(name, shape, value, like.dtype, like.device)
+
+    def cleared(g: Tensor, *key: Any) -> Tensor:
+        return merged(g, key, constant(g, 0), None)
+
+    def scaled(g: Tensor, before: Tensor, values: Tensor, *key: Any) -> Tensor:
+        return merged(g, key, conj_of(values), "prod")
+
+    def cofactors(g: Tensor, before: Tensor, values: Tensor, *key: Any) -> Tensor:
+        zero = (values == 0).to(g.dtype)
+        zeros = picked(merged(constant(g, 0, tuple(g.shape)), key, zero, "sum"), *key)
+        factors = conj_of(where(values == 0, 1, values))
+        product = picked(merged(g * conj_of(before), key, factors, "prod"), *key)
+        return where(zeros == zero, product / factors, 0)
+
+    def shares(g: Tensor, before: Tensor, values: Tensor, *key: Any) -> tuple[Tensor, Tensor]:
+        best, wide = merged(before, key, values, reduce), dtypes.widened(g.dtype)
+        kept, won = (before == best).to(wide), (values == picked(best, *key)).to(wide)
+        share = g / merged(kept, key, won, "sum")
+        return kept * share, won * picked(share, *key)
+
+    if reduce is None:
+        return (target, cleared, *key), (values, picked, *key)
+    if reduce == "sum":
+        return (target, lambda g: g), (values, picked, *key)
+    saved = (target.clone(), values, *key)
+    if reduce == "prod":
+        return (target, scaled, *saved), (values, cofactors, *saved)
+    return (
+        (target, lambda *args: shares(*args)[0], *saved),
+        (values, lambda *args: shares(*args)[1], *saved),
+    )
+
+
+def copy_for(name: str, input: Tensor, *operands: Any) -> Tensor:
+    """A copy of `input` for an in-place op to change, on the device that the operands call for."""
+    return expect(name, input).to(device_of([input, *operands]), copy=True)
+
+
+def nonzero_indices(name: str, input: Tensor) -> tuple[Tensor, ...]:
+    """For each dimension, the indices of the elements that are not zero. Waits for the values."""
+    shape = input._layout.shape
+    check_fits(name, shape, input._storage.place)
+    parts = call_many("nonzero", input, dtypes=[dtypes.int64] * len(shape))
+    return tuple([bounded(part, (0, size - 1)) for part, size in zip(parts, shape, strict=True)])
+
+
+def on_host(tensor: Tensor) -> bool:
+    """Whether the values of `tensor` can be read without waiting for the GPU."""
+    return tensor._storage.place.backend is NUMPY
