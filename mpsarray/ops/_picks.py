@@ -64,7 +64,9 @@ def key_along(name: str, shape: Shape, dim: int, index: Tensor) -> Key:
 def key_across(name: str, rank: int, dim: int, index: Tensor) -> Key:
     """The key of `index_select` and its kin, whose index picks whole slices."""
     if len(as_index(name, index)._layout.shape) > 1:
-        raise BadIndexError(f"{name}: expected a vector of indices, got shape {index._layout.shape}")
+        raise BadIndexError(
+            f"{name}: expected a vector of indices, got shape {index._layout.shape}"
+        )
     return key_at(rank, dim, at_least_1d(index))
 
 

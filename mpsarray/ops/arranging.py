@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
+from mpsarray.backends.protocol import HostArray
 from mpsarray.backends.strided import Layout, Shape
 from mpsarray.core import dtypes, graph
-from mpsarray.backends.protocol import HostArray
 from mpsarray.core.devices import CPU, place
-from mpsarray.core.promotion import check_kind
 from mpsarray.core.dispatch import call, device_of
 from mpsarray.core.dtypes import Scalar
 from mpsarray.core.forms import inplace, numpy_keywords
+from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import as_dim, as_dims, as_int, as_ints, check_shape
 from mpsarray.core.storage import Tensor, check_fits, expect, filled, from_host, host
 from mpsarray.core.writes import assign, deliver
@@ -140,7 +138,9 @@ def tile(input: Tensor, *sizes: Ints, dims: Ints | None = None) -> Tensor:
 def _counts(name: str, repeats: Tensor) -> HostArray:
     check_kind(name, repeats.dtype, "ui")
     if repeats.ndim > 1:
-        raise RuntimeError(f"{name}: expected a vector of repeats, got shape {repeats._layout.shape}")
+        raise RuntimeError(
+            f"{name}: expected a vector of repeats, got shape {repeats._layout.shape}"
+        )
     counts = host(repeats).reshape(-1)
     if counts.min(initial=0) < 0:
         raise RuntimeError(f"{name}: cannot repeat {counts.min()} times")

@@ -62,7 +62,7 @@ def take_along_dim(
     shapes = source._layout.shape, index._layout.shape
     if len(shapes[0]) != len(shapes[1]) or not shapes[0]:
         raise _picks.BadIndexError(
-            f"{name}: shapes {shapes[0]} and {shapes[1]} must have the same dimensions, at least one"
+            f"{name}: shapes {shapes[0]} and {shapes[1]} need one rank, of at least 1"
         )
     dim = as_dim(name, dim, len(shapes[0]))
     sizes = list(broadcast(name, *[(*shape[:dim], 1, *shape[dim + 1 :]) for shape in shapes]))

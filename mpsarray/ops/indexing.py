@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from mpsarray.backends.keys import WHOLE, Key
-from mpsarray.backends.strided import Layout
 from mpsarray.core import dtypes, graph
 from mpsarray.core.arrays import sharing
 from mpsarray.core.bounds import unproven
@@ -45,13 +44,11 @@ def getitem(input: Tensor, key: Any) -> Tensor:
 
 def setitem(input: Tensor, key: Any, value: Any) -> None:
     """Write `value`, broadcast, to the elements that `key` picks."""
-    picks: dict[int, Tensor] = {}
     try:
         view = graph.view("index", input, indexed, key if type(key) is tuple else (key,))
     except AdvancedIndex:
-        view = input
-    if view is input:
-        view, picks = _split("index", input, _items(key))
+        view = None
+    view, picks = _split("index", input, _items(key)) if view is None else (view, {})
     source = as_source("index", value, input)
     if not picks:
         assign("index", view, _trimmed(source, len(view._layout.shape)))

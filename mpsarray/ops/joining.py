@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Protocol, overload
 
 from mpsarray.backends.numpy.adapter import NUMPY
@@ -55,7 +55,9 @@ def _listed(
     name: str, tensors: Sequence[Tensor], error: type[Exception] = RuntimeError
 ) -> list[Tensor]:
     if not isinstance(tensors, tuple | list):
-        raise TypeError(f"{name}: expected a list or tuple of tensors, got {type(tensors).__name__}")
+        raise TypeError(
+            f"{name}: expected a list or tuple of tensors, got {type(tensors).__name__}"
+        )
     if not tensors:
         raise error(f"{name}: expected at least one tensor")
     return [expect(name, tensor) for tensor in tensors]
@@ -238,7 +240,9 @@ class _AtLeast(Protocol):
     @overload
     def __call__(self, tensor: Tensor, /) -> Tensor: ...
     @overload
-    def __call__(self, *tensors: Tensor | Sequence[Tensor]) -> tuple[Tensor, ...]: ...
+    def __call__(self, tensors: Sequence[Tensor], /) -> tuple[Tensor, ...]: ...
+    @overload
+    def __call__(self, first: Tensor, second: Tensor, /, *more: Tensor) -> tuple[Tensor, ...]: ...
 
 
 def _at_least(*keys: Any) -> _AtLeast:

@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from typing import Literal, overload
 
-import ml_dtypes
-
 from mpsarray.core import dtypes
 from mpsarray.core.dtypes import Scalar
 from mpsarray.core.forms import inplace
@@ -22,7 +20,7 @@ from mpsarray.ops.joining import keep_bounds, stack
 
 __all__ = ["argwhere", "masked_fill", "masked_scatter", "masked_select", "nonzero"]
 
-_LARGEST = {half: float(ml_dtypes.finfo(half.host).max) for half in dtypes.HALVES}
+_LARGEST = {dtypes.float16: (2 - 2**-10) * 2**15, dtypes.bfloat16: (2 - 2**-7) * 2**127}
 
 
 def as_filler(name: str, value: Scalar | Tensor, target: Tensor) -> Tensor:
@@ -32,7 +30,7 @@ def as_filler(name: str, value: Scalar | Tensor, target: Tensor) -> Tensor:
         raise RuntimeError(
             f"{name}: expected a number or a 0-d tensor, got shape {source._layout.shape}"
         )
-    if source is not value and _LARGEST.get(dtype, math.inf) < abs(value) < math.inf:
+    if not isinstance(value, Tensor) and _LARGEST.get(dtype, math.inf) < abs(value) < math.inf:
         raise RuntimeError(f"{name}: {value!r} cannot be converted to {dtype} without overflow")
     return source if source._storage.place.dtype is dtype else source.to(dtype)
 
@@ -68,7 +66,9 @@ def masked_scatter_(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     target, key = keyed(name, whole, {0: mask.expand(whole._layout.shape)})
     count = key[0].numel()
     if count > source.numel():
-        raise RuntimeError(f"{name}: the mask needs {count} values, but source has {source.numel()}")
+        raise RuntimeError(
+            f"{name}: the mask needs {count} values, but source has {source.numel()}"
+        )
     _picks.put(name, target, key, source.reshape(-1)[:count])
     return input
 

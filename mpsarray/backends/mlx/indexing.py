@@ -57,7 +57,9 @@ def _agreed(
     if array.itemsize == 8:
         first = mx.cummax(mx.where(places != mx.roll(places, 1), steps, 0))
         sums = mx.cumsum(values, axis)
-        return key, take(array, key) + mx.take(sums, last, axis) - mx.take(sums - values, first, axis)
+        return key, take(array, key) + mx.take(sums, last, axis) - mx.take(
+            sums - values, first, axis
+        )
     runs = take(array, key).astype(mx.float32).at[(WHOLE,) * axis + (last,)]
     totals = getattr(runs, _UPDATES[reduce])(values.astype(mx.float32))
     return key, mx.take(totals, last, axis).astype(array.dtype)
