@@ -1,0 +1,1 @@
+"""Tools for testing code that uses mpsarray, and the property tests of mpsarray itself."""

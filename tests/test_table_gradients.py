@@ -1,0 +1,178 @@
+"""First and second derivatives of every row, against PyTorch and against finite differences."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+import torch
+
+import mpsarray as mp
+from mpsarray.core import dtypes
+from mpsarray.testing.accuracy import largest, on_host, widened
+from mpsarray.testing.cases import Case, is_inexact, realised
+from mpsarray.testing.checks import EFFORT
+from mpsarray.testing.layouts import upload
+from mpsarray.testing.rows import leaves
+from tests.table_support import every_row, for_torch, from_torch, noting, to_torch, torch_op
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+STEP = 1e-6
+
+
+def our_grad(outputs, inputs, weights, **options):
+    from mpsarray.core.engine import run_backward
+    from mpsarray.core.graph import history
+
+    nodes = [history(x) for x in inputs]
+    roots = [(history(y), w) for y, w in zip(outputs, weights, strict=True)]
+    found = run_backward(roots, set(nodes), retain_graph=True, create_graph=True)
+    return [found.get(node) for node in nodes]
+
+
+class Library(NamedTuple):
+    tensor_type: type
+    tensor: object
+    arguments: object
+    grad: object
+    numpy: object
+
+
+OURS = Library(mp.Tensor, upload, realised, our_grad, on_host)
+TORCH = Library(torch.Tensor, to_torch, for_torch, torch.autograd.grad, from_torch)
+
+
+def chosen(case):
+    """The positions, among the call's arrays, of those to differentiate by."""
+    arrays, wrt = case.call.arrays(), case.row.wrt
+    return [i for i, array in enumerate(arrays) if is_inexact(array) and (wrt is None or i in wrt)]
+
+
+def as_function(library, case, op):
+    """The op as a function from a list of tensors to the list of its inexact results."""
+
+    def function(inputs):
+        given = dict(zip(chosen(case), inputs, strict=True))
+        if case.row.writes and 0 in given:
+            given[0] = given[0].clone()
+        positions = iter(range(len(case.call.arrays())))
+
+        def make(array):
+            position = next(positions)
+            return given[position] if position in given else library.tensor(array)
+
+        results = leaves(case.apply(op, library.arguments(case.call, make)))
+        tensors = [leaf for leaf in results if isinstance(leaf, library.tensor_type)]
+        return [y for y in tensors if y.is_floating_point() or y.is_complex()]
+
+    return function
+
+
+def pulled_back(library, function, count):
+    """The function from `count` inputs, then the outputs' gradients, to the inputs' gradients."""
+
+    def gradients(tensors):
+        inputs, weights = tensors[:count], tensors[count:]
+        pairs = [(y, w) for y, w in zip(function(inputs), weights, strict=True) if y.requires_grad]
+        found = [None] * count
+        if pairs:
+            outputs, weights = zip(*pairs, strict=True)
+            found = library.grad(outputs, inputs, weights, create_graph=True, allow_unused=True)
+        return [
+            x.new_zeros(x.shape) if g is None else g for x, g in zip(inputs, found, strict=True)
+        ]
+
+    return gradients
+
+
+def evaluate(library, function, arrays):
+    return function([library.tensor(array).requires_grad_() for array in arrays])
+
+
+def like(rng, array):
+    real, imaginary = rng.uniform(-1, 1, (2, *array.shape))
+    return np.array(real + 1j * imaginary if array.dtype.kind == "c" else real).astype(array.dtype)
+
+
+def inner(first, second):
+    return sum(np.vdot(a, b).real for a, b in zip(first, second, strict=True))
+
+
+def compare_with_slope(function, point, weights, gradients, rng):
+    direction = [like(rng, x) for x in point]
+
+    def height(step):
+        moved = [np.array(x + step * d) for x, d in zip(point, direction, strict=True)]
+        return inner(on_host(evaluate(OURS, function, moved)), weights)
+
+    above, below = height(STEP), height(-STEP)
+    if np.isfinite([above, below]).all():
+        slope, slack = (above - below) / (2 * STEP), 1e-6 * max(1, abs(above), largest(gradients))
+        assert inner(gradients, direction) == pytest.approx(slope, rel=1e-5, abs=slack)
+
+
+def compare_gradients(got, wanted, eps):
+    for ours, theirs in zip(got, wanted, strict=True):
+        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+        finite = np.isfinite(widened(theirs))
+        slack = max(eps**0.5, 1e-7) * max(1, largest(wanted))
+        np.testing.assert_allclose(widened(ours)[finite], widened(theirs)[finite], 0, slack)
+
+
+def torch_result(function, arrays):
+    """PyTorch's tensors, or None where it has no such op or derivative."""
+    try:
+        return function and evaluate(TORCH, function, arrays)
+    except RuntimeError:
+        return None
+
+
+def check_derivatives(case, orders):
+    row, call, rng = case.row, case.call, case.chance.rng
+    point = [call.arrays()[i] for i in chosen(case)]
+    if not point:
+        return
+    op = None if row.excuses("gradient", call) else torch_op(row)
+    ours, theirs = as_function(OURS, case, case.op), op and as_function(TORCH, case, op)
+    outputs, wanted = evaluate(OURS, ours, point), torch_result(theirs, point)
+    weights = [like(rng, y) for y in on_host(outputs)]
+    if wanted and torch_result(pulled_back(TORCH, theirs, len(point)), point + weights):
+        for mine, other in zip(outputs, wanted, strict=True):
+            assert mine.requires_grad == other.requires_grad or not other.numel(), "history differs"
+    if not any(y.requires_grad for y in outputs):
+        return
+    weights = [w * y.requires_grad for w, y in zip(weights, outputs, strict=True)]
+    weights = [np.array(w, y.dtype.host) for w, y in zip(weights, outputs, strict=True)]
+    sizes = [dtypes.FROM_HOST[a.dtype].to_real().itemsize for a in point + weights]
+    eps = {2: 1e-3, 4: 1e-7, 8: 1e-16}[min(sizes)]
+    measurable = case.mode == "smooth" and min(sizes) == 8 and not row.excuses("slope", call)
+    if row.random:
+        theirs = None
+    for order in range(1, orders + 1):
+        function, count = ours, len(point)
+        ours, theirs = pulled_back(OURS, ours, count), theirs and pulled_back(TORCH, theirs, count)
+        with noting(f"the derivative of order {order}"):
+            gradients = on_host(evaluate(OURS, ours, point + weights))
+            if wanted := torch_result(theirs, point + weights):
+                compare_gradients(gradients, from_torch(wanted), eps)
+            if measurable:
+                compare_with_slope(function, point, weights, gradients, rng)
+        point, weights = point + weights, [like(rng, g) for g in gradients]
+
+
+def check_gradients(row):
+    # MLX has no float64, so the NumPy backend takes the finite differences.
+    precise = (mp.float64, mp.complex128) if mp.backend_name() == "numpy" else ()
+    for dtype in (*precise, mp.float32, mp.complex64):
+        smooth = 3 if dtype is mp.float64 else 1 if dtype is mp.complex64 else 2
+        # Plain samples have ties, zeros and empty shapes, where subgradients must be PyTorch's.
+        plain = 0 if dtype.is_complex else 3
+        for mode, count, orders in (("smooth", smooth, 2), ("plain", plain, 1)):
+            for seed in range(count * EFFORT if dtype in row.dtypes else 0):
+                case = Case(row, dtype, seed, mode)
+                with noting(case), np.errstate(all="ignore"):
+                    check_derivatives(case, orders)
+
+
+@every_row
+def test_derivatives(row, backend):
+    check_gradients(row)

@@ -1,0 +1,122 @@
+"""Every row of the op table against PyTorch: shapes, dtypes, values, aliasing and exceptions."""
+
+import numpy as np
+import pytest
+import torch
+
+import mpsarray as mp
+from mpsarray.core import dtypes
+from mpsarray.testing.accuracy import largest, on_host, widened
+from mpsarray.testing.cases import Case, described, is_inexact, realised, shares, tensors_of
+from mpsarray.testing.checks import samples
+from mpsarray.testing.layouts import upload
+from mpsarray.testing.rows import Call, find, leaves
+from tests.table_support import (
+    every_row,
+    for_torch,
+    from_torch,
+    has_lifted_dtype,
+    noting,
+    torch_op,
+)
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+def attempt(function, *args):
+    """The result, or the exception."""
+    try:
+        return function(*args)
+    except Exception as error:
+        return error
+
+
+def compare_leaves(case, got, wanted):
+    row = case.row
+    if not isinstance(wanted, np.ndarray):
+        assert isinstance(got, type(wanted)) or not isinstance(wanted, int | float | complex)
+        if row.reference and isinstance(wanted, int | float | complex | np.dtype):
+            assert (
+                got == pytest.approx(wanted, nan_ok=True) if type(got) is float else got == wanted
+            )
+        return
+    assert got.shape == wanted.shape
+    assert got.dtype == wanted.dtype or row.excuses("dtype", case.call)
+    # NumPy measures accuracy. This shows only that the reference means what PyTorch means.
+    if row.reference and not has_lifted_dtype(case.call):
+        slack = 1e-3 * max(1, largest(wanted)) if is_inexact(wanted) else 0
+        got, wanted = widened(got), widened(wanted)
+        finite = np.isfinite(wanted)
+        np.testing.assert_array_equal(np.isfinite(got), finite)
+        np.testing.assert_allclose(got[finite], wanted[finite], rtol=0, atol=slack)
+
+
+def compare_aliasing(got, ours, wanted, theirs):
+    def address(tensor):
+        return tensor.untyped_storage().data_ptr()
+
+    inputs = {address(leaf) for leaf in theirs.leaves() if isinstance(leaf, torch.Tensor)}
+    for mine, other in zip(leaves(got), leaves(wanted), strict=True):
+        if isinstance(other, torch.Tensor) and other.numel():
+            shared = any(shares(mine, tensor) for tensor in tensors_of(ours.leaves()))
+            assert shared == (address(other) in inputs), "only one result aliases an input"
+
+
+def compare_case(case, op):
+    row, call = case.row, case.call
+    ours, theirs = realised(call, upload), for_torch(call)
+    wanted = attempt(case.apply, op, theirs)
+    if isinstance(wanted, Exception):
+        assert has_lifted_dtype(call) or row.excuses("accepts", call), f"PyTorch: {wanted!r}"
+        return
+    got = case.apply(case.op, ours)
+    if row.excuses("result", call):
+        return
+    if type(wanted).__module__ == "torch.return_types":
+        for index, field in enumerate(type(wanted).__match_args__):
+            assert getattr(got, field) is got[index]
+    for pair in zip(leaves(on_host(got)), leaves(from_torch(wanted)), strict=True):
+        compare_leaves(case, *pair)
+    if not row.excuses("aliasing", call):
+        compare_aliasing(got, ours, wanted, theirs)
+
+
+def compare_errors(row, call, ours, theirs):
+    if isinstance(theirs, Exception):
+        assert isinstance(ours, Exception) or row.excuses("accepts", call), f"PyTorch: {theirs!r}"
+        if isinstance(ours, Exception) and not row.excuses("error", call):
+            assert isinstance(ours, type(theirs)), f"{ours!r}, but PyTorch: {theirs!r}"
+    elif isinstance(ours, Exception):
+        assert row.excuses("refuses", call), f"{ours!r}, but PyTorch accepts it"
+
+
+def compare_refused_dtype(row, dtype, op):
+    case = attempt(Case, row, dtype, 0, "smooth")  # A sample function need not serve this dtype.
+    if isinstance(case, Case) and any(a.dtype == dtype.host for a in case.call.arrays()[:1]):
+        with noting(case):
+            ours = attempt(case.apply, case.op, realised(case.call, upload))
+            compare_errors(row, case.call, ours, attempt(case.apply, op, for_torch(case.call)))
+
+
+def compare_with_torch(row):
+    op = torch_op(row)
+    if op is None:
+        return
+    for dtype, seed in samples(row):
+        case = Case(row, dtype, seed)
+        with noting(case):
+            compare_case(case, op)
+    for reject in row.rejects:
+        call = Call.of(reject.args)
+        with noting(described(row.name, call)):
+            ours = attempt(realised(call, upload).to, find(mp, row.name))
+            compare_errors(row, call, ours, attempt(for_torch(call).to, op))
+    for dtype in (dtypes.bool, dtypes.int64, dtypes.float32, dtypes.complex64):
+        if dtype not in row.dtypes:
+            compare_refused_dtype(row, dtype, op)
+
+
+@every_row
+@pytest.mark.parametrize("backend", ["numpy"], indirect=True)
+def test_row_means_what_pytorch_means(row, backend):
+    compare_with_torch(row)
