@@ -19,16 +19,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 STEP = 1e-6
 
 
-def our_grad(outputs, inputs, weights, **options):
-    from mpsarray.core.engine import run_backward
-    from mpsarray.core.graph import history
-
-    nodes = [history(x) for x in inputs]
-    roots = [(history(y), w) for y, w in zip(outputs, weights, strict=True)]
-    found = run_backward(roots, set(nodes), retain_graph=True, create_graph=True)
-    return [found.get(node) for node in nodes]
-
-
 class Library(NamedTuple):
     tensor_type: type
     tensor: object
@@ -37,7 +27,7 @@ class Library(NamedTuple):
     numpy: object
 
 
-OURS = Library(mp.Tensor, upload, realised, our_grad, on_host)
+OURS = Library(mp.Tensor, upload, realised, mp.autograd.grad, on_host)
 TORCH = Library(torch.Tensor, to_torch, for_torch, torch.autograd.grad, from_torch)
 
 

@@ -54,7 +54,7 @@ def _allowed(row: Row, dtype: DType, size: HostArray) -> Any:
         eps = min(eps, 2) if row.half_eps is None else row.half_eps
     elif dtype.to_real() is dtypes.float64:
         eps *= 2  # The reference is no more precise than the result.
-    info = ml_dtypes.finfo(dtype.host)
+    info = ml_dtypes.finfo(dtype.host)  # type: ignore[no-untyped-call]
     # GPUs flush what is subnormal in float32 to zero.
     floor = info.smallest_subnormal if dtype is dtypes.float16 else info.tiny
     return eps * float(info.eps) * size + (float(floor) if eps else 0)

@@ -36,12 +36,13 @@ class Recipe(NamedTuple):
         filler = np.arange(np.prod(self.frame, dtype=int)).reshape(self.frame) % 3
         base = np.array(filler if values.dtype == bool else filler + 70).astype(values.dtype)
         part = self.part(base)
-        part[...] = values[(*map(slice, part.shape), ...)]
+        first: Any = (*map(slice, part.shape), ...)
+        part[...] = values[first]
         return base
 
     def part(self, base: HostArray) -> HostArray:
         """The view's distinct elements, as a NumPy view."""
-        return base[self.key].transpose(self.order)
+        return np.transpose(base[self.key], self.order)
 
     def view(self, base: Tensor) -> Tensor:
         part = base[self.key].permute(self.order)

@@ -289,7 +289,7 @@ def _blended(s: Sampler) -> tuple[Any, ...]:
     return start, end, s.operand(np.broadcast_shapes(start.shape, end.shape), -1, 2)
 
 
-def _lerp(start: HostArray, end: HostArray, weight: Any) -> HostArray:
+def _lerp(start: HostArray, end: HostArray, weight: Any) -> Any:
     span = end - start
     return np.where(abs(weight) < 0.5, start + weight * span, end - span * (1 - weight))
 
