@@ -53,19 +53,25 @@ def spelled(xp: Any, key: Key) -> tuple[Any, ...]:
     )
 
 
+def coordinates(xp: Any, shape: Shape, key: Key, count: int) -> tuple[Array, ...]:
+    """An index of arrays alone for the first `count` dimensions that picks what `key` does."""
+    block, start = block_of(key), block_start(picked_dims(key))
+    picked = picked_shape(shape[:count], key[:count], block)
+    free = iter([*range(start), *range(start + len(block), len(picked))])
+    after = (1,) * (len(picked) - start - len(block))
+    return tuple(
+        _positions(xp, picked, next(free)) if item is WHOLE else item.reshape(item.shape + after)
+        for item in spelled(xp, key)[:count]
+    )
+
+
 def picked_addresses(xp: Any, layout: Layout, key: Key) -> Array:
     """The address of each element that `key` picks from a view, in the shape that it picks."""
-    block, dims = block_of(key), picked_dims(key)
-    shape, start = picked_shape(layout.shape, key, block), block_start(dims)
-    free = iter([*range(start), *range(start + len(block), len(shape))])
     terms = []
-    for item, size, stride in zip(spelled(xp, key), layout.shape, layout.strides, strict=True):
-        if item is WHOLE:
-            index = _positions(xp, shape, next(free))
-        else:
-            index = item.reshape(item.shape + (1,) * (len(shape) - start - len(block)))
-            index = index + size * (index < 0) if xp is not np or index.min() < 0 else index
-        index = xp.asarray(index, xp.int64)
+    for index, size, stride in zip(coordinates(xp, layout.shape, key, len(key)), *layout[:2], strict=True):
+        index = index.astype(xp.int64) if index.dtype != xp.int64 else index
+        if xp is not np or index.min() < 0:
+            index = xp.where(index < 0, index + size, index)
         terms.append(index if stride == 1 else index * stride)
     # The small terms go first, so that only the last sum is as large as the result.
     terms.sort(key=lambda term: term.size)

@@ -84,7 +84,7 @@ def put(
         target = array.reshape(layout.shape)
     else:
         target, key = array.reshape(-1), [keys.picked_addresses(mx, layout, key)]
-    if not keys.block_of(key):  # MLX takes an index without dimensions for an int.
+    if not keys.block_of(key):
         key = [item if item is WHOLE else item[None] for item in key]
         values = mx.expand_dims(values, keys.block_start(keys.picked_dims(key)))
     # A GPU stores 8-byte elements in halves and adds no 8-byte integers. Half sums would stall.
@@ -96,7 +96,8 @@ def put(
         by_runs = array.itemsize < 4 and reduce in ("sum", "prod")
     if by_runs:
         (key, values), reduce = _agreed(target, key, values, reduce), None
-    index = keys.spelled(mx, key)
+    # MLX misplaces the values when a slice stands between two arrays, so it is given no slices.
+    index = keys.coordinates(mx, target.shape, key, keys.picked_dims(key)[-1] + 1)
     nans = []
     if reduce in ("amax", "amin") and kind(array) == "f":  # MLX's own updates drop a NaN.
         found = mx.isnan(values) | mx.isnan(take(target, key))
