@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
-import heapq
 import math
+import threading
 from collections.abc import Collection, Iterable, Sequence
+from functools import lru_cache
+from heapq import heappop, heappush
+from typing import Any
 
-from mpsarray.backends.strided import is_contiguous, memory_order, permuted
-from mpsarray.core.graph import Node, Patch, mode, pick, track
+from mpsarray.backends.strided import Layout, Shape, is_contiguous, memory_order, permuted
+from mpsarray.core.graph import memory_of, pick, track
 from mpsarray.core.layout import without
+from mpsarray.core.modes import mode
+from mpsarray.core.nodes import Hole, Joint, Node, Patch, Saved, Share, freed
 from mpsarray.core.storage import Tensor, filled, on
 from mpsarray.core.writes import store
+
+_deposits = threading.RLock()
+"""Threads may add to one `.grad`."""
 
 
 def _conformed(gradient: Tensor, node: Node) -> Tensor:
@@ -19,69 +27,73 @@ def _conformed(gradient: Tensor, node: Node) -> Tensor:
     if shape != node.shape:
         extra = len(shape) - len(node.shape)
         dims = [d for d, size in enumerate(shape) if d < extra or size != node.shape[d - extra]]
-        gradient = (gradient.sum(dims) if dims else gradient).reshape(node.shape)
+        gradient = gradient.sum(dims, keepdim=not extra) if dims else gradient
+        if gradient._layout.shape != node.shape:
+            gradient = gradient.reshape(node.shape)
     if gradient._storage.place is not where:
         gradient = gradient.to(where.device, where.dtype)
     return gradient
 
 
-def _simplified(patch: Patch, node: Node) -> Tensor | Patch:
-    """`patch` with its repeats summed; a plain gradient if it covers the whole of `node`."""
-    layout, values = patch
-    repeats = tuple(
-        [d for d, size in enumerate(layout.shape) if size > 1 and not layout.strides[d]]
-    )
-    if repeats:
-        layout, values = without(layout, repeats), values.sum(repeats)
-    if math.prod(layout.shape) == math.prod(node.shape):
-        order = memory_order(layout)
-        if is_contiguous(permuted(layout, order)):
-            return values.permute(order).reshape(node.shape)
-    return Patch(layout, values)
+@lru_cache(maxsize=4096)
+def _plan(layout: Layout, shape: Shape) -> tuple[Layout, tuple[int, ...], tuple[int, ...] | None]:
+    """A patch's layout less its repeats, those dimensions, and its order if it covers `shape`."""
+    repeats = tuple([d for d, n in enumerate(layout.shape) if n > 1 and not layout.strides[d]])
+    layout = without(layout, repeats)
+    order = memory_order(layout)
+    covers = math.prod(layout.shape) == math.prod(shape) and is_contiguous(permuted(layout, order))
+    return layout, repeats, order if covers else None
 
 
-class _Totals:
-    """The gradients that have reached each node so far."""
+def _is_whole(tensor: Tensor) -> bool:
+    return tensor._layout == memory_of(tensor).layout and tensor._storage is memory_of(tensor)
 
-    def __init__(self) -> None:
-        self.queue: list[tuple[int, Node]] = []
-        self.sums: dict[Node, Tensor] = {}
-        self.private: set[Node] = set()
-        """The nodes whose sum nothing else refers to, so that it may be changed or given away."""
 
-    def add(self, node: Node, part: Tensor | Patch, *, private: bool = False) -> None:
-        total = self.sums.get(node)
-        if total is None:
-            heapq.heappush(self.queue, (-node.time, node))
-        if isinstance(part, Patch):
-            part = _simplified(part, node)
-        if isinstance(part, Patch):
-            self.sums[node], private = self._patched(node, total, part), True
-        elif total is None:
-            self.sums[node] = _conformed(part, node)
+def _hooked(node: Node, gradient: Tensor) -> Tensor:
+    for hook in list((node.hooks or {}).values()):
+        changed = hook(gradient)
+        if changed is None:
+            continue
+        if not isinstance(changed, Tensor):
+            raise TypeError(f"register_hook: a hook returned {type(changed).__name__}, no Tensor")
+        if changed.shape != node.shape or changed.dtype is not node.place.dtype:
+            raise RuntimeError(
+                f"register_hook: a hook changed a gradient of shape {node.shape} and "
+                f"{node.place.dtype} to shape {changed._layout.shape} and {changed.dtype}"
+            )
+        gradient = _conformed(changed, node)
+    return gradient
+
+
+def _deposit(tensor: Tensor, gradient: Tensor, private: bool) -> None:
+    """Add to `tensor.grad`, which never aliases anything else."""
+    if gradient._layout.shape != tensor._layout.shape:
+        raise RuntimeError(
+            f"backward: a tensor had shape {gradient._layout.shape} when it was used, "
+            f"but has shape {tensor._layout.shape} now"
+        )
+    if gradient._storage.place is not tensor._storage.place:
+        gradient = gradient.to(tensor)
+    with _deposits:
+        if tensor._grad is None:
+            if private and _is_whole(gradient):
+                tensor._grad = on(gradient._storage, gradient._storage.layout)
+            else:
+                tensor._grad = gradient.clone()
+        elif mode.enabled:
+            tensor._grad = tensor._grad + gradient
         else:
-            self.sums[node], private = total + _conformed(part, node), True
-        if private:
-            self.private.add(node)
-
-    def _patched(self, node: Node, total: Tensor | None, patch: Patch) -> Tensor:
-        layout, values = patch
-        if total is None:
-            total = filled(node.name, node.shape, 0, node.place.dtype, node.place.device)
-        elif node not in self.private or total._layout != total._storage.layout:
-            total = total.clone()
-        store(node.name, on(total._storage, layout), values, accumulate=True)
-        result = on(total._storage, total._layout)
-        return track("view", result, (total, lambda g: g), (values, lambda g: pick(g, layout)))
+            tensor._grad.add_(gradient)
 
 
 def _leading_to(roots: Iterable[Node], targets: Collection[Node]) -> set[Node]:
     """The nodes from which a gradient reaches one of `targets`."""
+    earliest = min([node.time for node in targets], default=0)
     seen = set(roots)
     stack = list(seen)
     while stack:
         for source, _, _ in stack.pop().links:
-            if source not in seen:
+            if source.time > earliest and source not in seen:
                 seen.add(source)
                 stack.append(source)
     wanted = set(targets)
@@ -91,15 +103,94 @@ def _leading_to(roots: Iterable[Node], targets: Collection[Node]) -> set[Node]:
     return wanted
 
 
-def _deposit(tensor: Tensor, gradient: Tensor, private: bool) -> None:
-    """Add to `tensor.grad`, which never aliases anything else."""
-    if tensor._grad is None:
-        whole = gradient._layout == gradient._storage.layout
-        tensor._grad = gradient if private and whole else gradient.clone()
-    elif mode.enabled:
-        tensor._grad = tensor._grad + gradient
-    else:
-        tensor._grad.add_(gradient)
+class _Pass:
+    """One walk, with the gradients that have reached each node so far."""
+
+    def __init__(self, wanted: set[Node] | None, retain_graph: bool) -> None:
+        self.wanted, self.retain_graph = wanted, retain_graph
+        self.queue: list[tuple[int, Node]] = []
+        self.sums: dict[Node, Any] = {}
+        """A tensor for each node, and for a `Joint` a dict of them by output."""
+        self.private: set[Node] = set()
+        """The nodes whose sum nothing else refers to, so that it may be changed or given away."""
+
+    def add(self, node: Node, part: Tensor | Patch | Share, private: bool = False) -> None:
+        total = self.sums.get(node)
+        if total is None:
+            heappush(self.queue, (-node.time, node))
+        if isinstance(part, Tensor):
+            if part._storage.place is not node.place or part._layout.shape != node.shape:
+                part = _conformed(part, node)
+            total, private = (part, private) if total is None else (total + part, True)
+        elif isinstance(part, Patch):
+            total, private = self._patched(node, total, part)
+        else:
+            total = total or {}
+            known = total.get(part.position)
+            total[part.position] = part.values if known is None else known + part.values
+        self.sums[node] = total
+        if private:
+            self.private.add(node)
+
+    def _patched(self, node: Node, total: Tensor | None, patch: Patch) -> tuple[Tensor, bool]:
+        layout, repeats, order = _plan(patch.layout, node.shape)
+        values = patch.values.sum(repeats) if repeats else patch.values
+        if order is not None:
+            values = _conformed(values.permute(order).reshape(node.shape), node)
+            return (values, False) if total is None else (total + values, True)
+        if total is None:
+            total = filled(node.name, node.shape, 0, node.place.dtype, node.place.device)
+        elif node not in self.private or not _is_whole(total):
+            total = total.clone()
+        store(node.name, on(total._storage, layout), values, accumulate=True)
+        if mode.enabled:
+            # The gradient goes on dense, or each of n patches would copy it to pick its own.
+            edges = (total, lambda g: g.contiguous()), (values, lambda g: pick(g, layout))
+            total = track("view", on(total._storage, total._layout), *edges)
+        return total, True
+
+    def propagate(self, node: Node, gradient: Tensor, private: bool) -> None:
+        """Give each wanted input its share of `gradient`, and free what was saved for it."""
+        links = node.links
+        for index, (source, rule, saved) in enumerate(links):
+            if self.wanted is not None and source not in self.wanted:
+                continue
+            if saved is None:
+                raise freed(node.name)
+            args = [gradient]
+            if saved:
+                for item in saved:
+                    args.append(item.unpack(node) if type(item) is Saved else item)
+                if not self.retain_graph:
+                    links[index] = source, rule, None
+            part = rule(*args)
+            if type(part) is Hole:
+                self.add(source, _holed(gradient, part, private), True)
+            elif part is gradient:
+                self.add(source, part, private and len(links) == 1)
+            else:
+                self.add(source, part, not source.links and _is_new(part, args))
+
+    def propagate_joint(self, node: Joint, shares: dict[int, Tensor]) -> None:
+        parts = node.backward(shares, self.retain_graph)
+        for (source, _, _), part in zip(node.links, parts, strict=True):
+            if part is not None and (self.wanted is None or source in self.wanted):
+                self.add(source, part)
+
+
+def _is_new(part: Any, args: list[Any]) -> bool:
+    """Whether a rule made `part`, and neither its arguments nor a new graph refer to it."""
+    if mode.enabled or not isinstance(part, Tensor):
+        return False
+    memory = memory_of(part)
+    return not any(isinstance(arg, Tensor) and memory_of(arg) is memory for arg in args)
+
+
+def _holed(gradient: Tensor, hole: Hole, private: bool) -> Tensor:
+    rest = gradient if private and _is_whole(gradient) else gradient.clone()
+    where = rest._storage.place
+    store("view", on(rest._storage, hole.layout), filled("view", (), 0, where.dtype, where.device))
+    return track("view", on(rest._storage, rest._layout), (gradient, lambda g: hole))
 
 
 def run_backward(
@@ -108,35 +199,35 @@ def run_backward(
     *,
     retain_graph: bool,
     create_graph: bool,
+    accumulate: bool,
 ) -> dict[Node, Tensor]:
-    """Send each root's gradient back, and return what reaches `targets`.
+    """Send each root's gradient back, as far as `targets` if there are any.
 
-    Without targets, gradients are added to the `.grad` of leaves and of tensors that retain one.
+    What reaches a leaf or a target is added to its `.grad` if `accumulate`, and else returned.
     """
     wanted = None if targets is None else _leading_to([node for node, _ in roots], targets)
-    totals, found = _Totals(), {}
+    walk, found = _Pass(wanted, retain_graph), {}
+    queue, sums, owned = walk.queue, walk.sums, walk.private
     previous, mode.enabled = mode.enabled, create_graph
     try:
         for node, gradient in roots:
-            totals.add(node, gradient)
-        while totals.queue:
-            _, node = heapq.heappop(totals.queue)
-            gradient = totals.sums.pop(node)
-            for hook in list((node.hooks or {}).values()):
-                changed = hook(gradient)
-                gradient = gradient if changed is None else changed
-            if targets is not None:
-                if node in targets:
-                    found[node] = gradient
-            elif node.owner is not None and (owner := node.owner()) is not None:
-                _deposit(owner, gradient, node in totals.private and not (node.hooks or node.links))
-            ran = False
-            for source, part in node.propagate(gradient, wanted):
-                fresh = isinstance(part, Tensor) and part._storage is not gradient._storage
-                totals.add(source, part, private=fresh and not create_graph)
-                ran = True
-            if ran and not retain_graph:
-                node.release()
+            if wanted is None or node in wanted:
+                walk.add(node, gradient)
+        while queue:
+            node = heappop(queue)[1]
+            if isinstance(node, Joint):
+                walk.propagate_joint(node, sums.pop(node))
+                continue
+            gradient = sums.pop(node)
+            private = node in owned and not create_graph
+            if node.hooks:
+                gradient, private = _hooked(node, gradient), False
+            if not accumulate and targets is not None and node in targets:
+                found[node], private = gradient, False
+            if node.owner and (accumulate or node.links) and (owner := node.owner()) is not None:
+                _deposit(owner, gradient, private and not node.links)
+                private = False
+            walk.propagate(node, gradient, private)
     finally:
         mode.enabled = previous
     return found

@@ -1,111 +1,40 @@
-"""Records how tensors were computed, for the engine to walk backward."""
+"""Records how tensors were computed, viewed and written, for the engine to walk backward."""
 
 from __future__ import annotations
 
-import itertools
 import weakref
-from collections.abc import Callable, Container, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
-from mpsarray.backends.strided import Layout, Shape, dense, extent, is_contiguous
-from mpsarray.core.devices import Place
+from mpsarray.backends.strided import Layout, dense, extent, is_contiguous, overlaps_itself
+from mpsarray.core.dtypes import DType
 from mpsarray.core.layout import shifted
 from mpsarray.core.modes import mode as mode
-from mpsarray.core.storage import Counter, Tensor, on
+from mpsarray.core.nodes import Hole, unchanged
+from mpsarray.core.nodes import Link as Link
+from mpsarray.core.nodes import Node as Node
+from mpsarray.core.nodes import Patch as Patch
+from mpsarray.core.nodes import Rule as Rule
+from mpsarray.core.nodes import Saved as Saved
+from mpsarray.core.nodes import counter as counter
+from mpsarray.core.storage import Storage, Tensor, gathered, on
 
-_clock = itertools.count()
-
-
-class Patch(NamedTuple):
-    """A gradient that is zero outside one view of a dense tensor, and costs only that view."""
-
-    layout: Layout
-    values: Tensor
-
-
-Rule = Callable[..., Any]
-"""Maps the result's gradient and the saved tensors to one input's gradient, a Tensor or a Patch.
-
-The engine undoes broadcasting and casts. A rule gets each tensor that it needs as an argument
-and closes over plain values only, or a later write to that tensor would go unnoticed.
-"""
 Edge = tuple[Any, ...]
 """An input, its rule, then the tensors to save for the rule. The result may be among them."""
 
 
-def counter(tensor: Tensor) -> Counter:
-    """What counts the writes to `tensor`."""
-    return (tensor if tensor._base is None else tensor._base)._counter or tensor._storage
+def memory_of(tensor: Tensor) -> Storage:
+    """The storage that holds the bytes of `tensor`, in whichever dtype."""
+    return getattr(tensor._storage, "parent", tensor._storage)
 
 
-class Saved:
-    """A tensor kept for the backward pass, with the proof that it has not changed."""
-
-    __slots__ = ("counter", "is_result", "tensor", "version")
-
-    def __init__(self, tensor: Tensor, is_result: bool) -> None:
-        # A result holds its node, so the node holds only an alias of the result.
-        self.tensor = on(tensor._storage, tensor._layout) if is_result else tensor
-        self.is_result = is_result
-        self.counter = counter(tensor)
-        self.version = self.counter.version
-
-    def unpack(self, node: Node) -> Tensor:
-        tensor = self.tensor
-        if self.counter.version != self.version:
-            raise RuntimeError(
-                f"{node.name}: a tensor of shape {tensor._layout.shape} that is needed for "
-                f"gradient computation has been modified by an inplace operation: it is at "
-                f"version {self.counter.version}, not {self.version}. Change a clone() instead."
-            )
-        if self.is_result and mode.enabled:
-            tensor = on(tensor._storage, tensor._layout)
-            tensor._node, tensor._counter = node, self.counter
-        return tensor
-
-
-Link = tuple["Node", Rule, list[Any] | None]
-"""An input's node, its rule and what was saved for it, or None once that has been freed."""
-
-
-class Node:
-    """One value in the graph. A node without links is a leaf."""
-
-    __slots__ = ("__weakref__", "hooks", "links", "name", "owner", "place", "shape", "time")
-
-    def __init__(self, name: str, shape: Shape, where: Place, links: list[Link]) -> None:
-        self.name, self.shape, self.place, self.links = name, shape, where, links
-        self.time = next(_clock)
-        """Later than that of every input, so that it orders the backward pass."""
-        self.owner: weakref.ref[Tensor] | None = None
-        """The tensor whose `.grad` receives this node's gradient."""
-        self.hooks: dict[int, Callable[[Tensor], Tensor | None]] | None = None
-
-    def propagate(
-        self, gradient: Tensor, wanted: Container[Node] | None
-    ) -> Iterator[tuple[Node, Tensor | Patch]]:
-        """Each wanted input's node, with its share of `gradient`."""
-        for source, rule, saved in self.links:
-            if wanted is not None and source not in wanted:
-                continue
-            if saved is None:
-                raise RuntimeError(
-                    f"{self.name}: trying to backward through the graph a second time, after its "
-                    "saved tensors were freed. Pass retain_graph=True to the first call."
-                )
-            yield (
-                source,
-                rule(gradient, *[s.unpack(self) if type(s) is Saved else s for s in saved]),
-            )
-
-    def release(self) -> None:
-        """Free the saved tensors."""
-        self.links = [
-            (source, rule, None if saved else saved) for source, rule, saved in self.links
-        ]
-
-    def __repr__(self) -> str:
-        return f"<{self.name.title().replace('_', '')}Backward>"
+def base_of(tensor: Tensor) -> Tensor | None:
+    """The tensor that a view's writes also change. Assigning to `.data` ends that tie."""
+    base = tensor._base
+    if base is None or base._storage is tensor._storage or memory_of(base) is memory_of(tensor):
+        return base
+    return None
 
 
 def set_history(tensor: Tensor, node: Node) -> None:
@@ -117,24 +46,28 @@ def set_history(tensor: Tensor, node: Node) -> None:
     tensor._storage.tracked = True
 
 
-def base_of(tensor: Tensor) -> Tensor | None:
-    """The tensor that a view's writes also change. Assigning to `.data` ends that tie."""
-    base = tensor._base
-    return base if base is not None and base._storage is tensor._storage else None
-
-
 def history(tensor: Tensor) -> Node | None:
     """The node of `tensor`, or None if it needs no gradient. A view follows writes to its base."""
     base = tensor._base
     if base is not None and tensor._base_node is not base._node and base_of(tensor) is base:
-        tensor._base_node = base._node
-        if base._node is None or tensor._storage.place.dtype.category < 2:
-            tensor._node = None
-        else:
-            frame = Frame(base)
-            link = patch_link(frame.node(base._node), frame.locate(tensor._layout))
-            set_history(tensor, Node("view", tensor._layout.shape, base._node.place, [link]))
+        _follow(tensor, base)
     return tensor._node
+
+
+def _follow(tensor: Tensor, base: Tensor) -> None:
+    seen, latest = tensor._base_node, base._node
+    if seen is not None and seen.cut and (latest is None or not latest.links):
+        return
+    if latest is None:
+        tensor._node = None
+    elif tensor._sealed and tensor._node is not None:
+        raise RuntimeError(
+            f"{tensor._node.name}: its result is a view of an input that has since been modified "
+            "inplace, so its gradient is unknown. clone() the result first."
+        )
+    else:
+        set_history(tensor, Frame(base, tensor).view_node(latest, tensor._layout))
+    tensor._base_node = latest
 
 
 def needs_grad(*values: Any) -> bool:
@@ -148,37 +81,64 @@ def needs_grad(*values: Any) -> bool:
 def track(name: str, result: Tensor, *edges: Edge) -> Tensor:
     """Record that the new tensor `result` came from the inputs of `edges`, and return it."""
     links: list[Link] = []
-    for source, rule, *saved in edges:
+    for edge in edges:
+        source = edge[0]
         if isinstance(source, Tensor) and source._storage.tracked:
             if not mode.enabled:
                 return result
-            node = history(source)
+            node = source._node if source._base is None else history(source)
             if node is not None:
-                kept = [Saved(s, s is result) if isinstance(s, Tensor) else s for s in saved]
-                links.append((node, rule, kept))
-    if links and result._storage.place.dtype.category >= 2:
-        result._node = Node(name, result._layout.shape, result._storage.place, links)
-        result._storage.tracked = True
+                saved = []
+                for item in edge[2:]:
+                    saved.append(Saved(item, item is result) if isinstance(item, Tensor) else item)
+                links.append((node, edge[1], saved))
+    storage = result._storage
+    if links and storage.place.dtype.category >= 2:
+        if result._base is not None:  # It is a view of a temporary, which knows nothing of this.
+            untie(result)
+        result._node = Node(name, result._layout.shape, storage.place, links)
+        storage.tracked = True
     return result
 
 
-def patch_link(source: Node, layout: Layout) -> Link:
-    """The link of a view that is `layout` of `source`, were that dense."""
-    return source, lambda gradient: Patch(layout, gradient), []
+def untie(tensor: Tensor) -> None:
+    """Stop `tensor` from being a view, in all but its count of writes."""
+    tensor._counter, tensor._base = counter(tensor), None
+
+
+def tie(result: Tensor, input: Tensor) -> Tensor:
+    """Make `result`, which is on the memory of `input` and has been tracked, a view of it.
+
+    One of the two may be complex and the other real, in the same precision.
+    """
+    if not mode.enabled and history(input) is not None:
+        result._base, result._counter, result._sealed = None, counter(input), True
+        return result
+    base = base_of(input)
+    result._base = base = input if base is None else base
+    result._base_node = base._node
+    if input._sealed:
+        result._sealed = True
+    return result
 
 
 def view(name: str, input: Tensor, transform: Callable[..., Any], *args: Any) -> Tensor:
     """The view of `input` whose layout is `transform(layout, *args)`."""
     storage, base = input._storage, input._base
-    result = on(storage, transform(input._layout, *args), input if base is None else base)
-    if storage.tracked and (source := history(input)) is not None:
-        if not mode.enabled:
-            result._base, result._counter, result._sealed = None, counter(input), True
-            return result
-        relative = transform(dense(input._layout.shape), *args)
-        result._node = Node(name, relative.shape, storage.place, [patch_link(source, relative)])
-        result._base_node = source if base is None else base._node
-    return result
+    layout = transform(input._layout, *args)
+    result = on(storage, layout, input if base is None else base)
+    if not storage.tracked and (base is None or base._storage is storage):
+        return result
+    if mode.enabled and (source := history(input)) is not None:
+        whole = dense(input._layout.shape)
+        relative = layout if input._layout is whole else transform(whole, *args)
+        result._node = Node(name, layout.shape, storage.place, [_patch_link(source, relative)])
+    return tie(result, input)
+
+
+def _patch_link(source: Node, layout: Layout) -> Link:
+    """The link of a view that is `layout` of `source`, were that dense."""
+    return source, partial(Patch, layout), []
 
 
 def pick(tensor: Tensor, layout: Layout) -> Tensor:
@@ -186,48 +146,151 @@ def pick(tensor: Tensor, layout: Layout) -> Tensor:
     return view("view", tensor.contiguous(), lambda own: shifted(layout, own.offset))
 
 
-class Frame:
-    """A dense stand-in for a base, in which the layouts of its views can be used as they are.
+def _recast(gradient: Tensor, dtype: DType) -> Tensor:
+    """A flat gradient's complex numbers as pairs of reals, or the reverse."""
+    result, own = gathered("view", gathered("view", gradient).view(dtype)), gradient.dtype
+    return track("view", result, (gradient, lambda g: _recast(g, own)))
 
-    That is the base itself if it is contiguous, or else the stretch of storage that it spans.
+
+class Frame:
+    """A dense stand-in for a base, in which the layout of one of its views can be used as it is.
+
+    That is the base itself if it is contiguous and of the view's dtype, or else the stretch of
+    storage that it spans.
     """
 
-    def __init__(self, base: Tensor) -> None:
-        self.base, self.place = base._layout, base._storage.place
-        self.is_base = is_contiguous(self.base)
-        low, high = (self.base.offset, 0) if self.is_base else extent(self.base)
-        self.start = low
-        self.shape = self.base.shape if self.is_base else (high - low + 1,)
+    def __init__(self, base: Tensor, part: Tensor | None = None) -> None:
+        self.base, self.base_place = base._layout, base._storage.place
+        self.place = self.base_place if part is None else part._storage.place
+        self.is_base = self.place is self.base_place and is_contiguous(self.base)
+        self.start = self.base_start = self.base.offset
+        self.shape = self.base_shape = self.base.shape
+        if not self.is_base:
+            own, other = self.base_place.dtype.itemsize, self.place.dtype.itemsize
+            low, high = (0, -1) if 0 in self.base.shape else extent(self.base)
+            unit = max(own, other)
+            first = low * own // unit * unit
+            size = -(-(high + 1) * own // unit) * unit - first
+            self.base_start, self.base_shape = first // own, (size // own,)
+            self.start, self.shape = first // other, (size // other,)
 
     def locate(self, layout: Layout) -> Layout:
-        """A layout on the base's storage, counted from the start of the frame."""
-        return shifted(layout, -self.start)
+        """A view's layout, counted from the start of the frame."""
+        layout = shifted(layout, -self.start)
+        if 0 not in layout.shape:
+            (low, high), last = extent(layout), extent(dense(self.shape))[1]
+            if low < 0 or high > last:
+                raise RuntimeError(
+                    f"view: gradients cannot follow a view of shape {layout.shape} that lies "
+                    f"outside its base, which now has shape {self.base.shape}"
+                )
+        return layout
 
     def node(self, of_base: Node) -> Node:
         """The history of the frame, given that of the base."""
         if self.is_base:
             return of_base
-        base = self.locate(self.base)
-        return Node("view", self.shape, self.place, [(of_base, lambda g: pick(g, base), [])])
+        base, dtype = shifted(self.base, -self.base_start), self.base_place.dtype
+
+        def rule(gradient: Tensor) -> Tensor:
+            if overlaps_itself(base):
+                raise RuntimeError(
+                    f"view: gradients cannot follow writes or as_strided() on a base of shape "
+                    f"{base.shape} and strides {base.strides}, which overlaps itself. clone() it."
+                )
+            return pick(gradient if gradient.dtype is dtype else _recast(gradient, dtype), base)
+
+        return Node("view", self.shape, self.place, [(of_base, rule, [])])
+
+    def view_node(self, of_base: Node, layout: Layout) -> Node:
+        """The history of a view, given that of the base."""
+        link = _patch_link(self.node(of_base), self.locate(layout))
+        return Node("view", layout.shape, self.place, [link])
 
     def base_node(self, of_frame: Node) -> Node:
         """The history of the base, given that of the frame."""
         if self.is_base:
             return of_frame
-        link = patch_link(of_frame, self.locate(self.base))
-        return Node(of_frame.name, self.base.shape, self.place, [link])
+        name, dtype = of_frame.name, self.place.dtype
+        if dtype is not self.base_place.dtype:
+            recast: Link = of_frame, lambda g: _recast(g, dtype), []
+            of_frame = Node(name, self.base_shape, self.base_place, [recast])
+        link = _patch_link(of_frame, shifted(self.base, -self.base_start))
+        return Node(name, self.base.shape, self.base_place, [link])
+
+
+def check_recordable(name: str, target: Tensor, *sources: Any) -> None:
+    """Refuse a write, of values made from `sources`, that gradients could not follow."""
+    memory = memory_of(target)
+    if (memory is target._storage and not memory.tracked) or not mode.enabled:
+        return
+    base = base_of(target)
+    root = target if base is None else base
+    recast = root._storage is not memory and memory.place.dtype.category >= 2
+    if target._sealed or root._sealed or (recast and needs_grad(*sources)):
+        raise RuntimeError(
+            f"{name}: gradients cannot follow an in-place change to this view, which was made "
+            "under no_grad(), by view(dtype) or by a custom Function. Change it under no_grad(), "
+            "or change a clone()."
+        )
+    if root._node is not None and not root._node.links:
+        raise RuntimeError(
+            f"{name}: {'a' if base is None else 'a view of a'} leaf tensor that requires grad "
+            "cannot be changed by an in-place operation. Do it under no_grad()."
+        )
+
+
+def rebase(name: str, target: Tensor, value: Node | None, *, reads_target: bool = False) -> None:
+    """Record that `target` now holds the value with this history, for its base and siblings too.
+
+    `reads_target` says that the value was computed from `target`, and so links to its past.
+    """
+    where = target._storage.place
+    if not mode.enabled or where.dtype.category < 2:
+        return
+    base = base_of(target)
+    past = (target if base is None else base)._node
+    links: list[Link] = []
+    if value is None and past is None:
+        target._node = None  # A view may have kept a history that its base gave up.
+    elif base is None:
+        if past is not None and not (reads_target and value is not None):
+            links.append((past, lambda g: g.new_zeros(g.shape), []))
+        if value is not None:
+            links.append((value, unchanged, []))
+        set_history(target, Node(name, target._layout.shape, where, links))
+    else:
+        frame = Frame(base, target)
+        layout = frame.locate(target._layout)
+        if value is not None:  # A copy, because the engine makes the hole in place.
+            links.append((value, lambda g: pick(g, layout).clone(), []))
+        if past is not None:
+            links.append((frame.node(past), lambda g: Hole(layout), []))
+        set_history(base, frame.base_node(Node(name, frame.shape, where, links)))
+
+
+def make_leaf(tensor: Tensor, *, reuse: bool = True) -> None:
+    """Start a history at `tensor`. It keeps its hooks, and its node too if that still fits."""
+    node, shape, where = tensor._leaf, tensor._layout.shape, tensor._storage.place
+    if node is None or not reuse or node.shape != shape or node.place is not where:
+        hooks = node and node.hooks
+        tensor._leaf = node = Node("leaf", shape, where, [])
+        node.hooks = hooks
+    node.owner, node.cut = weakref.ref(tensor), False
+    tensor._node, tensor._storage.tracked = node, True
 
 
 def relayout(tensor: Tensor, layout: Layout) -> None:
     """Give `tensor` another layout of the same elements, as `squeeze_` and its kin do."""
     node, before = history(tensor), on(tensor._storage, tensor._layout)
     tensor._layout = layout
+    counter(tensor).version += 1
     if node is None:
         return
-    counter(tensor).version += 1
-    if node.links:
-        frame = Frame(before)
-        link = patch_link(frame.node(node), frame.locate(layout))
-        set_history(tensor, Node("view", layout.shape, node.place, [link]))
+    base = base_of(tensor)
+    if not node.links:
+        make_leaf(tensor, reuse=False)
+    elif base is not None and overlaps_itself(layout):
+        _follow(tensor, base)
     else:
-        node.shape = layout.shape
+        set_history(tensor, Frame(before).view_node(node, layout))

@@ -1,0 +1,132 @@
+"""Ops with a derivative of the user's own."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from functools import wraps
+from typing import Any
+
+from mpsarray.autograd.recording import FunctionCtx, checked, record
+from mpsarray.core.graph import check_recordable, needs_grad
+from mpsarray.core.modes import no_grad
+from mpsarray.core.nodes import counter
+from mpsarray.core.storage import Tensor
+
+__all__ = ["Function", "FunctionCtx", "once_differentiable"]
+
+
+def _tuple(value: Any) -> tuple[Any, ...]:
+    return value if isinstance(value, tuple) else (value,)
+
+
+def _tensors(values: Iterable[Any]) -> list[Tensor]:
+    return [value for value in values if isinstance(value, Tensor)]
+
+
+def _replaced(value: Any, tensors: Sequence[Tensor]) -> Any:
+    """One value or a tuple of them, with `tensors` in place of its own."""
+    others = iter(tensors)
+    items = tuple([next(others) if isinstance(item, Tensor) else item for item in _tuple(value)])
+    return items if isinstance(value, tuple) else items[0]
+
+
+class Function:
+    """Subclass this with static `forward` and `backward` methods, and call `apply`.
+
+    `forward` takes `ctx` first, unless the class also defines `setup_context(ctx, inputs, output)`.
+    `backward` takes `ctx` and a gradient for each output, and returns one for each argument.
+
+    >>> class Cube(mp.autograd.Function):
+    ...     @staticmethod
+    ...     def forward(ctx, x):
+    ...         ctx.save_for_backward(x)
+    ...         return x * x * x
+    ...     @staticmethod
+    ...     def backward(ctx, g):
+    ...         (x,) = ctx.saved_tensors
+    ...         return 3 * x * x * g
+    >>> x = mp.tensor(2.0, requires_grad=True)
+    >>> Cube.apply(x).backward()
+    >>> x.grad.item()
+    12.0
+    """
+
+    @staticmethod
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError("Function: a subclass must define forward")
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> Any:
+        raise NotImplementedError("Function: this subclass does not define setup_context")
+
+    @staticmethod
+    def backward(ctx: Any, *grad_outputs: Any) -> Any:
+        raise NotImplementedError("Function: a subclass must define backward to be differentiated")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise RuntimeError(f"Function: call {type(self).__name__}.apply(...), not an instance")
+
+    @classmethod
+    def apply(cls, *args: Any, **kwargs: Any) -> Any:
+        """Run `forward` without gradients, and record `backward` as its derivative."""
+        name, ctx = cls.__name__, FunctionCtx(cls.__name__)
+        separate = cls.setup_context is not Function.setup_context
+        if separate or kwargs:
+            lead = () if separate else (ctx,)
+            bound = inspect.signature(cls.forward).bind(*lead, *args, **kwargs)
+            bound.apply_defaults()
+            args, kwargs = bound.args[len(lead) :], bound.kwargs
+            if needs_grad(*kwargs.values()):
+                raise TypeError(f"{name}: a keyword-only argument cannot require grad")
+        ctx.needs_input_grad = tuple([isinstance(a, Tensor) and a.requires_grad for a in args])
+        with no_grad():
+            output = cls.forward(*args, **kwargs) if separate else cls.forward(ctx, *args, **kwargs)
+            if separate:
+                cls.setup_context(ctx, args, output)
+        inputs, outputs = _tensors(args), _tensors(_tuple(output))
+        for tensor in ctx._dirty:
+            counter(tensor).version += 1
+            if not all(any(tensor is t for t in side) for side in (inputs, outputs)):
+                raise RuntimeError(f"{name}: mark_dirty takes only inputs that forward returns")
+            check_recordable(name, tensor, *inputs)
+
+        shapes = [arg._layout.shape if isinstance(arg, Tensor) else None for arg in args]
+        is_tensor = [isinstance(item, Tensor) for item in _tuple(output)]
+
+        def backward(gradients: list[Tensor | None]) -> list[Tensor | None]:
+            given = iter(gradients)
+            results = _tuple(cls.backward(ctx, *[next(given) if it else None for it in is_tensor]))
+            if len(results) < len(shapes) or any(g is not None for g in results[len(shapes) :]):
+                raise RuntimeError(
+                    f"{name}: backward returned an incorrect number of gradients: "
+                    f"{len(results)}, for {len(shapes)} arguments"
+                )
+            for index, shape in enumerate(shapes):
+                checked(name, f"argument {index}", results[index], shape, sums=True)
+            return [results[index] for index, shape in enumerate(shapes) if shape is not None]
+
+        return _replaced(output, record(ctx, backward, inputs, outputs))
+
+
+def once_differentiable(backward: Callable[..., Any]) -> Callable[..., Any]:
+    """Mark a `backward` that is not made of differentiable ops, so that a second pass raises."""
+
+    def refuse(gradients: list[Tensor | None]) -> list[Tensor | None]:
+        raise RuntimeError(
+            f"{backward.__qualname__}: trying to differentiate twice a function that was marked "
+            "with @once_differentiable"
+        )
+
+    @wraps(backward)
+    def wrapper(ctx: Any, *gradients: Any) -> Any:
+        with no_grad():
+            results = backward(ctx, *gradients)
+        if not needs_grad(*gradients):
+            return results
+        outputs = _tensors(_tuple(results))
+        return _replaced(
+            results, record(FunctionCtx("error"), refuse, _tensors(gradients), outputs)
+        )
+
+    return wrapper

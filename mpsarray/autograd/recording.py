@@ -1,0 +1,189 @@
+"""Records a call whose backward function is the user's: a `Function` or a custom op."""
+
+from __future__ import annotations
+
+import weakref
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from mpsarray.backends.strided import Shape
+from mpsarray.core import graph
+from mpsarray.core.devices import Place
+from mpsarray.core.graph import history, memory_of
+from mpsarray.core.nodes import Joint, Link, Node, Saved, Share, detached, freed, unchanged
+from mpsarray.core.storage import Tensor, expect, filled
+
+
+class FunctionCtx:
+    """Carries values from a forward function to its backward one. Set any attribute on it."""
+
+    needs_input_grad: tuple[Any, ...] = ()
+    """For each argument, whether it needs a gradient."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._to_save: Sequence[Tensor | None] = ()
+        self._dirty: Sequence[Tensor] = ()
+        self._constant: Sequence[Tensor] = ()
+        self._materialize = True
+        self._call: weakref.ref[Call] | None = None
+
+    def save_for_backward(self, *tensors: Tensor | None) -> None:
+        """Keep tensors for `saved_tensors`, which refuses any that has changed by then."""
+        self._to_save = [t if t is None else expect("save_for_backward", t) for t in tensors]
+
+    def mark_dirty(self, *tensors: Tensor) -> None:
+        """Declare that these inputs were changed in place. Each must be returned."""
+        self._dirty = [expect("mark_dirty", tensor) for tensor in tensors]
+
+    def mark_non_differentiable(self, *tensors: Tensor) -> None:
+        """Declare that these outputs have no gradient."""
+        self._constant = [expect("mark_non_differentiable", tensor) for tensor in tensors]
+
+    def set_materialize_grads(self, value: bool) -> None:
+        """Choose between zeros and None as the gradient of an output that was not used."""
+        self._materialize = value
+
+    @property
+    def saved_tensors(self) -> tuple[Any, ...]:
+        """What `save_for_backward` was given."""
+        call = None if self._call is None else self._call()
+        return tuple(self._to_save) if call is None else call.unpack()
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+        def __setattr__(self, name: str, value: Any) -> None: ...
+
+
+Backward = Callable[[list[Tensor | None]], Sequence[Tensor | None]]
+"""Maps a gradient for each output to a checked gradient for each input."""
+
+
+class Call(Joint):
+    """The node of one call. It holds no output's node, so that the graph has no cycle."""
+
+    __slots__ = ("ctx", "function", "nodes", "outputs", "saved", "used")
+
+    def __init__(
+        self,
+        ctx: FunctionCtx,
+        function: Backward,
+        inputs: Sequence[Tensor],
+        outputs: Sequence[Tensor],
+    ) -> None:
+        sources = [history(tensor) for tensor in inputs]
+        links: list[Link] = [(node, unchanged, []) for node in sources if node is not None]
+        super().__init__(ctx._name, (), links[0][0].place, links)
+        self.ctx, self.function = ctx, function
+        self.used = [index for index, node in enumerate(sources) if node is not None]
+        self.outputs: list[tuple[Shape, Place]] = [
+            (tensor._layout.shape, tensor._storage.place) for tensor in outputs
+        ]
+        self.nodes: dict[int, weakref.ref[Node]] = {}
+        self.saved: list[tuple[Saved, int | None] | None] | None = []
+        """Each saved tensor, with its position if it is an output. None once they are freed."""
+
+    def output(self, position: int) -> Node:
+        """The node of an output, made anew if nothing has kept it."""
+        node = self.nodes[position]() if position in self.nodes else None
+        if node is None:
+            node = Node(self.name, *self.outputs[position], [(self, partial(Share, position), [])])
+            self.nodes[position] = weakref.ref(node)
+        return node
+
+    def unpack(self) -> tuple[Tensor | None, ...]:
+        if self.saved is None:
+            raise freed(self.name)
+        return tuple(
+            [
+                entry and entry[0].unpack(self if entry[1] is None else self.output(entry[1]))
+                for entry in self.saved
+            ]
+        )
+
+    def backward(self, shares: dict[int, Tensor], retain_graph: bool) -> Sequence[Tensor | None]:
+        gradients = [shares.get(position) for position in range(len(self.outputs))]
+        for position, (shape, where) in enumerate(self.outputs):
+            if position not in shares and self.ctx._materialize:
+                gradients[position] = filled(self.name, shape, 0, where.dtype, where.device)
+        results = self.function(gradients)
+        if self.saved and not retain_graph:
+            self.saved = None
+        return [results[index] for index in self.used]
+
+
+def record(
+    ctx: FunctionCtx, backward: Backward, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
+) -> list[Tensor]:
+    """What the caller gets for `outputs`, which were computed from `inputs` without gradients.
+
+    A tensor that `ctx` calls dirty comes back itself, its history continued through the call.
+    One that is among the outputs twice gets its gradient in the first place, and zeros after.
+    """
+    given, dirty, constant = [set(map(id, group)) for group in (inputs, ctx._dirty, ctx._constant)]
+    call = Call(ctx, backward, inputs, outputs) if graph.needs_grad(*inputs) else None
+    results: dict[int, Tensor] = {}
+    positions: dict[int, int] = {}
+    for position, output in enumerate(outputs):
+        key = id(output)
+        if key in results:
+            continue
+        results[key] = result = output if key in dirty else detached(output)
+        node = None
+        if call is not None and key not in constant and output._storage.place.dtype.category >= 2:
+            node = call.output(position)
+            if key in dirty or key not in given:
+                positions[key] = position
+        if key in dirty:
+            graph.rebase(ctx._name, output, node, reads_target=True)
+        elif node is not None:
+            graph.set_history(result, node)
+
+    owners = {memory_of(tensor): tensor for tensor in inputs}
+    sharers = Counter(map(memory_of, results.values()))
+    for key, result in results.items():
+        owner = owners.get(memory_of(result))
+        if key not in dirty and (owner is not None or sharers[memory_of(result)] > 1):
+            _share(result, owner, call is not None)
+
+    if call is not None:
+        ctx._call = weakref.ref(call)
+        call.saved = [
+            None if t is None else (Saved(t, id(t) in positions), positions.get(id(t)))
+            for t in ctx._to_save
+        ]
+    ctx._to_save = ctx._dirty = ctx._constant = ()
+    return [results[id(output)] for output in outputs]
+
+
+def _share(result: Tensor, owner: Tensor | None, recorded: bool) -> None:
+    """Guard a result that is on the memory of an input, `owner`, or of another result."""
+    if recorded:
+        result._sealed = result._storage.tracked = True
+    if owner is not None and owner.dtype is result.dtype and not (recorded and result.is_leaf):
+        graph.tie(result, owner)
+
+
+def checked(name: str, what: str, gradient: Any, shape: Shape | None, *, sums: bool) -> Any:
+    """What a backward function returned for an argument of `shape`, or for one that is no tensor.
+
+    `sums` allows a shape to which the argument broadcasts.
+    """
+    if gradient is None:
+        return None
+    if shape is None:
+        raise RuntimeError(f"{name}: backward must return None for {what}, which is not a tensor")
+    if not isinstance(gradient, Tensor):
+        raise TypeError(f"{name}: backward returned {type(gradient).__name__} for {what}")
+    got = gradient._layout.shape
+    pairs = zip(shape[::-1], got[::-1], strict=False)
+    if got != shape and not (
+        sums and len(got) >= len(shape) and all(a in (1, b) for a, b in pairs)
+    ):
+        raise RuntimeError(
+            f"{name}: backward returned a gradient of shape {got} for {what}, of shape {shape}"
+        )
+    return gradient

@@ -1,0 +1,143 @@
+"""What the graph of a computation is made of."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from mpsarray.backends.strided import Layout, Shape
+from mpsarray.core.devices import Place
+from mpsarray.core.modes import mode
+from mpsarray.core.storage import Counter, Tensor, on
+
+_clock = itertools.count()
+
+
+class Patch(NamedTuple):
+    """A gradient that is zero outside one view of a dense tensor, and costs only that view."""
+
+    layout: Layout
+    values: Tensor
+
+
+class Hole(NamedTuple):
+    """The node's own gradient, less one view of it. Only a node's last link may give one."""
+
+    layout: Layout
+
+
+class Share(NamedTuple):
+    """The gradient of one output of a `Joint`."""
+
+    position: int
+    values: Tensor
+
+
+Rule = Callable[..., Any]
+"""Maps the result's gradient and the saved tensors to one input's gradient, a Tensor or a Patch.
+
+The engine undoes broadcasting and casts. A rule gets each tensor that it needs as an argument
+and closes over plain values only, or a later write to that tensor would go unnoticed.
+"""
+Link = tuple["Node", Rule, list[Any] | None]
+"""An input's node, its rule and what was saved for it, or None once that has been freed."""
+Hook = Callable[[Tensor], Tensor | None]
+
+
+def unchanged(gradient: Tensor) -> Tensor:
+    """The rule of a copy."""
+    return gradient
+
+
+class Node:
+    """One value in the graph. A node without links is a leaf."""
+
+    __slots__ = ("__weakref__", "cut", "hooks", "links", "name", "owner", "place", "shape", "time")
+
+    def __init__(self, name: str, shape: Shape, where: Place, links: list[Link]) -> None:
+        self.name = name
+        self.shape = shape
+        self.place = where
+        self.links = links
+        self.time = next(_clock)
+        """Later than that of every input, so that it orders the backward pass."""
+        self.owner: weakref.ref[Tensor] | None = None
+        """The tensor whose `.grad` receives this node's gradient."""
+        self.hooks: dict[object, Hook] | None = None
+        self.cut = False
+        """Whether its tensor gave it up without a write, so that views of it may keep it."""
+
+    def __repr__(self) -> str:
+        words = [word[:1].upper() + word[1:] for word in self.name.split("_")]
+        return f"<{''.join(words)}Backward>"
+
+
+class Joint(Node):
+    """An op with several outputs, whose gradients are all needed for those of its inputs.
+
+    Each output has a node of its own, whose one link gives this node a `Share`.
+    """
+
+    __slots__ = ()
+
+    def backward(self, shares: dict[int, Tensor], retain_graph: bool) -> Sequence[Tensor | None]:
+        """One gradient for each link, given those of the outputs that were used."""
+        raise NotImplementedError
+
+
+class Version:
+    """A count of writes that no storage keeps."""
+
+    __slots__ = ("version",)
+
+    def __init__(self, version: int = 0) -> None:
+        self.version = version
+
+
+def counter(tensor: Tensor) -> Counter:
+    """What counts the writes to `tensor`."""
+    root = tensor if tensor._base is None else tensor._base
+    return root._counter or root._storage
+
+
+def detached(tensor: Tensor) -> Tensor:
+    """An alias with no history, whose writes count as writes to `tensor`."""
+    alias = on(tensor._storage, tensor._layout)
+    alias._counter = counter(tensor)
+    return alias
+
+
+def freed(name: str) -> RuntimeError:
+    """The error for a second pass through the op `name`."""
+    return RuntimeError(
+        f"{name}: trying to backward through the graph a second time, after its saved tensors "
+        "were freed. Pass retain_graph=True to the first call."
+    )
+
+
+class Saved:
+    """A tensor kept for the backward pass, with the proof that it has not changed."""
+
+    __slots__ = ("is_result", "tensor", "version")
+
+    def __init__(self, tensor: Tensor, is_result: bool) -> None:
+        # A result holds its node, so the node holds only an alias of the result.
+        self.tensor = detached(tensor) if is_result else tensor
+        self.is_result = is_result
+        self.version = counter(tensor).version
+
+    def unpack(self, node: Node) -> Tensor:
+        """The tensor. If it is a result, then `node` is its history."""
+        tensor = self.tensor
+        if counter(tensor).version != self.version:
+            raise RuntimeError(
+                f"{node.name}: a tensor of shape {tensor._layout.shape} that is needed for "
+                f"gradient computation has been modified by an inplace operation: it is at "
+                f"version {counter(tensor).version}, not {self.version}. Change a clone() instead."
+            )
+        if self.is_result and mode.enabled:
+            tensor = detached(tensor)
+            tensor._node = node
+        return tensor
