@@ -273,7 +273,7 @@ def make_leaf(tensor: Tensor, *, reuse: bool = True) -> None:
     """Start a history at `tensor`. It keeps its hooks, and its node too if that still fits."""
     node, shape, where = tensor._leaf, tensor._layout.shape, tensor._storage.place
     if node is None or not reuse or node.shape != shape or node.place is not where:
-        hooks = node and node.hooks
+        hooks = None if node is None else node.hooks
         tensor._leaf = node = Node("leaf", shape, where, [])
         node.hooks = hooks
     node.owner, node.cut = weakref.ref(tensor), False

@@ -1,0 +1,174 @@
+"""What a custom op takes and returns, read from its annotations."""
+
+from __future__ import annotations
+
+import inspect
+import numbers
+import types
+import typing
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+import mpsarray as mp
+from mpsarray.core.storage import Tensor
+
+_PLAIN: dict[Any, Any] = {
+    bool: (bool, np.bool_),
+    int: numbers.Integral,
+    float: numbers.Real,
+    complex: numbers.Complex,
+    str: str,
+    mp.dtype: mp.dtype,
+    mp.device: (mp.device, str),
+    types.NoneType: types.NoneType,
+}
+"""The plain types, each with what an argument of it may be."""
+
+
+def _options(hint: Any) -> tuple[Any, ...]:
+    is_union = typing.get_origin(hint) in (typing.Union, types.UnionType)
+    return typing.get_args(hint) if is_union else (hint,)
+
+
+def _item(hint: Any) -> Any:
+    """The type of the items, if `hint` is that of a sequence of any length."""
+    origin, args = typing.get_origin(hint), typing.get_args(hint)
+    fits = origin in (list, Sequence) or (origin is tuple and args[1:] == (...,))
+    return args[0] if fits and args else None
+
+
+def _is_plain(hint: Any) -> bool:
+    return all(o in _PLAIN or (_item(o) and _is_plain(_item(o))) for o in _options(hint))
+
+
+def _holds_tensors(hint: Any, *, nested: bool = False) -> bool:
+    """Whether `hint` is a tensor or a list of them, either of which may be optional."""
+    options = [option for option in _options(hint) if option is not types.NoneType]
+    if len(options) != 1:
+        return False
+    return options[0] is mp.Tensor or (
+        not nested and _holds_tensors(_item(options[0]), nested=True)
+    )
+
+
+def _matches(value: Any, hint: Any) -> bool:
+    for option in _options(hint):
+        if (item := _item(option)) is not None:
+            if isinstance(value, list | tuple) and all(_matches(v, item) for v in value):
+                return True
+        elif isinstance(value, _PLAIN.get(option, option)):
+            return True
+    return False
+
+
+def _described(value: Any) -> str:
+    if isinstance(value, list | tuple) and value:
+        return f"{type(value).__name__} of {', '.join(sorted({type(v).__name__ for v in value}))}"
+    return type(value).__name__
+
+
+def tensors_of(value: Any) -> list[Tensor]:
+    """The tensors in a value, or in any nest of lists and tuples."""
+    if isinstance(value, list | tuple):
+        return [tensor for item in value for tensor in tensors_of(item)]
+    return [value] if isinstance(value, Tensor) else []
+
+
+def mapped(function: Callable[[Tensor], Any], value: Any, other: Any = ...) -> Any:
+    """`value` with `function` applied to its tensors, and the rest replaced by `other` if given."""
+    if isinstance(value, Tensor):
+        return function(value)
+    if isinstance(value, list | tuple) and (tensors_of(value) or not value):
+        items = [mapped(function, item, other) for item in value]
+        return tuple(items) if isinstance(value, tuple) else items
+    return value if other is ... else other
+
+
+def _hints(name: str, function: Callable[..., Any]) -> dict[str, Any]:
+    try:
+        return typing.get_type_hints(function)
+    except NameError as error:
+        raise ValueError(f"{name}: cannot resolve an annotation: {error}") from None
+
+
+class Schema:
+    """The arguments and results of the op `name`, and which arguments it mutates."""
+
+    def __init__(self, name: str, function: Callable[..., Any], mutates: str | Iterable[str]):
+        self.name, self.signature = name, inspect.signature(function)
+        self.hints = _hints(name, function)
+        for key in (*self.signature.parameters, "return"):
+            if key not in self.hints:
+                raise ValueError(f"{name}: '{key}' needs a type annotation")
+        result = self.hints.pop("return")
+        self.several = typing.get_origin(result) is tuple and _item(result) is None
+        """Whether the op returns a tuple of outputs, and not one output or none."""
+        self.results = typing.get_args(result) if self.several else (result,)
+        for key, hint in (*self.hints.items(), *[("return", hint) for hint in self.results]):
+            if not (_holds_tensors(hint) or _is_plain(hint)):
+                raise ValueError(
+                    f"{name}: '{key}' has the unsupported type {hint}. Use Tensor, list[Tensor], "
+                    "a number, str, dtype or device, a list of those, or any of these or None."
+                )
+        self.tensors = [key for key, hint in self.hints.items() if _holds_tensors(hint)]
+        self.positional: list[str] = []
+        for key, parameter in self.signature.parameters.items():
+            if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD):
+                self.positional.append(key)
+            elif parameter.kind is not parameter.KEYWORD_ONLY or key in self.tensors:
+                raise ValueError(f"{name}: '{key}' cannot be variadic, or a keyword-only tensor")
+        self.mutated = self._mutated(mutates)
+
+    def _mutated(self, mutates: str | Iterable[str]) -> list[str]:
+        if isinstance(mutates, str) and mutates != "unknown":
+            raise ValueError(f"{self.name}: mutates_args must be a set of names, not {mutates!r}")
+        names = self.tensors if isinstance(mutates, str) else list(mutates)
+        for key in names:
+            if key not in self.tensors:
+                raise ValueError(f"{self.name}: '{key}' in mutates_args is not a tensor argument")
+        return [key for key in self.positional if key in names]
+
+    def _check(self, what: str, value: Any, hint: Any) -> None:
+        if not _matches(value, hint):
+            wanted = inspect.formatannotation(hint)
+            raise TypeError(f"{self.name}: {what} must be {wanted}, got {_described(value)}")
+
+    def bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """Every argument, checked, by name and in order. A list of tensors is a new list."""
+        try:
+            bound = self.signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"{self.name}: {error}") from None
+        bound.apply_defaults()
+        for key, value in bound.arguments.items():
+            self._check(f"argument '{key}'", value, self.hints[key])
+        return {
+            key: list(value) if key in self.tensors and isinstance(value, list | tuple) else value
+            for key, value in bound.arguments.items()
+        }
+
+    def split(self, arguments: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Bound arguments as the positional ones and the keyword-only ones."""
+        keywords = {key: value for key, value in arguments.items() if key not in self.positional}
+        return tuple([arguments[key] for key in self.positional]), keywords
+
+    def outputs(self, result: Any) -> tuple[Any, ...]:
+        """What a body returned, checked, as a tuple with one item for each output."""
+        outputs = result if self.several else (result,)
+        if not isinstance(outputs, tuple) or len(outputs) != len(self.results):
+            raise TypeError(f"{self.name}: the body must return a tuple of {len(self.results)}")
+        for index, (value, hint) in enumerate(zip(outputs, self.results, strict=True)):
+            self._check(f"output {index}", value, hint)
+        return () if self.results == (types.NoneType,) else outputs
+
+
+def labelled(arguments: dict[str, Any], keys: Iterable[str]) -> Iterator[tuple[str, Tensor]]:
+    """The tensors of some arguments, each with its name for a message."""
+    for key in keys:
+        value = arguments[key]
+        if isinstance(value, list):
+            yield from ((f"'{key}[{i}]'", t) for i, t in enumerate(value) if t is not None)
+        elif value is not None:
+            yield f"'{key}'", value
