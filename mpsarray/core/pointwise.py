@@ -34,7 +34,7 @@ from mpsarray.core.storage import Storage, Tensor, check_fits, expect, gathered,
 from mpsarray.core.writes import check_writable, commit, deliver
 
 SMALL = 1 << 16
-"""Below this many elements dispatch matters more than blocking, threads or fusion."""
+"""Below this many elements dispatch matters more than blocking or threads."""
 
 
 def unary(
@@ -85,7 +85,12 @@ def _direct(name: str, rule: Promotion, first: Storage, *arrays: Array) -> Tenso
     where, layout = rule.direct(first.place), first.layout
     if where is None or not layout.shape or arrays[0].size >= SMALL:
         return None
-    array = where.backend.run(name, *arrays)
+    if where.backend is NUMPY:
+        array = NUMPY.run(name, *arrays)
+    else:
+        array = where.backend.run(
+            "map_alike", name, where.dtype.host, first.place.dtype.host, *arrays
+        )
     return None if array is NotImplemented else on(Storage(array, where, layout), layout)
 
 

@@ -11,7 +11,7 @@ import mlx.core as mx
 import numpy as np
 
 from mpsarray.backends.choice import GPU
-from mpsarray.backends.mlx import memory
+from mpsarray.backends.mlx import fusion, memory
 from mpsarray.backends.mlx.adapter import HOST_TYPES, MLX, MLX_TYPES, primitive
 from mpsarray.backends.protocol import HostType
 from mpsarray.backends.strided import Layout, dense, extent, is_contiguous, stretched
@@ -29,7 +29,7 @@ target = {
 """Where the shaders run, or None without a GPU."""
 
 GATHER_FROM = 1 << 18
-"""Below this many elements, MLX's own copy is done before a custom kernel is launched."""
+"""Below this many elements, MLX's own copy, or its fused lerp of whole arrays, launches sooner."""
 _MAX_THREADS = 2**31 - 1
 _TINY = 8
 """Metal declares an input with fewer elements in another address space: another variant."""
@@ -53,8 +53,11 @@ def _plain(op: str, views: Sequence[View], fuse: bool = True) -> mx.array:
     compute = dtype if dtype.kind == "c" else np.dtype(np.float32)
     deep = len(layout.shape) > MLX.max_rank
     arrays = [memory.gather(*view).reshape(-1) if deep else memory.view(*view) for view in views]
-    chain = (memory.fused if fuse and GPU else memory.chain)("lerp", dtype, (compute,) * 3)
-    result: mx.array = chain(*arrays)
+    types = (compute,) * 3
+    if fuse:
+        result = fusion.map_("lerp", layout.shape, dtype, types, *arrays)
+    else:
+        result = fusion.chain("lerp", dtype, types)(*arrays)
     return result.reshape(layout.shape)
 
 
@@ -109,6 +112,11 @@ def _launched(op: str, views: Sequence[View]) -> mx.array:
 @primitive
 def strided_lerp(dtype: HostType, types: tuple[HostType, ...], *views: View) -> mx.array:
     """lerp of views that have the result's shape. A weight keeps the precision that it has."""
+    shape = views[0][1].shape
+    if len(shape) <= MLX.max_rank and math.prod(shape) < GATHER_FROM:
+        whole = [a for a, layout in views if not a.ndim or layout is dense(a.shape)]
+        if len(whole) == 3 and whole[0].shape == shape:
+            return fusion.map_("lerp", shape, dtype, types, *whole)
     ends, compute = MLX_TYPES[dtype], MLX_TYPES[types[2]]
     start, end, weight = [array.dtype for array, _ in views]
     if start == end == ends and weight in (ends, compute):

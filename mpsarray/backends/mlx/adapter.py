@@ -96,7 +96,7 @@ class MlxBackend(Backend):
                 if nbytes > MAX_PENDING_BYTES:
                     self.check_fits(name, array.shape, nbytes)
                 self._pending.append(weakref.ref(array))
-                self._pending_bytes += 0 if name == "write" else nbytes
+                self._pending_bytes += 0 if name in ("write", "put") else nbytes
         return result
 
     @contextmanager

@@ -7,18 +7,15 @@ assigns only to an object that it made itself, such as the result of `reshape`.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from functools import cache
 
 import mlx.core as mx
 
-from mpsarray.backends.mlx.adapter import GPU, MLX, MLX_TYPES, Only, primitive
+from mpsarray.backends.mlx.adapter import MLX, MLX_TYPES, primitive
 from mpsarray.backends.mlx.lowering import as_box
-from mpsarray.backends.protocol import HostArray, HostType, Primitive
+from mpsarray.backends.protocol import HostArray, HostType
 from mpsarray.backends.strided import Layout, Shape, dense, inverse, merge
 
 FUSE_FROM = 1 << 16
-"""From this many elements, a chain of elementwise ops is worth compiling into one GPU kernel."""
 SETTLE_FROM = 1 << 23
 """From this many bytes, waiting for an array's readers is cheaper than copying it to write."""
 
@@ -83,7 +80,7 @@ def gather(array: mx.array, layout: Layout) -> mx.array:
     return mx.contiguous(view(array, layout))
 
 
-def scatter(array: mx.array, index: mx.array, values: mx.array) -> mx.array:
+def scatter(array: mx.array, index: mx.array | tuple[mx.array, ...], values: mx.array) -> mx.array:
     """`array` with `array[index] = values`. GPUs scatter 8-byte elements only as two halves."""
     if array.itemsize == 8:
         halves = scatter(array[..., None].view(mx.uint32), index, values[..., None].view(mx.uint32))
@@ -109,7 +106,8 @@ def write(array: mx.array, layout: Layout, values: mx.array, accumulate: bool) -
     """
     if layout == dense(array.shape):
         return array + values if accumulate else mx.contiguous(mx.broadcast_to(values, array.shape))
-    settle(array, values)
+    if not accumulate:  # Only the backward pass accumulates, into arrays that nothing has read.
+        settle(array, values)
     values = mx.broadcast_to(values, layout.shape)
     box = as_box(array.shape, layout)
     if box is None or math.prod(box.sizes) != values.size:
@@ -125,45 +123,6 @@ def write(array: mx.array, layout: Layout, values: mx.array, accumulate: bool) -
     else:
         framed[box.key] = values
     return framed.reshape(array.shape)
-
-
-@cache
-def chain(name: str, dtype: HostType, types: tuple[HostType, ...]) -> Primitive:
-    """An elementwise primitive between the casts of its operands and of its result."""
-
-    def chained(*arrays: mx.array) -> mx.array:
-        result = MLX.primitives[name](*map(astype, arrays, types))
-        return result if result is NotImplemented else astype(result, dtype)
-
-    return chained
-
-
-@cache
-def fused(name: str, dtype: HostType, types: tuple[HostType, ...]) -> Callable[..., mx.array]:
-    """`chain`, as one kernel."""
-    return mx.compile(chain(name, dtype, types), shapeless=True)
-
-
-@primitive
-def map_(
-    name: str, shape: Shape, dtype: HostType, types: tuple[HostType, ...], *arrays: mx.array
-) -> mx.array:
-    """An elementwise primitive on `arrays` cast to `types`, as a result of `shape` and `dtype`."""
-    function = MLX.primitives.get(name)
-    if function is None:
-        return NotImplemented  # type: ignore[no-any-return]
-    result: mx.array = chain(name, dtype, types)(*arrays)
-    if result is NotImplemented or not GPU or result.size < FUSE_FROM:
-        return result
-    native = isinstance(function.function if isinstance(function, Only) else function, type(mx.add))
-    uncast = all(a.dtype == MLX_TYPES[t] or not a.ndim for a, t in zip(arrays, types, strict=True))
-    single = name == "identity" or (native and uncast)
-    return result if single else fused(name, dtype, types)(*arrays)
-
-
-@primitive
-def identity(array: mx.array) -> mx.array:
-    return array
 
 
 @primitive

@@ -1,0 +1,91 @@
+"""Runs an elementwise primitive, with the casts around it, as one kernel."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from functools import cache
+
+import mlx.core as mx
+
+from mpsarray.backends.mlx.adapter import GPU, HOST_TYPES, MLX, MLX_TYPES, Only, primitive
+from mpsarray.backends.mlx.memory import astype
+from mpsarray.backends.protocol import HostType, Primitive
+from mpsarray.backends.strided import Shape
+
+
+class _Worker(threading.local):
+    """MLX aborts when a thread that has compiled ends with its streams uncleared."""
+
+    def __init__(self) -> None:
+        self.token = lambda: None
+        if threading.current_thread() is not threading.main_thread():
+            weakref.finalize(self.token, mx.clear_streams).atexit = False
+
+
+_worker = _Worker()
+
+
+def compiled(function: Primitive, *, shapeless: bool = False) -> Primitive:
+    """`mx.compile`, safe in any thread. Not on the CPU build, which would call a C++ compiler."""
+    if not GPU:
+        return function
+    kernel = mx.compile(function, shapeless=shapeless)
+
+    def call(*arrays: mx.array) -> object:
+        _worker.token  # noqa: B018  (its first use in a thread arranges the clearing)
+        return kernel(*arrays)
+
+    return call
+
+
+def chain(name: str, dtype: HostType, types: tuple[HostType, ...]) -> Primitive:
+    """An elementwise primitive between the casts of its operands and of its result."""
+
+    def chained(*arrays: mx.array) -> mx.array:
+        result = MLX.primitives[name](*map(astype, arrays, types))
+        return result if result is NotImplemented else astype(result, dtype)
+
+    return chained
+
+
+@cache
+def fused(
+    name: str, dtype: HostType, types: tuple[HostType, ...], given: tuple[mx.Dtype, ...]
+) -> Primitive:
+    """`chain` for operands of the `given` dtypes, compiled if it is more than one of MLX's ops."""
+    chained, function = chain(name, dtype, types), MLX.primitives.get(name)
+    samples = [mx.zeros(1, kind) for kind in given]
+    if function is None or chained(*samples) is NotImplemented:
+        return lambda *arrays: NotImplemented
+    function = function.function if isinstance(function, Only) else function
+    uncast = tuple([HOST_TYPES[kind] for kind in given]) == types
+    if uncast and isinstance(function, type(mx.add)):
+        return function if HOST_TYPES[function(*samples).dtype] == dtype else chained
+    return chained if name == "identity" else compiled(chained, shapeless=True)
+
+
+@primitive
+def map_(
+    name: str, shape: Shape, dtype: HostType, types: tuple[HostType, ...], *arrays: mx.array
+) -> mx.array:
+    """An elementwise primitive on `arrays` cast to `types`, as a result of `shape` and `dtype`."""
+    result: mx.array = fused(name, dtype, types, tuple([a.dtype for a in arrays]))(*arrays)
+    return result
+
+
+@cache
+def _uncast(name: str, dtype: HostType, given: HostType, count: int) -> Primitive:
+    return fused(name, dtype, (given,) * count, (MLX_TYPES[given],) * count)
+
+
+@primitive
+def map_alike(name: str, dtype: HostType, given: HostType, *arrays: mx.array) -> mx.array:
+    """`map`, for operands that are all of the dtype `given`, and computed in it."""
+    result: mx.array = _uncast(name, dtype, given, len(arrays))(*arrays)
+    return result
+
+
+@primitive
+def identity(array: mx.array) -> mx.array:
+    return array
