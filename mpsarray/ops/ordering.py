@@ -297,7 +297,7 @@ def searchsorted(
     """Where each value goes in its sorted row: before its equals, or after them if `right`."""
     if side not in (None, "left", "right") or (right and side == "left"):
         raise RuntimeError(
-            f"searchsorted: side must be 'left' or 'right' and agree with right={right}, got {side!r}"
+            f"searchsorted: side {side!r} must be 'left' or 'right', and fit right={right}"
         )
     return _search(
         "searchsorted", sorted_sequence, input, out_int32, right or side == "right", sorter, out

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mpsarray.backends.lanes import count_of, reduced_shape
-from mpsarray.backends.strided import Layout, Shape, memory_order, permuted, stretched
+from mpsarray.backends.numpy.adapter import NUMPY
+from mpsarray.backends.strided import Layout, Shape, dense, memory_order, permuted, stretched
 from mpsarray.core import dtypes, graph
 from mpsarray.core.bounds import bounded
 from mpsarray.core.dispatch import adopt, call, call_many, device_of
@@ -16,8 +17,9 @@ from mpsarray.core.dtypes import DType
 from mpsarray.core.layout import reshaped
 from mpsarray.core.promotion import ORDERING, Operand, as_operand
 from mpsarray.core.shapes import Dims, as_dim, reduced_dims
-from mpsarray.core.storage import Tensor, as_scalar, check_fits, expect, filled, known_bounds, on
+from mpsarray.core.storage import Tensor, as_scalar, check_fits, expect, filled, known_bounds, on, wrap
 from mpsarray.core.writes import deliver_all
+from mpsarray.kernels import rows  # noqa: F401  (it speeds up NumPy's primitives)
 
 Pair = tuple[Tensor, Tensor]
 
@@ -60,6 +62,8 @@ class Reduction(NamedTuple):
         """`input` with the reduced dimensions made one, and that dimension."""
         if len(self.dims) == 1:
             return input, self.dims[0]
+        if len(self.dims) == len(self.shape):
+            return input.reshape(self.terms), 0
         others = [d for d in range(len(self.shape)) if d not in self.dims]
         sizes = [self.shape[d] for d in others]
         return input.permute((*others, *self.dims)).reshape(*sizes, self.terms), len(others)
@@ -106,7 +110,8 @@ def operand(name: str, input: Tensor) -> Tensor:
 
 def over(name: str, input: Tensor, dim: Dims, keepdim: bool) -> Reduction:
     """Check the arguments of a reduction over some dimensions. None and () mean all."""
-    shape = operand(name, input)._layout.shape
+    whole = isinstance(input, Tensor) and input._layout is input._storage.layout
+    shape = (input if whole else operand(name, input))._layout.shape
     if type(keepdim) is not bool:
         keepdim = flag(name, "keepdim", keepdim)
     if dim is None or type(dim) is int:
@@ -123,12 +128,12 @@ def along(name: str, input: Tensor, dim: int) -> tuple[Tensor, int]:
 
 
 def shaped(result: Tensor, shape: Shape) -> Tensor:
-    """A new result in `shape`. Unlike a view, it can be written to or detached freely."""
+    """A new dense result in `shape`. Unlike a view, it can be detached in place."""
     if result._layout.shape == shape:
         return result
-    view = result.reshape(shape)
-    view._base = None
-    return view
+    layout = dense(shape)
+    edge = (result, lambda g, own: g.reshape(own), result._layout.shape)
+    return graph.track("view", on(result._storage, layout), edge)
 
 
 def refuse(name: str, input: Tensor, kinds: str) -> None:
@@ -199,6 +204,8 @@ def computed(primitive: str, input: Tensor, dtype: DType, *args: Any) -> Tensor:
     if input._layout is storage.layout and len(storage.layout.shape) <= backend.max_rank:
         array = backend.run(primitive, storage.array, *args)
         if array is not NotImplemented:
+            if backend is NUMPY and dtype is storage.place.dtype:
+                return wrap(np.asarray(array, dtype.host, "C"), storage.place)
             return adopt(array, backend, storage.place.device, dtype)
     return call(primitive, input, *args, dtype=dtype)
 

@@ -178,7 +178,7 @@ def norm(
     out: Tensor | None = None,
     dtype: DType | None = None,
 ) -> Tensor:
-    """`linalg.vector_norm` of order `p`, or a matrix's Frobenius ("fro") or nuclear ("nuc") norm."""
+    """`linalg.vector_norm` of order `p`, or the Frobenius ("fro") or nuclear ("nuc") norm."""
     if isinstance(p, str):
         rank = expect("norm", input).ndim
         dims = None if dim is None else as_dims("norm", dim, rank)

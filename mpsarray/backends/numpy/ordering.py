@@ -9,7 +9,7 @@ import numpy as np
 
 from mpsarray.backends.lanes import bisect, part, stable_order
 from mpsarray.backends.numpy.adapter import primitive
-from mpsarray.backends.numpy.reduction import wide
+from mpsarray.backends.numpy.reduction import taken, wide
 from mpsarray.backends.protocol import HostArray
 
 PACK_FROM = 1 << 10
@@ -51,7 +51,7 @@ def argsort(array: HostArray, dim: int, descending: bool, start: int, stop: int)
 @primitive
 def ranked(array: HostArray, dim: int, *ranks: Any) -> tuple[HostArray, HostArray]:
     indices = argsort(array, dim, *ranks)
-    return np.take_along_axis(array, indices, dim), indices
+    return taken(array, indices, dim), indices
 
 
 @primitive

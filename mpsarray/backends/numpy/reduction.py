@@ -20,13 +20,23 @@ STAGE = 256
 """How many terms go into each partial sum."""
 BLAS_FROM = 1 << 12
 """From this many elements, a product with ones beats NumPy's own sum."""
+SHORT = 32
+"""In rows of up to this many elements, NumPy spends its time on starting each row."""
 
-_HALVES = (np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16))
+_HALVES = {np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16)}
 
 
 def wide(array: HostArray) -> HostArray:
     """Half types as float32, in which NumPy is far faster and orders NaN properly."""
     return array.astype(np.float32) if array.dtype in _HALVES else array
+
+
+def taken(array: HostArray, indices: HostArray, dim: int) -> Any:
+    """`np.take_along_axis`, by flat addresses where it can, which is several times faster."""
+    if dim < array.ndim - 1 or not array.flags.c_contiguous or not array.size:
+        return np.take_along_axis(array, indices, dim)
+    starts = np.arange(0, array.size, array.shape[dim]).reshape(*array.shape[:dim], 1)
+    return array.take(indices + starts)
 
 
 @lru_cache(maxsize=64)
@@ -120,16 +130,33 @@ def all_(array: HostArray, dims: Axes, keepdim: bool) -> Any:
 
 @primitive
 def extreme(array: HostArray, dims: Axes, keepdim: bool, largest: bool) -> Any:
-    return (np.maximum if largest else np.minimum).reduce(wide(array), dims, keepdims=keepdim)
+    array, pick = wide(array), np.maximum if largest else np.minimum
+    if array.size < BLAS_FROM or len(dims) != 1 or not array.flags.c_contiguous:
+        return pick.reduce(array, dims, None, None, keepdim)
+    shape, size = reduced_shape(array.shape, dims, keepdim), array.shape[dims[0]]
+    inner = math.prod(array.shape[dims[0] + 1 :])
+    rows = array.reshape(-1, size, inner)
+    if inner == 1 and size <= SHORT:
+        return pick.reduce(rows.T.copy(), 1).reshape(shape)
+    if 1 < inner <= SHORT and size >= 4 * STAGE:
+        rest = size % STAGE
+        folded = pick.reduce(rows[:, rest:].reshape(len(rows), -1, STAGE, inner), 1)
+        rows = np.concatenate([folded, rows[:, :rest]], 1)
+    return pick.reduce(rows, 1).reshape(shape)
 
 
 @primitive
 def arg_extreme(array: HostArray, dim: int, keepdim: bool, largest: bool) -> Any:
     array = wide(array)
+    if array.size >= BLAS_FROM and array.strides[dim] > SHORT * array.itemsize:
+        # NumPy would copy the lanes together first, which is cheaper for a mask.
+        peak = extreme(array, (dim,), True, largest)
+        if (peak == peak).all():
+            return (array == peak).argmax(dim, keepdims=keepdim)
     return (array.argmax if largest else array.argmin)(dim, keepdims=keepdim)
 
 
 @primitive
 def extreme_at(array: HostArray, dim: int, largest: bool) -> tuple[HostArray, HostArray]:
     indices = arg_extreme(array, dim, True, largest)
-    return np.take_along_axis(array, indices, dim), indices
+    return taken(array, indices, dim), indices

@@ -21,11 +21,11 @@ def _scan(combine: np.ufunc) -> Primitive:
         drifts = size > STAGE and dtype.kind in "fc"
         exact = np.promote_types(dtype, np.float64) if drifts else dtype
         if array.size <= CHUNK:
-            return combine.accumulate(array, dim, exact)  # type: ignore[no-any-return]
+            return combine.accumulate(array, dim, exact)
         result = np.empty(array.shape, dtype)
         by_rows = result.strides[dim] >= ROWS_FROM * result.itemsize
         if not by_rows and exact == dtype:
-            return combine.accumulate(array, dim, dtype, result)  # type: ignore[no-any-return]
+            return combine.accumulate(array, dim, dtype, result)
         step = 1 if by_rows else max(STAGE, CHUNK * size // array.size)
         carried = None
         for start in range(0, size, step):
