@@ -54,5 +54,6 @@ def _by_rows(function: Primitive, block_bytes: int) -> Primitive:
     return blocked
 
 
-for _names, _bytes in ((_ONE_PASS, blocks.THREAD_BYTES), (_MANY_PASSES, blocks.BLOCK_BYTES)):
+# Small blocks keep temporaries in cache. Without temporaries they only add calls.
+for _names, _bytes in ((_ONE_PASS, 1 << 22), (_MANY_PASSES, 1 << 20)):
     NUMPY.primitives.update({name: _by_rows(NUMPY.primitives[name], _bytes) for name in _names})

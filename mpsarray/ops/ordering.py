@@ -250,7 +250,7 @@ def quantile(
         if isinstance(q, Tensor) and needs_grad(q):
             weight = weight + (q - q.detach()).to(wide) * last
         result = lerp(at(np.floor), at(np.ceil), weight).to(input.dtype)
-    result = result.movedim(-1, 0).clone()
+    result = result.movedim(-1, 0)
     return deliver("quantile", shaped(result, (*fractions.shape, *reduction.result)), out)
 
 

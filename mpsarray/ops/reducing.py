@@ -128,12 +128,16 @@ def along(name: str, input: Tensor, dim: int) -> tuple[Tensor, int]:
 
 
 def shaped(result: Tensor, shape: Shape) -> Tensor:
-    """A new dense result in `shape`. Unlike a view, it can be detached in place."""
-    if result._layout.shape == shape:
+    """A new result in `shape`. Its storage takes that shape too, so later ops find it whole."""
+    own = result._layout.shape
+    if own == shape:
         return result
-    layout = dense(shape)
-    edge = (result, lambda g, own: g.reshape(own), result._layout.shape)
-    return graph.track("view", on(result._storage, layout), edge)
+    if result._layout != result._storage.layout:
+        result = result.clone()
+    storage = result._storage
+    storage.layout = dense(shape)
+    storage.array = storage.place.backend.run("view", storage.array, storage.layout)
+    return graph.track("view", on(storage, storage.layout), (result, lambda g: g.reshape(own)))
 
 
 def refuse(name: str, input: Tensor, kinds: str) -> None:

@@ -15,9 +15,10 @@ from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import as_dim, as_int
 from mpsarray.core.storage import Tensor, expect
 from mpsarray.core.writes import deliver
-from mpsarray.ops import joining
+
 from mpsarray.ops.arithmetic import conj_of
 from mpsarray.ops.comparison import where
+from mpsarray.ops.joining import cat
 from mpsarray.ops.reducing import (
     Pair,
     Selection,
@@ -156,7 +157,7 @@ def diff(
         own = piece._layout.shape
         if len(own) != len(shape) or own[:dim] + own[dim + 1 :] != shape[:dim] + shape[dim + 1 :]:
             raise RuntimeError(f"diff: cannot join shape {own} to {shape} along dimension {dim}")
-    result = joining.cat(pieces, dim) if n and len(pieces) > 1 else input
+    result = cat(pieces, dim) if n and len(pieces) > 1 else input
     if not 0 < n < result._layout.shape[dim]:
         return deliver("diff", _part(result, dim, n, None).clone(), out)
     for _ in range(n):
