@@ -12,7 +12,21 @@ from mpsarray.backends.protocol import HostArray, Primitive
 from mpsarray.kernels import blocks
 
 _ONE_PASS = ("all", "any", "arg_extreme", "extreme", "extreme_at", "mean", "norm", "prod", "sum")
-_MANY_PASSES = ("argsort", "cumprod", "cumsum", "sort", "log_softmax", "log_softmax_backward", "logcumsumexp", "logsumexp", "ranked", "running_extreme", "softmax", "softmax_backward", "var")
+_MANY_PASSES = (
+    "argsort",
+    "cumprod",
+    "cumsum",
+    "sort",
+    "log_softmax",
+    "log_softmax_backward",
+    "logcumsumexp",
+    "logsumexp",
+    "ranked",
+    "running_extreme",
+    "softmax",
+    "softmax_backward",
+    "var",
+)
 
 
 def _by_rows(function: Primitive, block_bytes: int) -> Primitive:

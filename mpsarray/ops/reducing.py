@@ -17,7 +17,16 @@ from mpsarray.core.dtypes import DType
 from mpsarray.core.layout import reshaped
 from mpsarray.core.promotion import ORDERING, Operand, as_operand
 from mpsarray.core.shapes import Dims, as_dim, reduced_dims
-from mpsarray.core.storage import Tensor, as_scalar, check_fits, expect, filled, known_bounds, on, wrap
+from mpsarray.core.storage import (
+    Tensor,
+    as_scalar,
+    check_fits,
+    expect,
+    filled,
+    known_bounds,
+    on,
+    wrap,
+)
 from mpsarray.core.writes import deliver_all
 from mpsarray.kernels import rows  # noqa: F401  (it speeds up NumPy's primitives)
 

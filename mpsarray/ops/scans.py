@@ -15,7 +15,6 @@ from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import as_dim, as_int
 from mpsarray.core.storage import Tensor, expect
 from mpsarray.core.writes import deliver
-
 from mpsarray.ops.arithmetic import conj_of
 from mpsarray.ops.comparison import where
 from mpsarray.ops.joining import cat
