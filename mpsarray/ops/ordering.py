@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import overload
+from typing import Any, overload
 
 import numpy as np
 
+from mpsarray.backends.protocol import HostArray
 from mpsarray.core import dtypes
 from mpsarray.core.bounds import bounded, outlier
 from mpsarray.core.dispatch import call
@@ -138,7 +139,7 @@ def _middle(ordered: Tensor, dim: int, skip_nan: bool) -> Tensor:
 
 
 def _median(
-    name: str, input: Tensor, dim: int | None, keepdim: bool, out: Pair | None
+    name: str, input: Tensor, dim: int | None, keepdim: bool, out: Any
 ) -> Tensor | Selection:
     reduction = over(name, input, dim if dim is None else as_int(name, dim), keepdim)
     check_kind(name, input.dtype, "uif")
@@ -149,39 +150,37 @@ def _median(
         ranks = _middle(values, axis, name == "nanmedian")
         results = values.gather(axis, ranks), indices.gather(axis, ranks)
         return selection(name, results, reduction.result, out)
-    if keepdim or out is not None:
-        raise TypeError(f"{name}: keepdim and out need a dim")
     if not reduction.terms and input.dtype.is_floating_point:
-        return input.mean()
+        return deliver(name, input.mean(None, keepdim), out)
     check_filled(name, reduction, RuntimeError)
     ordered = computed("sort", input.detach().reshape(-1), input.dtype, 0)
-    result = shaped(ordered.gather(0, _middle(ordered, 0, name == "nanmedian")), ())
-    return shared_by_ties(name, result, input, reduction)
+    result = shaped(ordered.gather(0, _middle(ordered, 0, name == "nanmedian")), reduction.result)
+    return deliver(name, shared_by_ties(name, result, input, reduction), out)
 
 
 @overload
-def median(input: Tensor) -> Tensor: ...
+def median(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
 @overload
 def median(
     input: Tensor, dim: int, keepdim: bool = False, *, out: Pair | None = None
 ) -> Selection: ...
 @numpy_keywords
 def median(
-    input: Tensor, dim: int | None = None, keepdim: bool = False, *, out: Pair | None = None
+    input: Tensor, dim: int | None = None, keepdim: bool = False, *, out: Any = None
 ) -> Tensor | Selection:
     """The lower median of all elements, or those along `dim` with their indices. NaN spreads."""
     return _median("median", input, dim, keepdim, out)
 
 
 @overload
-def nanmedian(input: Tensor) -> Tensor: ...
+def nanmedian(input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
 @overload
 def nanmedian(
     input: Tensor, dim: int, keepdim: bool = False, *, out: Pair | None = None
 ) -> Selection: ...
 @numpy_keywords
 def nanmedian(
-    input: Tensor, dim: int | None = None, keepdim: bool = False, *, out: Pair | None = None
+    input: Tensor, dim: int | None = None, keepdim: bool = False, *, out: Any = None
 ) -> Tensor | Selection:
     """`median` of the elements that are not NaN."""
     return _median("nanmedian", input, dim, keepdim, out)
@@ -189,7 +188,7 @@ def nanmedian(
 
 def _fractions(
     q: float | Tensor, dtype: dtypes.DType
-) -> np.ndarray[tuple[int, ...], np.dtype[np.float64]]:
+) -> HostArray:
     if not isinstance(q, Tensor):
         fractions = np.array(real_number("quantile", "q", q))
     elif q.ndim > 1 or q.dtype is not dtype:

@@ -25,6 +25,7 @@ from mpsarray.core.storage import (
     filled,
     known_bounds,
     on,
+    read,
     wrap,
 )
 from mpsarray.core.writes import deliver_all
@@ -55,7 +56,9 @@ class Reduction(NamedTuple):
     def run(self, primitive: str, input: Tensor, dtype: DType, *args: Any) -> Tensor:
         """The primitive of `input`, these dimensions, `keepdim` and `args`."""
         layout = input._layout
-        if layout is not input._storage.layout and len(self.dims) == len(self.shape):
+        if not self.terms:  # Only then can the result outgrow the input.
+            check_fits(primitive, self.result, input._storage.place)
+        elif layout is not input._storage.layout and len(self.dims) == len(self.shape):
             input = on(input._storage, permuted(layout, memory_order(layout)))
         return computed(primitive, input, dtype, self.dims, self.keepdim, *args)
 
@@ -208,18 +211,19 @@ def bound_sums(result: Tensor, terms: Tensor, count: int) -> None:
 
 
 def computed(primitive: str, input: Tensor, dtype: DType, *args: Any) -> Tensor:
-    """`call` for a primitive of one tensor and plain values, quicker when the tensor is whole.
+    """A quicker `call`, for a primitive of one tensor and plain values that returns new memory.
 
-    The backend of `input` must hold `dtype`, and the primitive must return new memory.
+    The backend of `input` must hold `dtype`.
     """
-    storage = input._storage
-    backend = storage.place.backend
-    if input._layout is storage.layout and len(storage.layout.shape) <= backend.max_rank:
-        array = backend.run(primitive, storage.array, *args)
+    where = input._storage.place
+    backend = where.backend
+    if len(input._layout.shape) <= backend.max_rank:
+        source = read(input, backend)
+        array = backend.run(primitive, source, *args)
         if array is not NotImplemented:
-            if backend is NUMPY and dtype is storage.place.dtype:
-                return wrap(np.asarray(array, dtype.host, "C"), storage.place)
-            return adopt(array, backend, storage.place.device, dtype)
+            if dtype is where.dtype and array.dtype == source.dtype:
+                return wrap(np.asarray(array, order="C") if backend is NUMPY else array, where)
+            return adopt(array, backend, where.device, dtype)
     return call(primitive, input, *args, dtype=dtype)
 
 

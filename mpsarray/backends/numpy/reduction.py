@@ -62,7 +62,7 @@ def _add(dtype: HostType, array: HostArray, axis: int) -> Any:
 def sum_(array: HostArray, dims: Axes, keepdim: bool, dtype: HostType) -> Any:
     if array.size <= STAGE or dtype.kind in "iu":
         if array.dtype.kind == "b" and len(dims) == array.ndim and not keepdim:
-            return np.count_nonzero(array)
+            return np.int64(np.count_nonzero(array))
         return np.add.reduce(array, dims, dtype, None, keepdim)
     if array.size < BLAS_FROM and array.flags.c_contiguous and len(dims) == array.ndim:
         return np.add.reduce(array, dims, dtype, None, keepdim)  # NumPy adds these in pairs.

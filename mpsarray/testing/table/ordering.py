@@ -78,7 +78,7 @@ def _searched(s: Sampler) -> Call:
     rows = s.tensor((*batch, s.size()), special=False)
     values = s.tensor((*batch, s.size()) if batch else None)
     order = np.argsort(rows.astype(float), -1)
-    options = s.some(out_int32=True, **s.choice({"right": True}, {"side": "right"}))
+    options = s.some(out_int32=True) | s.choice(s.some(right=True), s.some(side="right"))
     if s.flag():
         return Call(rows, values, sorter=order, **options)
     return Call(
@@ -161,7 +161,7 @@ _BOOLS = Differs(
     "Bools are ordered.",
     lambda *args, **_: any(np.asarray(a).dtype == bool for a in args[:2]),
 )
-_NAN = np.float32([1, np.nan])
+_NAN = np.array([1, np.nan], np.float32)
 _ordered = partial(Row, kinds="buif", special="extreme", large=True)
 
 ROWS = [

@@ -123,7 +123,9 @@ def _extremes(name: str, pick: Function, find: Function, pair: np.ufunc) -> list
 
 def _spread(name: str) -> Row:
     def sample(s: Sampler) -> Call:
-        return _over(s, **s.choice({"unbiased": s.flag()}, {"correction": s.choice(0, 0.5, 2)}))
+        if s.flag():
+            return _over(s, unbiased=s.flag())
+        return _over(s, correction=s.choice(0, 0.5, 2))
 
     def reference(x: HostArray, *dim: Any, keepdim: bool = False, **lost: Any) -> Any:
         function = _reducing(np.std if name.startswith("std") else np.var)
