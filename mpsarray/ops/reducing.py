@@ -179,13 +179,11 @@ def accumulation(
     """The terms of a sum or a product, the result's dtype, and the dtype to accumulate in."""
     own = input._storage.place.dtype
     if dtype is None and out is None:
-        dtype = own if own.category > 1 or own is dtypes.uint64 else dtypes.int64
+        dtype = own if own.category > 1 else dtypes.int64
     else:
         dtype = dtypes.as_dtype(name, dtype, None if out is None else expect(name, out).dtype)
         input = input.to(dtype)
-    if dtype.category > 1:
-        return input, dtype, dtypes.widened(dtype)
-    return input, dtype, dtype if dtype is dtypes.uint64 else dtypes.int64
+    return input, dtype, dtypes.widened(dtype) if dtype.category > 1 else dtypes.int64
 
 
 def comparable(name: str, first: Operand, second: Operand) -> Pair:

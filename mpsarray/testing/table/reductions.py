@@ -123,6 +123,8 @@ def _extremes(name: str, pick: Function, find: Function, pair: np.ufunc) -> list
 
 def _spread(name: str) -> Row:
     def sample(s: Sampler) -> Call:
+        if s.smooth:  # Without degrees of freedom there is no derivative.
+            return Call(s.tensor((3, 4)), s.dims(2), **s.some(correction=2, keepdim=True))
         if s.flag():
             return _over(s, unbiased=s.flag())
         return _over(s, correction=s.choice(0, 0.5, 2))
