@@ -10,7 +10,7 @@ import mlx.core as mx
 
 from mpsarray.backends.lanes import count_of, reduced_shape, regrouped, runs, sum_in_stages
 from mpsarray.backends.mlx.adapter import GPU, MAX_DIMENSION, MLX, MLX_TYPES, kind
-from mpsarray.backends.mlx.memory import FUSE_FROM
+from mpsarray.backends.mlx.fusion import compiled
 from mpsarray.backends.protocol import HostType, Primitive
 
 Axes = tuple[int, ...]
@@ -42,12 +42,12 @@ def wide(array: mx.array) -> mx.array:
 
 @cache
 def _compiled(chain: Callable[..., mx.array]) -> Callable[..., mx.array]:
-    return mx.compile(chain, shapeless=True)
+    return compiled(chain, shapeless=True)
 
 
 def fused(chain: Callable[..., mx.array], *arrays: mx.array) -> mx.array:
-    """A chain of elementwise ops, as one kernel where that pays."""
-    return (_compiled(chain) if GPU and arrays[0].size >= FUSE_FROM else chain)(*arrays)
+    """A chain of elementwise ops, as one kernel on a GPU."""
+    return _compiled(chain)(*arrays)
 
 
 def total(array: mx.array, dims: Axes, keepdim: bool) -> mx.array:
