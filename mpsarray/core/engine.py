@@ -14,7 +14,8 @@ from mpsarray.core.graph import memory_of, pick, track
 from mpsarray.core.layout import without
 from mpsarray.core.modes import mode
 from mpsarray.core.nodes import Hole, Joint, Node, Patch, Saved, Share, freed
-from mpsarray.core.storage import Tensor, filled, on
+from mpsarray.core.pointwise import SMALL
+from mpsarray.core.storage import Storage, Tensor, filled, on
 from mpsarray.core.writes import store
 
 _deposits = threading.RLock()
@@ -46,7 +47,19 @@ def _plan(layout: Layout, shape: Shape) -> tuple[Layout, tuple[int, ...], tuple[
 
 
 def _is_whole(tensor: Tensor) -> bool:
-    return tensor._layout == memory_of(tensor).layout and tensor._storage is memory_of(tensor)
+    return tensor._layout == tensor._storage.layout and type(tensor._storage) is Storage
+
+
+def _sum(total: Tensor, part: Tensor) -> Tensor:
+    """The sum of two gradients of one node. Most are small and whole, and need no dispatch."""
+    first, second, layout = total._storage, part._storage, total._layout
+    if layout is first.layout is part._layout is second.layout and not mode.enabled:
+        where = first.place
+        if layout.shape and second.place is where and first.array.size < SMALL:
+            array = where.backend.run("add", first.array, second.array)
+            if array is not NotImplemented:
+                return on(Storage(array, where, layout), layout)
+    return total + part
 
 
 def _hooked(node: Node, gradient: Tensor) -> Tensor:
@@ -121,7 +134,7 @@ class _Pass:
         if isinstance(part, Tensor):
             if part._storage.place is not node.place or part._layout.shape != node.shape:
                 part = _conformed(part, node)
-            total, private = (part, private) if total is None else (total + part, True)
+            total, private = (part, private) if total is None else (_sum(total, part), True)
         elif isinstance(part, Patch):
             total, private = self._patched(node, total, part)
         else:
@@ -137,7 +150,7 @@ class _Pass:
         values = patch.values.sum(repeats) if repeats else patch.values
         if order is not None:
             values = _conformed(values.permute(order).reshape(node.shape), node)
-            return (values, False) if total is None else (total + values, True)
+            return (values, False) if total is None else (_sum(total, values), True)
         if total is None:
             total = filled(node.name, node.shape, 0, node.place.dtype, node.place.device)
         elif node not in self.private or not _is_whole(total):
@@ -164,12 +177,13 @@ class _Pass:
                 if not self.retain_graph:
                     links[index] = source, rule, None
             part = rule(*args)
-            if type(part) is Hole:
-                self.add(source, _holed(gradient, part, private), True)
-            elif part is gradient:
+            if part is gradient:
                 self.add(source, part, private and len(links) == 1)
+            elif type(part) is Hole:
+                self.add(source, _holed(gradient, part, private), True)
             else:
-                self.add(source, part, not source.links and _is_new(part, args))
+                first = not source.links and source not in self.sums
+                self.add(source, part, first and _is_new(part, args))
 
     def propagate_joint(self, node: Joint, shares: dict[int, Tensor]) -> None:
         parts = node.backward(shares, self.retain_graph)

@@ -101,6 +101,13 @@ def track(name: str, result: Tensor, *edges: Edge) -> Tensor:
     return result
 
 
+def snapshot(name: str, tensor: Tensor) -> Tensor:
+    """A copy that stands for `tensor` in the graph, for an op that is about to overwrite it."""
+    copy = gathered(name, tensor)
+    copy._node, copy._storage.tracked = history(tensor), True
+    return copy
+
+
 def untie(tensor: Tensor) -> None:
     """Stop `tensor` from being a view, in all but its count of writes."""
     tensor._counter, tensor._base = counter(tensor), None
@@ -253,6 +260,8 @@ def rebase(name: str, target: Tensor, value: Node | None, *, reads_target: bool 
     links: list[Link] = []
     if value is None and past is None:
         target._node = None  # A view may have kept a history that its base gave up.
+    elif base is None and reads_target and value is not None and value.place is where:
+        set_history(target, value)
     elif base is None:
         if past is not None and not (reads_target and value is not None):
             links.append((past, lambda g: g.new_zeros(g.shape), []))
