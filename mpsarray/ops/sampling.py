@@ -1,7 +1,284 @@
-"""Random tensors."""
+"""Random tensors, and random writes to any view."""
 
-__all__: list[str] = []
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, Unpack
+
+from mpsarray.backends.strided import Shape
+from mpsarray.core import dtypes
+from mpsarray.core.dispatch import device_of
+from mpsarray.core.graph import track
+from mpsarray.core.layout import expanded
+from mpsarray.core.promotion import check_kind
+from mpsarray.core.shapes import as_int, broadcast
+from mpsarray.core.storage import Tensor, expect
+from mpsarray.core.writes import assign, check_writable, deliver
+from mpsarray.ops._draws import Draws, most_counted
+from mpsarray.ops._factory import Factory, Options, as_real, as_shape, shape_of
+from mpsarray.ops._generator import (
+    Generator,
+    default_generator,
+    get_rng_state,
+    initial_seed,
+    manual_seed,
+    seed,
+    set_rng_state,
+)
+
+__all__ = [
+    "Generator",
+    "bernoulli",
+    "default_generator",
+    "get_rng_state",
+    "initial_seed",
+    "manual_seed",
+    "normal",
+    "rand",
+    "rand_like",
+    "randint",
+    "randint_like",
+    "randn",
+    "randn_like",
+    "randperm",
+    "seed",
+    "set_rng_state",
+]
+
+Ints = int | Sequence[int]
+
+
+def _new(new: Factory, shape: Shape, generator: Generator | None) -> Draws:
+    return Draws(new.name, shape, new.dtype, new.device, generator)
+
+
+def _over(name: str, target: Tensor, generator: Generator | None) -> Draws:
+    """Draws to write over `target`. A refused write leaves the generator where it was."""
+    check_writable(name, target)
+    return Draws(name, target._layout.shape, target.dtype, target.device, generator)
+
+
+def rand(
+    *sizes: Ints,
+    size: Ints | None = None,
+    generator: Generator | None = None,
+    out: Tensor | None = None,
+    **options: Unpack[Options],
+) -> Tensor:
+    """Uniform draws from 0 up to, and never reaching, 1."""
+    new = Factory("rand", options, out)
+    return new.finish(_new(new, as_shape("rand", sizes, size), generator).uniform())
+
+
+def randn(
+    *sizes: Ints,
+    size: Ints | None = None,
+    generator: Generator | None = None,
+    out: Tensor | None = None,
+    **options: Unpack[Options],
+) -> Tensor:
+    """Normal draws with mean 0 and variance 1."""
+    new = Factory("randn", options, out)
+    return new.finish(_new(new, as_shape("randn", sizes, size), generator).normal())
+
+
+def rand_like(input: Tensor, *, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
+    """`rand`, with the shape, dtype and device of `input`."""
+    new = Factory("rand_like", options, like=input)
+    return new.finish(_new(new, shape_of("rand_like", input), generator).uniform())
+
+
+def randn_like(input: Tensor, *, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
+    """`randn`, with the shape, dtype and device of `input`."""
+    new = Factory("randn_like", options, like=input)
+    return new.finish(_new(new, shape_of("randn_like", input), generator).normal())
+
+
+def _limits(name: str, low: Any, high: Any) -> tuple[int, int]:
+    """`low` and `high`, of which a single one is `high`."""
+    if low is None or high is None:
+        low, high = 0, low if high is None else high
+    return as_int(name, low), as_int(name, high)
+
+
+def randint(
+    low: int | None = None,
+    high: Ints | None = None,
+    size: Sequence[int] | None = None,
+    *,
+    generator: Generator | None = None,
+    out: Tensor | None = None,
+    **options: Unpack[Options],
+) -> Tensor:
+    """Whole numbers from `low`, or 0, up to but not including `high`, all equally likely.
+
+    >>> mp.randint(3, 4, (2,)).tolist(), mp.randint(1, (2,)).tolist()
+    ([3, 3], [0, 0])
+    """
+    shape: Any = size
+    if size is None:
+        shape, high = high, None
+    if not isinstance(shape, tuple | list):
+        raise TypeError(f"randint: size must be a tuple of ints, got {shape!r}")
+    new = Factory("randint", options, out, dtype=dtypes.int64)
+    draws = _new(new, as_shape("randint", (), shape), generator)
+    return new.finish(draws.integers(*_limits("randint", low, high)))
+
+
+def randint_like(
+    input: Tensor,
+    low: int | None = None,
+    high: int | None = None,
+    *,
+    generator: Generator | None = None,
+    **options: Unpack[Options],
+) -> Tensor:
+    """`randint`, with the shape, dtype and device of `input`."""
+    new = Factory("randint_like", options, like=input)
+    draws = _new(new, shape_of("randint_like", input), generator)
+    return new.finish(draws.integers(*_limits("randint_like", low, high)))
+
+
+def randperm(
+    n: int, *, generator: Generator | None = None, out: Tensor | None = None, **options: Unpack[Options]
+) -> Tensor:
+    """The numbers from 0 to `n - 1`, shuffled."""
+    new = Factory("randperm", options, out, dtype=dtypes.int64)
+    shape = as_shape("randperm", (as_int("randperm", n),))
+    return new.finish(_new(new, shape, generator).permutation())
+
+
+def _no_gradient(name: str, result: Tensor, *inputs: Any) -> Tensor:
+    """A draw stays in the graph, and passes zeros back to its parameters, as in PyTorch."""
+    return track(name, result, *[(input, lambda g: g.new_zeros(g.shape)) for input in inputs])
+
+
+def _check_within(name: str, what: str, values: Tensor | float, most: float) -> None:
+    ends = [values]
+    if isinstance(values, Tensor):
+        check_kind(name, values.dtype, "f")
+        ends = [end(values.detach()).item() for end in (type(values).amin, type(values).amax) if values.numel()]
+    for value in ends:
+        if not 0 <= value <= most:
+            raise RuntimeError(f"{name}: {what} must lie in [0, {most}], got {value}")
+
+
+def normal(
+    mean: Tensor | float = 0.0,
+    std: Tensor | float = 1.0,
+    size: Sequence[int] | None = None,
+    *,
+    generator: Generator | None = None,
+    out: Tensor | None = None,
+    **options: Unpack[Options],
+) -> Tensor:
+    """Normal draws: one for each element of `mean` and `std`, or `size` of them for two numbers."""
+    tensors = [value for value in (mean, std) if isinstance(value, Tensor)]
+    if size is not None:
+        new = Factory("normal", options, out)
+        draws = _new(new, as_shape("normal", (size,)), generator)
+        return new.finish(draws.normal(as_real("normal", mean), as_real("normal", std)))
+    if options or not tensors:
+        raise TypeError("normal: expected a tensor and no options, or two numbers and a size")
+    centre, spread = (v.detach() if isinstance(v, Tensor) else as_real("normal", v) for v in (mean, std))
+    _check_within("normal", "std", spread, math.inf)
+    shape, dtype = broadcast("normal", *[t._layout.shape for t in tensors]), tensors[0].dtype
+    noise = Draws("normal", shape, dtypes.widened(dtype), device_of(tensors), generator).normal()
+    result = (noise * spread + centre).to(dtype)
+    return deliver("normal", _no_gradient("normal", result, *tensors), out)
+
+
+def _coins(name: str, like: Tensor, p: Tensor | float, generator: Generator | None) -> Tensor:
+    """Bools in the shape of `like`, each true with probability `p`."""
+    shape, dtype = like._layout.shape, dtypes.float32
+    if isinstance(p, Tensor):
+        expanded(name, p._layout, shape)
+        dtype = dtypes.widened(p.dtype)
+    else:
+        p = as_real(name, p)
+    _check_within(name, "p", p, 1)
+    return Draws(name, shape, dtype, like.device, generator).uniform() < p
+
+
+def bernoulli(
+    input: Tensor,
+    p: float | None = None,
+    *,
+    generator: Generator | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Ones with the probabilities in `input`, or with probability `p`, and otherwise zeros."""
+    coins = _coins("bernoulli", expect("bernoulli", input), input if p is None else p, generator)
+    dtype = (input if out is None else expect("bernoulli", out)).dtype
+    return deliver("bernoulli", _no_gradient("bernoulli", coins.to(dtype), input), out)
+
+
+def bernoulli_(input: Tensor, p: Tensor | float = 0.5, *, generator: Generator | None = None) -> Tensor:
+    """Fill with ones with probability `p`, and otherwise zeros."""
+    check_writable("bernoulli_", input)
+    return assign("bernoulli_", input, _coins("bernoulli_", input, p, generator))
+
+
+def _from(name: str, first: Any, keywords: dict[str, Any], default: Any) -> Any:
+    """The argument that PyTorch calls `from`, which Python allows only through `**`."""
+    if unknown := keywords.keys() - ({"from"} if first is None else set()):
+        raise TypeError(f"{name}: unexpected keyword {min(unknown)!r}")
+    return keywords.get("from", default) if first is None else first
+
+
+def uniform_(
+    input: Tensor,
+    from_: float | None = None,
+    to: float = 1.0,
+    *,
+    generator: Generator | None = None,
+    **keywords: float,
+) -> Tensor:
+    """Fill with uniform draws from `from`, or 0, up to but not including `to`."""
+    low, high = as_real("uniform_", _from("uniform_", from_, keywords, 0.0)), as_real("uniform_", to)
+    return assign("uniform_", input, _over("uniform_", input, generator).uniform(low, high))
+
+
+def normal_(
+    input: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Generator | None = None
+) -> Tensor:
+    """Fill with normal draws."""
+    draws = _over("normal_", input, generator)
+    return assign("normal_", input, draws.normal(as_real("normal_", mean), as_real("normal_", std)))
+
+
+def exponential_(input: Tensor, lambd: float = 1.0, *, generator: Generator | None = None) -> Tensor:
+    """Fill with exponential draws, whose mean is `1 / lambd`."""
+    draws = _over("exponential_", input, generator)
+    return assign("exponential_", input, draws.exponential(as_real("exponential_", lambd)))
+
+
+_ABSENT: Any = object()
+
+
+def random_(
+    input: Tensor,
+    from_: int | None = None,
+    to: int | None = _ABSENT,
+    *,
+    generator: Generator | None = None,
+    **keywords: int,
+) -> Tensor:
+    """Fill with whole numbers from `from`, or 0, up to but not including `to`.
+
+    A single argument is `to`. Without one, or with None, they go as far as the dtype can count.
+    """
+    low, high = (0, from_) if to is _ABSENT and not keywords else (_from("random_", from_, keywords, 0), to)
+    high = most_counted(input.dtype) + 1 if high is None else high
+    draws = _over("random_", input, generator)
+    return assign("random_", input, draws.integers(as_int("random_", low), as_int("random_", high)))
 
 
 class Methods:
-    pass
+    bernoulli = bernoulli
+    bernoulli_ = bernoulli_
+    exponential_ = exponential_
+    normal_ = normal_
+    random_ = random_
+    uniform_ = uniform_

@@ -1,0 +1,63 @@
+"""NumPy's random draws. Half types are drawn in float32 and rounded once."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from mpsarray.backends.numpy.adapter import primitive
+from mpsarray.backends.protocol import HostArray, HostType
+from mpsarray.backends.strided import Shape
+
+
+def _drawn_as(dtype: HostType) -> Any:
+    return np.float64 if dtype.itemsize == 8 else np.float32
+
+
+def _scaled(values: HostArray, shift: float, scale: float) -> HostArray:
+    if scale != 1:
+        values *= scale
+    if shift:
+        values += shift
+    return values
+
+
+@primitive
+def uniform(
+    rng: np.random.Generator, shape: Shape, dtype: HostType, low: float, width: float, top: float
+) -> HostArray:
+    """From `low` over `width`, and never above `top`, though rounding could lead there."""
+    values = _scaled(rng.random(shape, _drawn_as(dtype)), low, width)
+    if low or width != 1 or dtype.itemsize == 2:
+        np.minimum(values, top, out=values)
+    return values.astype(dtype, copy=False)
+
+
+@primitive
+def normal(
+    rng: np.random.Generator, shape: Shape, dtype: HostType, mean: float, std: float
+) -> HostArray:
+    return _scaled(rng.standard_normal(shape, _drawn_as(dtype)), mean, std).astype(dtype, copy=False)
+
+
+@primitive
+def exponential(
+    rng: np.random.Generator, shape: Shape, dtype: HostType, mean: float, least: float
+) -> HostArray:
+    values = _scaled(rng.standard_exponential(shape, _drawn_as(dtype)), 0, mean)
+    return np.maximum(values, least, out=values).astype(dtype, copy=False)
+
+
+@primitive
+def randint(
+    rng: np.random.Generator, shape: Shape, dtype: HostType, least: int, most: int
+) -> HostArray:
+    wide: Any = np.int64 if most < 2**63 else np.uint64
+    values: HostArray = rng.integers(least, most, shape, wide, endpoint=True)
+    return values.astype(dtype, copy=False)
+
+
+@primitive
+def randperm(rng: np.random.Generator, shape: Shape, dtype: HostType) -> HostArray:
+    return rng.permutation(shape[0]).astype(dtype, copy=False)
