@@ -71,7 +71,9 @@ class Draws:
         if not (-largest <= low <= high <= largest and high - low <= largest):
             raise RuntimeError(f"{self.name}: [{low}, {high}) is no range of {self.dtype}")
         top = _below(high, self.dtype.to_real())
-        return self._run("uniform", float(low), float(high - low), float(high) if top < low else top)
+        return self._run(
+            "uniform", float(low), float(high - low), float(high) if top < low else top
+        )
 
     def normal(self, mean: float = 0.0, std: float = 1.0) -> Tensor:
         check_kind(self.name, self.dtype, "fc")
@@ -102,7 +104,9 @@ class Draws:
             if lowest <= least <= most <= highest:  # Rounding must not lead out of the range.
                 least, most = -math.floor(_below(1 - low, dtype)), math.floor(_below(high, dtype))
         if not lowest <= least <= most <= highest:
-            raise RuntimeError(f"{self.name}: [{low}, {high}) is empty or out of bounds for {dtype}")
+            raise RuntimeError(
+                f"{self.name}: [{low}, {high}) is empty or out of bounds for {dtype}"
+            )
         return bounded(self._run("randint", least, most), (least, most))
 
     def permutation(self) -> Tensor:

@@ -53,7 +53,13 @@ class Generator:
     def get_state(self) -> Tensor:
         """The position in the stream, as a `cpu` tensor of bytes."""
         now = self._stream.bit_generator.state
-        fields = self._seed, now["state"]["state"], now["state"]["inc"], now["has_uint32"], now["uinteger"]
+        fields = (
+            self._seed,
+            now["state"]["state"],
+            now["state"]["inc"],
+            now["has_uint32"],
+            now["uinteger"],
+        )
         packed = b"".join(field.to_bytes(_FIELD_BYTES) for field in fields)
         return from_host(np.frombuffer(packed, np.uint8), CPU)
 

@@ -159,7 +159,11 @@ def empty(
 
 
 def full(
-    size: Ints, fill_value: Scalar | Tensor, *, out: Tensor | None = None, **options: Unpack[Options]
+    size: Ints,
+    fill_value: Scalar | Tensor,
+    *,
+    out: Tensor | None = None,
+    **options: Unpack[Options],
 ) -> Tensor:
     """A tensor of one value, which gives the dtype unless that is named."""
     value = as_number("full", fill_value)

@@ -69,12 +69,20 @@ def arange(
     low, high = (first, last) if first < last else (last, first)
     if new.dtype.category == 1:
         widest = dtypes.uint64 if new.dtype is dtypes.uint64 else dtypes.int64
-        if count and not dtypes.INTEGER_RANGE[widest][0] <= low <= high <= dtypes.INTEGER_RANGE[widest][1]:
+        if (
+            count
+            and not dtypes.INTEGER_RANGE[widest][0]
+            <= low
+            <= high
+            <= dtypes.INTEGER_RANGE[widest][1]
+        ):
             raise RuntimeError(f"arange: values from {first} to {last} overflow {widest}")
     where = place(new.device, new.dtype)
     check_fits("arange", (count,), where)
     if new.dtype.category == 1 or (first % 1 == pace % 1 == 0 and max(-low, high) < 2**53):
-        result = wrap(where.backend.run("arange", int(first), int(pace), count, new.dtype.host), where)
+        result = wrap(
+            where.backend.run("arange", int(first), int(pace), count, new.dtype.host), where
+        )
         return new.finish(bounded(result, (int(low), int(high))))
     # A GPU lacks the float64 that fractional steps need.
     values = NUMPY.run("ramp", float(first), float(pace), count, new.dtype.host)
@@ -82,7 +90,12 @@ def arange(
 
 
 def _spaced(
-    name: str, ends: Sequence[Any], steps: int, base: float | None, out: Tensor | None, options: Options
+    name: str,
+    ends: Sequence[Any],
+    steps: int,
+    base: float | None,
+    out: Tensor | None,
+    options: Options,
 ) -> Tensor:
     for value in ends:
         if isinstance(value, Tensor) and value.ndim:
@@ -132,7 +145,9 @@ def logspace(
     return _spaced("logspace", (start, end), steps, float(as_real("logspace", base)), out, options)
 
 
-def meshgrid(*tensors: Tensor | Sequence[Tensor], indexing: str | None = None) -> tuple[Tensor, ...]:
+def meshgrid(
+    *tensors: Tensor | Sequence[Tensor], indexing: str | None = None
+) -> tuple[Tensor, ...]:
     """Views of the vectors, each repeated along the others. "xy" swaps the first two dimensions."""
     given = tensors[0] if len(tensors) == 1 and isinstance(tensors[0], list | tuple) else tensors
     vectors = [expect("meshgrid", vector) for vector in given]
@@ -151,7 +166,9 @@ def meshgrid(*tensors: Tensor | Sequence[Tensor], indexing: str | None = None) -
     )
 
 
-def _triangle(name: str, row: int, col: int, offset: int, options: Options, *, lower: bool) -> Tensor:
+def _triangle(
+    name: str, row: int, col: int, offset: int, options: Options, *, lower: bool
+) -> Tensor:
     new = Factory(name, options, dtype=dtypes.int64)
     check_kind(name, new.dtype, "ui")
     rows, columns = as_int(name, row), as_int(name, col)

@@ -83,13 +83,17 @@ def randn(
     return new.finish(_new(new, as_shape("randn", sizes, size), generator).normal())
 
 
-def rand_like(input: Tensor, *, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
+def rand_like(
+    input: Tensor, *, generator: Generator | None = None, **options: Unpack[Options]
+) -> Tensor:
     """`rand`, with the shape, dtype and device of `input`."""
     new = Factory("rand_like", options, like=input)
     return new.finish(_new(new, shape_of("rand_like", input), generator).uniform())
 
 
-def randn_like(input: Tensor, *, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
+def randn_like(
+    input: Tensor, *, generator: Generator | None = None, **options: Unpack[Options]
+) -> Tensor:
     """`randn`, with the shape, dtype and device of `input`."""
     new = Factory("randn_like", options, like=input)
     return new.finish(_new(new, shape_of("randn_like", input), generator).normal())
@@ -141,7 +145,11 @@ def randint_like(
 
 
 def randperm(
-    n: int, *, generator: Generator | None = None, out: Tensor | None = None, **options: Unpack[Options]
+    n: int,
+    *,
+    generator: Generator | None = None,
+    out: Tensor | None = None,
+    **options: Unpack[Options],
 ) -> Tensor:
     """The numbers from 0 to `n - 1`, shuffled."""
     new = Factory("randperm", options, out, dtype=dtypes.int64)
@@ -158,7 +166,11 @@ def _check_within(name: str, what: str, values: Tensor | float, most: float) -> 
     ends = [values]
     if isinstance(values, Tensor):
         check_kind(name, values.dtype, "f")
-        ends = [end(values.detach()).item() for end in (type(values).amin, type(values).amax) if values.numel()]
+        ends = [
+            end(values.detach()).item()
+            for end in (type(values).amin, type(values).amax)
+            if values.numel()
+        ]
     for value in ends:
         if not 0 <= value <= most:
             raise RuntimeError(f"{name}: {what} must lie in [0, {most}], got {value}")
@@ -181,7 +193,9 @@ def normal(
         return new.finish(draws.normal(as_real("normal", mean), as_real("normal", std)))
     if options or not tensors:
         raise TypeError("normal: expected a tensor and no options, or two numbers and a size")
-    centre, spread = (v.detach() if isinstance(v, Tensor) else as_real("normal", v) for v in (mean, std))
+    centre, spread = (
+        v.detach() if isinstance(v, Tensor) else as_real("normal", v) for v in (mean, std)
+    )
     _check_within("normal", "std", spread, math.inf)
     shape, dtype = broadcast("normal", *[t._layout.shape for t in tensors]), tensors[0].dtype
     noise = Draws("normal", shape, dtypes.widened(dtype), device_of(tensors), generator).normal()
@@ -214,7 +228,9 @@ def bernoulli(
     return deliver("bernoulli", _no_gradient("bernoulli", coins.to(dtype), input), out)
 
 
-def bernoulli_(input: Tensor, p: Tensor | float = 0.5, *, generator: Generator | None = None) -> Tensor:
+def bernoulli_(
+    input: Tensor, p: Tensor | float = 0.5, *, generator: Generator | None = None
+) -> Tensor:
     """Fill with ones with probability `p`, and otherwise zeros."""
     check_writable("bernoulli_", input)
     return assign("bernoulli_", input, _coins("bernoulli_", input, p, generator))
@@ -236,7 +252,10 @@ def uniform_(
     **keywords: float,
 ) -> Tensor:
     """Fill with uniform draws from `from`, or 0, up to but not including `to`."""
-    low, high = as_real("uniform_", _from("uniform_", from_, keywords, 0.0)), as_real("uniform_", to)
+    low, high = (
+        as_real("uniform_", _from("uniform_", from_, keywords, 0.0)),
+        as_real("uniform_", to),
+    )
     return assign("uniform_", input, _over("uniform_", input, generator).uniform(low, high))
 
 
@@ -248,7 +267,9 @@ def normal_(
     return assign("normal_", input, draws.normal(as_real("normal_", mean), as_real("normal_", std)))
 
 
-def exponential_(input: Tensor, lambd: float = 1.0, *, generator: Generator | None = None) -> Tensor:
+def exponential_(
+    input: Tensor, lambd: float = 1.0, *, generator: Generator | None = None
+) -> Tensor:
     """Fill with exponential draws, whose mean is `1 / lambd`."""
     draws = _over("exponential_", input, generator)
     return assign("exponential_", input, draws.exponential(as_real("exponential_", lambd)))
@@ -269,7 +290,9 @@ def random_(
 
     A single argument is `to`. Without one, or with None, they go as far as the dtype can count.
     """
-    low, high = (0, from_) if to is _ABSENT and not keywords else (_from("random_", from_, keywords, 0), to)
+    low, high = (
+        (0, from_) if to is _ABSENT and not keywords else (_from("random_", from_, keywords, 0), to)
+    )
     high = most_counted(input.dtype) + 1 if high is None else high
     draws = _over("random_", input, generator)
     return assign("random_", input, draws.integers(as_int("random_", low), as_int("random_", high)))

@@ -24,7 +24,7 @@ def eye(rows: int, columns: int, dtype: HostType) -> mx.array:
 
 @primitive
 def arange(start: int, step: int, count: int, dtype: HostType) -> mx.array:
-    # `mx.arange` adds up its steps in the result's dtype, which is exact only while that holds them.
+    # `mx.arange` adds up its steps in the result's dtype, which may not hold them.
     wanted, stop = MLX_TYPES[dtype], start + count * step
     reach = max(abs(start), abs(stop))
     if not count:

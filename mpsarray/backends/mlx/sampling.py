@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
+
 import mlx.core as mx
 
-from mpsarray.backends.mlx.adapter import MLX_TYPES, primitive
+from mpsarray.backends.mlx.adapter import MLX, MLX_TYPES, primitive
 from mpsarray.backends.mlx.creation import bits64
 from mpsarray.backends.protocol import HostType
 from mpsarray.backends.strided import Shape
@@ -14,15 +16,19 @@ _SPARE_BITS = 20
 _WORD = 2**32 - 1
 
 
-def _whole(key: mx.array, shape: Shape, bits: int) -> mx.array:
-    return (mx.random.bits(shape, key=key) >> (32 - bits)).astype(mx.float32)
+def _words(key: mx.array, shape: Shape) -> mx.array:
+    """32 random bits for each element. MLX gives raw bits only as keys, of two words each."""
+    count = math.prod(shape)
+    MLX.check_fits("randint", (count + count % 2,), 0)
+    words = mx.random.split(key, (count + 1) // 2)
+    return (words.reshape(-1)[:count] if count % 2 else words).reshape(shape)
 
 
 @primitive
 def uniform(
     key: mx.array, shape: Shape, dtype: HostType, low: float, width: float, top: float
 ) -> mx.array:
-    values = _whole(key, shape, 24) * 2.0**-24
+    values = mx.random.uniform(shape=shape, key=key)
     if low or width != 1:
         values = mx.minimum(values * width + low, top)
     elif dtype.itemsize == 2:
@@ -37,9 +43,11 @@ def normal(key: mx.array, shape: Shape, dtype: HostType, mean: float, std: float
 
 
 @primitive
-def exponential(key: mx.array, shape: Shape, dtype: HostType, mean: float, least: float) -> mx.array:
-    inside = (_whole(key, shape, 23) + 0.5) * 2.0**-23
-    return mx.maximum(mx.log(inside) * -mean, least).astype(MLX_TYPES[dtype])
+def exponential(
+    key: mx.array, shape: Shape, dtype: HostType, mean: float, least: float
+) -> mx.array:
+    values = mx.log1p(-mx.random.uniform(shape=shape, key=key)) * -mean
+    return mx.maximum(values, least).astype(MLX_TYPES[dtype])
 
 
 @primitive
@@ -51,7 +59,7 @@ def randint(key: mx.array, shape: Shape, dtype: HostType, least: int, most: int)
     upper, lower = divmod(span, 2**32)
     values = None
     for part in mx.random.split(key, count) if count > 1 else [key]:
-        word = mx.random.bits(shape, key=part).astype(mx.uint64)
+        word = _words(part, shape).astype(mx.uint64)
         product = word * bits64(lower)
         if values is not None:
             product = product + (values & bits64(_WORD) if upper else values)
@@ -66,4 +74,4 @@ def randint(key: mx.array, shape: Shape, dtype: HostType, least: int, most: int)
 
 @primitive
 def randperm(key: mx.array, shape: Shape, dtype: HostType) -> mx.array:
-    return mx.argsort(mx.random.bits(shape, key=key)).astype(MLX_TYPES[dtype])
+    return mx.random.permutation(shape[0], key=key).astype(MLX_TYPES[dtype])

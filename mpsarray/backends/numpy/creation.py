@@ -58,7 +58,9 @@ def ramp(start: float, step: float, count: int, dtype: HostType) -> HostArray:
 
 
 @primitive
-def spaced(start: complex, end: complex, count: int, base: float | None, dtype: HostType) -> HostArray:
+def spaced(
+    start: complex, end: complex, count: int, base: float | None, dtype: HostType
+) -> HostArray:
     """`linspace`, or `logspace`. Each half is counted from its own end, so that both are exact."""
     out = np.empty(count, dtype)
     ends = [complex(value) if dtype.kind == "c" else float(value.real) for value in (start, end)]

@@ -38,7 +38,9 @@ def uniform(
 def normal(
     rng: np.random.Generator, shape: Shape, dtype: HostType, mean: float, std: float
 ) -> HostArray:
-    return _scaled(rng.standard_normal(shape, _drawn_as(dtype)), mean, std).astype(dtype, copy=False)
+    return _scaled(rng.standard_normal(shape, _drawn_as(dtype)), mean, std).astype(
+        dtype, copy=False
+    )
 
 
 @primitive
