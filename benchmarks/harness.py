@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks import libraries
 from benchmarks.libraries import Library
 
 ROUNDS = 5
@@ -21,8 +22,12 @@ def _seconds(library: Library, work: Work, calls: int) -> float:
     submit = library.submit
     library.wait()
     start = time.perf_counter()
-    for _ in range(calls):
-        submit(work())
+    if submit is None:
+        for _ in range(calls):
+            work()
+    else:
+        for _ in range(calls):
+            submit(work())
     library.wait()
     return (time.perf_counter() - start) / calls
 
@@ -41,6 +46,7 @@ def race(entrants: dict[Library, Work], tolerance: float | None = 1e-5) -> dict[
         if not same:
             raise AssertionError(f"{library.name} disagrees with its peers")
     del firsts
+    libraries.forget_buffers()
     calls = {}
     for library, work in entrants.items():
         _seconds(library, work, 1)

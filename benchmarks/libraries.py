@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import platform
 import subprocess
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -22,15 +23,14 @@ class Library:
 
     name = "NumPy"
     xp: Any = np
+    submit: Callable[[Any], object] | None = None
+    """For a lazy library: starts the work that a result stands for."""
 
     def array(self, values: np.ndarray) -> Any:
         return values.copy()
 
     def values(self, array: Any) -> np.ndarray:
         return np.asarray(array)
-
-    def submit(self, result: Any) -> None:
-        """Start the work that `result` stands for."""
 
     def wait(self) -> None:
         """Finish all the work that has been started."""
@@ -84,9 +84,10 @@ class Mpsarray(Torch):
     name = "mpsarray"
     xp = mp
 
-    def submit(self, result: Any) -> None:
-        if self.device != "cpu":
-            MLX.flush()
+    def __init__(self, device: str) -> None:
+        super().__init__(device)
+        if device != "cpu":
+            self.submit = lambda result: MLX.flush()
 
     def wait(self) -> None:
         if self.device != "cpu":
@@ -99,7 +100,7 @@ class Mlx(Library):
     name = "MLX"
 
     def __init__(self) -> None:
-        self.xp = mx
+        self.xp, self.submit = mx, mx.async_eval
 
         def blend(start: Any, end: Any, weight: Any) -> Any:
             wide = start.astype(mx.float32)
@@ -111,9 +112,6 @@ class Mlx(Library):
         array = mx.array(values)
         mx.eval(array)
         return array
-
-    def submit(self, result: Any) -> None:
-        mx.async_eval(result)
 
     def wait(self) -> None:
         mx.synchronize()
@@ -128,7 +126,14 @@ def on_gpu() -> list[Library]:
 
 
 def on_cpu() -> list[Library]:
-    return [Mpsarray("cpu"), Torch("cpu"), Library()]
+    """mpsarray first, then its peers. MLX's CPU build is among them where it has no GPU."""
+    return [Mpsarray("cpu"), Torch("cpu"), Library(), *([Mlx()] if MLX and not GPU else [])]
+
+
+def forget_buffers() -> None:
+    """Drop MLX's spare buffers. On CUDA, those that were read have moved to the host's memory."""
+    if GPU:
+        mx.clear_cache()
 
 
 def describe() -> str:
