@@ -71,7 +71,9 @@ def _memory(device: str, reset, peak) -> None:
 def gpu() -> None:
     mx = libraries.mx
     _table("GPU", libraries.on_gpu())
-    _memory(libraries.GPU, lambda: mx.reset_peak_memory() or mx.get_active_memory(), mx.get_peak_memory)
+    _memory(
+        libraries.GPU, lambda: mx.reset_peak_memory() or mx.get_active_memory(), mx.get_peak_memory
+    )
 
 
 def cpu() -> None:

@@ -70,7 +70,9 @@ def test_self_overlap_is_decided_exactly(dims):
 
 
 def test_as_strided_reads_and_writes_any_layout_or_refuses_it(path):
-    @given(st.lists(st.tuples(st.integers(1, 3), st.integers(-9, 9)), max_size=3), st.integers(0, 25))
+    @given(
+        st.lists(st.tuples(st.integers(1, 3), st.integers(-9, 9)), max_size=3), st.integers(0, 25)
+    )
     def check(dims, offset):
         base = mp.tensor(np.arange(24.0, dtype=np.float32).reshape(4, 6))
         layout = Layout(tuple(n for n, _ in dims), tuple(s for _, s in dims), offset)

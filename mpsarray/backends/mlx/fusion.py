@@ -15,7 +15,7 @@ from mpsarray.backends.strided import Shape
 
 
 class _Worker(threading.local):
-    """MLX aborts when a thread that has compiled ends with its streams uncleared."""
+    """A thread that has compiled has to clear its streams before it ends."""
 
     def __init__(self) -> None:
         self.token = lambda: None

@@ -15,7 +15,6 @@ from mpsarray.backends.mlx.lowering import as_box
 from mpsarray.backends.protocol import HostArray, HostType
 from mpsarray.backends.strided import Layout, Shape, dense, inverse, merge
 
-FUSE_FROM = 1 << 16
 SETTLE_FROM = 1 << 23
 """From this many bytes, waiting for an array's readers is cheaper than copying it to write."""
 
