@@ -53,6 +53,10 @@ class Backend(ABC):
         """The values of `array`, computed now, for reading only."""
 
     @abstractmethod
+    def dtype_of(self, array: Array) -> HostType:
+        """The dtype of one of this backend's arrays."""
+
+    @abstractmethod
     def holds(self, dtype: HostType) -> bool:
         """Whether this backend has arrays of `dtype`."""
 

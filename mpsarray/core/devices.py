@@ -16,6 +16,7 @@ from mpsarray.core.dtypes import DType
 
 # These register the primitives that stand above the adapters.
 importlib.import_module("mpsarray.kernels.cpu")
+importlib.import_module("mpsarray.kernels.rows")
 if MLX is not None:
     importlib.import_module("mpsarray.kernels.gpu")
 
@@ -81,6 +82,11 @@ def _place(device: Device, dtype: DType, backend: Backend) -> Place:
 def place(device: Device, dtype: DType) -> Place:
     """Where new data of `dtype` on `device` is kept."""
     return _place(device, dtype, NUMPY if device is CPU else _backend)
+
+
+def serving(device: Device) -> Backend:
+    """The backend of `device`, for the dtypes that it can hold."""
+    return NUMPY if device is CPU else _backend
 
 
 def backend_name() -> str:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from mpsarray.backends.numpy.adapter import NUMPY
-from mpsarray.backends.protocol import Array, Backend
-from mpsarray.core.devices import ACCELERATOR, CPU, Device, place
+from mpsarray.backends.protocol import Array, Backend, HostArray
+from mpsarray.core.devices import ACCELERATOR, CPU, Device, place, serving
 from mpsarray.core.dtypes import DType
 from mpsarray.core.storage import Tensor, read, wrap
 
@@ -24,18 +24,29 @@ def device_of(operands: Iterable[Any]) -> Device:
 
 def tensors_in(args: Iterable[Any]) -> list[Tensor]:
     """The tensors among `args`, and in the lists among them."""
-    flat = (item for arg in args for item in (arg if type(arg) is list else (arg,)))
-    return [item for item in flat if isinstance(item, Tensor)]
+    found = []
+    for arg in args:
+        if isinstance(arg, Tensor):
+            found.append(arg)
+        elif type(arg) is list:
+            found += tensors_in(arg)
+    return found
 
 
 def backend_for(device: Device, tensors: Sequence[Tensor], dtypes: Iterable[DType]) -> Backend:
     """The backend of `device` if it can take these operands and dtypes, else NumPy."""
-    backend = NUMPY
-    for dtype in (*dtypes, *[tensor._storage.place.dtype for tensor in tensors]):
-        if (backend := place(device, dtype).backend) is NUMPY:  # type: ignore[assignment]
-            return NUMPY
-    deep = any(len(tensor._layout.shape) > backend.max_rank for tensor in tensors)
-    return NUMPY if deep else backend
+    backend = serving(device)
+    if backend is not NUMPY:
+        for dtype in dtypes:
+            if place(device, dtype).backend is NUMPY:
+                return NUMPY
+        for tensor in tensors:
+            where = tensor._storage.place
+            if len(tensor._layout.shape) > backend.max_rank or (
+                where.backend is NUMPY and place(device, where.dtype).backend is NUMPY
+            ):
+                return NUMPY
+    return backend
 
 
 def lowered(args: Iterable[Any], backend: Backend) -> list[Any]:
@@ -58,32 +69,34 @@ def adopt(
     """A tensor of `dtype` on a primitive's result, which never aliases one of `inputs`."""
     where = place(device, dtype)
     if backend is not NUMPY:
-        return wrap(backend.run("astype", array, dtype.host), where)
+        exact = backend.dtype_of(array) is dtype.host
+        return wrap(array if exact else backend.run("astype", array, dtype.host), where)
     array = np.asarray(array)
-    borrowed = where.backend is NUMPY and any(
-        t._storage.place.backend is NUMPY and np.may_share_memory(array, t._storage.array)
-        for t in inputs
-    )
-    if borrowed or array.dtype != dtype.host:
+    if array.dtype != dtype.host or (where.backend is NUMPY and _is_borrowed(array, inputs)):
         array = NUMPY.run("astype", array, dtype.host)
-    return wrap(where.backend.run("upload", array), where)
+    ready = where.backend is NUMPY and array.flags.carray
+    return wrap(array if ready else where.backend.run("upload", array), where)
 
 
-def call_many(
-    name: str, *args: Any, dtypes: Sequence[DType], device: Device | None = None
-) -> tuple[Tensor, ...]:
-    """`call`, for a primitive that returns a tuple of arrays."""
-    tensors = tensors_in(args)
-    device = device or device_of(tensors)
-    backend = backend_for(device, tensors, [*dtypes, *[a for a in args if type(a) is DType]])
-    results = NotImplemented
-    if backend is not NUMPY and name in backend.primitives:
-        results = backend.run(name, *lowered(args, backend))
-    if results is NotImplemented:
-        backend, results = NUMPY, NUMPY.run(name, *lowered(args, NUMPY))
-    arrays = results if isinstance(results, tuple) else (results,)
-    pairs = zip(arrays, dtypes, strict=True)
-    return tuple([adopt(array, backend, device, dtype, tensors) for array, dtype in pairs])
+def _is_borrowed(array: HostArray, inputs: Sequence[Tensor]) -> bool:
+    for tensor in inputs:
+        if tensor._storage.place.backend is NUMPY:
+            theirs = tensor._storage.array
+            if array is theirs or (array.base is not None and np.may_share_memory(array, theirs)):
+                return True
+    return False
+
+
+def _run(
+    name: str, args: Sequence[Any], dtypes: Sequence[DType], device: Device, tensors: list[Tensor]
+) -> tuple[Any, Backend]:
+    if serving(device) is not NUMPY:
+        backend = backend_for(device, tensors, [*dtypes, *[a for a in args if type(a) is DType]])
+        if backend is not NUMPY and name in backend.primitives:
+            results = backend.run(name, *lowered(args, backend))
+            if results is not NotImplemented:
+                return results, backend
+    return NUMPY.run(name, *lowered(args, NUMPY)), NUMPY
 
 
 def call(name: str, *args: Any, dtype: DType, device: Device | None = None) -> Tensor:
@@ -92,4 +105,18 @@ def call(name: str, *args: Any, dtype: DType, device: Device | None = None) -> T
     The primitive gets arrays for tensors, lists of arrays for lists of tensors, NumPy's dtypes for
     dtypes, and other values as they are. `device` is needed only when no argument is a tensor.
     """
-    return call_many(name, *args, dtypes=(dtype,), device=device)[0]
+    tensors = tensors_in(args)
+    device = device or device_of(tensors)
+    array, backend = _run(name, args, (dtype,), device, tensors)
+    return adopt(array, backend, device, dtype, tensors)
+
+
+def call_many(
+    name: str, *args: Any, dtypes: Sequence[DType], device: Device | None = None
+) -> tuple[Tensor, ...]:
+    """`call`, for a primitive that returns a tuple of arrays."""
+    tensors = tensors_in(args)
+    device = device or device_of(tensors)
+    arrays, backend = _run(name, args, dtypes, device, tensors)
+    pairs = zip(arrays if isinstance(arrays, tuple) else (arrays,), dtypes, strict=True)
+    return tuple([adopt(array, backend, device, dtype, tensors) for array, dtype in pairs])

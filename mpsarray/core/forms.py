@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from mpsarray.core.graph import needs_grad
+from mpsarray.core.graph import needs_grad, snapshot
 from mpsarray.core.promotion import OperandError
 from mpsarray.core.storage import Tensor
 from mpsarray.core.writes import check_writable, replace
@@ -28,8 +28,8 @@ def inplace(
     @wraps(op)
     def method(self: Tensor, /, *args: _P.args, **kwargs: _P.kwargs) -> Tensor:
         if needs_grad(self, *args, *kwargs.values()):
-            check_writable(name, self)
-            before = self.clone()  # The derivative may need the values that are about to go.
+            check_writable(name, self, *args, *kwargs.values())
+            before = snapshot(name, self)  # The derivative may need the values about to go.
             others = [before if arg is self else arg for arg in args]
             return replace(name, self, call(before, *others, **kwargs))
         if takes_out and 0 not in self._layout.shape:  # An empty `out` would be resized.

@@ -9,8 +9,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cache
-from types import CodeType
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from mpsarray.backends.numpy.adapter import NUMPY
 from mpsarray.backends.protocol import Array, Backend, HostType
@@ -27,7 +28,7 @@ from mpsarray.core import dtypes
 from mpsarray.core.devices import Place, backend_name, get_default_device, place
 from mpsarray.core.dispatch import backend_for, device_of
 from mpsarray.core.dtypes import DType, Scalar
-from mpsarray.core.graph import Rule, mode, needs_grad, track
+from mpsarray.core.graph import Link, Node, Rule, Saved, history, mode, needs_grad
 from mpsarray.core.promotion import Promotion, as_operand
 from mpsarray.core.shapes import broadcast
 from mpsarray.core.storage import Storage, Tensor, check_fits, expect, gathered, on, read
@@ -83,10 +84,12 @@ def binary(
 def _direct(name: str, rule: Promotion, first: Storage, *arrays: Array) -> Tensor | None:
     """The fast path, for small whole operands of one place and shape that need no cast."""
     where, layout = rule.direct(first.place), first.layout
-    if where is None or not layout.shape or arrays[0].size >= SMALL:
+    if where is None or arrays[0].size >= SMALL:
         return None
     if where.backend is NUMPY:
         array = NUMPY.run(name, *arrays)
+        if not layout.shape:
+            array = np.asarray(array)  # NumPy gives a scalar for 0-d operands.
     else:
         array = where.backend.run(
             "map_alike", name, where.dtype.host, first.place.dtype.host, *arrays
@@ -95,21 +98,32 @@ def _direct(name: str, rule: Promotion, first: Storage, *arrays: Array) -> Tenso
 
 
 @cache
-def _saved_by(rule: CodeType) -> tuple[int, ...]:
-    return tuple(["yabc".index(name) for name in rule.co_varnames[1 : rule.co_argcount]])
+def _saved_by(names: tuple[str, ...]) -> tuple[int, ...]:
+    return tuple(["yabc".index(name) for name in names])
 
 
 def _track(
     name: str, result: Tensor, operands: Sequence[Any], derivatives: Sequence[Rule | None]
 ) -> None:
-    if mode.enabled:
-        values = (result, *operands)
-        edges = [
-            (operand, rule, *[values[index] for index in _saved_by(rule.__code__)])
-            for operand, rule in zip(operands, derivatives, strict=False)
-            if rule is not None
-        ]
-        track(name, result, *edges)
+    """`graph.track`, without building its edges: this is the hottest path of training."""
+    storage = result._storage
+    if not mode.enabled or storage.place.dtype.category < 2:
+        return
+    links: list[Link] = []
+    for position, rule in enumerate(derivatives):
+        operand = operands[position]
+        if rule is not None and isinstance(operand, Tensor):
+            node = operand._node if operand._base is None else history(operand)
+            if node is not None:
+                saved, code = [], rule.__code__
+                if code.co_argcount > 1:
+                    for index in _saved_by(code.co_varnames[1 : code.co_argcount]):
+                        item = operands[index - 1] if index else result
+                        saved.append(Saved(item, not index) if isinstance(item, Tensor) else item)
+                links.append((node, rule, saved))
+    if links:
+        result._node = Node(name, result._layout.shape, storage.place, links)
+        storage.tracked = True
 
 
 class _Plan(NamedTuple):

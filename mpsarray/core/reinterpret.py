@@ -9,7 +9,7 @@ from mpsarray.backends.protocol import Array
 from mpsarray.backends.strided import Layout, Shape, dense
 from mpsarray.core.devices import Place, place
 from mpsarray.core.dtypes import DType
-from mpsarray.core.graph import counter
+from mpsarray.core.graph import counter, history
 from mpsarray.core.storage import Storage, Tensor, on
 
 
@@ -26,7 +26,7 @@ class Alias(Storage):
     __slots__ = ("parent",)
 
     def __init__(self, parent: Storage, dtype: DType) -> None:
-        self.parent, self.place, self.tracked = parent, place(parent.place.device, dtype), False
+        self.parent, self.place = parent, place(parent.place.device, dtype)
         *outer, last = parent.layout.shape or (1,)
         width = parent.place.dtype.itemsize
         if last * width % dtype.itemsize:
@@ -42,6 +42,14 @@ class Alias(Storage):
         parent = self.parent
         parent.array = _recast(array, self.place, parent.place, parent.layout.shape)
         parent.bounds = None
+
+    @property
+    def tracked(self) -> bool:
+        return self.parent.tracked
+
+    @tracked.setter
+    def tracked(self, tracked: bool) -> None:
+        self.parent.tracked = tracked
 
     @property
     def bounds(self) -> None:
@@ -79,4 +87,6 @@ def reinterpreted(name: str, tensor: Tensor, dtype: DType) -> Tensor:
             )
         last, *outer, offset = [count // new for count in scaled]
         layout = Layout((*shape[:-1], last), (*outer, 1), offset)
-    return alias(name, tensor, dtype, layout)
+    result = alias(name, tensor, dtype, layout)
+    result._sealed = tensor._sealed or history(tensor) is not None
+    return result

@@ -7,13 +7,14 @@ from typing import Any
 
 from mpsarray.backends.numpy.adapter import NUMPY
 from mpsarray.backends.protocol import Array
-from mpsarray.backends.strided import Layout, overlaps_itself
+from mpsarray.backends.strided import overlaps_itself
 from mpsarray.core import graph
 from mpsarray.core.bounds import bounded
 from mpsarray.core.devices import Device, place
 from mpsarray.core.dispatch import backend_for, lowered, tensors_in
 from mpsarray.core.dtypes import INTEGER_RANGE, DType, can_cast
-from mpsarray.core.graph import Frame, Link, Node, Saved, base_of, history, mode, needs_grad
+from mpsarray.core.graph import Saved, history, needs_grad
+from mpsarray.core.graph import rebase as rebase
 from mpsarray.core.layout import expanded
 from mpsarray.core.storage import (
     Tensor,
@@ -50,27 +51,15 @@ def converted(name: str, tensor: Tensor, dtype: DType, device: Device) -> Tensor
     return result
 
 
-def check_writable(name: str, target: Tensor, *, changes_elements: bool = True) -> None:
-    """Refuse a write that has no one meaning, or that autograd could not follow."""
+def check_writable(name: str, target: Tensor, *sources: Any, changes_elements: bool = True) -> None:
+    """Refuse a write, from `sources`, that has no one meaning or that autograd could not follow."""
     storage, layout = target._storage, target._layout
     if changes_elements and layout is not storage.layout and overlaps_itself(layout):
         raise RuntimeError(
             f"{name}: cannot write to a view of shape {layout.shape} and strides {layout.strides}, "
             "in which more than one element is at a single memory location. clone() it first."
         )
-    if storage.tracked and mode.enabled:
-        base = base_of(target)
-        root = target if base is None else base
-        if root._sealed:
-            raise RuntimeError(
-                f"{name}: a view made under no_grad cannot be changed in place with gradients "
-                "enabled. Make the view and change it in the same mode."
-            )
-        if root._node is not None and not root._node.links:
-            raise RuntimeError(
-                f"{name}: {'a' if base is None else 'a view of a'} leaf tensor that requires grad "
-                "cannot be changed by an in-place operation. Do it under no_grad()."
-            )
+    graph.check_recordable(name, target, *sources)
 
 
 def commit(target: Tensor, array: Array) -> None:
@@ -99,44 +88,11 @@ def store(name: str, target: Tensor, source: Tensor, *, accumulate: bool = False
         storage.bounds = known_bounds(source)
 
 
-def _cleared(gradient: Tensor, layout: Layout) -> Tensor:
-    rest = gradient.clone()
-    graph.pick(rest, layout).zero_()
-    return rest
-
-
-def rebase(name: str, target: Tensor, value: Node | None, *, reads_target: bool = False) -> None:
-    """Record that `target` now holds the value with this history, for its base and siblings too.
-
-    `reads_target` says that the value was computed from `target`, and so links to its past.
-    """
-    where = target._storage.place
-    base = base_of(target)
-    past = history(target if base is None else base)
-    if not mode.enabled or where.dtype.category < 2 or (value is None and past is None):
-        return
-    links: list[Link] = []
-    if base is None:
-        if past is not None and not (reads_target and value is not None):
-            links.append((past, lambda g: g.new_zeros(g.shape), []))
-        if value is not None:
-            links.append((value, lambda g: g, []))
-        graph.set_history(target, Node(name, target._layout.shape, where, links))
-        return
-    frame = Frame(base)
-    layout = frame.locate(target._layout)
-    if past is not None:
-        links.append((frame.node(past), lambda g: _cleared(g, layout), []))
-    if value is not None:
-        links.append((value, lambda g: graph.pick(g, layout), []))
-    graph.set_history(base, frame.base_node(Node(name, frame.shape, where, links)))
-
-
 def assign(name: str, target: Tensor, source: Tensor) -> Tensor:
     """Copy `source` into `target`, with broadcasting and any cast, and return `target`."""
     if source._layout.shape and source._layout.shape != target._layout.shape:
         expanded(name, source._layout, target._layout.shape)
-    check_writable(name, target)
+    check_writable(name, target, source)
     tracked = target._storage.tracked or source._storage.tracked
     if source._storage is target._storage and source._layout == target._layout and not tracked:
         return target  # The last step of `x[key] += y`.

@@ -8,6 +8,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
+from typing import TypeVar
 
 import numpy as np
 
@@ -21,6 +22,7 @@ THREAD_BYTES = 1 << 21
 TILE_SIDE = 128
 """A transposed block spans at most this many rows of its source, so that they stay in cache."""
 
+_T = TypeVar("_T")
 _CORES = os.cpu_count() or 1
 _threads = min(_CORES, 8)
 
@@ -44,6 +46,22 @@ def _pool() -> ThreadPoolExecutor:
 
 
 os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def threads_for(nbytes: int) -> int:
+    """How many threads to use on this much data."""
+    return max(1, min(_threads, nbytes // THREAD_BYTES))
+
+
+def share(work: Callable[[_T], object], shares: Sequence[_T]) -> None:
+    """Call `work` on each of `shares` in a thread of its own, and wait for all of them."""
+    futures = [_pool().submit(QUIET.copy().run, work, other) for other in shares[1:]]
+    try:
+        work(shares[0])
+    finally:
+        wait(futures)
+    for future in futures:
+        future.result()
 
 
 def _simplified(arrays: Sequence[HostArray]) -> list[HostArray]:
@@ -91,15 +109,6 @@ def in_blocks(body: Callable[..., object], out: HostArray, *inputs: HostArray) -
             body(*[array[key] if array.ndim else array for array in operands])
 
     count = math.prod(map(len, cuts))
-    threads = max(1, min(_threads, out.nbytes // THREAD_BYTES))
-    mine, *others = (
-        itertools.islice(itertools.product(*cuts), count * k // threads, count * (k + 1) // threads)
-        for k in range(threads)
-    )
-    futures = [_pool().submit(QUIET.copy().run, work, keys) for keys in others]
-    try:
-        work(mine)
-    finally:
-        wait(futures)
-    for future in futures:
-        future.result()
+    threads = threads_for(out.nbytes)
+    bounds = itertools.pairwise(count * k // threads for k in range(threads + 1))
+    share(work, [itertools.islice(itertools.product(*cuts), *pair) for pair in bounds])

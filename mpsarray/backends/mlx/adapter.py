@@ -133,6 +133,9 @@ class MlxBackend(Backend):
         host.flags.writeable = False
         return host
 
+    def dtype_of(self, array: mx.array) -> HostType:
+        return HOST_TYPES[array.dtype]
+
     def holds(self, dtype: HostType) -> bool:
         return dtype in MLX_TYPES
 

@@ -33,6 +33,9 @@ class NumpyBackend(Backend):
     def download(self, array: HostArray) -> HostArray:
         return array
 
+    def dtype_of(self, array: HostArray) -> HostType:
+        return array.dtype
+
     def holds(self, dtype: HostType) -> bool:
         return True
 
