@@ -57,7 +57,10 @@ def shapes_and_keys(draw, tensors_only=False):
             item = draw(arrays.arrays(bool, sizes, fill=st.nothing()))
             dim += len(sizes)
         elif kind == "slice":
-            item, dim = slice(draw(st.integers(0, size - 1)), None, draw(st.integers(1, 2))), dim + 1
+            item, dim = (
+                slice(draw(st.integers(0, size - 1)), None, draw(st.integers(1, 2))),
+                dim + 1,
+            )
         elif kind == "int":
             item, dim = np.array(draw(inside)), dim + 1
         elif kind == "bool":

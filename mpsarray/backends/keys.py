@@ -68,7 +68,9 @@ def coordinates(xp: Any, shape: Shape, key: Key, count: int) -> tuple[Array, ...
 def picked_addresses(xp: Any, layout: Layout, key: Key) -> Array:
     """The address of each element that `key` picks from a view, in the shape that it picks."""
     terms = []
-    for index, size, stride in zip(coordinates(xp, layout.shape, key, len(key)), *layout[:2], strict=True):
+    for index, size, stride in zip(
+        coordinates(xp, layout.shape, key, len(key)), *layout[:2], strict=True
+    ):
         index = index.astype(xp.int64) if index.dtype != xp.int64 else index
         if xp is not np or index.min() < 0:
             index = xp.where(index < 0, index + size, index)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 
-from mpsarray.backends.keys import Key
+from mpsarray.backends.keys import WHOLE, Key
 from mpsarray.core import dtypes
 from mpsarray.core.dtypes import Scalar
 from mpsarray.core.forms import numpy_keywords
+from mpsarray.core.graph import needs_grad
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import as_dim
 from mpsarray.core.storage import Tensor, expect, filled
@@ -112,17 +113,14 @@ def _neutral(reduce: str, dtype: dtypes.DType) -> Scalar:
 
 
 def _mean(name: str, target: Tensor, key: Key, values: Tensor, include_self: bool) -> Tensor:
-    wide, shape = dtypes.widened(target.dtype), target._layout.shape
-    counts = filled(name, shape, 1, dtypes.int32, target.device)
+    wide = {"i": dtypes.int64, "u": dtypes.uint64}.get(target.dtype.kind, dtypes.widened(target.dtype))
+    counts = filled(name, target._layout.shape, 1, dtypes.int32, target.device)
     totals = target.to(wide, copy=True)
     for tensor, addend in ((counts, as_source(name, 1, counts)), (totals, values.to(wide))):
         if not include_self:
             put(name, tensor, key, as_source(name, 0, tensor), wraps=False)
         put(name, tensor, key, addend, "sum", wraps=False)
-    if wide.category > 1:
-        return totals / counts
-    common = dtypes.uint64 if wide.kind == "u" else dtypes.int64
-    return totals.to(common) // counts.to(common)
+    return totals / counts if wide.category > 1 else totals // counts.to(wide)
 
 
 @numpy_keywords
@@ -194,8 +192,7 @@ def index_add_(
     """Add `alpha` times the slices of `source` to those at `index`. Every repeat counts."""
     target, key = _across("index_add", input, dim, index, expect("index_add", source))
     if alpha != 1:
-        dtype = source.dtype
-        source = source * dtypes.fitted("index_add", alpha, dtype)
+        source = source * dtypes.fitted("index_add", alpha, source.dtype)
     put("index_add", target, key, source, "sum", wraps=False)
     return input
 
@@ -236,7 +233,13 @@ def index_copy(
 def index_fill_(input: Tensor, dim: int, index: Tensor, value: Scalar | Tensor) -> Tensor:
     """Set the slices at `index` to a number, or to the value of a 0-d tensor."""
     target, key = _across("index_fill", input, dim, index)
-    put("index_fill", target, key, as_filler("index_fill", value, target))
+    filler = as_filler("index_fill", value, target)
+    if needs_grad(filler):  # Through a mask, a repeated index adds to its gradient only once.
+        sizes = [1 if item is WHOLE else n for item, n in zip(key, target.shape, strict=True)]
+        mask = filled("index_fill", tuple(sizes), False, dtypes.bool, target.device)
+        target.masked_fill_(index_fill_(mask, dim, index, True), filler)
+    else:
+        put("index_fill", target, key, filler)
     return input
 
 

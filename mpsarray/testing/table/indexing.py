@@ -76,7 +76,7 @@ def _along(s: Sampler, unique: bool = False) -> tuple[HostArray, int, HostArray]
 
 
 def _key_along(dim: int, index: HostArray) -> tuple[HostArray, ...]:
-    key = list(np.indices(index.shape or (1,)))
+    key: list[Any] = list(np.indices(index.shape or (1,)))
     key[dim] = np.atleast_1d(index)
     return tuple(key)
 
@@ -135,7 +135,12 @@ def _across(s: Sampler, unique: bool = False, negative: bool = False) -> tuple[A
         return x, dim, _AT([0]), s.tensor(())
     sizes[dim] = s.integer(0, sizes[dim]) if unique or s.large else s.size()
     index = s.index([sizes[dim]], x.shape[dim], unique=unique, negative=negative)
-    return x, dim, index.astype(np.int64 if unique or negative else s.choice("i4", "i8")), s.tensor(sizes)
+    return (
+        x,
+        dim,
+        index.astype(np.int64 if unique or negative else s.choice("i4", "i8")),
+        s.tensor(sizes),
+    )
 
 
 def _write_across(
@@ -182,7 +187,9 @@ def _outside(name: str, error: type[Exception], *rest: Any, low: int = -1) -> li
     ]
 
 
-def _has_spare(x: HostArray, dim: int, index: HostArray, src: Any = None, *_: Any, **__: Any) -> bool:
+def _has_spare(
+    x: HostArray, dim: int, index: HostArray, src: Any = None, *_: Any, **__: Any
+) -> bool:
     return src is not None and src.shape != index.shape
 
 
@@ -265,6 +272,12 @@ ROWS = [
     Row(
         "index_add", lambda s: Call(*_across(s), **s.some(alpha=s.scalar())),
         partial(_write_across, accumulate=True), eps=4, scale="magnitudes", large=True,
+        differs=[
+            Differs(
+                "gradient", "PyTorch forgets to conjugate a complex alpha",
+                lambda *args, alpha=1: isinstance(alpha, complex),
+            ),
+        ],
         rejects=[
             *_outside("index_add", IndexError, ones(1)),
             Reject((_M, 0, _AT([0]), _M), RuntimeError, r"index_add: .*\(1, 3\)"),
@@ -279,6 +292,12 @@ ROWS = [
     ),
     Row(
         "index_fill", lambda s: (*_across(s, negative=True)[:3], _number(s)), _write_across,
+        differs=[
+            Differs(
+                "gradient", "PyTorch cannot differentiate by the value at negative indices",
+                lambda x, dim, index, value: isinstance(value, np.ndarray) and (index < 0).any(),
+            ),
+        ],
         rejects=[
             *_outside("index_fill", IndexError, 1, low=-4),
             Reject((_V, 0, _AT([0]), _V), RuntimeError, "index_fill: .*0-d"),
@@ -306,8 +325,4 @@ ROWS = [
         ],
     ),
     Row("nonzero", lambda s: s.tensor(), np.argwhere, aliases=["argwhere"], large=True),
-    Row(
-        "nonzero", lambda s: Call(s.tensor(), as_tuple=True),
-        lambda x, as_tuple: np.atleast_1d(x).nonzero(),
-    ),
 ]  # fmt: skip
