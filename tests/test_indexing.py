@@ -388,3 +388,12 @@ def test_a_small_write_does_not_copy_its_base(backend, write, dtype):
     finally:
         tracemalloc.stop()
     assert on_host + mx.get_peak_memory() - before < x.nbytes // 8
+
+
+def test_a_large_scatter_into_a_view(backend):
+    random = np.random.default_rng(0)
+    want, src = np.zeros((400, 200), np.float32), random.random((200, 200), np.float32)
+    x, index = mp.tensor(want), random.random((200, 200)).argsort(1)
+    x[::2].t().scatter_(1, mp.tensor(index), mp.tensor(src))
+    np.put_along_axis(want[::2].T, index, src, 1)
+    assert x.tolist() == want.tolist()

@@ -18,7 +18,7 @@ from mpsarray.core.shapes import as_dim, as_dims, as_int, as_ints, check_shape
 from mpsarray.core.storage import Tensor, check_fits, expect, filled, from_host, host
 from mpsarray.core.writes import assign, deliver
 from mpsarray.ops import _picks
-from mpsarray.ops.joining import cat
+from mpsarray.ops.joining import keep_bounds
 from mpsarray.ops.masking import as_filler
 from mpsarray.ops.views import Ints, _given, _shape
 
@@ -97,14 +97,22 @@ def roll(input: Tensor, shifts: Ints, dims: Ints | None = None) -> Tensor:
         return roll(input.reshape(-1), steps, 0).view(size=shape)
     if not shape:
         raise IndexError(f"roll: a 0-d tensor has no dimension {axes[0]}")
-    for step, dim in zip(steps, [as_dim("roll", axis, len(shape)) for axis in axes], strict=True):
-        head, tail = input.tensor_split([-step % (shape[dim] or 1)], dim)
-        input = cat((tail, head), dim)
-    return input
+    along = tuple([as_dim("roll", axis, len(shape)) for axis in axes])
+    if 0 in shape:
+        return input.clone()
+    steps = tuple([step % shape[dim] for step, dim in zip(steps, along, strict=True)])
+    result = _moved("roll", "roll", shape, input, steps, along)
+    return graph.track("roll", result, (input, lambda g: roll(g, [-n for n in steps], along)))
 
 
-def _repeated(name: str, input: Tensor, counts: Shape, *, each: bool) -> Tensor:
-    """`input`, given leading dimensions of size 1, repeated whole or `each` slice by itself."""
+def _moved(name: str, primitive: str, shape: Shape, input: Tensor, *args: Any) -> Tensor:
+    """The result, of `shape`, of a primitive that only copies elements of `input`."""
+    check_fits(name, check_shape(name, shape), input._storage.place)
+    return keep_bounds(call(primitive, input, *args, dtype=input.dtype), (input,))
+
+
+def _repeated(name: str, input: Tensor, counts: Shape) -> Tensor:
+    """`input`, given leading dimensions of size 1, repeated whole."""
     if min(counts, default=0) < 0:
         raise RuntimeError(f"{name}: cannot repeat a negative number of times, in {counts}")
     sizes = (1,) * (len(counts) - input.ndim) + input._layout.shape
@@ -113,8 +121,8 @@ def _repeated(name: str, input: Tensor, counts: Shape, *, each: bool) -> Tensor:
 
     def interleaved(layout: Layout) -> Layout:
         strides = (0,) * (len(counts) - len(layout.shape)) + layout.strides
-        pairs = zip(zip(sizes, strides, strict=True), [(n, 0) for n in counts], strict=True)
-        dims = [dim for pair in pairs for dim in (pair if each else pair[::-1]) if dim[0] != 1]
+        pairs = zip([(n, 0) for n in counts], zip(sizes, strides, strict=True), strict=True)
+        dims = [dim for pair in pairs for dim in pair if dim[0] != 1]
         return Layout(tuple([n for n, _ in dims]), tuple([s for _, s in dims]), layout.offset)
 
     return graph.view(name, input, interleaved).clone().view(size=shape)
@@ -125,14 +133,27 @@ def repeat(input: Tensor, *sizes: Ints, repeats: Ints | None = None) -> Tensor:
     counts = _given("repeat", sizes, repeats)
     if len(counts) < input.ndim:
         raise RuntimeError(f"repeat: {counts} are too few counts for shape {input._layout.shape}")
-    return _repeated("repeat", input, counts, each=False)
+    return _repeated("repeat", input, counts)
 
 
 def tile(input: Tensor, *sizes: Ints, dims: Ints | None = None) -> Tensor:
     """`Tensor.repeat`, in which leading dimensions that have no count stay as they are."""
     counts = _given("tile", sizes, dims)
     missing = len(_shape("tile", input)) - len(counts)
-    return _repeated("tile", input, (1,) * missing + counts, each=False)
+    return _repeated("tile", input, (1,) * missing + counts)
+
+
+def _repeated_each(name: str, input: Tensor, count: int, dim: int) -> Tensor:
+    if count < 0:
+        raise RuntimeError(f"{name}: cannot repeat {count} times")
+    sizes = input._layout.shape
+    shape = (*sizes[:dim], sizes[dim] * count, *sizes[dim + 1 :])
+    if 0 in shape:
+        result = filled(name, shape, 0, input.dtype, input.device)
+    else:
+        result = _moved(name, "repeat_each", shape, input, count, dim)
+    split = (sizes[dim], count)
+    return graph.track(name, result, (input, lambda g: g.unflatten(dim, split).sum(dim + 1)))
 
 
 def _counts(name: str, repeats: Tensor) -> HostArray:
@@ -177,8 +198,7 @@ def repeat_interleave(
     counts = _counts(name, repeats) if isinstance(repeats, Tensor) else [as_int(name, repeats)]
     input = input.to(device_of((input, repeats)))
     if len(counts) == 1:
-        each = tuple([int(counts[0]) if d == dim else 1 for d in range(len(shape))])
-        result = _repeated(name, input, each, each=True)
+        result = _repeated_each(name, input, int(counts[0]), dim)
     elif len(counts) == shape[dim]:
         index = from_host(np.repeat(np.arange(shape[dim]), counts), CPU)
         result = _picks.take(name, input, _picks.key_at(len(shape), dim, index))

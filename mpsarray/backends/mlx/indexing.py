@@ -24,10 +24,15 @@ def _along(key: Key) -> int | None:
     return dims[0] if len(dims) < len(key) else None
 
 
+def _corner(key: Key, dim: int, shape: Shape) -> Shape:
+    """The part of `shape` that a key along `dim` can reach."""
+    return tuple([shape[d] if d == dim else size for d, size in enumerate(key[dim].shape)])
+
+
 @primitive
 def take(array: mx.array, key: Key) -> Any:
     if (dim := _along(key)) is not None:
-        corner = tuple([WHOLE if d == dim else slice(n) for d, n in enumerate(key[dim].shape)])
+        corner = tuple(map(slice, _corner(key, dim, array.shape)))
         return mx.take_along_axis(array[corner], key[dim], dim)
     if len(keys.picked_shape(array.shape, key, keys.block_of(key))) > MLX.max_rank:
         return NotImplemented
@@ -105,7 +110,10 @@ def put(
     if old and values.size * SMALL_SHARE < array.size:
         settle(array, values, *nans)
     if reduce is None:
-        return scatter(target, index, values).reshape(array.shape)  # type: ignore[arg-type]
+        dim = _along(key)
+        if dim is not None and array.itemsize < 8 and _corner(key, dim, target.shape) == target.shape:
+            return mx.put_along_axis(target, key[dim], values, dim).reshape(array.shape)
+        return scatter(target, index, values).reshape(array.shape)
     target = getattr(target.at[index], _UPDATES[reduce])(values)
     return (target.at[index].add(*nans) if nans else target).reshape(array.shape)
 
@@ -118,6 +126,16 @@ def cat(arrays: list[mx.array], dim: int, shape: Shape) -> mx.array:
 @primitive
 def stack(arrays: list[mx.array], dim: int, shape: Shape) -> mx.array:
     return mx.stack(arrays, dim)
+
+
+@primitive
+def roll(array: mx.array, shifts: tuple[int, ...], dims: tuple[int, ...]) -> mx.array:
+    return mx.roll(array, shifts, dims)
+
+
+@primitive
+def repeat_each(array: mx.array, count: int, dim: int) -> mx.array:
+    return mx.contiguous(mx.repeat(array, count, dim))
 
 
 @primitive

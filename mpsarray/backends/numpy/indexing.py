@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from mpsarray.backends.keys import Key
 from mpsarray.backends.numpy.adapter import primitive
 from mpsarray.backends.numpy.memory import view
 from mpsarray.backends.protocol import HostArray
-from mpsarray.backends.strided import Layout, Shape
+from mpsarray.backends.strided import Layout, Shape, dense
 
 _UFUNCS: dict[str, Any] = {
     "sum": np.add,
@@ -19,17 +20,25 @@ _UFUNCS: dict[str, Any] = {
     "amax": np.maximum,
     "amin": np.minimum,
 }
-ROWS_FROM = 1 << 15
-"""From this many elements, rows are added by a sparse product and not element by element."""
+LARGE = 1 << 15
+"""From this many elements, a faster loop repays its set-up."""
 ROW_LENGTH = 16
 """Shorter rows do not repay the sorting of their indices."""
+
+
+def _is_scattered(key: Key) -> bool:
+    """Whether `key` picks so many single elements that one index beats several."""
+    return all(item is not keys.WHOLE for item in key) and math.prod(keys.block_of(key)) >= LARGE
 
 
 @primitive
 def take(array: HostArray, key: Key) -> Any:
     dims = keys.picked_dims(key)
-    if len(dims) == 1 and array.flags.c_contiguous:  # Else `take` would first copy the array.
-        return array.take(key[dims[0]], dims[0])
+    if array.flags.c_contiguous:  # Else `take` would first copy the array.
+        if len(dims) == 1:
+            return array.take(key[dims[0]], dims[0])
+        if _is_scattered(key):
+            return array.take(keys.picked_addresses(np, dense(array.shape), key))
     return array[keys.spelled(np, key)]
 
 
@@ -39,6 +48,7 @@ def _widened(array: HostArray) -> HostArray:
 
 
 def _add_rows(target: HostArray, dim: int, index: HostArray, values: HostArray) -> None:
+    """Add whole slices, summing those of one index by a sparse product."""
     from scipy.sparse import csc_array
 
     count, block = index.size, range(index.ndim)
@@ -58,18 +68,23 @@ def put(
     """Store `values` in what `key` picks from a view, or combine them with it by `reduce`."""
     target = view(array, layout)
     if reduce is None:
+        if len(key) > 1 and _is_scattered(key):
+            target, key = array.reshape(-1), [keys.picked_addresses(np, layout, key)]
         target[keys.spelled(np, key)] = values
         return array
     shape = keys.picked_shape(layout.shape, key, keys.block_of(key))
     values = values if values.shape == shape else np.broadcast_to(values, shape)
     dim, *others = keys.picked_dims(key)
-    rows = not others and values.size >= max(ROWS_FROM, ROW_LENGTH * key[dim].size)
+    rows = not others and values.size >= max(LARGE, ROW_LENGTH * key[dim].size)
     if rows and reduce == "sum" and array.dtype.kind in "fV":
         _add_rows(target, dim, key[dim], values)
         return array
     # `ufunc.at` has a fast loop only for one index into one dimension.
-    flat, addresses = array.reshape(-1), keys.picked_addresses(np, layout, key).reshape(-1)
-    wide = _widened(values.reshape(-1))
+    flat, wide = array.reshape(-1), _widened(values.reshape(-1))
+    if wide.dtype == array.dtype and len(key) == 1:
+        _UFUNCS[reduce].at(target, key[0].reshape(-1), wide)
+        return array
+    addresses = keys.picked_addresses(np, layout, key).reshape(-1)
     if wide.dtype == array.dtype:
         _UFUNCS[reduce].at(flat, addresses, wide)
     else:
@@ -95,6 +110,16 @@ def cat(arrays: list[HostArray], dim: int, shape: Shape) -> HostArray:
 def stack(arrays: list[HostArray], dim: int, shape: Shape) -> HostArray:
     key = (keys.WHOLE,) * dim + (None,)
     return cat([array[key] for array in arrays], dim, shape)
+
+
+@primitive
+def roll(array: HostArray, shifts: tuple[int, ...], dims: tuple[int, ...]) -> HostArray:
+    return np.roll(array, shifts, dims)
+
+
+@primitive
+def repeat_each(array: HostArray, count: int, dim: int) -> HostArray:
+    return array.repeat(count, dim)
 
 
 @primitive
