@@ -50,7 +50,10 @@ def test_pieces_write_through_and_send_gradients_back(backend):
     first, second = x.unbind()
     second.chunk(2)[1].mul_(3)
     (first.sum() + x.split([1, 3], dim=1)[1].sum()).backward()
-    assert (x.tolist(), leaf.grad.tolist()) == ([[1] * 4, [1, 1, 3, 3]], [[1, 2, 2, 2], [0, 1, 3, 3]])
+    assert (x.tolist(), leaf.grad.tolist()) == (
+        [[1] * 4, [1, 1, 3, 3]],
+        [[1, 2, 2, 2], [0, 1, 3, 3]],
+    )
 
 
 def test_huge_arguments_are_harmless(backend):

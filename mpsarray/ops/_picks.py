@@ -5,7 +5,10 @@ A key is as in `backends.keys`, with integer tensors for arrays.
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any
+
+import numpy as np
 
 from mpsarray.backends import keys
 from mpsarray.backends.keys import ALONG, WHOLE, Key
@@ -13,12 +16,12 @@ from mpsarray.backends.numpy.adapter import NUMPY
 from mpsarray.backends.strided import Shape
 from mpsarray.core import dtypes
 from mpsarray.core.bounds import bounded, outlier
-from mpsarray.core.devices import place
-from mpsarray.core.dispatch import call, call_many, device_of
+from mpsarray.core.devices import CPU, place
+from mpsarray.core.dispatch import call, call_many, device_of, lowered
 from mpsarray.core.graph import Edge, needs_grad, track
 from mpsarray.core.layout import expanded
 from mpsarray.core.shapes import broadcast, check_shape
-from mpsarray.core.storage import Tensor, check_fits, expect, filled, known_bounds, on
+from mpsarray.core.storage import Tensor, check_fits, expect, filled, host, known_bounds, on, wrap
 from mpsarray.core.writes import check_writable, mutate, rebase
 from mpsarray.ops.arithmetic import conj_of
 from mpsarray.ops.comparison import where
@@ -72,10 +75,18 @@ def key_across(name: str, rank: int, dim: int, index: Tensor) -> Key:
 
 def picked_shape(name: str, shape: Shape, key: Key) -> Shape:
     """The shape of what `key` picks from a tensor of `shape`."""
+    items = [item._layout.shape if isinstance(item, Tensor) else item is WHOLE for item in key]
+    return _picked_shape(name, shape, tuple(items))
+
+
+@lru_cache(maxsize=1024)
+def _picked_shape(name: str, shape: Shape, items: tuple[Shape | bool, ...]) -> Shape:
+    """`items` has the shape of each tensor of a key, and for the others whether they are whole."""
     try:
-        block = broadcast(name, *[item._layout.shape for item in key if isinstance(item, Tensor)])
+        block = broadcast(name, *[item for item in items if isinstance(item, tuple)])
     except RuntimeError as error:
         raise BadIndexError(error) from None
+    key = [WHOLE if item is True else item for item in items]
     for size, item in zip(shape, key, strict=True):
         if not size and item is not WHOLE and 0 not in block:
             raise BadIndexError(f"{name}: any index is out of range for size 0, in shape {shape}")
@@ -97,16 +108,32 @@ def _checked(name: str, shape: Shape, key: Key, wraps: bool) -> Key:
     return ready
 
 
+def _take_on_host(input: Tensor, key: Key) -> Tensor | None:
+    """The picks, if NumPy's own check of the indices passes, which spares two passes over them."""
+    arrays = lowered(key, NUMPY)
+    if any(item.dtype.kind == "u" for item in arrays if type(item) is np.ndarray):
+        return None  # NumPy would read the largest ones as negative.
+    try:
+        picked = NUMPY.run("take", host(input), arrays, False)
+    except IndexError:
+        return None
+    return wrap(np.asarray(picked, order="C"), input._storage.place)
+
+
 def take(name: str, input: Tensor, key: Key, *, wraps: bool = True) -> Tensor:
     """A new tensor of the elements that `key` picks."""
     source, dtype = input._layout.shape, input._storage.place.dtype
     shape, device = picked_shape(name, source, key), device_of([input, *key])
+    result: Tensor | None
     if 0 in shape:
         result = filled(name, shape, 0, dtype, device)
     else:
         check_fits(name, shape, place(device, dtype))
-        result = call("take", input, _checked(name, source, key, wraps), dtype=dtype, device=device)
-        bounded(result, known_bounds(input))
+        result = _take_on_host(input, key) if wraps and device is CPU else None
+        if result is None:
+            ready = _checked(name, source, key, wraps)
+            result = call("take", input, ready, dtype=dtype, device=device)
+            bounded(result, known_bounds(input))
     if not input._storage.tracked:
         return result
 

@@ -105,7 +105,7 @@ def roll(input: Tensor, shifts: Ints, dims: Ints | None = None) -> Tensor:
     return graph.track("roll", result, (input, lambda g: roll(g, [-n for n in steps], along)))
 
 
-def _moved(name: str, primitive: str, shape: Shape, input: Tensor, *args: Any) -> Tensor:
+def _moved(name: str, primitive: str, shape: Shape, input: Tensor, *args: Ints) -> Tensor:
     """The result, of `shape`, of a primitive that only copies elements of `input`."""
     check_fits(name, check_shape(name, shape), input._storage.place)
     return keep_bounds(call(primitive, input, *args, dtype=input.dtype), (input,))

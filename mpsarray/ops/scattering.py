@@ -113,7 +113,9 @@ def _neutral(reduce: str, dtype: dtypes.DType) -> Scalar:
 
 
 def _mean(name: str, target: Tensor, key: Key, values: Tensor, include_self: bool) -> Tensor:
-    wide = {"i": dtypes.int64, "u": dtypes.uint64}.get(target.dtype.kind, dtypes.widened(target.dtype))
+    wide = {"i": dtypes.int64, "u": dtypes.uint64}.get(
+        target.dtype.kind, dtypes.widened(target.dtype)
+    )
     counts = filled(name, target._layout.shape, 1, dtypes.int32, target.device)
     totals = target.to(wide, copy=True)
     for tensor, addend in ((counts, as_source(name, 1, counts)), (totals, values.to(wide))):

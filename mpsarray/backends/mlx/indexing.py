@@ -111,7 +111,11 @@ def put(
         settle(array, values, *nans)
     if reduce is None:
         dim = _along(key)
-        if dim is not None and array.itemsize < 8 and _corner(key, dim, target.shape) == target.shape:
+        if (
+            dim is not None
+            and array.itemsize < 8
+            and _corner(key, dim, target.shape) == target.shape
+        ):
             return mx.put_along_axis(target, key[dim], values, dim).reshape(array.shape)
         return scatter(target, index, values).reshape(array.shape)
     target = getattr(target.at[index], _UPDATES[reduce])(values)
@@ -130,7 +134,7 @@ def stack(arrays: list[mx.array], dim: int, shape: Shape) -> mx.array:
 
 @primitive
 def roll(array: mx.array, shifts: tuple[int, ...], dims: tuple[int, ...]) -> mx.array:
-    return mx.roll(array, shifts, dims)
+    return mx.roll(array, shifts, dims)  # type: ignore[arg-type]
 
 
 @primitive

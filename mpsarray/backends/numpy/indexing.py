@@ -32,12 +32,13 @@ def _is_scattered(key: Key) -> bool:
 
 
 @primitive
-def take(array: HostArray, key: Key) -> Any:
+def take(array: HostArray, key: Key, checked: bool = True) -> Any:
+    """What `key` picks. If it has not been `checked`, an index out of range raises IndexError."""
     dims = keys.picked_dims(key)
     if array.flags.c_contiguous:  # Else `take` would first copy the array.
         if len(dims) == 1:
             return array.take(key[dims[0]], dims[0])
-        if _is_scattered(key):
+        if checked and _is_scattered(key):
             return array.take(keys.picked_addresses(np, dense(array.shape), key))
     return array[keys.spelled(np, key)]
 

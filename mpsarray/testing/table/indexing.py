@@ -36,7 +36,7 @@ def _keyed(s: Sampler, unique: bool = False) -> tuple[HostArray, tuple[Any, ...]
     sizes, key = x.shape[first : s.integer(first + 1, x.ndim)], (slice(None),) * first
     if s.flag(0.3):
         return x, (*key, s.mask(sizes))
-    block = (s.integer(1, sizes[0]),) if unique else s.shape(1, 2)
+    block = (s.integer(1, sizes[0]),) if unique or s.large else s.shape(1, 2)
     first_index = s.index(block, sizes[0], negative=True, unique=unique)
     rest = [s.index(s.broadcasts_to(block) or (1,), size, negative=True) for size in sizes[1:]]
     return x, (*key, first_index, *rest)
