@@ -27,11 +27,11 @@ class MetalRefusal(BaseException):
 
 def _objection(op, dtypes, arguments):
     """What Metal has against one MLX op, whose inputs and outputs have `dtypes`."""
-    result = dtypes[-1]
     if mx.float64 in dtypes:
         return "Metal has no float64"
     if op in _FACTORISATIONS:
         return "Metal has no factorisations"
+    result = dtypes[-1] if dtypes else None
     if op in _REAL_ONLY and mx.complex64 in dtypes:
         return "Metal has no complex kernel for it"
     if op in ("Scatter", "ScatterAxis") and result.size == 8:
@@ -78,8 +78,11 @@ def _trace(name, args):
     try:
         mx.export_function(events.append, on_tracers, mx.array(0), *_arrays_in(args))
     except ValueError as error:
-        # If a primitive reads values, or has an op that is not exported, only its ends are judged.
-        if "eval" not in str(error) and "[export_function]" not in str(error):
+        if "Unable to get state for primitive" in str(error):
+            unexported = str(error).split()[-1]
+            return [{"name": unexported, "inputs": [], "outputs": [], "arguments": []}]
+        # Of a primitive that reads values, only the arguments and results are judged.
+        if "eval" not in str(error):
             raise
     finally:
         gpu.target, mx.contiguous = target, contiguous
