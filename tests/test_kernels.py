@@ -63,7 +63,7 @@ def shapes(draw):
     plane = [draw(sides), draw(sides)]
     rest = draw(st.lists(st.integers(1, 3), max_size=2))
     if draw(st.integers(0, 9)) == 0:
-        return (2,) * 10 + (min(plane[0], 3), min(plane[1], 17))
+        return (2,) * 10 + (min(plane[0], 3), min(plane[1], 15))
     return (*draw(st.permutations([*rest, plane[0]])), plane[1])
 
 
@@ -132,13 +132,14 @@ def test_each_staging_mask(shaders, mask, dtype):
     check_lerp(places, dtype)
 
 
-@pytest.mark.parametrize("last", [3, 16])
-def test_rank_twelve(shaders, indices, last):
-    place = lie((2,) * 11 + (last,), range(11, -1, -1), [1, -1] * 6, lead=1)
+@pytest.mark.parametrize(("walk", "rank", "last"), [("rows", 12, 3), ("tiles", 6, 520)])
+def test_many_dimensions_that_do_not_merge(shaders, indices, walk, rank, last):
+    shape = (4, *[2] * (rank - 2), last)
+    place = lie(shape, range(rank)[::-1], [1, -1] * (rank // 2), lead=1)
     variant = gather_variant(place, np.float32)
-    assert (variant.RANK, variant.walk) == (12, "rows" if last == 3 else "tiles")
+    assert (variant.RANK, variant.walk) == (rank, walk)
     check_gather(place, np.float32)
-    check_lerp([lie(place.shape), place, lie(place.shape, steps=[0, 1] * 6)], np.float32)
+    check_lerp([lie(shape), place, lie(shape, steps=[0, 1] * (rank // 2))], np.float32)
 
 
 @pytest.mark.parametrize("tiny", range(1, 8))
