@@ -128,10 +128,11 @@ def check_derivatives(case, orders):
     if wanted and torch_result(pulled_back(TORCH, theirs, len(point)), point + weights):
         for mine, other in zip(outputs, wanted, strict=True):
             assert mine.requires_grad == other.requires_grad or not other.numel(), "history differs"
+    elif op is None and row.reference and not row.excuses("gradient", call):
+        assert all(y.requires_grad for y in outputs), "no history: say `wrt=()` if that is meant"
     if not any(y.requires_grad for y in outputs):
         return
-    weights = [w * y.requires_grad for w, y in zip(weights, outputs, strict=True)]
-    weights = [np.array(w, y.dtype.host) for w, y in zip(weights, outputs, strict=True)]
+    weights = [w if y.requires_grad else np.zeros_like(w) for w, y in zip(weights, outputs, strict=True)]
     sizes = [dtypes.FROM_HOST[a.dtype].to_real().itemsize for a in point + weights]
     eps = {2: 1e-3, 4: 1e-7, 8: 1e-16}[min(sizes)]
     measurable = case.mode == "smooth" and min(sizes) == 8 and not row.excuses("slope", call)

@@ -51,7 +51,7 @@ def _allowed(row: Row, dtype: DType, size: HostArray) -> Any:
     """The error that the row allows in elements of this size."""
     eps = row.eps
     if dtype in dtypes.HALVES:
-        eps = min(eps, 2) if row.half_eps is None else row.half_eps
+        eps = row.half_bound
     elif dtype.to_real() is dtypes.float64:
         eps *= 2  # The reference is no more precise than the result.
     info = ml_dtypes.finfo(dtype.host)  # type: ignore[no-untyped-call]

@@ -93,18 +93,16 @@ class Case:
 
     def __init__(self, row: Row, dtype: DType, seed: int, mode: Mode = "plain") -> None:
         self.row, self.dtype, self.seed, self.mode = row, dtype, seed, mode
-        self._entropy = [zlib.crc32(f"{row.name} {dtype.name} {mode}".encode()), seed]
+        entropy = [zlib.crc32(f"{row.name} {dtype.name} {mode}".encode()), seed]
         special = row.special if mode == "special" else None
         sampler = Sampler(
-            dtype, self._entropy, special=special, smooth=mode == "smooth", large=mode == "large"
+            dtype, entropy, special=special, smooth=mode == "smooth", large=mode == "large"
         )
         with quietly():
             self.call = Call.of(row.sample(sampler))
-        self.restart()
-
-    def restart(self) -> None:
-        """Draw layouts from the start again, so that each check can be repeated alone."""
-        self.chance = Sampler(self.dtype, [*self._entropy, 1])
+        self.chance = Sampler(dtype, [*entropy, 1])
+        """Draws what is not among the arguments, such as their layouts."""
+        self._expected: dict[bool, tuple[Any, Any]] = {}
 
     @property
     def op(self) -> Function:
@@ -172,10 +170,6 @@ class Case:
                 sizes = reference(self._for_numpy(floating).map(_magnitude))
                 return wanted, mapped(np.abs, sizes)
             return wanted, self._for_numpy(floating).to(row.scale) if callable(row.scale) else None
-
-    @cached_property
-    def _expected(self) -> dict[bool, tuple[Any, Any]]:
-        return {}
 
     def judge(self, got: Any) -> None:
         """Require a result, on the host, to be what the row says."""

@@ -140,6 +140,13 @@ def trials(row: Row, effort: int = EFFORT) -> Iterator[Trial]:
 def reproduce(name: str, check: str, dtype: str, seed: int, backend: str) -> None:
     """Repeat one failed check, on `backend`, which stays in use afterwards."""
     mp.set_backend(backend)
-    for row in table.rows():
-        if row.name == name:
-            Trial(row, check, getattr(dtypes, dtype), seed).run()
+    kind = getattr(dtypes, dtype)
+    rows = [
+        row
+        for row in table.rows()
+        if row.name == name and (seed < len(row.rejects) if check == "errors" else kind in row.dtypes)
+    ]
+    if not rows:
+        raise ValueError(f"reproduce: the table has no such check of {name!r} in {dtype}")
+    for row in rows:
+        Trial(row, check, kind, seed).run()

@@ -162,6 +162,10 @@ class Row:
         return [d for d in dtypes.ALL if d.kind in self.kinds and d not in self.without]
 
     @property
+    def half_bound(self) -> float:
+        return min(self.eps, 2) if self.half_eps is None else self.half_eps
+
+    @property
     def writes(self) -> bool:
         """Whether the op changes its first argument."""
         name = self.name

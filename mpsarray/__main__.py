@@ -1,0 +1,44 @@
+"""The command line: `python -m mpsarray check` and `python -m mpsarray info`."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+import mpsarray as mp
+from mpsarray.testing import report
+from mpsarray.testing.checks import EFFORT
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command. The status is 0 if all is well, 1 after a failure, and 2 for bad usage."""
+    parser = argparse.ArgumentParser(prog="python -m mpsarray", description=mp.__doc__)
+    shared = argparse.ArgumentParser(add_help=False)
+    shared.add_argument(
+        "--backend",
+        choices=["mlx", "numpy"],
+        default=mp.backend_name(),
+        help="default here: %(default)s",
+    )
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("info", parents=[shared], help="show versions, the backend and the GPU")
+    check = commands.add_parser("check", parents=[shared], help="test every op against NumPy")
+    check.add_argument("names", nargs="*", metavar="NAME", help="only this family or op")
+    check.add_argument(
+        "--effort", type=int, default=EFFORT, metavar="N", help="try N times as many samples"
+    )
+    options = parser.parse_args(arguments)
+    try:
+        mp.set_backend(options.backend)
+        if options.command == "info":
+            return 0 if report.info() else 1
+        if options.effort < 1:
+            raise ValueError(f"--effort must be at least 1, got {options.effort}")
+        return 0 if report.check(report.select(options.names), options.effort) else 1
+    except (ModuleNotFoundError, RuntimeError, ValueError) as error:
+        parser.error(str(error))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,89 @@
+"""`python -m mpsarray`."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+import mpsarray as mp
+from mpsarray.__main__ import main
+from mpsarray.kernels import gpu
+from mpsarray.kernels.launch import Target
+from mpsarray.testing import report
+
+
+def without(packages, *arguments):
+    """Runs the command line in a Python that lacks these packages."""
+    program = (
+        f"import runpy, sys; sys.modules.update(dict.fromkeys({packages!r}));"
+        "runpy.run_module('mpsarray', run_name='__main__')"
+    )
+    return subprocess.run([sys.executable, "-c", program, *arguments], capture_output=True, text=True)
+
+
+def test_check_needs_no_pytorch_pytest_or_mlx():
+    done = without(["torch", "pytest", "hypothesis", "mlx"], "check", "lerp", "permute")
+    assert done.returncode == 0, done.stderr
+    assert re.search(r"^views +2 +\d{3} +0$", done.stdout, re.MULTILINE)
+    assert "kernels   not used: the backend is NumPy" in done.stdout
+    assert "0/2" in done.stderr
+
+
+def test_a_missing_extra_is_named():
+    done = without(["tqdm"], "check")
+    assert done.returncode == 2
+    assert 'needs tqdm. Run: pip install "mpsarray[testing]"' in done.stderr
+
+
+def test_info_names_the_backend(backend, capsys):
+    assert main(["info"]) == 0
+    lines = dict(line.split(maxsplit=1) for line in capsys.readouterr().out.splitlines())
+    assert (lines["mpsarray"], lines["backend"]) == (mp.__version__, backend)
+    assert lines["kernels"].startswith("ran" if backend == "mlx" and gpu.target else "not used")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["check", "veiws"], "no family or op is called 'veiws'"),
+        (["check", "--effort", "0"], "at least 1"),
+        (["info", "--backend", "jax"], "invalid choice"),
+        ([], "required"),
+    ],
+)
+def test_bad_usage_is_explained(capsys, arguments, message):
+    with pytest.raises(SystemExit, match="2"):
+        main(arguments)
+    assert message in capsys.readouterr().err
+
+
+def test_a_failure_gives_a_status_and_a_reproducer(backend, monkeypatch, capsys):
+    sound = mp.lerp
+    with monkeypatch.context() as patch:
+        patch.setattr(mp, "lerp", lambda start, end, weight: sound(end, start, weight))
+        assert main(["check", "lerp", "permute"]) == 1
+        printed = capsys.readouterr().out
+        assert re.search(r"^views +2 +\d+ +1$", printed, re.MULTILINE)
+        [reproducer] = re.findall(r'python -c "(.*)"', printed)
+        with pytest.raises(AssertionError, match="are wrong") as caught:
+            exec(reproducer)
+        assert str(caught.value) in printed
+    exec(reproducer)
+
+
+@pytest.mark.parametrize("backend", ["mlx"], indirect=True)
+def test_shaders_that_do_not_compile_fail_the_check(backend, monkeypatch, capsys):
+    def build(**_):
+        raise RuntimeError("no compiler")
+
+    monkeypatch.setattr(gpu, "target", Target("metal", build))
+    assert report.kernel_status() == ("not reached by these ops", True)
+    with pytest.warns(gpu.KernelWarning):
+        assert main(["check", "lerp", "clone"]) == 1
+    printed = capsys.readouterr().out
+    assert re.search(r"^all +2 +\d+ +0$", printed, re.MULTILINE)
+    assert re.search(r"FAILED on metal.*of lerp", printed) and "of gather" in printed
+    gpu.target.verdicts = dict.fromkeys(gpu.target.verdicts, True)
+    status, good = report.kernel_status()
+    assert good and re.fullmatch(r"ran on metal; variants: \d+ of gather, \d+ of lerp", status)
