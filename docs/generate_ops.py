@@ -115,7 +115,9 @@ def error_bound(row):
         return "property"
     if not row.eps:
         return "exact"
-    half = f" ({row.half_bound:g})" if mp.float16 in row.dtypes and row.half_bound != row.eps else ""
+    half = (
+        f" ({row.half_bound:g})" if mp.float16 in row.dtypes and row.half_bound != row.eps else ""
+    )
     scale = "" if row.scale is None else " scaled" if callable(row.scale) else f" of {row.scale}"
     return f"{row.eps:g}{half}{scale}"
 
@@ -124,7 +126,9 @@ def other_forms(row):
     forms = forms_of(row)
     names = [f"`{alias.removeprefix('.')}`" for alias in row.aliases]
     kinds = {"method": "method", "in place": "in place", "out": "`out=`", "operator": "operator"}
-    return ", ".join(names + [word for kind, word in kinds.items() if any(f.kind == kind for f in forms)])
+    return ", ".join(
+        names + [word for kind, word in kinds.items() if any(f.kind == kind for f in forms)]
+    )
 
 
 def line(row):

@@ -19,7 +19,9 @@ def without(packages, *arguments):
         f"import runpy, sys; sys.modules.update(dict.fromkeys({packages!r}));"
         "runpy.run_module('mpsarray', run_name='__main__')"
     )
-    return subprocess.run([sys.executable, "-c", program, *arguments], capture_output=True, text=True)
+    return subprocess.run(
+        [sys.executable, "-c", program, *arguments], capture_output=True, text=True
+    )
 
 
 def test_check_needs_no_pytorch_pytest_or_mlx():

@@ -132,7 +132,9 @@ def check_derivatives(case, orders):
         assert all(y.requires_grad for y in outputs), "no history: say `wrt=()` if that is meant"
     if not any(y.requires_grad for y in outputs):
         return
-    weights = [w if y.requires_grad else np.zeros_like(w) for w, y in zip(weights, outputs, strict=True)]
+    weights = [
+        w if y.requires_grad else np.zeros_like(w) for w, y in zip(weights, outputs, strict=True)
+    ]
     sizes = [dtypes.FROM_HOST[a.dtype].to_real().itemsize for a in point + weights]
     eps = {2: 1e-3, 4: 1e-7, 8: 1e-16}[min(sizes)]
     measurable = case.mode == "smooth" and min(sizes) == 8 and not row.excuses("slope", call)

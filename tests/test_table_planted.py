@@ -63,9 +63,13 @@ def test_a_sound_op_passes_every_check(plant, backend):
     check_gradients(row)
 
 
+def only(dtype, spoil):
+    return lambda x: spoil(square(x)) if x.dtype is dtype else square(x)
+
+
 def ignores_strides(x):
-    flat = x._storage.layout.shape and x.as_strided(x.shape, x.clone().stride(), 0)
-    return square(x if flat == () or not x.numel() else flat)
+    dense = x.clone()
+    return square(dense if 0 in x.stride() else x.as_strided(x.shape, dense.stride(), 0))
 
 
 def changes_its_input(x):
@@ -90,10 +94,10 @@ def wrong_message(x):
 @pytest.mark.parametrize(
     ("op", "check", "message"),
     [
-        (lambda x: square(x) * (1 + 5e-7) if x.dtype is mp.float32 else square(x), "values", "float32 are wrong"),
-        (lambda x: square(x.float()).double() if x.dtype is mp.float64 else square(x), "values", "float64 are wrong"),
-        (lambda x: square(x) * 1.03 if x.dtype is mp.bfloat16 else square(x), "values", "bfloat16 are wrong"),
-        (lambda x: square(x) + int(x.dtype is mp.int16), "values", "int16 are wrong"),
+        (only(mp.float32, lambda y: y * (1 + 5e-7)), "values", "float32 are wrong"),
+        (only(mp.float64, lambda y: y.float().double()), "values", "float64 are wrong"),
+        (only(mp.bfloat16, lambda y: y * 1.03), "values", "bfloat16 are wrong"),
+        (only(mp.int16, lambda y: y + 1), "values", "int16 are wrong"),
         (lambda x: square(x).real, "values", "expected a complex dtype"),
         (lambda x: square(x if x.ndim else x[None]), "values", r"shape \(1,\), expected \(\)"),
         (lambda x: square(x if x.numel() else x.flatten()), "values", r"shape \(0,\)"),
@@ -109,7 +113,7 @@ def wrong_message(x):
         (wrong_message, "errors", "lacks 'planted: '"),
         (changes_before_raising, "errors", "an input was changed"),
     ],
-)  # fmt: skip
+)
 def test_a_wrong_op_is_found(plant, backend, op, check, message):
     with pytest.raises(AssertionError, match=message):
         run(plant(op), check)
@@ -161,9 +165,9 @@ def raises_another_type(x):
 @pytest.mark.parametrize(
     ("op", "aspect", "message"),
     [
-        (lambda x: square(x).long() if x.dtype is mp.int8 else square(x), "dtype", "int64"),
+        (only(mp.int8, mp.Tensor.long), "dtype", "int64"),
         (lambda x: square(x) + 1, "result", "Not equal to tolerance"),
-        (lambda x: square(x)[None], "result", "shape"),
+        (lambda x: square(x)[None], "result", "shapes differ"),
         (lambda x: x.copy_(square(x)), "aliasing", "aliases an input"),
         (raises_another_type, "error", "TypeError.*but PyTorch: RuntimeError"),
         (lambda x: x * x, "accepts", "PyTorch: RuntimeError"),

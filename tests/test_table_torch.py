@@ -40,7 +40,7 @@ def compare_leaves(case, got, wanted):
                 got == pytest.approx(wanted, nan_ok=True) if type(got) is float else got == wanted
             )
         return
-    assert got.shape == wanted.shape
+    assert got.shape == wanted.shape, "shapes differ"
     assert got.dtype == wanted.dtype or row.excuses("dtype", case.call)
     # NumPy measures accuracy. This shows only that the reference means what PyTorch means.
     if row.reference and not has_lifted_dtype(case.call):

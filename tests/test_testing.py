@@ -63,7 +63,7 @@ def outcome(function, call):
         Call(1, 1.0),
         Call(1, 1.0, check_dtype=False),
         Call(np.float32(1), 1.0),
-        Call(True, 1),
+        Call(True, False),
         Call("a", "a"),
         Call(None, None),
         Call(None, array([1])),

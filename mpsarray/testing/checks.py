@@ -144,7 +144,8 @@ def reproduce(name: str, check: str, dtype: str, seed: int, backend: str) -> Non
     rows = [
         row
         for row in table.rows()
-        if row.name == name and (seed < len(row.rejects) if check == "errors" else kind in row.dtypes)
+        if row.name == name
+        and (seed < len(row.rejects) if check == "errors" else kind in row.dtypes)
     ]
     if not rows:
         raise ValueError(f"reproduce: the table has no such check of {name!r} in {dtype}")

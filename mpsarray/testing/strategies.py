@@ -114,7 +114,8 @@ def tensors(
 
 @st.composite
 def views(
-    draw: st.DrawFn, /,
+    draw: st.DrawFn,
+    /,
     dtype: DTypes = _dtypes.float32,
     shape: Shapes = None,
     *,

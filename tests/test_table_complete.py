@@ -1,0 +1,59 @@
+"""The op table leaves nothing out, and its page in the docs is current."""
+
+import inspect
+
+import pytest
+
+import mpsarray as mp
+from docs import generate_ops
+from mpsarray.backends.choice import MLX
+from mpsarray.backends.numpy.adapter import NUMPY
+from mpsarray.testing import table
+from mpsarray.testing.forms import forms_of
+from mpsarray.testing.rows import find
+
+NAMESPACES = ("", "Tensor.", "linalg.", "fft.", "special.")
+NOT_OPS = {
+    "settings": "",
+}
+
+
+def public_names():
+    """Every public function, method and property of the namespaces that hold ops."""
+    for prefix in NAMESPACES:
+        space = getattr(mp, prefix[:-1]) if prefix else mp
+        for name in getattr(space, "__all__", dir(space)):
+            value = getattr(space, name)
+            is_function = callable(value) and not inspect.isclass(value)
+            if not name.startswith("_") and (is_function or isinstance(value, property)):
+                yield prefix + name
+
+
+def covered_names():
+    """The names that rows call, and other names of the very same functions."""
+    names = {name for row in table.rows() for name in (row.name, *[f.name for f in forms_of(row)])}
+    functions = {find(mp, name) for name in names}
+    return {name for name in public_names() if name in names or find(mp, name) in functions}
+
+
+def test_every_public_op_has_a_row():
+    not_ops = set(" ".join(NOT_OPS.values()).split())
+    assert sorted(set(public_names()) - covered_names() - not_ops) == []
+    assert sorted(not_ops - set(public_names())) == [], "these no longer exist"
+
+
+def test_a_new_op_is_seen_to_lack_a_row(monkeypatch):
+    monkeypatch.setattr(mp.Tensor, "planted", lambda self: self, raising=False)
+    assert "Tensor.planted" in set(public_names()) - covered_names()
+
+
+def test_every_mlx_primitive_has_a_numpy_twin():
+    # A strided primitive is MLX's other way to run the elementwise primitive that it is named for.
+    wanted = {name.removeprefix("strided_") for name in MLX.primitives}
+    assert sorted(wanted - set(NUMPY.primitives)) == []
+
+
+@pytest.mark.parametrize("backend", ["mlx"], indirect=True)
+def test_the_page_of_ops_is_current(backend):
+    current = generate_ops.PAGE.read_text().splitlines() == generate_ops.page().splitlines()
+    assert current, "run: python -m docs.generate_ops"
