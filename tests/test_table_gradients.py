@@ -11,6 +11,7 @@ from mpsarray.core import dtypes
 from mpsarray.testing.accuracy import largest, on_host, widened
 from mpsarray.testing.cases import Case, is_inexact, realised
 from mpsarray.testing.checks import EFFORT
+from mpsarray.testing.forms import forms_of
 from mpsarray.testing.layouts import upload
 from mpsarray.testing.rows import leaves
 from tests.table_support import every_row, for_torch, from_torch, noting, to_torch, torch_op
@@ -116,13 +117,31 @@ def torch_result(function, arrays):
         return None
 
 
+def compare_in_place(case, arrays, gradients, eps):
+    """The in-place form, which overwrites what its rule may need, has the op's derivative."""
+    forms = [form for form in forms_of(case.row) if form.kind == "in place"]
+    if not forms or case.row.via or case.call.args[0] is not case.call.arrays()[0]:
+        return
+    if arrays[-1].dtype == case.call.args[0].dtype and not case.row.view:
+
+        def op(first, *args, **kwargs):
+            return forms[0].function(first.clone(), *args, **kwargs)
+
+        function = pulled_back(OURS, as_function(OURS, case, op), len(gradients))
+        with noting(forms[0].name):
+            compare_gradients(on_host(evaluate(OURS, function, arrays)), gradients, eps)
+
+
 def check_derivatives(case, orders):
     row, call, rng = case.row, case.call, case.chance.rng
     point = [call.arrays()[i] for i in chosen(case)]
     if not point:
         return
     op = None if row.excuses("gradient", call) else torch_op(row)
-    ours, theirs = as_function(OURS, case, case.op), op and as_function(TORCH, case, op)
+    library = OURS
+    if row.layouts and case.seed % 2:  # Rules must take any view, as gradient or as saved tensor.
+        library = OURS._replace(tensor=lambda a: case.awkward(a, writable=True).tensor.detach())
+    ours, theirs = as_function(library, case, case.op), op and as_function(TORCH, case, op)
     outputs, wanted = evaluate(OURS, ours, point), torch_result(theirs, point)
     weights = [like(rng, y) for y in on_host(outputs)]
     if wanted and torch_result(pulled_back(TORCH, theirs, len(point)), point + weights):
@@ -144,11 +163,13 @@ def check_derivatives(case, orders):
         function, count = ours, len(point)
         ours, theirs = pulled_back(OURS, ours, count), theirs and pulled_back(TORCH, theirs, count)
         with noting(f"the derivative of order {order}"):
-            gradients = on_host(evaluate(OURS, ours, point + weights))
+            gradients = on_host(evaluate(library, ours, point + weights))
             if wanted := torch_result(theirs, point + weights):
                 compare_gradients(gradients, from_torch(wanted), eps)
             if measurable:
                 compare_with_slope(function, point, weights, gradients, rng)
+            if order == 1 and [y.shape for y in outputs] == [call.arrays()[0].shape]:
+                compare_in_place(case, point + weights, gradients, eps)
         point, weights = point + weights, [like(rng, g) for g in gradients]
 
 

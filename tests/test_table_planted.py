@@ -215,6 +215,13 @@ def test_a_missing_history_is_found(plant, backend, in_pytorch):
         check_gradients(row)
 
 
+def test_a_wrong_derivative_in_place_or_on_views_is_found(plant, backend):
+    with pytest.raises(RuntimeError, match="view: "):
+        check_gradients(plant(with_rule(lambda g, x: 2 * g.view(-1).view(g.shape) * x.conj())))
+    with pytest.raises(AssertionError, match=r"in Tensor\.planted_"):
+        check_gradients(plant(square, {"planted_": lambda x: x.mul_(x.detach().clone())}))
+
+
 def test_samples_cover_the_awkward_shapes(plant):
     seen = []
     run(plant(lambda x: seen.append(x.shape) or square(x)), "values")

@@ -118,8 +118,7 @@ class Case:
     def apply(self, op: Function, call: Call) -> Any:
         """The result of `op` as the row defines it: seeded, through `via`, or what it wrote."""
         if self.row.random:
-            seed: Function = find(mp, "manual_seed") or print
-            seed(self.seed)
+            mp.manual_seed(self.seed)
         result = call.to(op if self.row.via is None else partial(self.row.via, op))
         return call.args[0] if result is None and self.row.writes else result
 
