@@ -86,6 +86,8 @@ def test_shaders_that_do_not_compile_fail_the_check(backend, monkeypatch, capsys
     printed = capsys.readouterr().out
     assert re.search(r"^all +2 +\d+ +0$", printed, re.MULTILINE)
     assert re.search(r"FAILED on metal.*of lerp", printed) and "of gather" in printed
-    gpu.target.verdicts = dict.fromkeys(gpu.target.verdicts, True)
-    status, good = report.kernel_status()
-    assert good and re.fullmatch(r"ran on metal; variants: \d+ of gather, \d+ of lerp", status)
+
+
+def test_info_sees_the_shaders_run(shaders, capsys):
+    assert main(["info"]) == 0
+    assert re.search(r"ran on \w+; variants: \d+ of gather, \d+ of lerp", capsys.readouterr().out)
