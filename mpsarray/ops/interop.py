@@ -3,29 +3,63 @@
 from __future__ import annotations
 
 import math
+import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from mpsarray.backends.protocol import HostArray
+from mpsarray.backends.choice import MLX
+from mpsarray.backends.numpy.adapter import NUMPY
+from mpsarray.backends.protocol import Array, HostArray
 from mpsarray.core import dtypes
-from mpsarray.core.devices import CPU
+from mpsarray.core.arrays import sharing
+from mpsarray.core.devices import ACCELERATOR, CPU, Device, place
 from mpsarray.core.graph import needs_grad
-from mpsarray.core.storage import Tensor, host
+from mpsarray.core.storage import Tensor, as_scalar, check_fits, from_host, host, read, wrap
+from mpsarray.ops import _copying, _dlpack
 
-__all__: list[str] = []
+if MLX is not None:
+    from mpsarray.backends.mlx import exchange
 
+__all__ = ["from_dlpack", "from_mlx"]
 
-def item(input: Tensor) -> Any:
-    """The one element, as a Python number."""
-    return _only("item", input, RuntimeError)
+_READ_WHOLE_UP_TO = 1 << 12
+"""From a storage of this many elements, picking one on the host beats slicing on the device."""
+
+_OPERATORS = {
+    np.add: "__radd__",
+    np.subtract: "__rsub__",
+    np.multiply: "__rmul__",
+    np.divide: "__rtruediv__",
+    np.floor_divide: "__rfloordiv__",
+    np.remainder: "__rmod__",
+    np.power: "__rpow__",
+    np.matmul: "__rmatmul__",
+    np.bitwise_and: "__rand__",
+    np.bitwise_or: "__ror__",
+    np.bitwise_xor: "__rxor__",
+    np.left_shift: "__rlshift__",
+    np.right_shift: "__rrshift__",
+    np.equal: "__eq__",
+    np.not_equal: "__ne__",
+    np.less: "__gt__",
+    np.less_equal: "__ge__",
+    np.greater: "__lt__",
+    np.greater_equal: "__le__",
+}
+"""The ufunc that NumPy calls for `array <operator> tensor`, and the tensor's side of that."""
 
 
 def _only(name: str, tensor: Tensor, error: type[Exception]) -> Any:
-    shape = tensor._layout.shape
+    storage, (shape, _, offset) = tensor._storage, tensor._layout
     if shape and math.prod(shape) != 1:
         raise error(f"{name}: expected a tensor of one element, got shape {shape}")
-    return host(tensor).item()
+    backend, array = storage.place.backend, storage.array
+    if backend is NUMPY:
+        return array.item(offset)
+    small = array.size <= _READ_WHOLE_UP_TO
+    return backend.download(array).item(offset) if small else host(tensor).item()
 
 
 def _real(name: str, tensor: Tensor) -> Any:
@@ -33,27 +67,111 @@ def _real(name: str, tensor: Tensor) -> Any:
     return dtypes.fitted(name, value, dtypes.float64) if type(value) is complex else value
 
 
+def _check_detached(name: str, tensor: Tensor, error: type[Exception] = RuntimeError) -> None:
+    if needs_grad(tensor):
+        raise error(f"{name}: the tensor requires grad. Call detach() on it first.")
+
+
+def _copied_out(name: str, tensor: Tensor) -> HostArray:
+    """The elements in a dense, writable array of their own."""
+    check_fits(name, tensor._layout.shape, place(CPU, tensor.dtype))
+    return host(tensor).copy()
+
+
 def numpy(input: Tensor, *, force: bool = False) -> HostArray:
-    """The elements as a NumPy array: shared on `cpu`, and else a read-only copy."""
-    if not force and needs_grad(input):
-        raise RuntimeError("numpy: the tensor requires grad. Use tensor.detach().numpy().")
+    """The elements as a NumPy array, which shares the memory of a `cpu` tensor.
+
+    From the accelerator it is a copy, and read-only so that a write cannot be lost unnoticed.
+    """
+    if not force:
+        _check_detached("numpy", input)
     if input._storage.place.device is CPU:
         return host(input).view()
-    array = host(input).copy()
+    array = _copied_out("numpy", input)
     array.flags.writeable = False
     return array
 
 
-class Methods:
-    __array_ufunc__ = None
-    item = item
+def _as_arrays(value: Any) -> Any:
+    """An argument for NumPy, with an array for each tensor in it."""
+    if isinstance(value, Tensor):
+        return numpy(value)
+    if type(value) is dict:
+        return {key: _as_arrays(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(_as_arrays, value))
+    return value
+
+
+def from_mlx(array: Array) -> Tensor:
+    """A tensor on the accelerator with the data of an MLX array. Later writes stay apart."""
+    dtype = None if MLX is None else exchange.dtype_of(array)
+    if MLX is None or dtype is None:
+        raise TypeError(f"from_mlx: expected an MLX array, got {type(array).__name__}")
+    if not MLX.holds(dtype):
+        return from_host(exchange.doubles_to_host(array), ACCELERATOR)
+    where, array = place(ACCELERATOR, dtypes.FROM_HOST[dtype]), exchange.handed_over(array)
+    return wrap(array, where) if where.backend is MLX else from_host(MLX.download(array), ACCELERATOR)
+
+
+def to_mlx(input: Tensor) -> Array:
+    """The elements as an MLX array, with no copy if MLX holds them. Later writes stay apart."""
+    if MLX is None:
+        raise RuntimeError("to_mlx: MLX is not installed")
+    if input.dtype is dtypes.complex128:
+        raise TypeError("to_mlx: MLX has no complex128. Convert with .cfloat() first.")
+    _check_detached("to_mlx", input)
+    if input.dtype is dtypes.float64:
+        return exchange.doubles_from_host(host(input))
+    return exchange.handed_over(read(input, MLX))
+
+
+def from_dlpack(
+    ext_tensor: Any, *, device: Device | str | None = None, copy: bool | None = None
+) -> Tensor:
+    """A `cpu` tensor on the memory of another library's array, or of a DLPack capsule.
+
+    An MLX array goes to the accelerator, and memory on any other device is copied.
+    """
+    if isinstance(ext_tensor, Tensor):
+        _check_detached("from_dlpack", ext_tensor, BufferError)
+        result = ext_tensor.detach()
+    elif MLX is not None and exchange.dtype_of(ext_tensor) is not None:
+        result = from_mlx(ext_tensor)
+    else:
+        result = sharing("from_dlpack", _dlpack.imported(ext_tensor, copy))
+    target = result.device if device is None else Device(device)
+    if copy is False and target is not result.device:
+        raise ValueError(f"from_dlpack: a move from {result.device} to {target} needs a copy")
+    return result.to(target, copy=bool(copy))
+
+
+class Methods(_copying.Methods):
+    __array_priority__ = 1000
     numpy = numpy
+    to_mlx = to_mlx
+
+    def item(self: Any) -> Any:
+        """The one element, as a Python number."""
+        return _only("item", self, RuntimeError)
 
     def tolist(self: Any) -> Any:
+        """The elements as nested lists of Python numbers."""
+        check_fits("tolist", self._layout.shape, place(CPU, dtypes.int64))
         return host(self).tolist()
 
-    def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> HostArray:
-        return np.array(numpy(self), dtype, copy=copy)
+    def data_ptr(self: Any) -> int:
+        """The address of the first element.
+
+        MLX moves its data, so there it is a stand-in: too large to be an address, but equal for
+        aliases and steady across writes.
+        """
+        storage, (shape, _, offset) = self._storage, self._layout
+        if 0 in shape:
+            return 0
+        root = getattr(storage, "parent", storage)
+        start = root.array.ctypes.data if root.place.backend is NUMPY else id(root) << 64
+        return int(start + offset * storage.place.dtype.itemsize)
 
     def __bool__(self: Any) -> bool:
         return bool(_only("bool", self, RuntimeError))
@@ -68,9 +186,71 @@ class Methods:
         return complex(_only("complex", self, ValueError))
 
     def __index__(self: Any) -> int:
-        if self.dtype.category > 1:
-            raise TypeError(f"index: expected an integer tensor, got {self.dtype}")
+        if self._storage.place.dtype.category > 1:
+            raise TypeError(f"index: expected an integer tensor, got one of {self.dtype}")
         return int(_only("index", self, TypeError))
 
-    def __repr__(self: Any) -> str:
-        return f"tensor({host(self)}, dtype={self.dtype})"
+    def __contains__(self: Any, element: object) -> bool:
+        if not isinstance(element, Tensor) and as_scalar(element) is None:
+            raise RuntimeError(f"in: expected a Tensor or a number, got {type(element).__name__}")
+        return bool((self == element).any())
+
+    def __reversed__(self: Any) -> Tensor:
+        tensor: Tensor = self
+        return tensor.flip(0) if tensor._layout.shape else tensor
+
+    def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> HostArray:
+        if self.device is not CPU and copy is False:
+            raise ValueError(f"numpy: a tensor on {self.device} cannot be read without a copy")
+        if not copy:
+            return np.array(numpy(self), dtype, copy=copy)
+        _check_detached("numpy", self)
+        return np.asarray(_copied_out("numpy", self), dtype)
+
+    def __array_ufunc__(self: Any, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        """Operators run as tensor ops. Other ufuncs run in NumPy, and give tensors back."""
+        called = method == "__call__"
+        if called and not kwargs and inputs[-1] is self and ufunc in _OPERATORS:
+            return getattr(self, _OPERATORS[ufunc])(inputs[0])
+        if method == "at" and isinstance(inputs[0], Tensor) and inputs[0].device is not CPU:
+            raise ValueError(f"{ufunc.__name__}.at: NumPy cannot write to the accelerator")
+        result = getattr(ufunc, method)(*_as_arrays(inputs), **_as_arrays(kwargs))
+        if "out" in kwargs or not called:
+            return result
+        arrays = result if isinstance(result, tuple) else (result,)
+        tensors = [sharing(ufunc.__name__, np.asarray(array)).to(self.device) for array in arrays]
+        return tuple(tensors) if isinstance(result, tuple) else tensors[0]
+
+    def __array_function__(
+        self, function: Callable[..., Any], types: Any, args: Any, kwargs: Any
+    ) -> Any:
+        """NumPy's functions see arrays, since methods such as `max` and `std` differ from its own."""
+        # Tensors in another kind of container would lead `function` itself back here.
+        return getattr(function, "_implementation", function)(*_as_arrays(args), **_as_arrays(kwargs))
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _dlpack.HOST
+
+    def __dlpack__(
+        self: Any,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """Export the memory of a `cpu` tensor, or else a copy on the host."""
+        _check_detached("__dlpack__", self, BufferError)
+        if stream not in (None, -1) or dl_device not in (None, _dlpack.HOST):
+            raise BufferError(
+                f"__dlpack__: exports only to the CPU, got device {dl_device} and stream {stream}"
+            )
+        array = host(self) if self.device is CPU and not copy else None
+        # PyTorch aborts on a negative stride, and writes to memory that is marked read-only.
+        if array is None or min(array.strides, default=0) < 0 or not array.flags.writeable:
+            if copy is False:
+                raise BufferError(
+                    "__dlpack__: only a writable cpu tensor with no negative stride can be shared"
+                )
+            array = _copied_out("__dlpack__", self)
+        return _dlpack.export(array, max_version)

@@ -13,7 +13,9 @@ from mpsarray.core.graph import track
 from mpsarray.core.layout import expanded
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import as_int, broadcast
-from mpsarray.core.storage import Tensor, expect
+from mpsarray.core.storage import Tensor, expect, host
+from mpsarray.core.bounds import bounded
+from mpsarray.ops.ordering import searchsorted
 from mpsarray.core.writes import assign, check_writable, deliver
 from mpsarray.ops._draws import Draws, most_counted
 from mpsarray.ops._factory import Factory, Options, as_real, as_shape, shape_of
@@ -34,6 +36,7 @@ __all__ = [
     "get_rng_state",
     "initial_seed",
     "manual_seed",
+    "multinomial",
     "normal",
     "rand",
     "rand_like",
@@ -162,16 +165,17 @@ def _no_gradient(name: str, result: Tensor, *inputs: Any) -> Tensor:
     return track(name, result, *[(input, lambda g: g.new_zeros(g.shape)) for input in inputs])
 
 
+def _extremes(values: Tensor | float) -> Sequence[float]:
+    """The least and the greatest value, which are NaN if any is."""
+    if not isinstance(values, Tensor):
+        return [values]
+    return [end.item() for end in values.detach().aminmax()] if values.numel() else []
+
+
 def _check_within(name: str, what: str, values: Tensor | float, most: float) -> None:
-    ends = [values]
     if isinstance(values, Tensor):
         check_kind(name, values.dtype, "f")
-        ends = [
-            end(values.detach()).item()
-            for end in (type(values).amin, type(values).amax)
-            if values.numel()
-        ]
-    for value in ends:
+    for value in _extremes(values):
         if not 0 <= value <= most:
             raise RuntimeError(f"{name}: {what} must lie in [0, {most}], got {value}")
 
@@ -234,6 +238,56 @@ def bernoulli_(
     """Fill with ones with probability `p`, and otherwise zeros."""
     check_writable("bernoulli_", input)
     return assign("bernoulli_", input, _coins("bernoulli_", input, p, generator))
+
+
+def _relative(input: Tensor) -> Tensor:
+    """Checked weights, over the largest of their row so that no sum of them overflows."""
+    weights = input.detach().to(dtypes.widened(input.dtype))
+    least, most = weights.aminmax(dim=-1, keepdim=True)
+    lows, highs = host(least), host(most)
+    if not ((lows >= 0) & (highs > 0) & (highs < math.inf)).all():
+        raise RuntimeError(
+            "multinomial: weights must be finite, not negative, and not all zero in any row. "
+            f"The least is {lows.min()}, and the rows' greatest span [{highs.min()}, {highs.max()}]"
+        )
+    return weights / most
+
+
+def multinomial(
+    input: Tensor,
+    num_samples: int,
+    replacement: bool = False,
+    *,
+    generator: Generator | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Indices drawn from each row of `input`, in proportion to the weights in it.
+
+    >>> mp.multinomial(mp.tensor([0.0, 3.0, 0.0]), 2, replacement=True).tolist()
+    [1, 1]
+    """
+    name = "multinomial"
+    shape, count = shape_of(name, input), as_int(name, num_samples)
+    if len(shape) not in (1, 2) or not input.dtype.is_floating_point:
+        raise RuntimeError(
+            f"{name}: expected a vector or a matrix of floats, got shape {shape} of {input.dtype}"
+        )
+    if min(count, shape[-1]) < 1 or (count > shape[-1] and not replacement):
+        raise RuntimeError(
+            f"{name}: cannot draw {count} of {shape[-1]} categories with replacement={replacement}"
+        )
+    weights = _relative(input)
+    if replacement:
+        # Running totals in integers are exact, so a weight of zero is never drawn.
+        totals = (weights * (2.0**61 / weights.sum(-1, keepdim=True))).long().cumsum(-1)
+        draws = Draws(name, (*shape[:-1], count), dtypes.int64, input.device, generator)
+        points = (totals[..., -1:] >> 32) * draws.integers(0, 2**32)
+        picked = searchsorted(totals, points, right=True)
+    else:
+        # A race in which each category waits an exponential time, at a rate of its weight.
+        speeds = weights / Draws(name, shape, weights.dtype, input.device, generator).exponential()
+        picked = speeds.argmax(-1, keepdim=True) if count == 1 else speeds.topk(count).indices
+    return deliver(name, bounded(picked, (0, shape[-1] - 1)), out)
 
 
 def _from(name: str, first: Any, keywords: dict[str, Any], default: Any) -> Any:
@@ -302,6 +356,7 @@ class Methods:
     bernoulli = bernoulli
     bernoulli_ = bernoulli_
     exponential_ = exponential_
+    multinomial = multinomial
     normal_ = normal_
     random_ = random_
     uniform_ = uniform_

@@ -1,7 +1,178 @@
-"""Questions about tensors and dtypes."""
+"""What can be asked about dtypes and tensors, PyTorch's older tensor types, and constants."""
 
-__all__: list[str] = []
+from __future__ import annotations
+
+import builtins
+from math import e, inf, nan, pi
+from typing import Any, overload
+
+import ml_dtypes
+
+from mpsarray.core import dtypes
+from mpsarray.core.devices import Device
+from mpsarray.core.dtypes import DType
+from mpsarray.core.promotion import Operand, as_operand, common_dtype
+from mpsarray.core.storage import Tensor, expect
+from mpsarray.ops._factory import MemoryFormat as memory_format
+from mpsarray.ops._factory import TensorLayout as layout
+from mpsarray.ops.creation import construct
+
+__all__ = [
+    "BFloat16Tensor", "BoolTensor", "ByteTensor", "CharTensor", "DoubleTensor", "FloatTensor", "HalfTensor", "IntTensor", "LongTensor", "ShortTensor",
+    "channels_last", "channels_last_3d", "contiguous_format", "e", "finfo", "iinfo", "inf", "is_complex", "is_floating_point", "is_tensor", "layout", "memory_format", "nan", "newaxis", "numel", "pi", "preserve_format", "result_type", "strided",
+]
+
+newaxis = None
+strided = layout.strided
+channels_last, channels_last_3d = memory_format.channels_last, memory_format.channels_last_3d
+contiguous_format, preserve_format = memory_format.contiguous_format, memory_format.preserve_format
+
+
+class _Limits:
+    _SHOWN: tuple[str, ...]
+    dtype: str
+
+    def __repr__(self) -> str:
+        figures = "".join(f"{name}={getattr(self, name):g}, " for name in self._SHOWN)
+        return f"{type(self).__name__}({figures}dtype={self.dtype})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Limits) and self.dtype == other.dtype
+
+
+class finfo(_Limits):
+    """The limits of a floating-point dtype, or of the parts of a complex one.
+
+    >>> mp.finfo(mp.float16).max
+    65504.0
+    """
+
+    _SHOWN = ("resolution", "min", "max", "eps", "smallest_normal", "tiny")
+
+    def __init__(self, type: DType | type | None = None) -> None:
+        dtype = dtypes.as_dtype("finfo", type).to_real()
+        if not dtype.is_floating_point:
+            raise TypeError(f"finfo: expected a floating-point dtype, got {dtype}. Use iinfo.")
+        info = ml_dtypes.finfo(dtype.host)
+        self.dtype, self.bits = dtype.name, 8 * dtype.itemsize
+        self.min, self.max, self.eps = float(info.min), float(info.max), float(info.eps)
+        self.tiny = self.smallest_normal = float(info.smallest_normal)
+        self.resolution = 10.0 ** -int(info.precision)
+
+
+class iinfo(_Limits):
+    """The limits of an integer dtype."""
+
+    _SHOWN = ("min", "max")
+
+    def __init__(self, type: DType | type) -> None:
+        dtype = dtypes.as_dtype("iinfo", type)
+        if dtype not in dtypes.INTEGER_RANGE:
+            raise TypeError(f"iinfo: expected an integer dtype, got {dtype}")
+        self.dtype, self.bits = dtype.name, 8 * dtype.itemsize
+        self.min, self.max = dtypes.INTEGER_RANGE[dtype]
+
+
+class TensorType:
+    """Such as `LongTensor`: makes tensors of one dtype, and tells them by `isinstance`."""
+
+    def __init__(self, name: str, dtype: DType, device: Device | None = None) -> None:
+        self.__name__, self.dtype, self._device = name, dtype, device
+
+    def __call__(self, *args: Any, device: Device | str | None = None) -> Tensor:
+        return construct(self.__name__, args, self.dtype, self._device if device is None else device)
+
+    def __instancecheck__(self, value: object) -> bool:
+        is_kind = isinstance(value, Tensor) and value.dtype is self.dtype
+        return is_kind and self._device in (None, value.device)  # type: ignore[attr-defined]
+
+    def __repr__(self) -> str:
+        return f"<class 'mpsarray.{self.__name__}'>"
+
+
+_TYPE_NAMES = {
+    dtypes.bool: "Bool",
+    dtypes.uint8: "Byte",
+    dtypes.uint16: "UInt16",
+    dtypes.uint32: "UInt32",
+    dtypes.uint64: "UInt64",
+    dtypes.int8: "Char",
+    dtypes.int16: "Short",
+    dtypes.int32: "Int",
+    dtypes.int64: "Long",
+    dtypes.float16: "Half",
+    dtypes.bfloat16: "BFloat16",
+    dtypes.float32: "Float",
+    dtypes.float64: "Double",
+    dtypes.complex64: "ComplexFloat",
+    dtypes.complex128: "ComplexDouble",
+}
+_TYPES = {dtype: TensorType(f"{name}Tensor", dtype) for dtype, name in _TYPE_NAMES.items()}
+BoolTensor, ByteTensor = _TYPES[dtypes.bool], _TYPES[dtypes.uint8]
+CharTensor, ShortTensor = _TYPES[dtypes.int8], _TYPES[dtypes.int16]
+IntTensor, LongTensor = _TYPES[dtypes.int32], _TYPES[dtypes.int64]
+HalfTensor, BFloat16Tensor = _TYPES[dtypes.float16], _TYPES[dtypes.bfloat16]
+FloatTensor, DoubleTensor = _TYPES[dtypes.float32], _TYPES[dtypes.float64]
+
+
+def type_named(name: str, device: Device | None) -> TensorType | None:
+    """The type of a name such as "FloatTensor" on `device`, if there is one."""
+    found = (kind for kind in _TYPES.values() if kind.__name__ == name)
+    return next((TensorType(name, kind.dtype, device) for kind in found), None)
+
+
+def _parsed(text: str) -> TensorType:
+    path, _, name = text.rpartition(".")
+    package, _, device = path.partition(".")
+    known = package in ("mpsarray", "torch") and device in ("", "cuda", "mps")
+    found = type_named(name, Device(device) if device else None) if known else None
+    if found is None:
+        raise ValueError(f"type: {text!r} names no tensor type")
+    return found
+
+
+def is_tensor(obj: object, /) -> bool:
+    """Whether `obj` is a tensor."""
+    return isinstance(obj, Tensor)
+
+
+def is_complex(input: Tensor) -> bool:
+    """Whether the dtype is complex."""
+    return expect("is_complex", input).is_complex()
+
+
+def is_floating_point(input: Tensor) -> bool:
+    """Whether the dtype is a real floating-point one."""
+    return expect("is_floating_point", input).is_floating_point()
+
+
+def numel(input: Tensor) -> int:
+    """The number of elements."""
+    return expect("numel", input).numel()
+
+
+def result_type(tensor: Operand, other: Operand) -> DType:
+    """The dtype of arithmetic on two tensors or numbers."""
+    return common_dtype([as_operand("result_type", operand) for operand in (tensor, other)])
+
+
+_Kind = DType | TensorType | str | builtins.type
 
 
 class Methods:
-    pass
+    layout = strided
+
+    @overload
+    def type(self: Any, dtype: None = None, non_blocking: bool = False) -> str: ...
+    @overload
+    def type(self: Any, dtype: _Kind, non_blocking: bool = False) -> Tensor: ...
+    def type(self: Any, dtype: _Kind | None = None, non_blocking: bool = False) -> Tensor | str:
+        """The tensor in a dtype or a tensor type, or without one the name of its type."""
+        tensor: Tensor = self
+        if dtype is None:
+            return f"mpsarray.{_TYPES[tensor.dtype].__name__}"
+        kind = _parsed(dtype) if isinstance(dtype, str) else dtype
+        if isinstance(kind, TensorType):
+            return tensor.to(kind._device, kind.dtype)
+        is_class = isinstance(kind, builtins.type) and issubclass(kind, Tensor)
+        return tensor.to(dtypes.as_dtype("type", None if is_class else kind))

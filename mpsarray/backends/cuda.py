@@ -1,0 +1,18 @@
+"""PyTorch's CUDA flags. They can be set and read, and change nothing: float32 stays float32."""
+
+from __future__ import annotations
+
+from types import SimpleNamespace
+
+from mpsarray.backends.choice import GPU
+
+matmul = SimpleNamespace(
+    allow_tf32=False,
+    allow_fp16_reduced_precision_reduction=False,
+    allow_bf16_reduced_precision_reduction=False,
+)
+
+
+def is_built() -> bool:
+    """Whether MLX computes on one of NVIDIA's GPUs here."""
+    return GPU == "cuda"

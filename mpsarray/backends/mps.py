@@ -1,0 +1,17 @@
+"""Whether Apple's GPU can be used."""
+
+from __future__ import annotations
+
+import sys
+
+from mpsarray.backends.choice import GPU, MLX
+
+
+def is_built() -> bool:
+    """Whether MLX is installed in its build for Macs."""
+    return MLX is not None and sys.platform == "darwin"
+
+
+def is_available() -> bool:
+    """Whether MLX computes on Apple's GPU here."""
+    return GPU == "mps"

@@ -1,0 +1,57 @@
+"""Tensors under `pickle` and `copy`."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any, Self
+
+from mpsarray.backends.protocol import HostArray
+from mpsarray.core.devices import Device
+from mpsarray.core.nodes import detached
+from mpsarray.core.storage import Tensor, check_fits, from_host, gathered, host, on
+
+
+def _dressed(tensor: Tensor, cls: type, requires_grad: bool) -> Any:
+    """A new tensor as a leaf of a subclass, whose own constructor may take anything."""
+    tensor.__class__ = cls
+    return tensor.requires_grad_() if requires_grad else tensor
+
+
+def rebuild(cls: type, values: HostArray, device: Device, requires_grad: bool) -> Any:
+    """What a pickle calls. Existing pickles depend on this name and signature."""
+    native = values.astype(values.dtype.newbyteorder("="), copy=False)
+    return _dressed(from_host(native, device), cls, requires_grad)
+
+
+class Methods:
+    def __getstate__(self: Any) -> dict[str, Any]:
+        """The user's own attributes. The private ones of `Tensor` have defaults on the class."""
+        plain = type(on(self._storage, self._layout))
+        return {name: value for name, value in vars(self).items() if not hasattr(plain, name)}
+
+    def __reduce_ex__(self: Any, protocol: Any) -> tuple[Any, ...]:
+        check_fits("pickle", self._layout.shape, self._storage.place)
+        arguments = type(self), host(self).copy(), self.device, self.requires_grad
+        return rebuild, arguments, self.__getstate__() or None
+
+    def __copy__(self) -> Self:
+        source: Any = self
+        result: Self = _dressed(detached(source), type(self), source.requires_grad)
+        vars(result).update(self.__getstate__())
+        return result
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """Copies of tensors that share a storage share one too."""
+        source: Any = self
+        if not source.is_leaf:
+            raise RuntimeError("deepcopy: only a leaf can be copied. Use detach() or clone().")
+        storage = source._storage
+        if id(storage) not in memo:
+            memo[id(storage)] = gathered("deepcopy", on(storage, storage.layout))._storage
+        twin = on(memo[id(storage)], source._layout)
+        result: Self = _dressed(twin, type(self), source.requires_grad)
+        memo[id(self)] = result
+        if source._grad is not None:
+            twin._grad = copy.deepcopy(source._grad.detach(), memo)
+        vars(result).update(copy.deepcopy(self.__getstate__(), memo))
+        return result

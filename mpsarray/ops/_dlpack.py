@@ -1,0 +1,77 @@
+"""DLPack for host arrays. NumPy does the work, but knows bfloat16 only as uint16."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any
+
+import numpy as np
+
+from mpsarray.backends.protocol import HostArray
+from mpsarray.core import dtypes
+
+HOST = (1, 0)
+"""DLPack's name for the CPU."""
+
+_UNSIGNED, _BFLOAT = 1, 4
+_TYPE_OFFSETS = {b"dltensor": 20, b"dltensor_versioned": 52}
+"""For each kind of unused capsule, where its struct has the type's code and then its bits."""
+
+_is_named = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_IsValid", ctypes.pythonapi)
+)
+_address = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def _element_type(capsule: object) -> ctypes.Array[ctypes.c_uint8]:
+    """The code and the bits of a capsule's elements, which can be assigned to."""
+    for name, offset in _TYPE_OFFSETS.items():
+        if _is_named(capsule, name):
+            return (ctypes.c_uint8 * 2).from_address(_address(capsule, name) + offset)
+    raise RuntimeError(
+        "from_dlpack: expected an object with __dlpack__ or a capsule that has not been used, "
+        f"got {type(capsule).__name__}"
+    )
+
+
+def export(array: HostArray, max_version: tuple[int, int] | None) -> Any:
+    """A capsule on the memory of a writable array."""
+    if array.dtype != dtypes.bfloat16.host:
+        return array.__dlpack__(max_version=max_version)
+    capsule = array.view(np.uint16).__dlpack__(max_version=max_version)
+    _element_type(capsule)[0] = _BFLOAT
+    return capsule
+
+
+class _Producer:
+    """Offers NumPy a capsule that exists already."""
+
+    def __init__(self, capsule: object) -> None:
+        self.capsule = capsule
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.capsule
+
+
+def _capsule(source: Any, copy: bool | None) -> object:
+    if not hasattr(source, "__dlpack__"):
+        return source
+    if source.__dlpack_device__()[0] != HOST[0]:
+        return source.__dlpack__(max_version=(1, 0), dl_device=HOST, copy=copy)
+    try:
+        return source.__dlpack__(max_version=(1, 0))
+    except TypeError:  # The producer is older than DLPack 1.0.
+        return source.__dlpack__()
+
+
+def imported(source: Any, copy: bool | None) -> HostArray:
+    """An array on the memory of a producer or a capsule, or on a copy of another device's."""
+    capsule = _capsule(source, copy)
+    element = _element_type(capsule)
+    is_bfloat16 = list(element) == [_BFLOAT, 16]
+    if is_bfloat16:
+        element[0] = _UNSIGNED
+    array = np.from_dlpack(_Producer(capsule))
+    return array.view(dtypes.bfloat16.host) if is_bfloat16 else array
