@@ -6,7 +6,14 @@ from mpsarray.backends.choice import GPU, MLX
 from mpsarray.core import devices
 from mpsarray.core.devices import ACCELERATOR, Device
 
-__all__ = ["current_accelerator", "current_device_index", "device_count", "empty_cache", "is_available", "synchronize"]
+__all__ = [
+    "current_accelerator",
+    "current_device_index",
+    "device_count",
+    "empty_cache",
+    "is_available",
+    "synchronize",
+]
 
 
 def is_available() -> bool:

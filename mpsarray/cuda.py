@@ -9,7 +9,19 @@ from mpsarray.core.devices import ACCELERATOR, Device
 from mpsarray.ops.sampling import initial_seed, manual_seed, seed
 from mpsarray.ops.typeinfo import TensorType, type_named
 
-__all__ = ["current_device", "device_count", "empty_cache", "initial_seed", "is_available", "is_bf16_supported", "manual_seed", "manual_seed_all", "seed", "set_device", "synchronize"]
+__all__ = [
+    "current_device",
+    "device_count",
+    "empty_cache",
+    "initial_seed",
+    "is_available",
+    "is_bf16_supported",
+    "manual_seed",
+    "manual_seed_all",
+    "seed",
+    "set_device",
+    "synchronize",
+]
 
 manual_seed_all = manual_seed
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -111,7 +110,9 @@ def from_mlx(array: Array) -> Tensor:
     if not MLX.holds(dtype):
         return from_host(exchange.doubles_to_host(array), ACCELERATOR)
     where, array = place(ACCELERATOR, dtypes.FROM_HOST[dtype]), exchange.handed_over(array)
-    return wrap(array, where) if where.backend is MLX else from_host(MLX.download(array), ACCELERATOR)
+    return (
+        wrap(array, where) if where.backend is MLX else from_host(MLX.download(array), ACCELERATOR)
+    )
 
 
 def to_mlx(input: Tensor) -> Array:
@@ -226,7 +227,9 @@ class Methods(_copying.Methods):
     ) -> Any:
         """NumPy's functions see arrays, since methods such as `max` and `std` differ from its own."""
         # Tensors in another kind of container would lead `function` itself back here.
-        return getattr(function, "_implementation", function)(*_as_arrays(args), **_as_arrays(kwargs))
+        return getattr(function, "_implementation", function)(
+            *_as_arrays(args), **_as_arrays(kwargs)
+        )
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return _dlpack.HOST

@@ -6,8 +6,6 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from mpsarray.backends.protocol import HostArray
 from mpsarray.backends.strided import Layout
 from mpsarray.core import dtypes

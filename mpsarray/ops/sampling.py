@@ -8,14 +8,13 @@ from typing import Any, Unpack
 
 from mpsarray.backends.strided import Shape
 from mpsarray.core import dtypes
+from mpsarray.core.bounds import bounded
 from mpsarray.core.dispatch import device_of
 from mpsarray.core.graph import track
 from mpsarray.core.layout import expanded
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import as_int, broadcast
 from mpsarray.core.storage import Tensor, expect, host
-from mpsarray.core.bounds import bounded
-from mpsarray.ops.ordering import searchsorted
 from mpsarray.core.writes import assign, check_writable, deliver
 from mpsarray.ops._draws import Draws, most_counted
 from mpsarray.ops._factory import Factory, Options, as_real, as_shape, shape_of
@@ -28,6 +27,7 @@ from mpsarray.ops._generator import (
     seed,
     set_rng_state,
 )
+from mpsarray.ops.ordering import searchsorted
 
 __all__ = [
     "Generator",

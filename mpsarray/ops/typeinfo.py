@@ -18,8 +18,35 @@ from mpsarray.ops._factory import TensorLayout as layout
 from mpsarray.ops.creation import construct
 
 __all__ = [
-    "BFloat16Tensor", "BoolTensor", "ByteTensor", "CharTensor", "DoubleTensor", "FloatTensor", "HalfTensor", "IntTensor", "LongTensor", "ShortTensor",
-    "channels_last", "channels_last_3d", "contiguous_format", "e", "finfo", "iinfo", "inf", "is_complex", "is_floating_point", "is_tensor", "layout", "memory_format", "nan", "newaxis", "numel", "pi", "preserve_format", "result_type", "strided",
+    "BFloat16Tensor",
+    "BoolTensor",
+    "ByteTensor",
+    "CharTensor",
+    "DoubleTensor",
+    "FloatTensor",
+    "HalfTensor",
+    "IntTensor",
+    "LongTensor",
+    "ShortTensor",
+    "channels_last",
+    "channels_last_3d",
+    "contiguous_format",
+    "e",
+    "finfo",
+    "iinfo",
+    "inf",
+    "is_complex",
+    "is_floating_point",
+    "is_tensor",
+    "layout",
+    "memory_format",
+    "nan",
+    "newaxis",
+    "numel",
+    "pi",
+    "preserve_format",
+    "result_type",
+    "strided",
 ]
 
 newaxis = None
@@ -80,7 +107,9 @@ class TensorType:
         self.__name__, self.dtype, self._device = name, dtype, device
 
     def __call__(self, *args: Any, device: Device | str | None = None) -> Tensor:
-        return construct(self.__name__, args, self.dtype, self._device if device is None else device)
+        return construct(
+            self.__name__, args, self.dtype, self._device if device is None else device
+        )
 
     def __instancecheck__(self, value: object) -> bool:
         is_kind = isinstance(value, Tensor) and value.dtype is self.dtype
