@@ -27,7 +27,8 @@ class Methods:
     def __getstate__(self: Any) -> dict[str, Any]:
         """The user's own attributes. The private ones of `Tensor` have defaults on the class."""
         plain = type(on(self._storage, self._layout))
-        return {name: value for name, value in vars(self).items() if not hasattr(plain, name)}
+        own = vars(self).items()
+        return {name: value for name, value in own if name[0] != "_" or not hasattr(plain, name)}
 
     def __reduce_ex__(self: Any, protocol: Any) -> tuple[Any, ...]:
         check_fits("pickle", self._layout.shape, self._storage.place)

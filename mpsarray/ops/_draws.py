@@ -19,8 +19,12 @@ from mpsarray.core.promotion import check_kind
 from mpsarray.core.storage import Tensor, check_fits, filled, wrap
 from mpsarray.ops._generator import Generator, default_generator
 
-_FLOATS = {dtype: ml_dtypes.finfo(dtype.host) for dtype in dtypes.ALL if dtype.category >= 2}
-_LARGEST = {dtype: float(info.max) for dtype, info in _FLOATS.items()}
+FLOATS = {
+    dtype: ml_dtypes.finfo(dtype.host)  # type: ignore[no-untyped-call]
+    for dtype in dtypes.ALL
+    if dtype.category >= 2
+}
+_LARGEST = {dtype: float(info.max) for dtype, info in FLOATS.items()}
 
 
 @lru_cache(maxsize=256)
@@ -35,7 +39,7 @@ def _below(limit: float, dtype: DType) -> float:
 def most_counted(dtype: DType) -> int:
     """The whole number up to which a real dtype holds them all."""
     if dtype.is_floating_point:
-        return 2 << int(_FLOATS[dtype].nmant)
+        return 2 << int(FLOATS[dtype].nmant)
     return dtypes.INTEGER_RANGE.get(dtype, (0, 1))[1]
 
 
@@ -88,7 +92,7 @@ class Draws:
                 f"{self.name}: expected a positive rate and a floating-point dtype, "
                 f"got {rate} and {self.dtype}"
             )
-        info = _FLOATS[self.dtype]
+        info = FLOATS[self.dtype]
         # Only float16's subnormal numbers are normal in float32, and so safe from being flushed.
         least = info.smallest_subnormal if self.dtype is dtypes.float16 else info.smallest_normal
         return self._run("exponential", 1 / rate, float(least))

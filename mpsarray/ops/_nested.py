@@ -111,6 +111,10 @@ def _leaves(name: str, data: Any, shape: Shape) -> tuple[Sequence[Any], set[DTyp
 def _fitted(name: str, value: Scalar, dtype: DType) -> Scalar:
     if type(value) is int and dtype is not dtypes.uint64 and not -(2**63) <= value < 2**63:
         raise ValueError(f"{name}: an int of {value.bit_length()} bits overflows {dtype}")
+    # PyTorch lets only a negative int wrap around, and only in the narrower unsigned dtypes.
+    if dtype.kind == "u" and value.real <= -1 and (type(value) is float or dtype is dtypes.uint64):
+        error = RuntimeError if type(value) is float else OverflowError
+        raise error(f"{name}: {value} cannot be converted to {dtype} without overflow")
     return dtypes.fitted(name, value, dtype)
 
 

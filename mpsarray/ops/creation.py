@@ -23,6 +23,7 @@ from mpsarray.core.storage import Tensor, check_fits, filled, from_host, wrap
 from mpsarray.core.writes import converted
 from mpsarray.ops._factory import Factory, Options, as_number, as_shape, shape_of
 from mpsarray.ops._nested import as_array, from_nested
+from mpsarray.ops.interop import from_dlpack
 
 __all__ = [
     "as_tensor",
@@ -55,7 +56,11 @@ def _existing(name: str, data: Any) -> Tensor | None:
     """A tensor on the memory of `data`, if that is a tensor or an array."""
     if isinstance(data, Tensor):
         return data
-    array = None if type(data) is list else as_array(data)
+    if type(data) is list:
+        return None
+    if not isinstance(data, np.ndarray | np.generic) and hasattr(data, "__dlpack__"):
+        return from_dlpack(data)
+    array = as_array(data)
     return None if array is None else sharing(name, array)
 
 

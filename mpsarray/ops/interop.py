@@ -212,7 +212,9 @@ class Methods(_copying.Methods):
         """Operators run as tensor ops. Other ufuncs run in NumPy, and give tensors back."""
         called = method == "__call__"
         if called and not kwargs and inputs[-1] is self and ufunc in _OPERATORS:
-            return getattr(self, _OPERATORS[ufunc])(inputs[0])
+            result = getattr(self, _OPERATORS[ufunc])(inputs[0])
+            if result is not NotImplemented:
+                return result
         if method == "at" and isinstance(inputs[0], Tensor) and inputs[0].device is not CPU:
             raise ValueError(f"{ufunc.__name__}.at: NumPy cannot write to the accelerator")
         result = getattr(ufunc, method)(*_as_arrays(inputs), **_as_arrays(kwargs))
@@ -225,7 +227,7 @@ class Methods(_copying.Methods):
     def __array_function__(
         self, function: Callable[..., Any], types: Any, args: Any, kwargs: Any
     ) -> Any:
-        """NumPy's functions see arrays, since methods such as `max` and `std` differ from its own."""
+        """NumPy's functions see arrays, as a tensor's `max` and `std` are unlike its own."""
         # Tensors in another kind of container would lead `function` itself back here.
         return getattr(function, "_implementation", function)(
             *_as_arrays(args), **_as_arrays(kwargs)

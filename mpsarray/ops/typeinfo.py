@@ -6,8 +6,6 @@ import builtins
 from math import e, inf, nan, pi
 from typing import Any, overload
 
-import ml_dtypes
-
 from mpsarray.core import dtypes
 from mpsarray.core.devices import Device
 from mpsarray.core.dtypes import DType
@@ -15,6 +13,7 @@ from mpsarray.core.promotion import Operand, as_operand, common_dtype
 from mpsarray.core.storage import Tensor, expect
 from mpsarray.ops._factory import MemoryFormat as memory_format
 from mpsarray.ops._factory import TensorLayout as layout
+from mpsarray.ops._draws import FLOATS
 from mpsarray.ops.creation import construct
 
 __all__ = [
@@ -80,7 +79,7 @@ class finfo(_Limits):
         dtype = dtypes.as_dtype("finfo", type).to_real()
         if not dtype.is_floating_point:
             raise TypeError(f"finfo: expected a floating-point dtype, got {dtype}. Use iinfo.")
-        info = ml_dtypes.finfo(dtype.host)
+        info = FLOATS[dtype]
         self.dtype, self.bits = dtype.name, 8 * dtype.itemsize
         self.min, self.max, self.eps = float(info.min), float(info.max), float(info.eps)
         self.tiny = self.smallest_normal = float(info.smallest_normal)

@@ -34,8 +34,9 @@ def arange(start: int, step: int, count: int, dtype: HostType) -> HostArray:
     reach = max(abs(start), abs(stop))
     if reach < 2**52:
         exact = dtype.itemsize == 8 or (dtype.itemsize == 4 and reach < 2**23)
-        direct = exact and (dtype.kind != "u" or step > 0 <= start)
-        return np.arange(start, stop, step, dtype if direct else np.int64).astype(dtype, copy=False)
+        direct = exact and (dtype.kind != "u" or min(start, stop) >= 0)
+        values: HostArray = np.arange(start, stop, step, dtype=dtype if direct else np.int64)
+        return values.astype(dtype, copy=False)
     bits = np.arange(count, dtype=np.uint64) * (step % 2**64) + start % 2**64
     return bits.view(np.int64).astype(dtype, copy=False)
 
