@@ -186,9 +186,7 @@ def nanmedian(
     return _median("nanmedian", input, dim, keepdim, out)
 
 
-def _fractions(
-    q: float | Tensor, dtype: dtypes.DType
-) -> HostArray:
+def _fractions(q: float | Tensor, dtype: dtypes.DType) -> HostArray:
     if not isinstance(q, Tensor):
         fractions = np.array(real_number("quantile", "q", q))
     elif q.ndim > 1 or q.dtype is not dtype:

@@ -63,7 +63,9 @@ def _quantiles(s: Sampler) -> Call:
     q = s.given(eighths * 0.75 + 1 / 64 if s.smooth else eighths)
     method = s.choice("linear", "lower", "higher", "midpoint", "nearest")
     return Call(
-        x, s.choice(q, s.integer(0, 8) / 8), **s.some(dim=s.dim(x), keepdim=True, interpolation=method)
+        x,
+        s.choice(q, s.integer(0, 8) / 8),
+        **s.some(dim=s.dim(x), keepdim=True, interpolation=method),
     )
 
 
