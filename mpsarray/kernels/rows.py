@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from concurrent.futures import wait
 from typing import Any
 
 import numpy as np
 
-from mpsarray.backends.numpy.adapter import NUMPY, QUIET
+from mpsarray.backends.numpy.adapter import NUMPY
 from mpsarray.backends.protocol import HostArray, Primitive
-from mpsarray.kernels import blocks
+from mpsarray.kernels.blocks import share, threads_for
 
 _ONE_PASS = ("all", "any", "arg_extreme", "extreme", "extreme_at", "mean", "norm", "prod", "sum")
 _MANY_PASSES = (
@@ -54,15 +53,8 @@ def _by_rows(function: Primitive, block_bytes: int) -> Primitive:
         first = block(0)
         results = tuple([np.empty((len(array), *part.shape[1:]), part.dtype) for part in first])
         starts = range(0, len(array), step)
-        threads = max(1, min(blocks.get_num_threads(), array.nbytes // blocks.THREAD_BYTES))
-        mine, *others = (starts[k::threads] for k in range(threads))
-        futures = [blocks._pool().submit(QUIET.copy().run, work, share) for share in others]
-        try:
-            work(mine)
-        finally:
-            wait(futures)
-        for future in futures:
-            future.result()
+        threads = threads_for(array.nbytes)
+        share(work, [starts[k::threads] for k in range(threads)])
         return results if len(results) > 1 else results[0]
 
     return blocked

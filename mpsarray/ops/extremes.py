@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, overload
 
 from mpsarray.core import dtypes
 from mpsarray.core.bounds import bounded
+from mpsarray.core.dispatch import call
 from mpsarray.core.forms import numpy_keywords
 from mpsarray.core.graph import track
 from mpsarray.core.promotion import check_kind
@@ -19,7 +20,6 @@ from mpsarray.ops.reducing import (
     Selection,
     check_filled,
     chosen,
-    computed,
     over,
     refuse,
     selection,
@@ -86,7 +86,9 @@ def _index(name: str, input: Tensor, dim: int | None, keepdim: bool, out: Tensor
     refuse(name, input, "c")
     check_filled(name, reduction)
     lanes, axis = reduction.lanes(input)
-    result = computed("arg_extreme", lanes, dtypes.int64, axis, reduction.keepdim, name == "argmax")
+    result = call(
+        "arg_extreme", lanes, axis, reduction.keepdim, name == "argmax", dtype=dtypes.int64
+    )
     return deliver(name, shaped(bounded(result, (0, reduction.terms - 1)), reduction.result), out)
 
 

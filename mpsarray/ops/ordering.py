@@ -26,7 +26,6 @@ from mpsarray.ops.reducing import (
     check_filled,
     chosen,
     comparable,
-    computed,
     flag,
     over,
     real_number,
@@ -85,7 +84,7 @@ def argsort(
     lanes, dim, size = _sortable("argsort", input, dim)
     descending = flag("argsort", "descending", descending)
     indices = bounded(
-        computed("argsort", lanes, dtypes.int64, dim, descending, 0, size), (0, size - 1)
+        call("argsort", lanes, dim, descending, 0, size, dtype=dtypes.int64), (0, size - 1)
     )
     return deliver("argsort", shaped(indices, input._layout.shape), out)
 
@@ -153,7 +152,7 @@ def _median(
     if not reduction.terms and input.dtype.is_floating_point:
         return deliver(name, input.mean(None, keepdim), out)
     check_filled(name, reduction, RuntimeError)
-    ordered = computed("sort", input.detach().reshape(-1), input.dtype, 0)
+    ordered = call("sort", input.detach().reshape(-1), 0, dtype=input.dtype)
     result = shaped(ordered.gather(0, _middle(ordered, 0, name == "nanmedian")), reduction.result)
     return deliver(name, shared_by_ties(name, result, input, reduction), out)
 
@@ -229,7 +228,7 @@ def quantile(
     ordered = (
         sort(lanes, axis).values
         if needs_grad(input)
-        else computed("sort", lanes, input.dtype, axis)
+        else call("sort", lanes, axis, dtype=input.dtype)
     )
     ordered = ordered.movedim(axis, -1)
     top = ordered[..., -1:]

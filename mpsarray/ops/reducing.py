@@ -12,7 +12,7 @@ from mpsarray.backends.numpy.adapter import NUMPY
 from mpsarray.backends.strided import Layout, Shape, dense, memory_order, permuted, stretched
 from mpsarray.core import dtypes, graph
 from mpsarray.core.bounds import bounded
-from mpsarray.core.dispatch import adopt, call, call_many, device_of
+from mpsarray.core.dispatch import call, call_many, device_of
 from mpsarray.core.dtypes import DType
 from mpsarray.core.layout import reshaped
 from mpsarray.core.promotion import ORDERING, Operand, as_operand
@@ -25,11 +25,9 @@ from mpsarray.core.storage import (
     filled,
     known_bounds,
     on,
-    read,
     wrap,
 )
 from mpsarray.core.writes import deliver_all
-from mpsarray.kernels import rows  # noqa: F401  (it speeds up NumPy's primitives)
 
 Pair = tuple[Tensor, Tensor]
 
@@ -55,12 +53,17 @@ class Reduction(NamedTuple):
 
     def run(self, primitive: str, input: Tensor, dtype: DType, *args: Any) -> Tensor:
         """The primitive of `input`, these dimensions, `keepdim` and `args`."""
-        layout = input._layout
+        layout, storage = input._layout, input._storage
+        where = storage.place
         if not self.terms:  # Only then can the result outgrow the input.
-            check_fits(primitive, self.result, input._storage.place)
-        elif layout is not input._storage.layout and len(self.dims) == len(self.shape):
-            input = on(input._storage, permuted(layout, memory_order(layout)))
-        return computed(primitive, input, dtype, self.dims, self.keepdim, *args)
+            check_fits(primitive, self.result, where)
+        elif layout is not storage.layout:
+            if len(self.dims) == len(self.shape):
+                input = on(storage, permuted(layout, memory_order(layout)))
+        elif where.backend is NUMPY and where.dtype is dtype:  # Small sums are bound by dispatch.
+            array = NUMPY.run(primitive, storage.array, self.dims, self.keepdim, *args)
+            return wrap(np.asarray(array, dtype.host, "C"), where)
+        return call(primitive, input, self.dims, self.keepdim, *args, dtype=dtype)
 
     def aligned(self, reduced: Tensor) -> Tensor:
         """A view of a result, or of its gradient, that broadcasts against the input."""
@@ -206,23 +209,6 @@ def bound_sums(result: Tensor, terms: Tensor, count: int) -> None:
     bounds = (0, 1) if terms.dtype is dtypes.bool else known_bounds(terms)
     if bounds:
         bounded(result, (min(bounds[0] * count, 0), max(bounds[1] * count, 0)))
-
-
-def computed(primitive: str, input: Tensor, dtype: DType, *args: Any) -> Tensor:
-    """A quicker `call`, for a primitive of one tensor and plain values that returns new memory.
-
-    The backend of `input` must hold `dtype`.
-    """
-    where = input._storage.place
-    backend = where.backend
-    if len(input._layout.shape) <= backend.max_rank:
-        source = read(input, backend)
-        array = backend.run(primitive, source, *args)
-        if array is not NotImplemented:
-            if dtype is where.dtype and array.dtype == source.dtype:
-                return wrap(np.asarray(array, order="C") if backend is NUMPY else array, where)
-            return adopt(array, backend, where.device, dtype)
-    return call(primitive, input, *args, dtype=dtype)
 
 
 def chosen(name: str, primitive: str, input: Tensor, dim: int, *args: Any) -> Pair:

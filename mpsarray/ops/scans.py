@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from mpsarray.core import dtypes, graph
+from mpsarray.core.dispatch import call
 from mpsarray.core.dtypes import DType
 from mpsarray.core.forms import inplace, numpy_keywords
 from mpsarray.core.graph import track
@@ -25,7 +26,6 @@ from mpsarray.ops.reducing import (
     along,
     bound_sums,
     chosen,
-    computed,
     selection,
     shaped,
 )
@@ -51,7 +51,7 @@ def cumsum(
     """The running sum along `dim`. Integers add up in int64 and half types in float32."""
     terms, dim = along("cumsum", input, dim)
     terms, dtype, wide = accumulation("cumsum", terms, dtype, out)
-    result = computed("cumsum", terms, dtype, dim, wide.host)
+    result = call("cumsum", terms, dim, wide.host, dtype=dtype)
     bound_sums(result, terms, terms._layout.shape[dim])
     track("cumsum", result, (terms, lambda g: _from_the_end(cumsum, g, dim)))
     return deliver("cumsum", shaped(result, input._layout.shape), out)
@@ -81,7 +81,7 @@ def cumprod(
     """The running product along `dim`. Integers multiply in int64."""
     factors, dim = along("cumprod", input, dim)
     factors, dtype, wide = accumulation("cumprod", factors, dtype, out)
-    result = computed("cumprod", factors, dtype, dim, wide.host)
+    result = call("cumprod", factors, dim, wide.host, dtype=dtype)
 
     def rule(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
         return product_gradient(
@@ -102,7 +102,7 @@ def logcumsumexp(input: Tensor, dim: int, *, out: Tensor | None = None) -> Tenso
     terms, dim = along("logcumsumexp", input, dim)
     check_kind("logcumsumexp", terms.dtype, "f")
     wide = dtypes.widened(terms.dtype)
-    result = computed("logcumsumexp", terms, terms.dtype, dim, wide.host)
+    result = call("logcumsumexp", terms, dim, wide.host, dtype=terms.dtype)
 
     def share(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
         """What the positive gradients contribute, summed as logarithms."""

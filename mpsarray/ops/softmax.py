@@ -12,7 +12,7 @@ from mpsarray.core.shapes import Dims
 from mpsarray.core.storage import Tensor
 from mpsarray.core.writes import deliver
 from mpsarray.ops.arithmetic import conj_of
-from mpsarray.ops.reducing import along, computed, over, shaped
+from mpsarray.ops.reducing import along, over, shaped
 
 __all__ = ["log_softmax", "logsumexp", "softmax"]
 
@@ -42,7 +42,7 @@ def _normalised(
     check_kind(name, scores.dtype, "f")
     if 0 in scores._layout.shape:
         return deliver(name, scores.clone(), out)
-    result = computed(name, scores, scores.dtype, dim)
+    result = call(name, scores, dim, dtype=scores.dtype)
 
     def rule(g: Tensor, y: Tensor) -> Tensor:
         if not mode.enabled:
