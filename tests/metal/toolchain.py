@@ -17,7 +17,6 @@ CACHE = HERE.parents[1] / "build" / "metal"
 _MACHINE = {"arm64": "aarch64"}.get(platform.machine(), platform.machine())
 _IS_MAC = sys.platform == "darwin"
 _CLANG_TARGET = f"{_MACHINE}-apple-macosx13.0" if _IS_MAC else f"{_MACHINE}-linux-gnu"
-_ZIG_TARGET = f"{_MACHINE}-macos.13.0" if _IS_MAC else f"{_MACHINE}-linux-none"
 _COMMON = ["-target", _CLANG_TARGET, "-fPIC", "-fno-stack-protector", "-fno-color-diagnostics"]
 _COMMON += ["-mf16c"] * (_MACHINE == "x86_64")
 CPP = ["-x", "c++", "-std=c++14", "-nostdinc", "-fno-exceptions", "-fno-rtti"]
@@ -70,6 +69,7 @@ def link(ir, path):
     objects = [path.with_suffix(".o"), cached("runtime", ".o", _compile_runtime)]
     clang(ir, "-x", "ir", "-O0", "-c", "-o", objects[0])
     if _IS_MAC:
-        _zig("cc", "-target", _ZIG_TARGET, "-shared", *objects, "-o", path)
+        options = ["-dynamic", "-fno-compiler-rt", "-target", f"{_MACHINE}-macos.13.0"]
+        _zig("build-lib", *options, *objects, f"-femit-bin={path}")
     else:
         _zig("ld.lld", "-shared", "-Bsymbolic", "--threads=1", *objects, "-o", path)
