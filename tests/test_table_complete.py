@@ -14,7 +14,16 @@ from mpsarray.testing.rows import find
 
 NAMESPACES = ("", "Tensor.", "linalg.", "fft.", "special.")
 NOT_OPS = {
-    "settings": "",
+    "settings": """
+        backend_name set_backend get_default_device set_default_device get_default_dtype
+        set_default_dtype get_num_threads set_num_threads set_printoptions""",
+    "the random state": "manual_seed seed initial_seed get_rng_state set_rng_state",
+    "rules about dtypes": "can_cast promote_types",
+    "where a tensor is": "Tensor.device Tensor.is_cpu Tensor.is_cuda Tensor.is_mps",
+    "autograd's controls": """
+        is_grad_enabled is_inference_mode_enabled Tensor.backward Tensor.data Tensor.detach_
+        Tensor.grad Tensor.grad_fn Tensor.is_leaf Tensor.register_hook Tensor.requires_grad
+        Tensor.requires_grad_ Tensor.retain_grad Tensor.retains_grad""",
 }
 
 

@@ -85,7 +85,9 @@ def compare_errors(row, call, ours, theirs):
     if isinstance(theirs, Exception):
         assert isinstance(ours, Exception) or row.excuses("accepts", call), f"PyTorch: {theirs!r}"
         if isinstance(ours, Exception) and not row.excuses("error", call):
-            assert isinstance(ours, type(theirs)), f"{ours!r}, but PyTorch: {theirs!r}"
+            own = isinstance(theirs, torch.linalg.LinAlgError)
+            wanted = mp.linalg.LinAlgError if own else type(theirs)
+            assert isinstance(ours, wanted), f"{ours!r}, but PyTorch: {theirs!r}"
     elif isinstance(ours, Exception):
         assert row.excuses("refuses", call), f"{ours!r}, but PyTorch accepts it"
 

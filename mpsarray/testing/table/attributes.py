@@ -33,7 +33,7 @@ ROWS = [
     _attribute("dim", np.ndim, aliases=["ndim", "ndimension"]),
     _attribute("element_size", lambda x: x.itemsize, aliases=["itemsize"]),
     _attribute("nbytes", lambda x: x.nbytes),
-    _attribute("numel", np.size, aliases=["nelement"]),
+    _attribute("nelement", np.size),
     Row(
         "Tensor.size",
         lambda s: (x := s.tensor(s.shape(1)), s.dim(x)),
