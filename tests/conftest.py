@@ -76,3 +76,10 @@ def shaders(request):
     """Runs a test on each path that has shaders."""
     with _path(request.param):
         yield request.param
+
+
+@pytest.fixture
+def on_mlx():
+    """Runs a test on MLX alone."""
+    with _using("mlx"):
+        yield

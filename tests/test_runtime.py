@@ -31,14 +31,6 @@ def run(code, **environment):
     )
 
 
-@pytest.fixture
-def on_mlx():
-    before = mp.backend_name()
-    mp.set_backend("mlx")
-    yield
-    mp.set_backend(before)
-
-
 def test_works_without_mlx_and_imports_nothing_heavy():
     done = run(
         WITHOUT_MLX + "import mpsarray as mp\n"

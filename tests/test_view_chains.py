@@ -13,14 +13,9 @@ from hypothesis.stateful import (
 )
 
 import mpsarray as mp
-from tests.view_steps import steps
+from tests.view_steps import repeats_an_address, steps
 
 SHAPES = st.lists(st.integers(1, 6), max_size=4).map(tuple)
-
-
-def repeats_an_address(array):
-    offsets = sum((i * s for i, s in zip(np.indices(array.shape), array.strides, strict=True)), 0)
-    return len(np.unique(offsets)) < array.size
 
 
 class ViewsAndWrites(RuleBasedStateMachine):

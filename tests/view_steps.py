@@ -106,3 +106,8 @@ def steps(draw, shape, backward=True):
 def _writable(view):
     view.flags.writeable = True
     return view
+
+
+def repeats_an_address(array):
+    offsets = sum((i * s for i, s in zip(np.indices(array.shape), array.strides, strict=True)), 0)
+    return len(np.unique(offsets)) < array.size

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
@@ -23,6 +24,20 @@ HOST_MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 class OutOfMemoryError(MemoryError, RuntimeError):
     """A result cannot fit in memory. PyTorch raises RuntimeError for this, NumPy MemoryError."""
+
+
+@dataclass
+class Statistics:
+    """What a compiled function has done so far."""
+
+    graphs: int = 0
+    """Graphs compiled. A sequence of ops is compiled the second time that it runs."""
+    hits: int = 0
+    """Runs of a graph that was already compiled."""
+    breaks: int = 0
+    """Times that a call was cut in two, to read a value or to run an op on NumPy."""
+    eager: bool = False
+    """Whether it gave up, because its sequence of ops kept changing."""
 
 
 class Backend(ABC):

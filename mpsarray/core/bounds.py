@@ -43,4 +43,10 @@ def outlier(tensor: Tensor, low: int, high: int) -> int | None:
     values = unproven(tensor, lambda least, most: low <= least and most <= high)
     if values is None:
         return None
-    return next((v for v in (int(values.min()), int(values.max())) if not low <= v <= high), None)
+    if values.size <= 32:
+        ends = min(listed := values.ravel().tolist()), max(listed)
+    elif low == 0 and values.dtype.name == "int64" and values.view("uint64").max() <= high < 2**63:
+        return None  # As unsigned, a negative number is a huge one, so one pass proves both limits.
+    else:
+        ends = values.min(), values.max()
+    return next((int(end) for end in ends if not low <= int(end) <= high), None)

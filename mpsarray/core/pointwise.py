@@ -206,7 +206,9 @@ def _compute(name: str, operands: Sequence[Any], plan: _Plan, shape: Shape) -> A
     if backend is not NUMPY:
         if f"strided_{name}" in backend.primitives:
             views = [_strided(*pair, shape, backend) for pair in zip(operands, types, strict=True)]
-            return backend.run(f"strided_{name}", dtype, hosts, *views)
+            array = backend.run(f"strided_{name}", dtype, hosts, *views)
+            if array is not NotImplemented:
+                return array
         usable = operands
         if len(shape) > backend.max_rank:
             usable = [_flat(name, o, shape) if isinstance(o, Tensor) else o for o in operands]

@@ -140,7 +140,7 @@ def _cast(view: View, dtype: mx.Dtype) -> View:
 
 @primitive
 def gather(array: mx.array, layout: Layout) -> mx.array:
-    if math.prod(layout.shape) < GATHER_FROM or is_contiguous(layout):
+    if math.prod(layout.shape) < GATHER_FROM or is_contiguous(layout) or MLX.tracing:
         return memory.gather(array, layout)
     unused = array, Layout(layout.shape, (0,) * len(layout.shape), 0)
     return _launched("gather", [(array, layout), unused, unused])

@@ -86,7 +86,7 @@ def _variant(layouts: Sequence[Layout], widths: Sequence[int]) -> Variant:
     wide_index, vector = reach > MAX_INDEX_32, min(8, PACK_BYTES // widths[0])
     down, staged = _turned_dim(layouts)
     last = len(shape) - 1
-    if not staged or shape[-1] < 16:
+    if not staged or shape[-1] < 16 or shape[-1] * shape[down] < TILE_CELLS // 4:
         ragged = len(shape) > 1 and shape[-1] % vector != 0
         crossings = 0 if not ragged else 1 if shape[-1] > vector else 2
         modes = _modes(layouts, [last] * 3, 1 if ragged else vector)

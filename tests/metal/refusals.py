@@ -105,7 +105,7 @@ def run_as_on_metal(name, *args):
     if result is not NotImplemented:
         key = MLX.primitives[name], repr(_mapped(_outline, args))
         if key not in _passed:
-            with MLX._lock, mx.stream(MLX._stream):
+            with MLX.lock, mx.stream(MLX._stream):
                 _audit(name, args, result)
             _passed.add(key)
     return result

@@ -8,13 +8,16 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import ml_dtypes
 import mlx.core as mx
 import numpy as np
 
 from mpsarray.backends.protocol import HOST_MEMORY, Backend, HostArray, HostType, Primitive
+
+if TYPE_CHECKING:
+    from mpsarray.backends.mlx.recording import Recorder
 
 os.environ.setdefault("MLX_ENABLE_TF32", "0")
 
@@ -60,7 +63,11 @@ class MlxBackend(Backend):
 
     def __init__(self) -> None:
         super().__init__()
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
+        self.recorder: Recorder | None = None
+        """What records the primitives, while a compiled function runs."""
+        self.tracing = False
+        """Whether primitives are building a graph for `mx.compile`, and so must not evaluate."""
         self._pending: list[weakref.ref[mx.array]] = []
         self._pending_bytes = 0
         self._evaluated = self._forked = False
@@ -76,16 +83,20 @@ class MlxBackend(Backend):
         return int(info.get("max_buffer_length") or info.get("total_memory") or HOST_MEMORY)
 
     def _after_fork(self) -> None:
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
         self._forked = self._evaluated
 
     def run(self, name: str, *args: Any) -> Any:
         function = self.primitives.get(name)
         if function is None:
             return NotImplemented
-        with self._lock, mx.stream(self._stream):
+        if self.recorder is not None and (result := self._recorded(name, args)) is not None:
+            return result
+        with self.lock, mx.stream(self._stream):
+            if self.recorder is not None and self.recorder.thread != threading.get_ident():
+                self.recorder.cut()
             result = function(*args)
-            if name == "view" or name == "scalar" or result is NotImplemented:
+            if name == "view" or name == "scalar" or result is NotImplemented or self.recorder:
                 return result
             # The caller has yet to drop the array that a write replaces. Evaluating the write
             # while it is held would copy it, so a result waits for the next flush.
@@ -99,6 +110,27 @@ class MlxBackend(Backend):
                 self._pending_bytes += 0 if name in ("write", "put") else nbytes
         return result
 
+    def _recorded(self, name: str, args: tuple[Any, ...]) -> Any:
+        with self.lock:
+            recorder = self.recorder
+            if recorder is not None and recorder.thread == threading.get_ident():
+                return recorder.run(name, args)
+        return None
+
+    def expect(self, array: mx.array) -> None:
+        """Have the next flush compute `array`, if it is still wanted then."""
+        self._pending.append(weakref.ref(array))
+
+    @contextmanager
+    def traced(self) -> Iterator[None]:
+        """Let primitives be called directly, to build a graph."""
+        with self.lock, mx.stream(self._stream):
+            before, self.tracing = self.tracing, True
+            try:
+                yield
+            finally:
+                self.tracing = before
+
     @contextmanager
     def evaluating(self) -> Iterator[None]:
         """Hold the right to evaluate arrays on the stream that all threads share."""
@@ -107,7 +139,9 @@ class MlxBackend(Backend):
                 "MLX cannot compute in a process forked after its parent used it. "
                 'Start workers with multiprocessing.get_context("spawn").'
             )
-        with self._lock, mx.stream(self._stream):
+        with self.lock, mx.stream(self._stream):
+            if self.recorder is not None:
+                self.recorder.cut()
             self._evaluated = True
             yield
 

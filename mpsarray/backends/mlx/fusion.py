@@ -13,6 +13,9 @@ from mpsarray.backends.mlx.memory import astype
 from mpsarray.backends.protocol import HostType, Primitive
 from mpsarray.backends.strided import Shape
 
+COMPILES = GPU is not None
+"""The CPU build would call a C++ compiler for every kernel, which users need not have."""
+
 
 class _Worker(threading.local):
     """A thread that has compiled has to clear its streams before it ends."""
@@ -27,8 +30,8 @@ _worker = _Worker()
 
 
 def compiled(function: Primitive, *, shapeless: bool = False) -> Primitive:
-    """`mx.compile`, safe in any thread. Not on the CPU build, which would call a C++ compiler."""
-    if not GPU:
+    """`mx.compile`, safe in any thread."""
+    if not COMPILES:
         return function
     kernel = mx.compile(function, shapeless=shapeless)
 

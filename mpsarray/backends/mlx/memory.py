@@ -91,7 +91,7 @@ def scatter(array: mx.array, index: mx.array | tuple[mx.array, ...], values: mx.
 
 def settle(array: mx.array, *values: mx.array) -> None:
     """Let `values` be written to a large `array` in place, by finishing all that reads it."""
-    if array.nbytes >= SETTLE_FROM:
+    if array.nbytes >= SETTLE_FROM and not MLX.tracing:
         with MLX.evaluating():
             mx.async_eval(*values)
             MLX.flush(wait=True)

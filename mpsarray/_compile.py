@@ -1,0 +1,66 @@
+"""`compile`: runs a function's Python on every call, and its tensor ops as one cached graph."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from types import MethodType
+from typing import Any, Generic, ParamSpec, TypeVar, overload
+
+from mpsarray.backends.protocol import Statistics
+from mpsarray.core.devices import backend_name
+
+__all__ = ["compile"]
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+
+class Compiled(Generic[_P, _R]):
+    """A compiled function. `statistics` counts its graphs, cache hits and segment breaks."""
+
+    def __init__(self, function: Callable[_P, _R]) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._function, self.statistics = function, Statistics()
+
+    @functools.cached_property
+    def _record(self) -> Callable[[Callable[[], _R]], _R]:
+        from mpsarray.backends.mlx.recording import Recorder
+
+        name = getattr(self._function, "__qualname__", type(self._function).__name__)
+        return Recorder(name, self.statistics).call
+
+    def __call__(self, *args: _P.args, **kwargs: _P.kwargs) -> _R:
+        if backend_name() != "mlx":
+            return self._function(*args, **kwargs)
+        return self._record(functools.partial(self._function, *args, **kwargs))
+
+    def __get__(self, instance: object, owner: type | None = None) -> Callable[..., _R]:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Compiled, (self._function,)
+
+
+@overload
+def compile(model: Callable[_P, _R], **hints: Any) -> Compiled[_P, _R]: ...
+@overload
+def compile(model: None = None, **hints: Any) -> Callable[[Callable[_P, _R]], Compiled[_P, _R]]: ...
+def compile(model: Callable[..., Any] | None = None, **hints: Any) -> Any:
+    """Speed up a function, or a whole training step, by fusing its ops and launching them at once.
+
+    The Python runs on every call, so control flow, side effects and random draws are eager's, and
+    values differ only by the rounding of fused kernels. On NumPy this simply calls `model`.
+    Of PyTorch's keywords only `disable` has an effect.
+
+    >>> step = mp.compile(lambda x: (x * x).sum())
+    >>> step(mp.ones(3)).item()
+    3.0
+    """
+    if unknown := hints.keys() - {"backend", "disable", "dynamic", "fullgraph", "mode", "options"}:
+        raise TypeError(f"compile: unexpected keyword {min(unknown)!r}")
+    if model is None:
+        return functools.partial(compile, **hints)
+    if not callable(model):
+        raise TypeError(f"compile: expected a function or a module, got {type(model).__name__}")
+    return model if hints.get("disable") else Compiled(model)

@@ -1,0 +1,296 @@
+"""Records the primitives that a function runs, and executes them as cached `mx.compile` graphs.
+
+While a function is recorded, a primitive returns a placeholder: an array of the right shape and
+dtype. A *segment* of primitives ends when values are needed. It then runs, and each placeholder
+that is still alive is overwritten with its result. Sequences that have been seen form a tree of
+steps, so that a repeated one costs a dictionary lookup for each primitive.
+"""
+
+from __future__ import annotations
+
+import threading
+import warnings
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import mlx.core as mx
+
+from mpsarray.backends.mlx import fusion
+from mpsarray.backends.mlx.adapter import MLX
+from mpsarray.backends.mlx.windows import window_of
+from mpsarray.backends.protocol import Primitive, Statistics
+
+MAX_SEGMENT = 8192
+"""The most primitives in one graph. MLX's compiler recurses, and dies on far longer chains."""
+MAX_SEQUENCES = 128
+"""A function that runs more distinct segments than this goes back to running eagerly."""
+
+_T = TypeVar("_T")
+_MOVABLE = ("view", "gather", "write")
+_array = mx.array
+
+
+class _Slot(NamedTuple):
+    """Stands for an array: the `position`-th input or result of its segment."""
+
+    position: int
+
+
+class _Step:
+    """One primitive, after the sequence that leads to it."""
+
+    __slots__ = ("args", "before", "depth", "graphs", "inputs", "like", "name", "next", "shortcuts")
+
+    def __init__(self, before: _Step | None, name: str, args: Any, inputs: int, like: Any) -> None:
+        self.before, self.name, self.args = before, name, args
+        self.depth: int = 0 if before is None else before.depth + 1
+        self.inputs = inputs
+        """How many of its arguments the segment had not met before."""
+        self.like = like
+        """Arrays with the shapes and dtypes of its result, or `NotImplemented`."""
+        self.next: dict[Hashable, _Step] = {}
+        self.graphs: dict[tuple[int, ...], Primitive | None] = {}
+        """For a segment that ends here, by its live results. None until it has run twice."""
+        self.shortcuts: dict[Hashable, _Shortcut] = {}
+
+
+class _Shortcut(NamedTuple):
+    """A stretch of steps that is known to follow, and how to stand at its end."""
+
+    step: _Step
+    calls: int
+    slots: int
+    inputs: list[mx.array]
+    results: list[tuple[int, mx.array]]
+    extra: Any
+
+
+def _program(last: _Step, live: tuple[int, ...]) -> Primitive:
+    """The function from a segment's inputs to its live results."""
+    steps = []
+    while last.before is not None:
+        steps.append(last)
+        last = last.before
+
+    def program(*inputs: mx.array) -> list[mx.array]:
+        values: list[mx.array] = []
+        unread = iter(inputs)
+
+        def filled(arg: Any) -> Any:
+            if type(arg) is list:
+                return [filled(item) for item in arg]
+            return values[arg.position] if type(arg) is _Slot else arg
+
+        for step in reversed(steps):
+            values += [next(unread) for _ in range(step.inputs)]
+            if step.like is not NotImplemented:
+                result = MLX.primitives[step.name](*filled(step.args))
+                values += result if type(result) is tuple else (result,)
+        return [values[position] for position in live]
+
+    return program
+
+
+def _blank(array: mx.array) -> mx.array:
+    return mx.broadcast_to(mx.zeros((), array.dtype), array.shape)
+
+
+class Recorder:
+    """The sequences that one function has run, and the state of its current call."""
+
+    def __init__(self, name: str, statistics: Statistics) -> None:
+        self.name, self.statistics = name, statistics
+        self.thread = self._calls = self._segments = self._sequences = 0
+        self._root = _Step(None, "", (), 0, None)
+        self._seen: dict[int, Hashable] = {}
+        """The number or offset that the n-th primitive of a call had last time."""
+        self._changing: set[int] = set()
+        self._begin_segment()
+
+    def _begin_segment(self) -> None:
+        self._step, self._count = self._root, 0
+        self._inputs: list[mx.array] = []
+        self._known: dict[int, tuple[int, weakref.ref[mx.array]]] = {}
+        """By `id`, each array's slot, with the means to tell that the `id` has not been reused."""
+        self._results: list[tuple[int, weakref.ref[mx.array]]] = []
+        self._segments += 1
+
+    def call(self, function: Callable[[], _T]) -> _T:
+        """Run `function`, recording it unless something else is being recorded."""
+        with MLX.lock:
+            busy = MLX.recorder is not None or self.statistics.eager
+            if not busy:
+                MLX.recorder, self.thread, self._calls = self, threading.get_ident(), 0
+        if busy:
+            return function()
+        try:
+            return function()
+        finally:
+            with MLX.lock:
+                try:
+                    self._execute()
+                finally:
+                    self._execute()  # Only an interrupt leaves this anything to do.
+                    MLX.recorder = None
+                MLX.flush()
+            self._check_growth()
+
+    def _check_growth(self) -> None:
+        if self._sequences > MAX_SEQUENCES:
+            self.statistics.eager = True
+            self._step = self._root = _Step(None, "", (), 0, None)
+            warnings.warn(
+                f"compile: {self.name} has run over {MAX_SEQUENCES} different sequences of ops "
+                "or shapes, so it runs eagerly from now on. Pad its inputs to a few fixed sizes.",
+                stacklevel=4,
+            )
+
+    def cut(self) -> None:
+        """End the segment, because values are needed."""
+        if self._step is not self._root and not MLX.tracing:
+            self.statistics.breaks += 1
+            self._execute()
+
+    def _execute(self) -> None:
+        step = self._step
+        alive = [(slot, array) for slot, ref in self._results if (array := ref()) is not None]
+        if alive:
+            live = tuple([slot for slot, _ in alive])
+            graph = step.graphs.get(live)
+            if graph is not None:
+                self.statistics.hits += 1
+            elif live in step.graphs:
+                graph = step.graphs[live] = fusion.compiled(_program(step, live))
+                self.statistics.graphs += 1
+            else:  # Compiling waits for a second run: the first shows which numbers change.
+                graph, step.graphs[live] = _program(step, live), None
+                self._sequences += 1
+            with MLX.traced():
+                for (_, placeholder), result in zip(alive, graph(*self._inputs), strict=True):
+                    placeholder[...] = result
+                    MLX.expect(placeholder)
+        elif step is not self._root and () not in step.graphs:
+            step.graphs[()] = None
+            self._sequences += 1
+        self._begin_segment()
+
+    def slot(self, array: mx.array) -> int | None:
+        """The position of an array in this segment, if it has one."""
+        entry = self._known.get(id(array))
+        return entry[0] if entry is not None and entry[1]() is array else None
+
+    def _key(self, args: Sequence[Any], key: list[Any]) -> list[Any]:
+        """Describe `args`, and take in the arrays among them that are new to the segment."""
+        for arg in args:
+            kind = type(arg)
+            if kind is _array:
+                entry = self._known.get(id(arg))
+                if entry is not None and entry[1]() is arg:
+                    key.append(entry[0])
+                else:
+                    self._known[id(arg)] = self._count, weakref.ref(arg)
+                    self._count += 1
+                    self._inputs.append(arg)
+                    key.append((arg.shape, arg.dtype))
+            elif kind is list:
+                key.append(tuple(self._key(arg, [list])))
+            elif kind is float or kind is complex or kind is slice:
+                key.append((kind, repr(arg)))  # Tells -0.0 from 0.0, and lets NaN equal itself.
+            else:
+                key.append((kind, arg))
+        return key
+
+    def _is_changing(self, value: Hashable) -> bool:
+        if self._seen.setdefault(self._calls, value) != value:
+            self._changing.add(self._calls)
+        return self._calls in self._changing
+
+    def run(self, name: str, args: tuple[Any, ...]) -> Any:
+        """Record a primitive. None means that it is to run at once, as an input of the segment."""
+        self._calls += 1
+        if name == "upload" or (name == "scalar" and self._is_changing(repr(args[0]))):
+            return None
+        if name in _MOVABLE:
+            moving = self._is_changing(args[1].offset)
+            if moving and (found := window_of(args[0].shape, args[1])):
+                name, args = f"{name}_at", (args[0], found[0], mx.array(found[1]), *args[2:])
+        elif name.startswith("strided_"):
+            return NotImplemented  # A custom kernel cannot fuse with its neighbours.
+        if self._step.depth >= MAX_SEGMENT:
+            self.cut()
+        before = len(self._inputs)
+        try:
+            key = tuple(self._key(args, [name]))
+            step = self._step.next.get(key) or self._learn(key, args, len(self._inputs) - before)
+        except BaseException:
+            del self._inputs[before:]
+            self._execute()
+            raise
+        self._step, like = step, step.like
+        if type(like) is tuple:
+            return tuple([self._placeholder(array) for array in like])
+        return like if like is NotImplemented else self._placeholder(like)
+
+    def _placeholder(self, like: mx.array, slot: int | None = None) -> mx.array:
+        if slot is None:
+            slot = self._count
+            self._count += 1
+        array = like.astype(like.dtype)  # Another Python object on the same array.
+        self._known[id(array)] = entry = slot, weakref.ref(array)
+        self._results.append(entry)
+        return array
+
+    def _learn(self, key: tuple[Any, ...], args: Sequence[Any], inputs: int) -> _Step:
+        """Add a step, finding the shapes of its results from a run that is never evaluated."""
+
+        def slotted(arg: Any) -> Any:
+            if type(arg) is list:
+                return [slotted(item) for item in arg]
+            return _Slot(self._known[id(arg)][0]) if type(arg) is _array else arg
+
+        name = key[0]
+        with MLX.traced():
+            like = MLX.primitives[name](*args)
+            if like is not NotImplemented:
+                arrays = like if type(like) is tuple else (like,)
+                for array in () if name.startswith("view") else arrays:
+                    MLX.check_fits(name, array.shape, array.nbytes)
+                like = tuple(map(_blank, like)) if type(like) is tuple else _blank(like)
+        step = self._step.next[key] = _Step(self._step, name, slotted(list(args)), inputs, like)
+        return step
+
+    def shortcut(
+        self, signature: Hashable, compute: Callable[[], tuple[list[mx.array], _T]]
+    ) -> tuple[list[mx.array], _T]:
+        """`compute()`, or what it gave when it last followed these steps with this `signature`.
+
+        The signature must determine all that `compute` does, and `compute` must have no effect
+        but to run primitives. It returns arrays, and something else that is kept as it is.
+        """
+        start, segment = self._step, self._segments
+        with MLX.lock:
+            known = start.shortcuts.get(signature) if segment == self._segments else None
+            if known is not None:
+                self._step, self._count = known.step, known.slots
+                self._calls += known.calls
+                self._inputs += known.inputs
+                likes = sorted(dict(known.results).items())
+                made = {slot: self._placeholder(like, slot) for slot, like in likes}
+                return [made[slot] for slot, _ in known.results], known.extra
+        calls, first, before = self._calls, self._count, len(self._inputs)
+        arrays, extra = compute()
+        with MLX.lock:
+            slots = [self.slot(array) for array in arrays]
+            made_here = {slot for slot, _ in self._results if slot >= first}
+            if segment == self._segments and made_here.issuperset(slots):
+                if len(start.shortcuts) >= 4:
+                    start.shortcuts.clear()
+                with MLX.traced():
+                    results = [(s or 0, _blank(a)) for s, a in zip(slots, arrays, strict=True)]
+                inputs = self._inputs[before:]
+                known = _Shortcut(
+                    self._step, self._calls - calls, self._count, inputs, results, extra
+                )
+                start.shortcuts[signature] = known
+        return arrays, extra

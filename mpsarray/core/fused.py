@@ -1,0 +1,122 @@
+"""Ops that are defined by a composite of other ops, and that a backend may have a kernel for.
+
+The primitive `name` takes the op's arguments, and returns the result, or a tuple of the result
+and whatever else its backward pass wants. The primitive `name_backward` takes the result's
+gradient, a tuple that tells for each tensor argument whether its gradient is wanted, the list of
+all that `name` returned, and the op's arguments. It returns a tuple of the wanted gradients.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from mpsarray.backends.numpy.adapter import NUMPY
+from mpsarray.core import graph
+from mpsarray.core.dispatch import adopt, lowered
+from mpsarray.core.dtypes import FROM_HOST
+from mpsarray.core.engine import run_backward
+from mpsarray.core.modes import mode
+from mpsarray.core.nodes import Joint, Node, Saved, Share, freed, unchanged
+from mpsarray.core.storage import Tensor
+
+
+def attempt(name: str, args: Sequence[Any], tensors: Sequence[Tensor]) -> list[Tensor] | None:
+    """The results of a primitive, or None unless one backend has it and all of `tensors`."""
+    where = tensors[0]._storage.place
+    backend, device = where.backend, where.device
+    if name not in backend.primitives:
+        return None
+    for tensor in tensors:
+        own, shape = tensor._storage.place, tensor._layout.shape
+        if own.backend is not backend or own.device is not device:
+            return None
+        if 0 in shape or len(shape) > backend.max_rank:
+            return None
+    arrays = backend.run(name, *lowered(args, backend))
+    if arrays is NotImplemented:
+        return None
+    arrays = arrays if type(arrays) is tuple else (arrays,)
+    arrays = map(np.asarray, arrays) if backend is NUMPY else arrays
+    return [adopt(a, backend, device, FROM_HOST[backend.dtype_of(a)], tensors) for a in arrays]
+
+
+class Fused(Joint):
+    """The node of a kernel, whose backward kernel gives all of its gradients at once."""
+
+    __slots__ = ("composite", "results", "saved", "wanted")
+    composite: Callable[..., Tensor]
+    results: int
+    saved: list[Any] | None
+    """What the kernel returned, then the op's arguments."""
+    wanted: tuple[bool, ...]
+
+    def backward(self, shares: dict[int, Tensor], retain_graph: bool) -> Sequence[Tensor | None]:
+        if self.saved is None:
+            raise freed(self.name)
+        values = [item.tensor if type(item) is Saved else item for item in self.saved]
+        for item in self.saved[self.results :]:
+            if type(item) is Saved:
+                item.unpack(self)
+        results, args, gradient = values[: self.results], values[self.results :], shares[0]
+        # A kernel needs the result as it was. The composite does without.
+        intact = graph.counter(results[0]).version == self.saved[0].version
+        if not retain_graph:
+            self.saved = None
+        if intact and not mode.enabled:
+            tensors = [gradient, *[value for value in values if isinstance(value, Tensor)]]
+            parts = attempt(
+                f"{self.name}_backward", (gradient, self.wanted, results, *args), tensors
+            )
+            if parts is not None:
+                return parts
+        return self._through_composite(gradient, args)
+
+    def _through_composite(self, gradient: Tensor, args: list[Any]) -> list[Tensor | None]:
+        create_graph, mode.enabled = mode.enabled, True
+        try:
+            # Views, so that each argument has a node of its own for the pass to stop at.
+            args = [a[...] if isinstance(a, Tensor) else a for a in args]
+            root = graph.history(self.composite(*args))
+        finally:
+            mode.enabled = create_graph
+        tensors = [arg for arg in args if isinstance(arg, Tensor)]
+        nodes = [graph.history(t) for t, wanted in zip(tensors, self.wanted, strict=True) if wanted]
+        found = run_backward(
+            [] if root is None else [(root, gradient)],
+            [node for node in nodes if node is not None],
+            retain_graph=create_graph,
+            create_graph=create_graph,
+            accumulate=False,
+        )
+        return [None if node is None else found.get(node) for node in nodes]
+
+
+def accelerated(name: str, composite: Callable[..., Tensor], *args: Any) -> Tensor:
+    """`composite(*args)`, by the kernel `name` where there is one. `args` have been checked.
+
+    They are tensors and plain values, and the first is a tensor. A kernel may return
+    `NotImplemented`. Second derivatives always go through the composite.
+    """
+    tensors = [arg for arg in args if isinstance(arg, Tensor)]
+    results = attempt(name, args, tensors)
+    if results is None:
+        return composite(*args)
+    result = results[0]
+    if mode.enabled:
+        sources = [graph.history(t) if t._storage.tracked else None for t in tensors]
+        if any(sources):
+            shape, where = result._layout.shape, result._storage.place
+            node = Fused(name, shape, where, [(s, unchanged, []) for s in sources if s is not None])
+            node.composite, node.results = composite, len(results)
+            node.wanted = tuple([source is not None for source in sources])
+            node.saved = [Saved(tensor, tensor is result) for tensor in results]
+            node.saved += [Saved(arg, False) if isinstance(arg, Tensor) else arg for arg in args]
+            graph.set_history(result, Node(name, shape, where, [(node, _ONLY_OUTPUT, [])]))
+    return result
+
+
+_ONLY_OUTPUT = partial(Share, 0)
