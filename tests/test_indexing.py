@@ -397,3 +397,11 @@ def test_a_large_scatter_into_a_view(backend):
     x[::2].t().scatter_(1, mp.tensor(index), mp.tensor(src))
     np.put_along_axis(want[::2].T, index, src, 1)
     assert x.tolist() == want.tolist()
+
+
+def test_a_write_through_a_view_in_another_dtype(backend):
+    x = mp.tensor([1.0, 1.0, 1.0])
+    bits = x.view(mp.int32)
+    bits[[0, 2]] = 0
+    bits[bits > 0] = 1 << 30
+    assert x.tolist() == [0, 2, 0]

@@ -18,7 +18,7 @@ from mpsarray.core import dtypes
 from mpsarray.core.bounds import bounded, outlier
 from mpsarray.core.devices import CPU, place
 from mpsarray.core.dispatch import call, call_many, device_of, lowered
-from mpsarray.core.graph import Edge, needs_grad, track
+from mpsarray.core.graph import Edge, counter, needs_grad, track
 from mpsarray.core.layout import expanded
 from mpsarray.core.shapes import broadcast, check_shape
 from mpsarray.core.storage import Tensor, check_fits, expect, filled, host, known_bounds, on, wrap
@@ -170,7 +170,7 @@ def put(
         key = _checked(name, layout.shape, key, wraps)
         # Given the whole storage and the layout, MLX need not copy the view out and back.
         whole = on(storage, storage.layout, target if target._base is None else target._base)
-        mutate(name, "put", whole, layout, key, values, reduce, storage.version > 0)
+        mutate(name, "put", whole, layout, key, values, reduce, counter(target).version > 0)
     if edges:
         rebase(name, target, track(name, on(storage, layout), *edges)._node, reads_target=True)
     return target
