@@ -19,7 +19,6 @@ from mpsarray.core.shapes import as_dim, broadcast, check_shape
 from mpsarray.core.storage import (
     Storage,
     Tensor,
-    as_scalar,
     check_fits,
     expect,
     filled,
@@ -27,6 +26,7 @@ from mpsarray.core.storage import (
     read,
 )
 from mpsarray.core.writes import deliver
+from mpsarray.ops._factory import as_number
 from mpsarray.ops.arithmetic import conj_of
 
 __all__ = [
@@ -82,7 +82,7 @@ def _product_shape(name: str, left: Shape, right: Shape) -> Shape:
 
 @lru_cache(maxsize=4096)
 def _plan(name: str, left: Shape, right: Shape, first: Place, second: Place) -> tuple[Layout, bool]:
-    """A checked product's layout, and whether the operands' own backend can take them as they are."""
+    """A checked product's layout, and whether the operands' own backend can take them."""
     shape = _product_shape(name, left, right)
     check_same_dtype(name, first.dtype, second.dtype)
     check_kind(name, first.dtype, "uifc")
@@ -231,14 +231,6 @@ def vdot(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     return deliver("vdot", product("vdot", conj_of(expect("vdot", input)), other), out)
 
 
-def _factor(name: str, value: Any, dtype: DType) -> Scalar:
-    """`alpha` or `beta` as a number of the kind of `dtype`."""
-    number = as_scalar(value.item() if isinstance(value, Tensor) and not value.ndim else value)
-    if number is None:
-        raise TypeError(f"{name}: alpha and beta must be numbers, got {type(value).__name__}")
-    return dtypes.fitted(name, number, dtypes.widened(dtype))
-
-
 def _added(name: str, term: Tensor, left: Tensor, right: Tensor, beta: Any, alpha: Any) -> Tensor:
     """`beta * term + alpha * (left @ right)`, rounded once. With `beta` 0, `term` is not read."""
     first, second = expect(name, left)._storage.place, expect(name, right)._storage.place
@@ -248,9 +240,11 @@ def _added(name: str, term: Tensor, left: Tensor, right: Tensor, beta: Any, alph
     if term._layout.shape != layout.shape[-1:]:
         expanded(name, term._layout, layout.shape)
     if not (type(beta) is type(alpha) is int and beta == alpha == 1):
-        beta, alpha = _factor(name, beta, dtype), _factor(name, alpha, dtype)
+        wide = dtypes.widened(dtype)
+        beta, alpha = (dtypes.fitted(name, as_number(name, n), wide) for n in (beta, alpha))
     if beta == 0:
-        term = track(name, filled(name, (), 0, dtype, third.device), (term, _zeros(term)))
+        shape, zero = term._layout.shape, filled(name, (), 0, dtype, third.device)
+        term = track(name, zero, (term, lambda g: g.new_zeros(shape)))
     if 0 in left._layout.shape or 0 in right._layout.shape:
         return product(name, left, right) + _scaled(term, beta)
     array = NotImplemented
@@ -263,11 +257,6 @@ def _added(name: str, term: Tensor, left: Tensor, right: Tensor, beta: Any, alph
         result = on(Storage(array, first, layout), layout)
     passed = term, lambda g: _scaled(g, beta.conjugate())
     return track(name, result, passed, *_edges(left, right, alpha))
-
-
-def _zeros(like: Tensor) -> graph.Rule:
-    shape = like._layout.shape
-    return lambda g: g.new_zeros(shape)
 
 
 def addmm(
@@ -333,13 +322,18 @@ def cross(
             f"cross: expected shapes of one rank with size 3 along dim={dim}, "
             f"got {left} and {right}"
         )
-    broadcast("cross", left, right)
+    check_fits("cross", broadcast("cross", left, right), input._storage.place)
     dtype = input.dtype
     check_same_dtype("cross", dtype, other.dtype)
     check_kind("cross", dtype, "uifc")
     a, b = input.to(dtypes.widened(dtype)), other.to(dtypes.widened(dtype))
-    turned = a * b.roll(-1, axis) - a.roll(-1, axis) * b
-    return deliver("cross", turned.roll(-1, axis).to(dtype), out)
+    result = track(
+        "cross",
+        call("cross", a, b, axis, dtype=dtype),
+        (a, lambda g, b: cross(conj_of(b), g.to(b.dtype), axis), b),
+        (b, lambda g, a: cross(g.to(a.dtype), conj_of(a), axis), a),
+    )
+    return deliver("cross", result, out)
 
 
 class Methods:

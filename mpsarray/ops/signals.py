@@ -1,7 +1,222 @@
 """Windows, short-time transforms and numerical calculus."""
 
-__all__: list[str] = []
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Unpack
+
+import numpy as np
+
+from mpsarray.core import dtypes
+from mpsarray.core.devices import CPU, place
+from mpsarray.core.dtypes import Scalar
+from mpsarray.core.forms import numpy_keywords
+from mpsarray.core.promotion import as_operand, check_kind, common_dtype
+from mpsarray.core.shapes import Dims, as_dim, as_dims, as_int, broadcast, check_shape
+from mpsarray.core.storage import Tensor, check_fits, expect, from_host
+from mpsarray.ops import complex_numbers
+from mpsarray.ops._factory import Factory, Options, as_real
+from mpsarray.ops.fourier import transform
+from mpsarray.ops.joining import cat
+
+__all__ = ["gradient", "hamming_window", "hann_window", "stft", "trapezoid"]
+
+
+def _window(
+    name: str, length: int, periodic: bool, alpha: float, beta: float, options: Options
+) -> Tensor:
+    new, (count,) = Factory(name, options), check_shape(name, (as_int(name, length),))
+    check_kind(name, new.dtype, "f")
+    check_fits(name, (count,), place(CPU, dtypes.float64))
+    alpha, beta = as_real(name, alpha), as_real(name, beta)
+    angles = np.linspace(0, 2 * np.pi, count, endpoint=not periodic)
+    values = np.ones(1) if count == 1 else alpha - beta * np.cos(angles)
+    return new.finish(from_host(values.astype(new.dtype.host), new.device))
+
+
+def hann_window(window_length: int, periodic: bool = True, **options: Unpack[Options]) -> Tensor:
+    """A raised cosine from 0 up to 1 and back. A `periodic` one leaves out the closing 0."""
+    return _window("hann_window", window_length, periodic, 0.5, 0.5, options)
+
+
+def hamming_window(
+    window_length: int,
+    periodic: bool = True,
+    alpha: float = 0.54,
+    beta: float = 0.46,
+    **options: Unpack[Options],
+) -> Tensor:
+    """`alpha - beta * cos(t)` over one turn. A `periodic` one leaves out the last point."""
+    return _window("hamming_window", window_length, periodic, alpha, beta, options)
+
+
+def _padded(signal: Tensor, before: int, after: int, mode: str = "constant") -> Tensor:
+    """`signal` extended at both ends of its last dimension."""
+    *batch, length = signal.shape
+    reach = {
+        "constant": 2**63,
+        "replicate": length << 63,
+        "reflect": length - 1,
+        "circular": length,
+    }
+    if mode not in reach:
+        raise NotImplementedError(f"stft: pad_mode must be one of {list(reach)}, got {mode!r}")
+    if max(before, after) > reach[mode]:
+        raise RuntimeError(f"stft: {length} samples are too few for {mode} padding of {before}")
+    if mode == "reflect":
+        ends = signal[..., before:0:-1], signal[..., -2 : -2 - after : -1]
+    elif mode == "circular":
+        ends = signal[..., length - before :], signal[..., :after]
+    elif mode == "replicate":
+        ends = signal[..., :1].expand(*batch, before), signal[..., -1:].expand(*batch, after)
+    else:
+        ends = signal.new_zeros((*batch, before)), signal.new_zeros((*batch, after))
+    return cat([ends[0], signal, ends[1]], -1)
+
+
+def stft(
+    input: Tensor,
+    n_fft: int,
+    hop_length: int | None = None,
+    win_length: int | None = None,
+    window: Tensor | None = None,
+    center: bool = True,
+    pad_mode: str = "reflect",
+    normalized: bool = False,
+    onesided: bool | None = None,
+    return_complex: bool | None = None,
+    align_to_window: bool | None = None,
+) -> Tensor:
+    """The Fourier transform of each windowed frame, in shape `(batch?, frequency, frame)`."""
+    check_kind("stft", expect("stft", input).dtype, "fc")
+    n_fft = as_int("stft", n_fft)
+    hop = n_fft // 4 if hop_length is None else as_int("stft", hop_length)
+    width = n_fft if win_length is None else as_int("stft", win_length)
+    if input.ndim not in (1, 2) or hop < 1 or not 0 < width <= n_fft:
+        raise RuntimeError(
+            "stft: expected 1 or 2 dimensions, hop_length > 0 and 0 < win_length <= n_fft, got "
+            f"shape {input.shape}, hop_length={hop}, win_length={width} and n_fft={n_fft}"
+        )
+    if window is not None and expect("stft", window).shape != (width,):
+        raise RuntimeError(f"stft: expected a window of shape ({width},), got {window.shape}")
+    is_complex = input.dtype.is_complex or (window is not None and window.dtype.is_complex)
+    if return_complex is None and not is_complex:
+        raise RuntimeError("stft: real input needs the argument return_complex=True")
+    if onesided and is_complex:
+        raise RuntimeError("stft: a complex signal or window has no onesided transform")
+    if center and align_to_window is not None:
+        raise RuntimeError("stft: align_to_window needs center=False")
+    signal, margin = input.to(dtypes.widened(input.dtype)), (n_fft - width) // 2
+    if center:
+        signal = _padded(signal, n_fft // 2, n_fft // 2, pad_mode)
+    if signal.shape[-1] < n_fft:
+        raise RuntimeError(f"stft: n_fft={n_fft} exceeds the {signal.shape[-1]} samples")
+    if align_to_window:
+        signal = _padded(signal, margin, n_fft - width - margin)
+    frames = signal.unfold(-1, n_fft, hop)
+    if width < n_fft:
+        window = signal.new_ones(width) if window is None else window
+        window = _padded(window, margin, n_fft - width - margin)
+    frames = frames if window is None else frames * window
+    kind = "fftn" if is_complex or (onesided is not None and not onesided) else "rfftn"
+    result = transform("stft", kind, frames, None, -1, "ortho" if normalized else None).mT
+    return result if return_complex in (None, True) else complex_numbers.view_as_real(result)
+
+
+def _inexact(tensor: Tensor) -> Tensor:
+    """`tensor` in a dtype in which sums and differences neither wrap nor round coarsely."""
+    dtype = tensor.dtype
+    return tensor.to(dtypes.widened(dtype if dtype.category > 1 else dtypes.get_default_dtype()))
+
+
+def _rounded(result: Tensor, *operands: Tensor | Scalar) -> Tensor:
+    """Undo the widening of half types by `_inexact`."""
+    dtype = common_dtype(operands)
+    return result.to(dtype) if dtype in dtypes.HALVES else result
+
+
+def _steps(positions: Tensor, dim: int) -> Tensor:
+    """The differences along `dim`. Those of integers are exact before rounding."""
+    exact = positions.long() if positions.dtype.category < 2 else _inexact(positions)
+    return _inexact(exact.diff(dim=dim))
+
+
+def _derivative(values: Tensor, dim: int, spacing: Tensor | Scalar, edge_order: int) -> Tensor:
+    def part(tensor: Tensor, start: int | None, stop: int | None) -> Tensor:
+        return tensor[(*[slice(None)] * dim, slice(start, stop))]
+
+    if isinstance(spacing, Tensor) and spacing.ndim:
+        steps = _steps(spacing, 0).view(-1, *[1] * (values.ndim - 1 - dim))
+        slopes, before, after = _steps(values, dim) / steps, steps[:-1], steps[1:]
+        inside = (after * part(slopes, 0, -1) + before * part(slopes, 1, None)) / (before + after)
+        first, last = part(slopes, 0, 1), part(slopes, -1, None)
+    else:
+        wide = _inexact(values)
+        inside = (part(wide, 2, None) - part(wide, 0, -2)) / (2 * spacing)
+        first, last = (_steps(part(wide, *ends), dim) / spacing for ends in ((0, 2), (-2, None)))
+    if edge_order == 2:  # A parabola's slope is linear, and a chord's is that at its middle.
+        first, last = 2 * first - part(inside, 0, 1), 2 * last - part(inside, -1, None)
+    return _rounded(cat([first, inside, last], dim), values, spacing)
+
+
+@numpy_keywords
+def gradient(
+    input: Tensor,
+    *,
+    spacing: Scalar | Sequence[Tensor | Scalar] | None = None,
+    dim: Dims = None,
+    edge_order: int = 1,
+) -> tuple[Tensor, ...]:
+    """Central-difference derivatives along each of `dim`, for a step or coordinates `spacing`."""
+    shape = expect("gradient", input)._layout.shape
+    check_kind("gradient", input.dtype, "uifc")
+    dims = as_dims("gradient", range(len(shape)) if dim is None else dim, len(shape))
+    given: Any = 1 if spacing is None else spacing
+    given = given if isinstance(given, list | tuple) else [given] * len(dims)
+    if len(given) != len(dims):
+        raise RuntimeError(f"gradient: got {len(given)} spacings for the dimensions {dims}")
+    if edge_order not in (1, 2):
+        raise RuntimeError(f"gradient: edge_order must be 1 or 2, got {edge_order}")
+    results = []
+    for axis, value in zip(dims, given, strict=True):
+        step = as_operand("gradient", value)
+        if not shape or shape[axis] <= edge_order:
+            raise RuntimeError(
+                f"gradient: dimension {axis} of shape {shape} needs {edge_order + 1} points"
+            )
+        if isinstance(step, Tensor) and step.shape not in ((), (shape[axis],)):
+            raise RuntimeError(f"gradient: expected {shape[axis]} coordinates, got {step.shape}")
+        results.append(_derivative(input, axis, step, edge_order))
+    return tuple(results)
+
+
+@numpy_keywords
+def trapezoid(
+    y: Tensor, x: Tensor | None = None, *, dx: float | None = None, dim: int = -1
+) -> Tensor:
+    """The integral along `dim` by the trapezoid rule, at the points `x` or `dx` apart.
+
+    >>> mp.trapezoid(mp.tensor([1, 5, 10])).item()
+    10.5
+    """
+    check_kind("trapezoid", expect("trapezoid", y).dtype, "uifc")
+    if not y.ndim:
+        raise IndexError("trapezoid: a 0-d tensor has no dimension to integrate over")
+    back = as_dim("trapezoid", dim, y.ndim) - y.ndim
+    heights = _inexact(y).movedim(back, -1)
+    pairs = heights[..., 1:] + heights[..., :-1]
+    if x is None:
+        step = as_real("trapezoid", 1 if dx is None else dx)
+        return _rounded(pairs.sum(-1) * (step / 2), y)
+    if dx is not None:
+        raise TypeError("trapezoid: pass either x or dx")
+    if expect("trapezoid", x).ndim != 1:
+        x = x.reshape((1,) * (y.ndim - x.ndim) + x.shape).movedim(back, -1)
+    if x.shape[-1] != heights.shape[-1]:
+        raise RuntimeError(f"trapezoid: x has {x.shape[-1]} points, but y has {heights.shape[-1]}")
+    broadcast("trapezoid", heights._layout.shape, x._layout.shape)
+    return _rounded((pairs * _steps(x, -1)).sum(-1) / 2, y, x)
 
 
 class Methods:
-    pass
+    stft = stft

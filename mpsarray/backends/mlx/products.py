@@ -5,6 +5,7 @@ from __future__ import annotations
 import mlx.core as mx
 
 from mpsarray.backends.mlx.adapter import primitive
+from mpsarray.backends.mlx.reduction import total
 
 _INEXACT = (mx.float32, mx.float16, mx.bfloat16, mx.complex64)
 
@@ -23,3 +24,13 @@ def addmm(term: mx.array, left: mx.array, right: mx.array, beta: float, alpha: f
     if right.ndim == 1:
         return mx.addmm(term[..., None], left, right[:, None], alpha, beta).squeeze(-1)
     return mx.addmm(term, left, right, alpha, beta)
+
+
+@primitive
+def vecdot(left: mx.array, right: mx.array, dim: int) -> mx.array:
+    return total(mx.conjugate(left) * right, (dim,), False)
+
+
+@primitive
+def cross(left: mx.array, right: mx.array, dim: int) -> mx.array:
+    return mx.linalg.cross(left, right, dim)

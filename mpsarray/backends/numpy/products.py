@@ -24,6 +24,8 @@ def _wide_product(left: HostArray, right: HostArray) -> HostArray:
         large = min(left.size, right.size) >= _BLAS_FROM and min(left.ndim, right.ndim) > 1
         if large and _magnitude(left) * _magnitude(right) * left.shape[-1] < 2**53:
             return _wide_product(left.astype(np.float64), right.astype(np.float64)).astype(np.int64)
+    if left.shape[-1] == 1 and min(left.ndim, right.ndim) > 1:  # NumPy gives these no BLAS.
+        return np.asarray(np.multiply(left, right, order="C"))
     if left.ndim > 2 >= right.ndim:
         rows: HostArray = left.reshape(-1, left.shape[-1]) @ right
         return rows.reshape(left.shape[:-1] + right.shape[1:])
@@ -48,3 +50,13 @@ def addmm(
     term = term.astype(total.dtype, copy=False)
     total += term if beta == 1 else beta * term
     return total.astype(left.dtype, copy=False)
+
+
+@primitive
+def vecdot(left: HostArray, right: HostArray, dim: int) -> HostArray:
+    return np.asarray(np.linalg.vecdot(left, right, axis=dim))
+
+
+@primitive
+def cross(left: HostArray, right: HostArray, dim: int) -> HostArray:
+    return np.cross(left, right, axis=dim)

@@ -1,0 +1,19 @@
+"""SciPy's Fourier transforms, which unlike NumPy's are vectorised over several dimensions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mpsarray.backends.numpy.adapter import primitive
+from mpsarray.backends.protocol import HostArray
+from mpsarray.backends.strided import Shape
+
+_THREADS_FROM = 1 << 16
+
+
+@primitive
+def fourier(array: HostArray, kind: str, sizes: Shape, dims: Shape, norm: str, threads: int) -> Any:
+    import scipy.fft
+
+    workers = threads if array.size >= _THREADS_FROM else 1
+    return getattr(scipy.fft, kind)(array, sizes, dims, norm, workers=workers)

@@ -1,0 +1,291 @@
+"""Linear algebra, as in `torch.linalg`. Factorisations run on the CPU, whatever the device."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mpsarray.core import dtypes
+from mpsarray.core.dispatch import call
+from mpsarray.core.dtypes import DType
+from mpsarray.core.forms import numpy_keywords
+from mpsarray.core.graph import track
+from mpsarray.core.promotion import check_kind
+from mpsarray.core.shapes import Dims, as_dim, as_dims, as_ints, broadcast
+from mpsarray.core.storage import Tensor, as_scalar, check_fits, expect
+from mpsarray.core.writes import deliver
+from mpsarray.ops import products
+from mpsarray.ops.arithmetic import conj_of
+from mpsarray.ops.comparison import where
+from mpsarray.ops.decompositions import (
+    eigh,
+    eigvalsh,
+    qr,
+    singular_factors,
+    singular_values,
+    svd,
+    svdvals,
+)
+from mpsarray.ops.matrices import det, matrix_power, slogdet
+from mpsarray.ops.products import adjoint, check_same_dtype, matmul
+from mpsarray.ops.solving import (
+    LinAlgError,
+    as_matrices,
+    check_matrices,
+    check_system,
+    cholesky,
+    holds_vectors,
+    inv,
+    narrowed,
+    solve,
+    solve_triangular,
+)
+from mpsarray.ops.statistics import vector_norm
+
+__all__ = [
+    "LinAlgError",
+    "cholesky",
+    "cross",
+    "det",
+    "diagonal",
+    "eigh",
+    "eigvalsh",
+    "inv",
+    "lstsq",
+    "matmul",
+    "matrix_norm",
+    "matrix_power",
+    "matrix_rank",
+    "norm",
+    "pinv",
+    "qr",
+    "slogdet",
+    "solve",
+    "solve_triangular",
+    "svd",
+    "svdvals",
+    "vecdot",
+    "vector_norm",
+]
+
+Tolerance = float | Tensor | None
+
+
+class Lstsq(NamedTuple):
+    solution: Tensor
+    residuals: Tensor
+    rank: Tensor
+    singular_values: Tensor
+
+
+def diagonal(A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    """A view of the diagonal of each matrix."""
+    return expect("linalg.diagonal", A).diagonal(offset, dim1, dim2)
+
+
+@numpy_keywords
+def cross(input: Tensor, other: Tensor, *, dim: int = -1, out: Tensor | None = None) -> Tensor:
+    """The cross product of the vectors of size 3 along `dim`."""
+    return products.cross(input, other, dim, out=out)
+
+
+@numpy_keywords
+def vecdot(x: Tensor, y: Tensor, *, dim: int = -1, out: Tensor | None = None) -> Tensor:
+    """The dot products along `dim`, after broadcasting, with `x` conjugated."""
+    name = "linalg.vecdot"
+    check_same_dtype(name, expect(name, x).dtype, expect(name, y).dtype)
+    check_kind(name, x.dtype, "fc")
+    shape, wide = broadcast(name, x._layout.shape, y._layout.shape) or (1,), dtypes.widened(x.dtype)
+    dim = as_dim(name, dim, len(shape))
+    check_fits(name, shape[:dim] + shape[dim + 1 :], x._storage.place)
+    a, b = x.to(wide).expand(shape), y.to(wide).expand(shape)
+    result = track(
+        name,
+        call("vecdot", a, b, dim, dtype=wide),
+        (a, lambda g, b: conj_of(g).unsqueeze(dim) * b, b),
+        (b, lambda g, a: g.unsqueeze(dim) * a, a),
+    )
+    return deliver(name, narrowed(result, x), out)
+
+
+def _matrix_norm(name: str, A: Tensor, ord: Any, dim: Any, keepdim: bool, dtype: Any) -> Tensor:
+    check_matrices(name, A)
+    check_kind(name, A.dtype, "fc")
+    dims, dtype = as_dims(name, dim, A.ndim), dtypes.as_dtype(name, dtype, A.dtype)
+    if len(dims) != 2:
+        raise RuntimeError(f"{name}: a matrix norm needs two dimensions, got dim={dim}")
+    if dtypes.promote_types(A.dtype, dtype) is not dtype or dtype.kind != A.dtype.kind:
+        raise RuntimeError(f"{name}: dtype={dtype} must be of the kind of {A.dtype}, and as wide")
+    if ord not in ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf):
+        raise RuntimeError(f"{name}: ord must be 'fro', 'nuc', ±1, ±2 or ±inf, got {ord!r}")
+    if ord == "fro":
+        return vector_norm(A, 2, dims, keepdim, dtype=dtype)
+    matrices = A.to(dtypes.widened(dtype)).movedim(dims, (-2, -1))
+    if ord in ("nuc", 2, -2):
+        values = singular_values(name, matrices)
+    else:
+        values = vector_norm(matrices, 1, -2 if abs(ord) == 1 else -1)
+    if ord == "nuc" or (ord > 0 and not values.shape[-1]):
+        result = values.sum(-1)
+    else:
+        result = values.amax(-1) if ord > 0 else values.amin(-1)
+    if keepdim:
+        result = result.reshape([1 if d in dims else size for d, size in enumerate(A.shape)])
+    return result.to(dtype.to_real())
+
+
+@numpy_keywords
+def matrix_norm(
+    A: Tensor,
+    ord: float | str = "fro",
+    dim: Dims = (-2, -1),
+    keepdim: bool = False,
+    *,
+    dtype: DType | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The Frobenius, nuclear or induced norm of the matrices in the two dimensions `dim`."""
+    name = "linalg.matrix_norm"
+    return deliver(name, _matrix_norm(name, A, ord, dim, keepdim, dtype), out)
+
+
+@numpy_keywords
+def norm(
+    A: Tensor,
+    ord: float | str | None = None,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    out: Tensor | None = None,
+    dtype: DType | None = None,
+) -> Tensor:
+    """A vector norm over one dimension, a matrix norm over two, or the 2-norm of everything."""
+    name = "linalg.norm"
+    rank = expect(name, A).ndim
+    dims = tuple(range(rank)) if dim is None else as_ints(name, dim)
+    if len(dims) not in (1, 2) and not (ord is None and dim is None):
+        raise RuntimeError(f"{name}: expected 1 or 2 dimensions, got dim={dim} of shape {A.shape}")
+    if isinstance(ord, str) or (ord is not None and len(dims) == 2):
+        return deliver(name, _matrix_norm(name, A, ord, dims, keepdim, dtype), out)
+    return vector_norm(A, 2 if ord is None else ord, dim, keepdim, dtype=dtype, out=out)
+
+
+def _as_read(name: str, input: Tensor, hermitian: bool) -> Tensor:
+    """Checked matrices without history. A Hermitian one is made from its lower triangle."""
+    A = as_matrices(name, input, square=hermitian).detach()
+    return A.tril() + adjoint(A.tril(-1)) if hermitian else A
+
+
+def _significant(name: str, A: Tensor, values: Tensor, atol: Tolerance, rtol: Tolerance) -> Tensor:
+    """Which singular `values` of `A` exceed both `atol` and `rtol` times the largest."""
+
+    def column(tolerance: Tolerance) -> Tensor:
+        if isinstance(as_scalar(tolerance), int | float):
+            return values.new_tensor([tolerance])
+        given = expect(name, tolerance)
+        check_kind(name, given.dtype, "buif")
+        broadcast(name, A._layout.shape[:-2], given._layout.shape)
+        return given.detach().unsqueeze(-1)
+
+    absolute = column(0 if atol is None else atol)
+    if rtol is None:
+        usual = float(np.finfo(values.dtype.host).eps) * max(A.shape[-2:])
+        rtol = (absolute <= 0).squeeze(-1).to(values.dtype) * usual
+    return (values > absolute) & (values > column(rtol) * values[..., :1])
+
+
+def _pinv_rule(g: Tensor, A: Tensor, P: Tensor) -> Tensor:
+    if A.shape[-2] < A.shape[-1]:  # So that no square of the longer side is formed.
+        return adjoint(_pinv_rule(adjoint(g), adjoint(A), adjoint(P)))
+    gh, Ph = adjoint(g), adjoint(P)
+    outside_range, outside_rows = gh @ (P @ Ph), Ph @ (P @ gh)
+    return (
+        outside_range
+        - A @ (P @ outside_range)
+        + outside_rows
+        - outside_rows @ (P @ A)
+        - Ph @ (g @ Ph)
+    )
+
+
+def _pseudoinverse(
+    name: str, input: Tensor, atol: Tolerance, rtol: Tolerance, hermitian: bool = False
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The pseudoinverse in full precision, the singular values, and which of them count."""
+    A = as_matrices(name, input)
+    U, S, Vh = singular_factors(name, _as_read(name, A, hermitian))
+    kept = _significant(name, A, S, atol, rtol)
+    result = adjoint(Vh) * where(kept, 1 / S, 0).unsqueeze(-2) @ adjoint(U)
+    return track(name, result, (A, _pinv_rule, A, result)), S, kept
+
+
+def pinv(
+    A: Tensor,
+    rcond: Tolerance = None,
+    hermitian: bool = False,
+    *,
+    atol: Tolerance = None,
+    rtol: Tolerance = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The Moore-Penrose pseudoinverse. Singular values within the tolerances count as zero."""
+    name = "linalg.pinv"
+    if rcond is not None:
+        if atol is not None or rtol is not None:
+            raise TypeError(f"{name}: pass either rcond, or atol and rtol")
+        rtol = rcond
+    return deliver(name, narrowed(_pseudoinverse(name, A, atol, rtol, hermitian)[0], A), out)
+
+
+def matrix_rank(
+    A: Tensor,
+    tol: Tolerance = None,
+    hermitian: bool = False,
+    *,
+    atol: Tolerance = None,
+    rtol: Tolerance = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The number of singular values above the tolerances."""
+    name = "linalg.matrix_rank"
+    if tol is not None:
+        if atol is not None or rtol is not None:
+            raise TypeError(f"{name}: pass either tol, or atol and rtol")
+        atol, rtol = tol, 0
+    values = singular_values(name, _as_read(name, A, hermitian))
+    return deliver(name, _significant(name, A, values, atol, rtol).sum(-1), out)
+
+
+def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | None = None) -> Lstsq:
+    """The `X` of least norm among those that minimise the norm of `A @ X - B`.
+
+    It always comes from the SVD. As in PyTorch, `driver` says which other results are empty.
+    """
+    name, driver = "linalg.lstsq", "gelsy" if driver is None else str(driver).lower()
+    if driver not in ("gels", "gelsy", "gelsd", "gelss"):
+        raise RuntimeError(f"{name}: driver must be gels, gelsy, gelsd or gelss, got {driver!r}")
+    matrix = as_matrices(name, A)
+    vectors = holds_vectors(A, expect(name, B))
+    columns = B.unsqueeze(-1) if vectors else B
+    check_system(name, A, columns)
+    columns, (rows, unknowns) = columns.to(matrix.dtype), matrix.shape[-2:]
+    if driver == "gels":
+        rcond = 0
+    elif rcond is not None and rcond < 0:
+        rcond = float(np.finfo(matrix.dtype.host).eps)
+    inverse, values, kept = _pseudoinverse(name, matrix, None, rcond)
+    solution = inverse @ columns
+    rank, residuals = kept.sum(-1).expand(solution.shape[:-2]).clone(), values.new_zeros(0)
+    if driver == "gels" and not kept.all():
+        raise LinAlgError(f"{name}: driver='gels' needs matrices of full rank, in shape {A.shape}")
+    if driver != "gelsy" and rows > unknowns and kept.all():
+        residuals = vector_norm(matrix @ solution - columns, 2, -2) ** 2
+    values = values.expand(*rank.shape, -1).clone()
+    return Lstsq(
+        narrowed(solution.squeeze(-1) if vectors else solution, A),
+        narrowed(residuals, A),
+        rank.new_zeros(0) if driver == "gels" else rank,
+        narrowed(values if driver in ("gelsd", "gelss") else values.new_zeros(0), A),
+    )
