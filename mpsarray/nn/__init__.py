@@ -1,0 +1,8 @@
+"""Layers, losses and the modules that hold them."""
+
+from mpsarray.nn import functional as functional
+from mpsarray.nn import init as init
+from mpsarray.nn import utils as utils
+from mpsarray.nn.modules import *
+from mpsarray.nn.parameter import Buffer as Buffer
+from mpsarray.nn.parameter import Parameter as Parameter

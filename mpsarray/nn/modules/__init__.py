@@ -1,0 +1,13 @@
+"""Every layer, by family."""
+
+from mpsarray.nn.modules.attention import *
+from mpsarray.nn.modules.container import *
+from mpsarray.nn.modules.conv import *
+from mpsarray.nn.modules.dropout import *
+from mpsarray.nn.modules.linear import *
+from mpsarray.nn.modules.module import *
+from mpsarray.nn.modules.normalization import *
+from mpsarray.nn.modules.padding import *
+from mpsarray.nn.modules.pooling import *
+from mpsarray.nn.modules.recurrent import *
+from mpsarray.nn.modules.transformer import *

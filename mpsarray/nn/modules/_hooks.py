@@ -1,0 +1,192 @@
+"""Calling a module, with the hooks around its forward and backward passes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+from mpsarray import Tensor
+from mpsarray.core import graph
+from mpsarray.core.nodes import Joint, Node, Share, unchanged
+from mpsarray.ops.gradients import RemovableHandle
+
+_Gradients = tuple[Tensor | None, ...]
+
+
+class _Hook(NamedTuple):
+    function: Callable[..., Any]
+    with_kwargs: bool = False
+    always_call: bool = False
+
+
+def _add(hooks: dict[object, _Hook], hook: _Hook, prepend: bool) -> RemovableHandle:
+    if not callable(hook.function):
+        raise TypeError(f"expected a function as the hook, got {type(hook.function).__name__}")
+    earlier = list(hooks) if prepend else []
+    handle = RemovableHandle(hooks, hook)
+    for key in earlier:
+        hooks[key] = hooks.pop(key)
+    return handle
+
+
+def _tupled(value: Any) -> tuple[Any, ...]:
+    return value if isinstance(value, tuple) else (value,)
+
+
+class _Tap(Joint):
+    """Shows the gradients of several values together to a function, which returns them."""
+
+    __slots__ = ("count", "listener", "positions")
+    count: int
+    listener: Callable[[_Gradients], _Gradients]
+    positions: list[int]
+
+    def backward(self, shares: dict[int, Tensor], retain_graph: bool) -> Sequence[Tensor | None]:
+        gradients = self.listener(tuple([shares.get(index) for index in range(self.count)]))
+        return [gradients[index] for index in self.positions]
+
+
+def _tapped(
+    values: tuple[Any, ...], listener: Callable[[_Gradients], _Gradients]
+) -> tuple[Any, ...]:
+    """`values` with copies whose gradients `listener` hears, or itself if none has a gradient."""
+    sources = {
+        index: node
+        for index, value in enumerate(values)
+        if isinstance(value, Tensor) and (node := graph.history(value)) is not None
+    }
+    if not sources:
+        return values
+    place = next(iter(sources.values())).place
+    tap = _Tap("module", (), place, [(node, unchanged, []) for node in sources.values()])
+    tap.count, tap.listener, tap.positions = len(values), listener, list(sources)
+    copies = list(values)
+    for index, node in sources.items():
+        copies[index] = values[index].detach().clone()
+        share = Node("module", node.shape, node.place, [(tap, partial(Share, index), [])])
+        graph.set_history(copies[index], share)
+    return getattr(values, "_make", tuple)(copies)
+
+
+class _Backward:
+    """The backward hooks of one call."""
+
+    def __init__(self, module: Hooked, args: tuple[Any, ...]) -> None:
+        self.module, self.count = module, len(args)
+        self.before = list(module._backward_pre_hooks.values())
+        self.after = list(module._backward_hooks.values())
+        self.of_outputs: _Gradients = ()
+        self.inputs_tapped = False
+
+    def _run(self, hooks: list[_Hook], gradients: _Gradients, *rest: _Gradients) -> _Gradients:
+        for hook in hooks:
+            changed = hook.function(self.module, gradients, *rest)
+            if changed is not None and len(changed) != len(gradients):
+                raise RuntimeError(
+                    f"a backward hook returned {len(changed)} gradients, not {len(gradients)}"
+                )
+            gradients = gradients if changed is None else tuple(changed)
+        return gradients
+
+    def at_inputs(self, gradients: _Gradients) -> _Gradients:
+        of_outputs, self.of_outputs = self.of_outputs, ()
+        return self._run(self.after, gradients, of_outputs) if of_outputs else gradients
+
+    def at_outputs(self, gradients: _Gradients) -> _Gradients:
+        self.of_outputs = gradients = self._run(self.before, gradients)
+        if not self.inputs_tapped:
+            self.at_inputs((None,) * self.count)
+        return gradients
+
+
+def _unimplemented(self: object, *args: Any, **kwargs: Any) -> Any:
+    raise NotImplementedError(f'{type(self).__name__} is missing the required "forward" function')
+
+
+class Hooked:
+    """The part of `Module` that runs `forward`."""
+
+    _HOOKS: tuple[str, ...] = (
+        *("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks"),
+        *("_state_dict_pre_hooks", "_state_dict_hooks"),
+        *("_load_state_dict_pre_hooks", "_load_state_dict_post_hooks"),
+    )
+    _forward_pre_hooks: dict[object, _Hook]
+    _forward_hooks: dict[object, _Hook]
+    _backward_pre_hooks: dict[object, _Hook]
+    _backward_hooks: dict[object, _Hook]
+    forward: Callable[..., Any] = _unimplemented
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if (
+            self._forward_pre_hooks
+            or self._forward_hooks
+            or self._backward_hooks
+            or self._backward_pre_hooks
+        ):
+            return self._call_with_hooks(args, kwargs)
+        return self.forward(*args, **kwargs)
+
+    def _call_with_hooks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        waiting, result, backward = list(self._forward_hooks.values()), None, None
+
+        def after(hook: _Hook) -> Any:
+            changed = hook.function(self, args, *[kwargs] * hook.with_kwargs, result)
+            return result if changed is None else changed
+
+        try:
+            for hook in list(self._forward_pre_hooks.values()):
+                changed = hook.function(self, args, *[kwargs] * hook.with_kwargs)
+                if changed is not None:
+                    args, kwargs = changed if hook.with_kwargs else (_tupled(changed), kwargs)
+            if graph.mode.enabled and (self._backward_hooks or self._backward_pre_hooks):
+                backward, given = _Backward(self, args), args
+                args = _tapped(given, backward.at_inputs)
+                backward.inputs_tapped = args is not given
+            waiting = list(self._forward_hooks.values())
+            result = self.forward(*args, **kwargs)
+            while waiting:
+                result = after(waiting.pop(0))
+        except Exception:
+            for hook in waiting:
+                if hook.always_call:
+                    with suppress(Exception):  # The first error is the one to report.
+                        after(hook)
+            raise
+        if backward is None:
+            return result
+        outputs = _tapped(_tupled(result), backward.at_outputs)
+        return outputs if isinstance(result, tuple) else outputs[0]
+
+    def register_forward_pre_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(module, args)` before `forward`. It may return other arguments."""
+        return _add(self._forward_pre_hooks, _Hook(hook, with_kwargs), prepend)
+
+    def register_forward_hook(
+        self,
+        hook: Callable[..., Any],
+        *,
+        prepend: bool = False,
+        with_kwargs: bool = False,
+        always_call: bool = False,
+    ) -> RemovableHandle:
+        """Call `hook(module, args, output)` after `forward`. It may return another output."""
+        return _add(self._forward_hooks, _Hook(hook, with_kwargs, always_call), prepend)
+
+    def register_full_backward_pre_hook(
+        self, hook: Callable[..., Any], prepend: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(module, grad_output)` first in a backward pass. It may return others."""
+        return _add(self._backward_pre_hooks, _Hook(hook), prepend)
+
+    def register_full_backward_hook(
+        self, hook: Callable[..., Any], prepend: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(module, grad_input, grad_output)`. It may return another `grad_input`."""
+        return _add(self._backward_hooks, _Hook(hook), prepend)
+
+    register_backward_hook = register_full_backward_hook

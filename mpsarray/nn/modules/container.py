@@ -1,0 +1,3 @@
+"""Modules that hold other modules or parameters."""
+
+__all__: list[str] = []

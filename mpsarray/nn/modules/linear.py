@@ -1,0 +1,72 @@
+"""Dense layers."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import mpsarray as mp
+from mpsarray import Tensor
+from mpsarray.nn import functional as F
+from mpsarray.nn import init
+from mpsarray.nn.modules.module import Module
+from mpsarray.nn.parameter import Parameter
+
+__all__ = ["Identity", "Linear"]
+
+
+class Identity(Module):
+    """Returns its input. It takes any arguments, so that it can stand in for another layer."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__()
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input
+
+
+class _Affine(Module):
+    """A weight whose first dimension is the output's, and perhaps a bias."""
+
+    weight: Parameter
+    bias: Parameter | None
+
+    def __init__(self, shape: tuple[int, ...], bias: bool, device: Any, dtype: Any) -> None:
+        super().__init__()
+        self.out_features = shape[0]
+        self.weight = Parameter(mp.empty(shape, device=device, dtype=dtype))
+        self.register_parameter(
+            "bias", Parameter(self.weight.new_empty(shape[0])) if bias else None
+        )
+
+    def reset_parameters(self) -> None:
+        inputs = self.weight.shape[1]
+        bound = 1 / math.sqrt(inputs) if inputs else 0
+        for tensor in (self.weight, self.bias):
+            if tensor is not None:
+                init.uniform_(tensor, -bound, bound)
+
+    def extra_repr(self) -> str:
+        return f"out_features={self.out_features}, bias={self.bias is not None}"
+
+
+class Linear(_Affine):
+    """`input @ weight.T + bias`."""
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__((out_features, in_features), bias, device, dtype)
+        self.in_features = in_features
+        self.reset_parameters()
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.linear(input, self.weight, self.bias)
+
+    def extra_repr(self) -> str:
+        return f"in_features={self.in_features}, {super().extra_repr()}"

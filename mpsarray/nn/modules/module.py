@@ -1,0 +1,338 @@
+"""The base class of layers and models."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+import mpsarray as mp
+from mpsarray import Tensor
+from mpsarray.nn.modules._hooks import Hooked
+from mpsarray.nn.modules._state import Stateful
+from mpsarray.nn.parameter import Buffer, Parameter
+
+__all__ = ["Module"]
+
+_REGISTRIES = "_parameters", "_buffers", "_modules"
+
+
+def _joined(prefix: str, name: str) -> str:
+    return f"{prefix}.{name}" if prefix else name
+
+
+def described(header: str, extra: list[str], children: list[str]) -> str:
+    """A module's repr, on one line if it has no children and one line of settings."""
+    if not children and len(extra) < 2:
+        return f"{header}({''.join(extra)})"
+    body = textwrap.indent("\n".join(extra + children), "  ", lambda line: True)
+    return f"{header}(\n{body}\n)"
+
+
+class Module(Hooked, Stateful):
+    """Holds parameters, buffers and other modules, and computes `forward` when called.
+
+    >>> class Scale(mp.nn.Module):
+    ...     def __init__(self):
+    ...         super().__init__()
+    ...         self.gain = mp.nn.Parameter(mp.full((2,), 3.0))
+    ...     def forward(self, x):
+    ...         return x * self.gain
+    >>> Scale()(mp.ones(2)).tolist(), list(Scale().state_dict())
+    ([3.0, 3.0], ['gain'])
+    """
+
+    training: bool
+    call_super_init = False
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if (args or kwargs) and not self.call_super_init:
+            raise TypeError(f"{type(self).__name__}: Module.__init__() takes no arguments")
+        vars(self).update(training=True, _non_persistent_buffers_set=set())
+        vars(self).update({name: {} for name in _REGISTRIES + self._HOOKS})
+        if self.call_super_init:
+            super().__init__(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        state = self.__dict__
+        if "_modules" in state:
+            for registry in _REGISTRIES:
+                if name in state[registry]:
+                    return state[registry][name]
+        raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        state = self.__dict__
+        home = next((kind for kind in _REGISTRIES if name in state.get(kind, ())), None)
+        if isinstance(value, Parameter) or home == "_parameters":
+            self._register("_parameters", name, value, replace=True)
+        elif isinstance(value, Module) or home == "_modules":
+            self._register("_modules", name, value, replace=True)
+        elif isinstance(value, Buffer) or home == "_buffers":
+            self._register("_buffers", name, value, replace=True)
+            if isinstance(value, Buffer):
+                self.register_buffer(name, value, value.persistent)
+        else:
+            super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        if not self._forget(name):
+            super().__delattr__(name)
+
+    def __dir__(self) -> list[str]:
+        names = {*super().__dir__(), *self._parameters, *self._buffers, *self._modules}
+        return sorted(name for name in names if not name[0].isdigit())
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+
+    def _forget(self, name: str) -> bool:
+        """Take `name` out of the registries, and tell whether it was in one."""
+        for kind in _REGISTRIES:
+            if name in vars(self).get(kind, ()):
+                del vars(self)[kind][name]
+                self._non_persistent_buffers_set.discard(name)
+                return True
+        return False
+
+    def _register(self, kind: str, name: str, value: Any, *, replace: bool = False) -> None:
+        owner, registry = type(self).__name__, vars(self).get(kind)
+        wanted = {"_parameters": Parameter, "_buffers": Tensor, "_modules": Module}[kind]
+        if registry is None:
+            raise AttributeError(f"{owner}: cannot assign {name!r} before Module.__init__() call")
+        if not isinstance(name, str):
+            raise TypeError(f"{owner}: a name must be a string, got {type(name).__name__}")
+        if value is not None and not isinstance(value, wanted):
+            raise TypeError(
+                f"{owner}: {name!r} must be a {wanted.__name__} or None, got {type(value).__name__}"
+            )
+        if isinstance(value, Parameter) and wanted is Parameter and value.grad_fn is not None:
+            raise ValueError(f"{owner}: the parameter {name!r} must be a leaf")
+        if name not in registry:
+            if not name or "." in name:
+                raise KeyError(f"{owner}: a name cannot be empty or contain '.', got {name!r}")
+            if replace and (wanted is Module or not hasattr(type(self), name)):
+                self._forget(name)
+                vars(self).pop(name, None)
+            elif hasattr(self, name):
+                raise KeyError(f"{owner}: attribute {name!r} already exists")
+        registry[name] = value
+
+    def register_parameter(self, name: str, param: Parameter | None) -> None:
+        """Add a parameter, or reserve its name with None."""
+        self._register("_parameters", name, param)
+
+    def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
+        """Add state that moves with the module. If `persistent`, it is in `state_dict` too."""
+        self._register("_buffers", name, tensor)
+        transient = self._non_persistent_buffers_set
+        (transient.discard if persistent else transient.add)(name)
+
+    def add_module(self, name: str, module: Module | None) -> None:
+        """Add a child."""
+        self._register("_modules", name, module)
+
+    register_module = add_module
+
+    def get_submodule(self, target: str) -> Module:
+        """The module at a dotted path."""
+        module = self
+        for name in target.split(".") if target else ():
+            module = getattr(module, name)
+            if not isinstance(module, Module):
+                raise AttributeError(f"get_submodule: {name!r} in {target!r} is not a Module")
+        return module
+
+    def set_submodule(self, target: str, module: Module, strict: bool = False) -> None:
+        """Put a module at a dotted path. If `strict`, one has to be there already."""
+        if not target or not isinstance(module, Module):
+            raise ValueError(
+                f"set_submodule: expected a path and a Module, "
+                f"got {target!r} and {type(module).__name__}"
+            )
+        path, _, name = target.rpartition(".")
+        parent = self.get_submodule(path)
+        if strict or hasattr(parent, name):
+            parent.get_submodule(name)
+        setattr(parent, name, module)
+
+    def _get(self, what: str, target: str) -> Any:
+        path, _, name = target.rpartition(".")
+        registry = getattr(self.get_submodule(path), f"_{what}s")
+        if name not in registry:
+            raise AttributeError(f"get_{what}: {type(self).__name__} has no {what} {target!r}")
+        return registry[name]
+
+    def get_parameter(self, target: str) -> Parameter:
+        """The parameter at a dotted path."""
+        parameter: Parameter = self._get("parameter", target)
+        return parameter
+
+    def get_buffer(self, target: str) -> Tensor:
+        """The buffer at a dotted path."""
+        buffer: Tensor = self._get("buffer", target)
+        return buffer
+
+    def named_modules(
+        self, memo: set[Module] | None = None, prefix: str = "", remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Module]]:
+        """This module and all below it, each with its path."""
+        memo = set() if memo is None else memo
+        if self not in memo:
+            if remove_duplicate:
+                memo.add(self)
+            yield prefix, self
+            for name, child in self._modules.items():
+                if child is not None:
+                    yield from child.named_modules(memo, _joined(prefix, name), remove_duplicate)
+
+    def modules(self, remove_duplicate: bool = True) -> Iterator[Module]:
+        """This module and all below it."""
+        return (module for _, module in self.named_modules(remove_duplicate=remove_duplicate))
+
+    def named_children(self) -> Iterator[tuple[str, Module]]:
+        """The modules directly below this one, each once, with their names."""
+        seen = set()
+        for name, child in self._modules.items():
+            if child is not None and id(child) not in seen:
+                seen.add(id(child))
+                yield name, child
+
+    def children(self) -> Iterator[Module]:
+        """The modules directly below this one, each once."""
+        return (child for _, child in self.named_children())
+
+    def _members(
+        self, kind: str, prefix: str, recurse: bool, once: bool
+    ) -> Iterator[tuple[str, Any]]:
+        seen = set()
+        for path, module in self.named_modules(None, prefix, once) if recurse else [(prefix, self)]:
+            for name, tensor in getattr(module, kind).items():
+                if tensor is not None and id(tensor) not in seen:
+                    if once:
+                        seen.add(id(tensor))
+                    yield _joined(path, name), tensor
+
+    def named_parameters(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Parameter]]:
+        """The parameters with their paths. A tied one comes once."""
+        return self._members("_parameters", prefix, recurse, remove_duplicate)
+
+    def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        """The parameters. A tied one comes once."""
+        return (parameter for _, parameter in self.named_parameters(recurse=recurse))
+
+    def named_buffers(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Tensor]]:
+        """The buffers with their paths."""
+        return self._members("_buffers", prefix, recurse, remove_duplicate)
+
+    def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        """The buffers."""
+        return (buffer for _, buffer in self.named_buffers(recurse=recurse))
+
+    def train(self, mode: bool = True) -> Self:
+        """Set `training` here and below."""
+        if not isinstance(mode, bool):
+            raise ValueError(f"train: expected a bool, got {mode!r}")
+        self.training = mode
+        for child in self.children():
+            child.train(mode)
+        return self
+
+    def eval(self) -> Self:
+        """`train(False)`."""
+        return self.train(False)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Thaw or freeze every parameter."""
+        for parameter in self.parameters():
+            parameter.requires_grad_(requires_grad)
+        return self
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Drop the gradients of all parameters, or fill them with zeros."""
+        for parameter in self.parameters():
+            if set_to_none:
+                parameter._grad = None
+            elif parameter._grad is not None:
+                parameter._grad.detach_().zero_()
+
+    def apply(self, fn: Callable[[Module], object]) -> Self:
+        """Call `fn` on every module, children first."""
+        for child in self.children():
+            child.apply(fn)
+        fn(self)
+        return self
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Convert every tensor by `fn`. Parameters stay the objects that optimizers hold."""
+        for child in self.children() if recurse else ():
+            child._apply(fn)
+        with mp.no_grad():
+            for parameter in self._parameters.values():
+                for tensor in () if parameter is None else (parameter, parameter._grad):
+                    if tensor is not None and (converted := fn(tensor)) is not tensor:
+                        tensor.data = converted
+        for name, buffer in self._buffers.items():
+            self._buffers[name] = None if buffer is None else fn(buffer)
+        return self
+
+    def to(self, *args: Any, **kwargs: Any) -> Self:
+        """Move to a device, and cast the floating-point and complex tensors, in place."""
+        # Whatever the arguments leave open shows as a difference between the two.
+        first = mp.empty(0, dtype=mp.bool, device="cpu").to(*args, **kwargs)
+        second = mp.empty(0, dtype=mp.uint8, device="mps").to(*args, **kwargs)
+        device = first.device if first.device == second.device else None
+        dtype = first.dtype if first.dtype is second.dtype else None
+        if dtype is not None and dtype.category < 2:
+            raise TypeError(f"to: a Module takes a floating-point or complex dtype, got {dtype}")
+        return self._apply(lambda t: t.to(device, dtype if t.dtype.category >= 2 else None))
+
+    def to_empty(self, *, device: Any, recurse: bool = True) -> Self:
+        """Move to a device without keeping the values."""
+        return self._apply(lambda tensor: mp.empty_like(tensor, device=device), recurse)
+
+    def cpu(self) -> Self:
+        """`to("cpu")`."""
+        return self._apply(Tensor.cpu)
+
+    def cuda(self, device: Any = None) -> Self:
+        """Move to the accelerator."""
+        return self._apply(lambda tensor: tensor.cuda(device))
+
+    def _cast(self, dtype: mp.dtype) -> Self:
+        return self._apply(lambda t: t.to(dtype) if t.is_floating_point() else t)
+
+    def float(self) -> Self:
+        """Cast the floating-point tensors to float32."""
+        return self._cast(mp.float32)
+
+    def double(self) -> Self:
+        """Cast the floating-point tensors to float64."""
+        return self._cast(mp.float64)
+
+    def half(self) -> Self:
+        """Cast the floating-point tensors to float16."""
+        return self._cast(mp.float16)
+
+    def bfloat16(self) -> Self:
+        """Cast the floating-point tensors to bfloat16."""
+        return self._cast(mp.bfloat16)
+
+    def type(self, dst_type: Any) -> Self:
+        """Cast every tensor, integers too."""
+        return self._apply(lambda tensor: mp.as_tensor(tensor.type(dst_type)))
+
+    def _get_name(self) -> str:
+        return type(self).__name__
+
+    def extra_repr(self) -> str:
+        """The settings that the repr shows."""
+        return ""
+
+    def __repr__(self) -> str:
+        children = [f"({name}): {child!r}" for name, child in self._modules.items()]
+        return described(self._get_name(), self.extra_repr().splitlines(), children)

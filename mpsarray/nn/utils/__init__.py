@@ -1,0 +1,3 @@
+"""Tools for parameters, gradients and batches of sequences."""
+
+from mpsarray.nn.utils import rnn as rnn

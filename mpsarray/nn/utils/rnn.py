@@ -1,0 +1,3 @@
+"""Batches of sequences of different lengths."""
+
+__all__: list[str] = []
