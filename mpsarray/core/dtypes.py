@@ -34,6 +34,11 @@ class DType:
     def is_signed(self) -> builtins.bool:
         return self.kind not in "bu"
 
+    @property
+    def dtype(self) -> HostType:
+        """What `np.dtype` makes of this, which pandas relies on."""
+        return self.host
+
     def to_real(self) -> DType:
         return {complex64: float32, complex128: float64}.get(self, self)
 
