@@ -63,9 +63,10 @@ def sum_(array: HostArray, dims: Axes, keepdim: bool, dtype: HostType) -> Any:
     if array.size <= STAGE or dtype.kind in "iu":
         if array.dtype.kind == "b" and len(dims) == array.ndim and not keepdim:
             return np.int64(np.count_nonzero(array))
-        return np.add.reduce(array, dims, dtype, None, keepdim)
+        return np.add.reduce(array, dims, dtype, out=..., keepdims=keepdim)
     if array.size < BLAS_FROM and array.flags.c_contiguous and len(dims) == array.ndim:
-        return np.add.reduce(array, dims, dtype, None, keepdim)  # NumPy adds these in pairs.
+        # NumPy adds these in pairs.
+        return np.add.reduce(array, dims, dtype, out=..., keepdims=keepdim)
     shape = reduced_shape(array.shape, dims, keepdim)
     order = sorted(range(array.ndim), key=lambda d: -abs(array.strides[d]))
     total = array.transpose(order)
@@ -84,7 +85,7 @@ def mean(array: HostArray, dims: Axes, keepdim: bool, dtype: HostType) -> Any:
 
 @primitive
 def prod(array: HostArray, dims: Axes, keepdim: bool, dtype: HostType) -> Any:
-    return np.multiply.reduce(array, dims, dtype, None, keepdim)
+    return np.multiply.reduce(array, dims, dtype, out=..., keepdims=keepdim)
 
 
 def _sum_of_squares(array: HostArray, dims: Axes, keepdim: bool) -> Any:
@@ -120,19 +121,19 @@ def var(array: HostArray, dims: Axes, keepdim: bool, divisor: float, root: bool)
 
 @primitive
 def any_(array: HostArray, dims: Axes, keepdim: bool) -> Any:
-    return np.logical_or.reduce(array.astype(bool, copy=False), dims, keepdims=keepdim)
+    return np.logical_or.reduce(array.astype(bool, copy=False), dims, out=..., keepdims=keepdim)
 
 
 @primitive
 def all_(array: HostArray, dims: Axes, keepdim: bool) -> Any:
-    return np.logical_and.reduce(array.astype(bool, copy=False), dims, keepdims=keepdim)
+    return np.logical_and.reduce(array.astype(bool, copy=False), dims, out=..., keepdims=keepdim)
 
 
 @primitive
 def extreme(array: HostArray, dims: Axes, keepdim: bool, largest: bool) -> Any:
     array, pick = wide(array), np.maximum if largest else np.minimum
     if array.size < BLAS_FROM or len(dims) != 1 or not array.flags.c_contiguous:
-        return pick.reduce(array, dims, None, None, keepdim)
+        return pick.reduce(array, dims, out=..., keepdims=keepdim)
     shape, size = reduced_shape(array.shape, dims, keepdim), array.shape[dims[0]]
     inner = math.prod(array.shape[dims[0] + 1 :])
     rows = array.reshape(-1, size, inner)

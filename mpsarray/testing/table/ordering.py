@@ -206,6 +206,7 @@ ROWS = [
         scale="largest",
         special=None,
         large=True,
+        differs=[tie for tie in _TIES if tie.aspect == "gradient"],
         rejects=[
             Reject((ones(2), 1.5), RuntimeError, "quantile: .*1.5"),
             Reject((ones(2), _NAN), RuntimeError, "quantile: .*nan"),

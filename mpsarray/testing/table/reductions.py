@@ -56,7 +56,7 @@ def _total(name: str, function: Function, kinds: str = "buifc", **fields: Any) -
         _over,
         _reducing(function),
         kinds,
-        8,
+        32,  # A run of equal terms rounds the same way at each step.
         scale="magnitudes",
         large=True,
         rejects=rejects,
