@@ -28,7 +28,8 @@ def logsumexp(
     result = reduction.run("logsumexp", input, input.dtype)
 
     def rule(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
-        return reduction.aligned(g) * conj_of((x - reduction.aligned(y)).exp())
+        share: Tensor = conj_of((x - reduction.aligned(y)).exp())
+        return reduction.aligned(g) * share
 
     return deliver("logsumexp", track("logsumexp", result, (input, rule, input, result)), out)
 

@@ -245,7 +245,8 @@ def cov(
         weighted = centered * weights
         lost = 1 if aweights is None else (weights * aweights).sum() / total
         freedom = (total - correction * lost).clamp(min=0)
-    return (centered @ conj_of(weighted).T / freedom).squeeze().to(_floating(input))
+    products: Tensor = centered @ conj_of(weighted).T
+    return (products / freedom).squeeze().to(_floating(input))
 
 
 def corrcoef(input: Tensor) -> Tensor:
