@@ -1,18 +1,40 @@
-"""MLX's arithmetic and comparison primitives."""
+"""MLX's elementwise primitives for arithmetic, rounding, comparison and logic."""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
+
 import mlx.core as mx
 
-from mpsarray.backends.mlx.adapter import MLX
+from mpsarray.backends.formulas import formulas
+from mpsarray.backends.mlx.adapter import MLX, Only, kind, primitive
+
+_SIGNED = {2: mx.int16, 4: mx.int32}
+
+
+def _logical(function: Callable[..., mx.array]) -> Callable[..., mx.array]:
+    """MLX's own cast to bool would overlook an imaginary part."""
+    return lambda *arrays: function(*[a != 0 if kind(a) == "c" else a for a in arrays])
+
 
 MLX.primitives.update(
+    formulas(mx),
     add=mx.add,
     sub=mx.subtract,
     mul=mx.multiply,
-    div=mx.divide,
     neg=mx.negative,
+    abs=mx.abs,
+    square=mx.square,
     conj=mx.conjugate,
+    floor=mx.floor,
+    ceil=mx.ceil,
+    trunc=mx.trunc,
+    round=mx.round,
+    maximum=mx.maximum,
+    minimum=mx.minimum,
+    clamp_min=mx.maximum,
+    clamp_max=mx.minimum,
     eq=mx.equal,
     ne=mx.not_equal,
     lt=mx.less,
@@ -20,4 +42,132 @@ MLX.primitives.update(
     gt=mx.greater,
     ge=mx.greater_equal,
     where=mx.where,
+    logical_and=_logical(mx.logical_and),
+    logical_or=_logical(mx.logical_or),
+    logical_xor=_logical(mx.logical_xor),
+    logical_not=_logical(mx.logical_not),
+    bitwise_and=mx.bitwise_and,
+    bitwise_or=mx.bitwise_or,
+    bitwise_xor=mx.bitwise_xor,
+    bitwise_not=mx.bitwise_invert,
+    bitwise_left_shift=mx.left_shift,
+    bitwise_right_shift=mx.right_shift,
+    # The GPUs' complex division squares the divisor, which overflows from 1e19.
+    div=Only("f", mx.divide),
+    reciprocal=Only("f", mx.reciprocal),
+    addcdiv=Only("f", formulas(mx)["addcdiv"]),
 )
+
+
+@primitive
+def sign(a: mx.array) -> mx.array:
+    return mx.where(a != a, a, mx.sign(a)) if kind(a) == "f" else mx.sign(a)
+
+
+MLX.primitives["sgn"] = Only("uif", sign)
+
+
+@primitive
+def signbit(a: mx.array) -> mx.array:
+    return (a.view(_SIGNED[a.itemsize]) if kind(a) == "f" else a) < 0
+
+
+@primitive
+def copysign(a: mx.array, b: mx.array) -> mx.array:
+    size = mx.abs(a)
+    return mx.where(signbit(b), -size, size)
+
+
+def _signed_like(size: mx.array, a: mx.array) -> mx.array:
+    """`copysign` for an `a` that is not NaN, in ops that fuse. The reciprocal of -0 is negative."""
+    return mx.where(a + mx.reciprocal(a) < 0, -size, size)
+
+
+def _harmless(b: mx.array) -> mx.array:
+    """An integer divisor with 1 for -1, which traps when it divides the lowest integer."""
+    return mx.where(b == -1, 1, b) if kind(b) == "i" else b
+
+
+@primitive
+def remainder(a: mx.array, b: mx.array) -> mx.array:
+    rest = mx.remainder(a, _harmless(b))
+    return _signed_like(mx.abs(rest), b) if kind(a) == "f" else rest
+
+
+@primitive
+def fmod(a: mx.array, b: mx.array) -> mx.array:
+    if kind(a) == "f":
+        return _signed_like(mx.remainder(mx.abs(a), mx.abs(b)), a)
+    rest = remainder(a, b)
+    return mx.where((rest != 0) & ((a < 0) != (b < 0)), rest - b, rest)
+
+
+@primitive
+def floor_divide(a: mx.array, b: mx.array) -> mx.array:
+    if kind(a) != "f":
+        quotient = mx.floor_divide(a, _harmless(b))
+        return mx.where(b == -1, -a, quotient) if kind(a) == "i" else quotient
+    # Flooring a rounded quotient would make `1 // 0.1` ten. With the exact remainder taken off,
+    # the quotient is within rounding of a whole number.
+    rest, plain = fmod(a, b), a / b
+    near = (a - rest) / b - ((rest != 0) & ((rest < 0) != (b < 0)))
+    below = mx.floor(near)
+    return mx.where(b == 0, plain, mx.where(near == 0, plain * 0, below + (near - below > 0.5)))
+
+
+@primitive
+def div_trunc(a: mx.array, b: mx.array) -> mx.array:
+    return mx.trunc(a / b) if kind(a) == "f" else floor_divide(a - fmod(a, b), b)
+
+
+@primitive
+def clamp(a: mx.array, low: mx.array, high: mx.array) -> mx.array:
+    return mx.minimum(mx.maximum(a, low), high)
+
+
+@primitive
+def relu(a: mx.array) -> mx.array:
+    return mx.maximum(a, 0)
+
+
+@primitive
+def fmax(a: mx.array, b: mx.array) -> mx.array:
+    return mx.where((a >= b) | (b != b), a, b)
+
+
+@primitive
+def fmin(a: mx.array, b: mx.array) -> mx.array:
+    return mx.where((a <= b) | (b != b), a, b)
+
+
+# For integers MLX's own three tests return a constant, whose shape a fused kernel would freeze.
+@primitive
+def isnan(a: mx.array) -> mx.array:
+    return mx.not_equal(a, a)
+
+
+@primitive
+def isinf(a: mx.array) -> mx.array:
+    if kind(a) == "c":
+        return isinf(mx.real(a)) | isinf(mx.imag(a))
+    return mx.equal(mx.abs(a), math.inf) if kind(a) == "f" else isnan(a)
+
+
+@primitive
+def isfinite(a: mx.array) -> mx.array:
+    if kind(a) == "c":
+        return isfinite(mx.real(a)) & isfinite(mx.imag(a))
+    return mx.abs(a) < math.inf if kind(a) == "f" else mx.equal(a, a)
+
+
+@primitive
+def complex_(real: mx.array, imag: mx.array) -> mx.array:
+    """Arithmetic would let an infinity in one part turn the other into NaN."""
+    return mx.stack(list(mx.broadcast_arrays(real, imag)), -1).view(mx.complex64).squeeze(-1)
+
+
+@primitive
+def angle(a: mx.array) -> mx.array:
+    if kind(a) == "c":
+        return mx.arctan2(mx.imag(a), mx.real(a))
+    return mx.where(a < 0, math.pi, mx.where(a == a, 0, a))

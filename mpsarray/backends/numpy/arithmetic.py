@@ -1,23 +1,90 @@
-"""NumPy's arithmetic and comparison primitives."""
+"""NumPy's elementwise primitives for arithmetic, rounding, comparison and logic."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from mpsarray.backends.numpy.adapter import NUMPY
+from mpsarray.backends.formulas import formulas
+from mpsarray.backends.numpy.adapter import NUMPY, primitive
+from mpsarray.backends.protocol import Array
 
 NUMPY.primitives.update(
+    formulas(np),
     add=np.add,
     sub=np.subtract,
     mul=np.multiply,
     div=np.divide,
     neg=np.negative,
+    abs=np.absolute,
+    sign=np.sign,
+    sgn=np.sign,
+    reciprocal=np.reciprocal,
+    square=np.square,
+    copysign=np.copysign,
+    nextafter=np.nextafter,
     conj=np.conjugate,
+    floor=np.floor,
+    ceil=np.ceil,
+    trunc=np.trunc,
+    round=np.rint,
+    floor_divide=np.floor_divide,
+    remainder=np.remainder,
+    fmod=np.fmod,
+    maximum=np.maximum,
+    minimum=np.minimum,
+    clamp_min=np.maximum,
+    clamp_max=np.minimum,
+    fmax=np.fmax,
+    fmin=np.fmin,
     eq=np.equal,
     ne=np.not_equal,
     lt=np.less,
     le=np.less_equal,
     gt=np.greater,
     ge=np.greater_equal,
+    isnan=np.isnan,
+    isinf=np.isinf,
+    isfinite=np.isfinite,
+    signbit=np.signbit,
     where=np.where,
+    logical_and=np.logical_and,
+    logical_or=np.logical_or,
+    logical_xor=np.logical_xor,
+    logical_not=np.logical_not,
+    bitwise_and=np.bitwise_and,
+    bitwise_or=np.bitwise_or,
+    bitwise_xor=np.bitwise_xor,
+    bitwise_not=np.invert,
+    bitwise_left_shift=np.left_shift,
+    bitwise_right_shift=np.right_shift,
 )
+
+
+@primitive
+def div_trunc(a: Array, b: Array) -> Array:
+    return (a - np.fmod(a, b)) // b if a.dtype.kind in "iu" else np.trunc(a / b)
+
+
+@primitive
+def clamp(a: Array, low: Array, high: Array) -> Array:
+    return a.clip(low, high).astype(a.dtype, copy=False)
+
+
+@primitive
+def relu(a: Array) -> Array:
+    return np.maximum(a, a.dtype.type(0))
+
+
+@primitive
+def complex_(real: Array, imag: Array) -> Array:
+    """Arithmetic would let an infinity in one part turn the other into NaN."""
+    result = np.empty(np.broadcast(real, imag).shape, np.promote_types(real.dtype, np.complex64))
+    result.real, result.imag = real, imag
+    return result
+
+
+@primitive
+def angle(a: Array) -> Array:
+    if a.dtype.kind == "c":
+        return np.arctan2(a.imag, a.real)
+    return np.where(a < 0, np.pi, np.where(a == a, 0, a))

@@ -1,0 +1,90 @@
+"""NumPy's and SciPy's primitives for powers, logarithms, trigonometry and special functions."""
+
+from __future__ import annotations
+
+import importlib
+from functools import cache
+from types import ModuleType
+
+import numpy as np
+
+from mpsarray.backends.formulas import integer_power
+from mpsarray.backends.numpy.adapter import NUMPY, primitive
+from mpsarray.backends.protocol import Array, Primitive
+
+
+@cache
+def _special() -> ModuleType:
+    return importlib.import_module("scipy.special")
+
+
+def _from_scipy(name: str) -> Primitive:
+    return lambda a: getattr(_special(), name)(a)
+
+
+_SAME_NAME = ("exp", "exp2", "log", "log2", "log10", "sqrt", "hypot", "atan2")
+_CIRCULAR = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
+for _name in (*_SAME_NAME, *_CIRCULAR, *[f"a{name}" for name in _CIRCULAR]):
+    NUMPY.primitives[_name] = getattr(np, _name)
+for _name in ("erf", "erfc", "erfinv", "digamma", "i0", "i1"):
+    NUMPY.primitives[_name] = _from_scipy(_name)
+
+
+@primitive
+def pow_(a: Array, b: Array) -> Array:
+    if a.dtype.kind == "i" and (b < 0).any():
+        return integer_power(np, a, b)
+    if a.dtype.kind == "f" and (roots := b == 0.5).any():
+        # NumPy may take a square root, which is not the power at -0 and at -inf.
+        a = np.where(roots & ((a == 0) | (a == -np.inf)), abs(a), a)
+    return np.power(a, b)
+
+
+@primitive
+def rsqrt(a: Array) -> Array:
+    return 1 / np.sqrt(a)
+
+
+@primitive
+def sigmoid(a: Array) -> Array:
+    return 1 / (1 + np.exp(-a))
+
+
+@primitive
+def expm1(a: Array) -> Array:
+    if a.dtype.kind != "c":
+        return np.expm1(a)
+    # NumPy's complex version makes NaN of infinities.
+    return np.where(abs(a.real) < 1, np.expm1(a), np.exp(a) - 1)
+
+
+@primitive
+def log1p(a: Array) -> Array:
+    if a.dtype.kind != "c":
+        return np.log1p(a)
+    # NumPy's complex version rounds `1 + a` first.
+    result, x, y = np.asarray(np.log1p(a)), a.real, a.imag
+    np.copyto(result.real, np.log1p(x * (2 + x) + y * y) / 2, where=abs(a) < 0.5)
+    return result
+
+
+@primitive
+def logaddexp(a: Array, b: Array) -> Array:
+    if a.dtype.kind != "c":
+        return np.logaddexp(a, b)
+    first = a.real > b.real
+    high, low = np.where(first, a, b), np.where(first, b, a)
+    return np.where(np.isneginf(low.real), high, high + log1p(np.exp(low - high)))
+
+
+@primitive
+def lgamma(a: Array) -> Array:
+    return np.where(np.isinf(a), np.inf, _special().gammaln(a))
+
+
+@primitive
+def polygamma(a: Array, n: Array) -> Array:
+    """For `n` above 0."""
+    order = float(n)
+    scale = (-1) ** (order + 1) * _special().gamma(order + 1)
+    return (scale * _special().zeta(order + 1, a.astype(np.float64))).astype(a.dtype)
