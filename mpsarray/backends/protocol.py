@@ -11,6 +11,8 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from mpsarray.backends.strided import Layout
+
 Array = Any
 """A backend's own array."""
 HostArray = NDArray[Any]
@@ -62,6 +64,10 @@ class Backend(ABC):
     @abstractmethod
     def run(self, name: str, *args: Any) -> Any:
         """Run a primitive. Every computation on a tensor's data passes through here."""
+
+    def view(self, array: Array, layout: Layout) -> Array:
+        """The primitive "view", which an adapter may reach by a shorter way."""
+        return self.run("view", array, layout)
 
     @abstractmethod
     def download(self, array: Array) -> HostArray:

@@ -7,8 +7,9 @@ and `y` is the result. An operand that was a number arrives as that number.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,20 +37,23 @@ from mpsarray.core.writes import check_writable, commit, deliver
 
 SMALL = 1 << 16
 """Below this many elements dispatch matters more than blocking or threads."""
+_SHALLOW = 6
+"""A rank that every backend takes."""
 
 
 def unary(
     name: str, rule: Promotion, input: Tensor, out: Tensor | None, derivative: Rule | None = None
 ) -> Tensor:
     """The elementwise primitive `name` on one tensor."""
-    storage = expect(name, input)._storage
-    if input._layout is storage.layout:
-        result = _direct(name, rule, storage, storage.array)
-        if result is not None:
-            if storage.tracked:
-                _track(name, result, (input,), (derivative,))
-            return result if out is None else deliver(name, result, out)
-    return pointwise(name, rule, (input,), out, derivative)
+    storage, result = expect(name, input)._storage, None
+    where = rule.direct(storage.place)
+    if where is not None and (layout := _small(input._layout[:2])):
+        result = _direct(name, storage.place, where, layout, read(input, where.backend))
+    if result is None:
+        return pointwise(name, rule, (input,), out, derivative)
+    if storage.tracked:
+        _track(name, result, (input,), (derivative,))
+    return result if out is None else deliver(name, result, out)
 
 
 def binary(
@@ -62,18 +66,25 @@ def binary(
 ) -> Tensor:
     """The elementwise primitive `name` on two operands."""
     result = None
-    if isinstance(input, Tensor) and input._layout is (storage := input._storage).layout:
-        where, tracked = storage.place, storage.tracked
-        if isinstance(other, Tensor):
-            second = other._storage
-            if second.place is where and other._layout is second.layout is storage.layout:
-                result = _direct(name, rule, storage, storage.array, second.array)
-                tracked = tracked or second.tracked
-        elif where.dtype is dtypes.float32 and (
-            type(other) is float or (type(other) is int and abs(other) < 2**53)
-        ):
-            number = where.backend.run("scalar", float(other), where.dtype.host)
-            result = _direct(name, rule, storage, storage.array, number)
+    if isinstance(input, Tensor) and (where := rule.direct(given := input._storage.place)):
+        first, own, backend = input._storage, input._layout, where.backend
+        tracked = first.tracked
+        if not isinstance(other, Tensor):
+            if given.dtype is dtypes.float32 and _is_real(other) and (layout := _small(own[:2])):
+                number = backend.run("scalar", float(other), given.dtype.host)
+                result = _direct(name, given, where, layout, read(input, backend), number)
+        elif (second := other._storage).place is given:
+            tracked = tracked or second.tracked
+            if own is first.layout is other._layout is second.layout and first.array.size < SMALL:
+                if backend is NUMPY and own.shape:  # The hottest case of all, so it is spelled out.
+                    result = on(
+                        Storage(NUMPY.run(name, first.array, second.array), where, own), own
+                    )
+                else:
+                    result = _direct(name, given, where, own, first.array, second.array)
+            elif layout := _small(own[:2], other._layout[:2]):
+                arrays = read(input, backend), read(other, backend)
+                result = _direct(name, given, where, layout, *arrays)
     if result is None:
         return pointwise(name, rule, (input, other), out, *derivatives)
     if tracked:
@@ -81,20 +92,38 @@ def binary(
     return result if out is None else deliver(name, result, out)
 
 
-def _direct(name: str, rule: Promotion, first: Storage, *arrays: Array) -> Tensor | None:
-    """The fast path, for small whole operands of one place and shape that need no cast."""
-    where, layout = rule.direct(first.place), first.layout
-    if where is None or arrays[0].size >= SMALL:
+def _is_real(value: Any) -> bool:
+    return type(value) is float or (type(value) is int and abs(value) < 2**53)
+
+
+@lru_cache(maxsize=4096)
+def _small(*views: tuple[Shape, Shape]) -> Layout | None:
+    """The result's layout for operands of these shapes and strides, if small and row-major."""
+    try:
+        shape = broadcast("", *[shape for shape, _ in views])
+    except RuntimeError:
         return None
+    fits = math.prod(shape) < SMALL and len(shape) <= _SHALLOW and max(shape, default=0) < SMALL
+    return dense(shape) if fits and _order(Layout(*views[0], 0), shape) is None else None
+
+
+def _order(first: Layout, shape: Shape) -> tuple[int, ...] | None:
+    """The order in memory of a result's dimensions, if not row-major: its first operand's."""
+    if first.shape != shape or 0 in first.strides + shape:
+        return None
+    order = memory_order(first)
+    return None if order == tuple(sorted(order)) else order
+
+
+def _direct(name: str, given: Place, where: Place, layout: Layout, *arrays: Array) -> Tensor | None:
+    """The fast path, for small operands of one place that need no cast."""
     if where.backend is NUMPY:
-        array = NUMPY.run(name, *arrays)
-        if not layout.shape:
-            array = np.asarray(array)  # NumPy gives a scalar for 0-d operands.
+        array = np.asarray(NUMPY.run(name, *arrays), order="C")
     else:
-        array = where.backend.run(
-            "map_alike", name, where.dtype.host, first.place.dtype.host, *arrays
-        )
-    return None if array is NotImplemented else on(Storage(array, where, layout), layout)
+        array = where.backend.run("map_alike", name, where.dtype.host, given.dtype.host, *arrays)
+        if array is NotImplemented:
+            return None
+    return on(Storage(array, where, layout), layout)
 
 
 @cache
@@ -136,7 +165,6 @@ class _Plan(NamedTuple):
     where: Place
     backend: Backend
     order: tuple[int, ...] | None
-    """The order in memory of the result's dimensions, if not row-major: the first operand's."""
 
 
 _plans: dict[tuple[Any, ...], _Plan] = {}
@@ -150,9 +178,7 @@ def _new_plan(name: str, rule: Promotion, operands: Sequence[Tensor | Scalar]) -
     where = place(device_of(tensors) if tensors else get_default_device(), dtype)
     check_fits(name, shape, where)
     backend = backend_for(where.device, (), (dtype, *types, *[t.dtype for t in tensors]))
-    order = None
-    if tensors and (first := tensors[0]._layout).shape == shape and 0 not in first.strides + shape:
-        order = None if (found := memory_order(first)) == tuple(sorted(found)) else found
+    order = _order(tensors[0]._layout, shape) if tensors else None
     return _Plan(types, tuple([kind.host for kind in types]), shape, where, backend, order)
 
 

@@ -111,7 +111,7 @@ def read(tensor: Tensor, backend: Backend) -> Array:
     home = storage.place.backend
     whole = layout is storage.layout or layout == storage.layout
     if home is backend:
-        return storage.array if whole else home.run("view", storage.array, layout)
+        return storage.array if whole else home.view(storage.array, layout)
     if home is NUMPY:
         return backend.run("upload", read(tensor, NUMPY))
     return home.download(storage.array if whole else gathered("to", tensor)._storage.array)

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from mpsarray.backends.numpy.adapter import NUMPY
 from mpsarray.backends.protocol import Array
-from mpsarray.backends.strided import overlaps_itself
+from mpsarray.backends.strided import Layout, Shape, overlaps_itself
 from mpsarray.core import graph
 from mpsarray.core.bounds import bounded
 from mpsarray.core.devices import Device, place
 from mpsarray.core.dispatch import backend_for, lowered, tensors_in
 from mpsarray.core.dtypes import INTEGER_RANGE, DType, can_cast
-from mpsarray.core.graph import Saved, history, needs_grad
+from mpsarray.core.graph import Saved, history, mode, needs_grad
 from mpsarray.core.graph import rebase as rebase
 from mpsarray.core.layout import expanded
 from mpsarray.core.storage import (
+    Storage,
     Tensor,
     check_fits,
     expect,
@@ -88,8 +90,38 @@ def store(name: str, target: Tensor, source: Tensor, *, accumulate: bool = False
         storage.bounds = known_bounds(source)
 
 
+def _stored_plainly(target: Tensor, source: Tensor) -> bool:
+    """The fast path of a write from another storage, if it needs no cast, history or check."""
+    storage, layout, where = target._storage, target._layout, source._storage.place
+    if (
+        storage.place is not where
+        or layout.shape != source._layout.shape
+        or not where.dtype.is_floating_point
+        or (mode.enabled and (storage.tracked or source._storage.tracked))
+        or type(storage) is not Storage
+        or not (layout is storage.layout or _is_ordinary(layout[:2]))
+    ):
+        return False
+    backend = where.backend
+    array = read(source, backend)
+    # MLX's arrays never change, so one that is whole can simply be shared.
+    if backend is NUMPY or not (
+        layout is storage.layout is source._layout is source._storage.layout
+    ):
+        array = backend.run("write", storage.array, layout, array, False)
+    commit(target, array)
+    return True
+
+
+@lru_cache(maxsize=4096)
+def _is_ordinary(view: tuple[Shape, Shape]) -> bool:
+    return 0 not in view[0] and len(view[0]) <= 6 and not overlaps_itself(Layout(*view, 0))
+
+
 def assign(name: str, target: Tensor, source: Tensor) -> Tensor:
     """Copy `source` into `target`, with broadcasting and any cast, and return `target`."""
+    if source._storage is not target._storage and _stored_plainly(target, source):
+        return target
     if source._layout.shape and source._layout.shape != target._layout.shape:
         expanded(name, source._layout, target._layout.shape)
     check_writable(name, target, source)
@@ -140,6 +172,8 @@ def deliver(name: str, result: Tensor, out: Tensor | None) -> Tensor:
     """An op's last step: return `result`, or `out` holding it. An empty `out` is resized."""
     if out is None:
         return result
+    if isinstance(out, Tensor) and _stored_plainly(out, result):
+        return out
     _check_out(name, result, out)
     if result._layout.shape == out._layout.shape:
         store(name, out, result)

@@ -14,7 +14,7 @@ from mpsarray.backends.numpy.memory import castable, view
 from mpsarray.backends.protocol import HostArray, HostType
 from mpsarray.backends.strided import Layout, Shape, addresses, overlaps_itself
 from mpsarray.kernels import formula
-from mpsarray.kernels.blocks import in_blocks
+from mpsarray.kernels.blocks import BLOCK_BYTES, in_blocks
 
 _WATCHFUL = contextvars.Context()
 _WATCHFUL.run(np.seterr, all="ignore", over="raise")
@@ -24,20 +24,27 @@ def _copy(out: HostArray, source: HostArray) -> None:
     out[...] = castable(source, out.dtype)
 
 
+def _cast(block: HostArray, dtype: HostType) -> HostArray:
+    return block if block.dtype is dtype else block.astype(dtype)
+
+
 def _add(out: HostArray, source: HostArray) -> None:
     np.add(out, source, out=out)
 
 
 def _lerp(out: HostArray, start: HostArray, end: HostArray, weight: HostArray) -> None:
     """`formula.lerp` in three passes over a block, unless something overflows."""
-    small = formula.is_small(weight, weight.dtype.kind == "c")
-    count = np.count_nonzero(small)
-    if count == small.size:
-        base, factor = start, weight
+    if weight.ndim:  # A broadcast weight is worked on once, not once for each repeat.
+        weight = weight[tuple([slice(None if stride else 1) for stride in weight.strides])]
+    factor = weight[()]
+    small = formula.is_small(factor, weight.dtype.kind == "c")
+    count = np.count_nonzero(small) if weight.ndim else bool(small)
+    if count == weight.size:
+        base = start
     elif count == 0:
-        base, factor = end, weight - 1
+        base, factor = end, factor - 1
     else:
-        base, factor = np.where(small, start, end), weight - ~small
+        base, factor = np.where(small, start, end), factor - ~small
     try:
         step = _WATCHFUL.copy().run(np.subtract, end, start, out=...)
     except FloatingPointError:
@@ -68,7 +75,7 @@ def _body(name: str, dtype: HostType, types: tuple[HostType, ...]) -> Callable[.
     function = NUMPY.primitives[name]
 
     def body(out: HostArray, *blocks: HostArray) -> None:
-        cast = [block.astype(kind, copy=False) for block, kind in zip(blocks, types, strict=True)]
+        cast = map(_cast, blocks, types)
         if name == "lerp":
             _lerp(out, *cast)
         elif isinstance(function, np.ufunc):
@@ -130,8 +137,9 @@ def write(array: HostArray, layout: Layout, values: HostArray, accumulate: bool)
     array = writable(array)
     if accumulate and overlaps_itself(layout):
         np.add.at(array.ravel(), addresses(layout), np.broadcast_to(values, layout.shape).ravel())
+    elif (out := view(array, layout)).nbytes <= BLOCK_BYTES and not accumulate:
+        out[...] = values  # NumPy itself copies a source that overlaps.
     else:
-        out = view(array, layout)
         in_blocks(_add if accumulate else _copy, out, _apart(out, values))
     return array
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,16 @@ from mpsarray.backends.protocol import (
     HostType,
     OutOfMemoryError,
 )
+from mpsarray.backends.strided import Layout
 
 QUIET = contextvars.Context()
 """NumPy raises no floating-point warning in a copy of this. `np.errstate` is ten times dearer."""
 QUIET.run(np.seterr, all="ignore")
+
+
+@lru_cache(maxsize=4096)
+def _in_bytes(strides: tuple[int, ...], width: int) -> tuple[int, ...]:
+    return tuple([stride * width for stride in strides])
 
 
 class NumpyBackend(Backend):
@@ -29,6 +36,13 @@ class NumpyBackend(Backend):
             return QUIET.copy().run(self.primitives[name], *args)
         except MemoryError as error:
             raise OutOfMemoryError(f"{name}: {error}") from None
+
+    def view(self, array: HostArray, layout: Layout) -> HostArray:
+        shape, strides, offset = layout
+        if 0 in shape:
+            return np.empty(shape, array.dtype)
+        width = array.itemsize
+        return np.ndarray(shape, array.dtype, array, offset * width, _in_bytes(strides, width))
 
     def download(self, array: HostArray) -> HostArray:
         return array

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from mpsarray.backends.numpy.adapter import primitive
+from mpsarray.backends.numpy.adapter import NUMPY, primitive
 from mpsarray.backends.protocol import HostArray, HostType
-from mpsarray.backends.strided import Layout, Shape
+from mpsarray.backends.strided import Shape
 
 
 @primitive
@@ -30,13 +30,7 @@ def full(shape: Shape, value: HostArray) -> HostArray:
     return np.zeros(shape, value.dtype)
 
 
-@primitive
-def view(array: HostArray, layout: Layout) -> HostArray:
-    shape, strides, offset = layout
-    if 0 in shape:
-        return np.empty(shape, array.dtype)
-    width = array.itemsize
-    return np.ndarray(shape, array.dtype, array, offset * width, [s * width for s in strides])
+view = primitive(NUMPY.view)
 
 
 def castable(array: Any, dtype: HostType) -> Any:
