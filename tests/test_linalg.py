@@ -3,7 +3,6 @@
 import gc
 import math
 import pickle
-import tracemalloc
 import weakref
 
 import numpy as np
@@ -13,6 +12,7 @@ import torch
 import mpsarray as mp
 from mpsarray import linalg
 from mpsarray.backends.numpy.adapter import NUMPY
+from tests.test_lerp import peak_bytes
 
 pytestmark = pytest.mark.usefixtures("backend")
 
@@ -114,15 +114,6 @@ def test_a_result_that_cannot_fit_raises_at_once():
     ):
         with pytest.raises(MemoryError):
             call()
-
-
-def peak_bytes(function):
-    tracemalloc.start()
-    try:
-        function()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 @pytest.mark.parametrize("backend", ["numpy"], indirect=True)
