@@ -209,6 +209,7 @@ def normal(
 
 def _coins(name: str, like: Tensor, p: Tensor | float, generator: Generator | None) -> Tensor:
     """Bools in the shape of `like`, each true with probability `p`."""
+    check_kind(name, like.dtype, "buif")
     shape, dtype = like._layout.shape, dtypes.float32
     if isinstance(p, Tensor):
         expanded(name, p._layout, shape)
