@@ -93,7 +93,11 @@ BINARY = "add sub mul truediv floordiv mod pow matmul and_ or_ xor lshift rshift
 
 @pytest.mark.parametrize("name", BINARY.split())
 def test_an_array_on_the_left_gives_a_tensor(name):
-    left, right, op = np.array([[5, 2], [3, 4]]), np.array([[1, 2], [4, 2]]), getattr(operator, name)
+    left, right, op = (
+        np.array([[5, 2], [3, 4]]),
+        np.array([[1, 2], [4, 2]]),
+        getattr(operator, name),
+    )
     for value in (left,) if name == "matmul" else (left, np.int64(3)):
         result = op(value, mp.tensor(right))
         assert isinstance(result, mp.Tensor)
@@ -135,7 +139,9 @@ def test_an_array_is_updated_in_place_by_a_tensor():
     ],
 )
 def test_numpy_functions_give_what_they_give_for_an_array(function):
-    np.testing.assert_array_equal(np.asarray(function(mp.tensor(VALUES))), function(VALUES), strict=True)
+    np.testing.assert_array_equal(
+        np.asarray(function(mp.tensor(VALUES))), function(VALUES), strict=True
+    )
 
 
 @every_device

@@ -136,7 +136,13 @@ def test_multinomial_reaches_the_end_of_a_long_half_row():
     assert_frequencies(draws.numpy() // 10_000, [1] * 8)
 
 
-FILLS = [("uniform_", 2, 3), ("normal_", 9, 1), ("random_", 2, 4), ("bernoulli_", 1), ("exponential_",)]
+FILLS = [
+    ("uniform_", 2, 3),
+    ("normal_", 9, 1),
+    ("random_", 2, 4),
+    ("bernoulli_", 1),
+    ("exponential_",),
+]
 
 
 @pytest.mark.parametrize("fill", FILLS)

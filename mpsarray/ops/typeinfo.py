@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+from functools import cache
 from math import e, inf, nan, pi
 from typing import Any, overload
 
@@ -99,23 +100,28 @@ class iinfo(_Limits):
         self.min, self.max = dtypes.INTEGER_RANGE[dtype]
 
 
-class TensorType:
+class TensorType(type):
     """Such as `LongTensor`: makes tensors of one dtype, and tells them by `isinstance`."""
 
-    def __init__(self, name: str, dtype: DType, device: Device | None = None) -> None:
-        self.__name__, self.dtype, self._device = name, dtype, device
+    dtype: DType
+    device: Device | None
 
-    def __call__(self, *args: Any, device: Device | str | None = None) -> Tensor:
-        return construct(
-            self.__name__, args, self.dtype, self._device if device is None else device
+    def __call__(cls, *args: Any, device: Device | str | None = None) -> Tensor:
+        return construct(cls.__name__, args, cls.dtype, cls.device if device is None else device)
+
+    def __instancecheck__(cls, value: object) -> bool:
+        return (
+            isinstance(value, Tensor)
+            and value.dtype is cls.dtype
+            and cls.device in (None, value.device)
         )
 
-    def __instancecheck__(self, value: object) -> bool:
-        is_kind = isinstance(value, Tensor) and value.dtype is self.dtype
-        return is_kind and self._device in (None, value.device)  # type: ignore[attr-defined]
 
-    def __repr__(self) -> str:
-        return f"<class 'mpsarray.{self.__name__}'>"
+@cache
+def _type(dtype: DType, device: Device | None) -> TensorType:
+    module = "mpsarray" if device is None else "mpsarray.cuda"
+    fields = {"dtype": dtype, "device": device, "__module__": module}
+    return TensorType(f"{_TYPE_NAMES[dtype]}Tensor", (), fields)
 
 
 _TYPE_NAMES = {
@@ -135,18 +141,17 @@ _TYPE_NAMES = {
     dtypes.complex64: "ComplexFloat",
     dtypes.complex128: "ComplexDouble",
 }
-_TYPES = {dtype: TensorType(f"{name}Tensor", dtype) for dtype, name in _TYPE_NAMES.items()}
-BoolTensor, ByteTensor = _TYPES[dtypes.bool], _TYPES[dtypes.uint8]
-CharTensor, ShortTensor = _TYPES[dtypes.int8], _TYPES[dtypes.int16]
-IntTensor, LongTensor = _TYPES[dtypes.int32], _TYPES[dtypes.int64]
-HalfTensor, BFloat16Tensor = _TYPES[dtypes.float16], _TYPES[dtypes.bfloat16]
-FloatTensor, DoubleTensor = _TYPES[dtypes.float32], _TYPES[dtypes.float64]
+BoolTensor, ByteTensor = _type(dtypes.bool, None), _type(dtypes.uint8, None)
+CharTensor, ShortTensor = _type(dtypes.int8, None), _type(dtypes.int16, None)
+IntTensor, LongTensor = _type(dtypes.int32, None), _type(dtypes.int64, None)
+HalfTensor, BFloat16Tensor = _type(dtypes.float16, None), _type(dtypes.bfloat16, None)
+FloatTensor, DoubleTensor = _type(dtypes.float32, None), _type(dtypes.float64, None)
 
 
 def type_named(name: str, device: Device | None) -> TensorType | None:
     """The type of a name such as "FloatTensor" on `device`, if there is one."""
-    found = (kind for kind in _TYPES.values() if kind.__name__ == name)
-    return next((TensorType(name, kind.dtype, device) for kind in found), None)
+    found = (dtype for dtype, stem in _TYPE_NAMES.items() if name == f"{stem}Tensor")
+    return next((_type(dtype, device) for dtype in found), None)
 
 
 def _parsed(text: str) -> TensorType:
@@ -184,7 +189,7 @@ def result_type(tensor: Operand, other: Operand) -> DType:
     return common_dtype([as_operand("result_type", operand) for operand in (tensor, other)])
 
 
-_Kind = DType | TensorType | str | builtins.type
+_Kind = DType | str | builtins.type
 
 
 class Methods:
@@ -198,9 +203,9 @@ class Methods:
         """The tensor in a dtype or a tensor type, or without one the name of its type."""
         tensor: Tensor = self
         if dtype is None:
-            return f"mpsarray.{_TYPES[tensor.dtype].__name__}"
+            return f"mpsarray.{_type(tensor.dtype, None).__name__}"
         kind = _parsed(dtype) if isinstance(dtype, str) else dtype
         if isinstance(kind, TensorType):
-            return tensor.to(kind._device, kind.dtype)
+            return tensor.to(kind.device, kind.dtype)
         is_class = isinstance(kind, builtins.type) and issubclass(kind, Tensor)
         return tensor.to(dtypes.as_dtype("type", None if is_class else kind))

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 import mpsarray as mp
+from mpsarray.backends.choice import MLX
 from mpsarray.backends.protocol import HostArray
-from mpsarray.testing.rows import Call, Raw, Reject, Row, ones
+from mpsarray.testing.rows import Call, Differs, Raw, Reject, Row, ones
 from mpsarray.testing.sampler import Sampler
 
 
@@ -144,9 +145,7 @@ _BAD_DATA = [
     Reject(Call([1j], dtype=mp.float32), TypeError, "complex"),
 ]
 
-_BFLOAT16 = [
-    Differs("accepts", "Arrays of bfloat16 are taken", lambda x: "bfloat16" in repr(x))
-]
+_BFLOAT16 = [Differs("accepts", "Arrays of bfloat16 are taken", lambda x: "bfloat16" in repr(x))]
 
 ROWS = [
     Row("tensor", _listed, _data, special="extreme", rejects=_BAD_DATA),
@@ -161,7 +160,11 @@ ROWS = [
         rejects=[Reject(Call(ones(1), dtype=mp.int8, copy=False), ValueError, "without a copy")],
     ),
     Row(
-        "from_numpy", lambda s: Raw(s.tensor()), _data, differs=_BFLOAT16, rejects=[Reject(([1],), TypeError, "list")]
+        "from_numpy",
+        lambda s: Raw(s.tensor()),
+        _data,
+        differs=_BFLOAT16,
+        rejects=[Reject(([1],), TypeError, "list")],
     ),
     Row("from_dlpack", lambda s: s.tensor(), _data, view=True, wrt=()),
     Row(
@@ -255,6 +258,12 @@ ROWS = [
         widen=False,
     ),
     Row("Tensor.type", lambda s: (s.tensor(), mp.complex128), lambda x, dtype: x + 0j, view=True),
+    Row(
+        "Tensor.data_ptr",
+        lambda s: s.tensor(),
+        lambda x: True,
+        via=lambda op, x: op(x) == op(x[None]),
+    ),
     Row("Tensor.tolist", lambda s: s.tensor(), lambda x: x.tolist(), special=None),
     Row("Tensor.numpy", lambda s: s.tensor(), _data, wrt=()),
     Row(
@@ -271,3 +280,19 @@ ROWS = [
     _number("__complex__", complex, "buifc", ValueError),
     _number("__index__", int, "bui", TypeError),
 ]
+if MLX is not None:
+    ROWS += [
+        Row(
+            name,
+            lambda s: s.tensor(),
+            _data,
+            via=via,
+            wrt=(),
+            without=[mp.complex128],
+            differs=[Differs("absent", "PyTorch does not know MLX")],
+        )
+        for name, via in (
+            ("from_mlx", lambda op, x: op(x.to_mlx())),
+            ("Tensor.to_mlx", lambda op, x: mp.from_mlx(op(x))),
+        )
+    ]
