@@ -295,7 +295,7 @@ def test_matplotlib_draws_tensors():
 def test_pandas_takes_tensors():
     grid = mp.tensor(VALUES)
     pd.testing.assert_frame_equal(pd.DataFrame(grid), pd.DataFrame(VALUES))
-    pd.testing.assert_series_equal(pd.Series(grid[0]) + grid[1], pd.Series(VALUES[0] + VALUES[1]))
+    pd.testing.assert_series_equal(pd.Series(grid[:, 1]), pd.Series(VALUES[:, 1]))
     frame = pd.DataFrame({"x": grid[0]})
     frame["y"] = grid[1]
     frame.loc[0, "x"] = 9

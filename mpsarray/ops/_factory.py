@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+from functools import lru_cache
 from typing import Any, TypedDict
 
 from mpsarray.core.devices import Device, as_device
@@ -46,6 +47,7 @@ class Options(TypedDict, total=False):
 
 
 _KEYWORDS = Options.__optional_keys__
+_checked = lru_cache(maxsize=1024)(check_shape)
 
 
 class Factory:
@@ -61,9 +63,9 @@ class Factory:
         like: Tensor | None = None,
         dtype: DType | None = None,
     ) -> None:
-        if not options.keys() <= _KEYWORDS:
+        if not _KEYWORDS.issuperset(options):
             raise TypeError(f"{name}: unexpected keyword {min(options.keys() - _KEYWORDS)!r}")
-        if options.get("layout") not in (None, TensorLayout.strided):
+        if "layout" in options and options["layout"] not in (None, TensorLayout.strided):
             raise TypeError(f"{name}: the only layout is strided, got {options['layout']!r}")
         model, device = like if out is None else out, None
         if model is not None:
@@ -89,7 +91,7 @@ def as_shape(name: str, packed: tuple[Any, ...], keyword: Any = None) -> tuple[i
     """A shape that came as separate ints, as one sequence, or by keyword."""
     if bool(packed) == (keyword is not None):
         raise TypeError(f"{name}: expected a size, as ints or as one sequence of ints")
-    return check_shape(name, as_ints(name, packed or keyword))
+    return _checked(name, as_ints(name, packed or keyword))
 
 
 def shape_of(name: str, input: Tensor) -> tuple[int, ...]:
