@@ -100,7 +100,7 @@ def test_integers_are_kept_to_their_limits_and_refused_beyond(dtype):
     low, high = mp.iinfo(dtype).min, mp.iinfo(dtype).max
     assert mp.tensor([low, high], dtype=dtype).tolist() == [low, high]
     assert mp.tensor(high, dtype=dtype).item() == high
-    for value in (high + 1, 2.0 * high, -2 * high - 3, math.inf, math.nan):
+    for value in (high + 1, 2.0 * high, -2 * high - 3, math.inf, np.float32("nan")):
         with pytest.raises((RuntimeError, ValueError, OverflowError), match=r"tensor: .*overflow"):
             mp.tensor([0, value], dtype=dtype)
 

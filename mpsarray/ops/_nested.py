@@ -19,10 +19,10 @@ from mpsarray.core.dtypes import DType, Scalar
 from mpsarray.core.shapes import MAX_RANK, check_shape
 from mpsarray.core.storage import Tensor, as_scalar, check_fits, host
 
-NUMBERS = frozenset({bool, int, float, complex})
+_NUMBERS = frozenset({bool, int, float, complex})
 _SEQUENCES = frozenset({list, tuple, range})
 _NUMPY_SCALARS = {dtype.host.type: dtype for dtype in dtypes.ALL}
-_PLAIN = frozenset({*NUMBERS, *_SEQUENCES, *_NUMPY_SCALARS})
+_PLAIN = frozenset({*_NUMBERS, *_SEQUENCES, *_NUMPY_SCALARS})
 
 
 def as_array(value: Any) -> HostArray | None:
@@ -105,6 +105,8 @@ def _leaves(name: str, data: Any, shape: Shape) -> tuple[Sequence[Any], set[DTyp
                 cause = f"ragged: dimension {dim} has lengths {shape[dim]} and {min(others)}"
                 raise _misshapen(name, data, cause)
             level = level[0] if len(level) == 1 else list(itertools.chain.from_iterable(level))
+    if not kinds <= _NUMBERS:  # NumPy checks the range of Python's numbers only.
+        level = [item.item() if isinstance(item, np.generic) else item for item in level]
     return level, {_NUMPY_SCALARS.get(kind) or dtypes.scalar_dtype(kind()) for kind in kinds}
 
 
@@ -132,6 +134,5 @@ def from_nested(name: str, data: Any, dtype: DType | None) -> HostArray:
     except (OverflowError, ValueError):
         if dtype.category != 1:
             raise OverflowError(f"{name}: an int is too large to convert to {dtype}") from None
-        numbers = [value.item() if isinstance(value, np.generic) else value for value in values]
-        array = np.array([_fitted(name, number, dtype) for number in numbers], dtype.host)
+        array = np.array([_fitted(name, value, dtype) for value in values], dtype.host)
     return array.reshape(shape)
