@@ -78,7 +78,7 @@ def _hooked(node: Node, gradient: Tensor) -> Tensor:
     return gradient
 
 
-def _deposit(tensor: Tensor, gradient: Tensor, private: bool) -> None:
+def deposit(tensor: Tensor, gradient: Tensor, private: bool) -> None:
     """Add to `tensor.grad`, which never aliases anything else."""
     if gradient._layout.shape != tensor._layout.shape:
         raise RuntimeError(
@@ -239,7 +239,7 @@ def run_backward(
             if not accumulate and targets is not None and node in targets:
                 found[node], private = gradient, False
             if node.owner and (accumulate or node.links) and (owner := node.owner()) is not None:
-                _deposit(owner, gradient, private and not node.links)
+                deposit(owner, gradient, private and not node.links)
                 private = False
             walk.propagate(node, gradient, private)
     finally:

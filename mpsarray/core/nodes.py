@@ -128,6 +128,9 @@ class Saved:
         self.is_result = is_result
         self.version = counter(tensor).version
 
+    def is_intact(self) -> bool:
+        return counter(self.tensor).version == self.version
+
     def unpack(self, node: Node) -> Tensor:
         """The tensor. If it is a result, then `node` is its history."""
         tensor = self.tensor

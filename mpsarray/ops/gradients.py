@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from mpsarray.core import graph
 from mpsarray.core.engine import run_backward
+from mpsarray.core.replay import replayed
 from mpsarray.core.graph import history
 from mpsarray.core.modes import (
     enable_grad,
@@ -181,6 +182,8 @@ def backward(
         for tensor in inputs:
             retain_grad(tensor)
     keep = create_graph if retain_graph is None else retain_graph
+    if targets is None and not create_graph and replayed(roots, keep):
+        return
     run_backward(roots, targets, retain_graph=keep, create_graph=create_graph, accumulate=True)
 
 
