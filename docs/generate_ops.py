@@ -56,13 +56,16 @@ def named(chosen, among):
 
 def route(case):
     """Where a sample is computed, judged by the calls that reach the backends."""
-    call = realised(case.call, upload)
-    with ExitStack() as stack:
-        on_host, on_device, reads = (
-            stack.enter_context(mock.patch.object(backend, name, wraps=getattr(backend, name)))
-            for backend, name in ((NUMPY, "run"), (MLX, "run"), (MLX, "download"))
-        )
-        call.to(case.op)
+    watched = (NUMPY, "run"), (MLX, "run"), (MLX, "download")
+    on_host, on_device, reads = spies = [mock.Mock(wraps=getattr(*pair)) for pair in watched]
+
+    def op(*args, **kwargs):
+        with ExitStack() as stack:
+            for pair, spy in zip(watched, spies, strict=True):
+                stack.enter_context(mock.patch.object(*pair, spy))
+            return case.op(*args, **kwargs)
+
+    case.apply(op, realised(case.call, upload))
     host, device = ({seen.args[0] for seen in spy.call_args_list} for spy in (on_host, on_device))
     if host - _BOOKKEEPING or ("upload" in device and not device - _BOOKKEEPING - {"gather"}):
         return "CPU"
