@@ -1,11 +1,10 @@
 """Writes docs/ops.md from the op table. Run `python -m docs.generate_ops`, with MLX installed."""
 
+import itertools
 import warnings
 from contextlib import ExitStack
 from pathlib import Path
 from unittest import mock
-
-import numpy as np
 
 import mpsarray as mp
 from mpsarray.backends.choice import MLX
@@ -37,21 +36,28 @@ Generated from the op table, `mpsarray/testing/table/`, by `python -m docs.gener
   computes it. *No work*: it is a view, or reads no element. Where samples differ, each outcome is
   given. float64 and complex128 always run on the CPU, and are left out.
 """
-_KINDS = {"b": "bool", "u": "unsigned", "i": "signed", "f": "float", "c": "complex"}
-_DOUBLES = {mp.float64.host, mp.complex128.host}
+_CATEGORIES = ["bool", "integer", "float", "complex"]
+_FORMS = {"method": "method", "in place": "in place", "out": "`out=`", "operator": "operator"}
+_DOUBLES = {mp.float64, mp.complex128}
 _BOOKKEEPING = {"upload", "view", "scalar"}
 _PLACES = ("GPU", "waits", "CPU", "no work")
 _SEEDS = range(4)
 
 
-def named(chosen, among):
-    """Dtypes in few words: by their kind, where all of that kind `among` these are chosen."""
+def named(chosen):
+    """Dtypes in few words: by their category, where all of that category are chosen."""
     words = []
-    for kind, word in _KINDS.items():
-        possible = [dtype for dtype in among if dtype.kind == kind]
+    for category, word in enumerate(_CATEGORIES):
+        possible = [dtype for dtype in dtypes.ALL if dtype.category == category]
         present = [dtype for dtype in possible if dtype in chosen]
-        words += [word] if present and present == possible else [dtype.name for dtype in present]
-    return ", ".join(words).replace("unsigned, signed", "integer")
+        words += [word] if present == possible else [dtype.name for dtype in present]
+    return "all" if words == _CATEGORIES else ", ".join(words)
+
+
+def dtypes_in(call):
+    """The dtypes of a call's tensors, and those that it names."""
+    held = {dtypes.FROM_HOST[array.dtype] for array in call.arrays()}
+    return held | {leaf for leaf in call.leaves() if isinstance(leaf, mp.dtype)}
 
 
 def route(case):
@@ -65,52 +71,41 @@ def route(case):
                 stack.enter_context(mock.patch.object(*pair, spy))
             return case.op(*args, **kwargs)
 
-    case.apply(op, realised(case.call, upload))
+    def make(array):
+        strided = case.row.layouts and case.seed % 2
+        return case.awkward(array, writable=True).tensor if strided else upload(array)
+
+    case.apply(op, realised(case.call, make))
     host, device = ({seen.args[0] for seen in spy.call_args_list} for spy in (on_host, on_device))
     if host - _BOOKKEEPING or ("upload" in device and not device - _BOOKKEEPING - {"gather"}):
         return "CPU"
     return "waits" if reads.called else "GPU" if device else "no work"
 
 
-def routes(row, dtype):
-    cases = [Case(row, dtype, seed, "smooth") for seed in _SEEDS]
-    found = {route(case) for case in cases if not has_double(case.call)}
-    return " or ".join(place for place in _PLACES if place in found)
+def either(places):
+    return " or ".join(place for place in _PLACES if place in places)
 
 
-def has_double(call):
-    named_or_held = (getattr(leaf, "host", getattr(leaf, "dtype", None)) for leaf in call.leaves())
-    return any(isinstance(dtype, np.dtype) and dtype in _DOUBLES for dtype in named_or_held)
+def where_it_runs(cases):
+    seen = {}
+    for case in cases:
+        if _DOUBLES.isdisjoint({case.dtype, *dtypes_in(case.call)}):
+            seen.setdefault(_CATEGORIES[case.dtype.category], set()).add(route(case))
+    on_cpu = [category for category in _CATEGORIES if seen.get(category) == {"CPU"}]
+    rest = either({place for category in seen.keys() - on_cpu for place in seen[category]})
+    return f"{rest}; CPU for {', '.join(on_cpu)}" if rest and on_cpu else rest or "CPU"
 
 
-def where_it_runs(row):
-    held = [dtype for dtype in row.dtypes if dtype.host not in _DOUBLES]
-    seen = {dtype: routes(row, dtype) for dtype in held}
-    # Samples of one dtype may miss a path by chance, so those that differ by less are merged.
-    groups = {}
-    for dtype, outcome in seen.items():
-        groups.setdefault(outcome == "CPU", {})[dtype] = outcome
-    parts = []
-    for _, group in sorted(groups.items()):
-        places = " or ".join(p for p in _PLACES if any(p in outcome for outcome in group.values()))
-        parts.append(f"{places} for {named(group, held)}" if parts else places)
-    return "; ".join(parts) or "CPU"
+def has_gradient(case):
+    positions, wrt = itertools.count(), case.row.wrt
 
+    def make(array):
+        position = next(positions)
+        wanted = is_inexact(array) and (wrt is None or position in wrt)
+        return upload(array).requires_grad_(wanted).clone()
 
-def has_gradient(row):
-    def tracked(case):
-        positions = iter(range(len(case.call.arrays())))
-
-        def make(array):
-            position = next(positions)
-            wanted = is_inexact(array) and (row.wrt is None or position in row.wrt)
-            return upload(array).requires_grad_(wanted).clone()
-
-        results = tensors_of(case.apply(case.op, realised(case.call, make)))
-        return any(result.requires_grad for result in results)
-
-    inexact = [dtype for dtype in (mp.float32, mp.complex64) if dtype in row.dtypes][:1]
-    return any(tracked(Case(row, dtype, seed, "smooth")) for dtype in inexact for seed in _SEEDS)
+    results = tensors_of(case.apply(case.op, realised(case.call, make)))
+    return any(result.requires_grad for result in results)
 
 
 def error_bound(row):
@@ -126,22 +121,23 @@ def error_bound(row):
 
 
 def other_forms(row):
-    forms = forms_of(row)
+    kinds = {form.kind for form in forms_of(row)}
     names = [f"`{alias.removeprefix('.')}`" for alias in row.aliases]
-    kinds = {"method": "method", "in place": "in place", "out": "`out=`", "operator": "operator"}
-    return ", ".join(
-        names + [word for kind, word in kinds.items() if any(f.kind == kind for f in forms)]
-    )
+    return names + [word for kind, word in _FORMS.items() if kind in kinds]
 
 
-def line(row):
+def line(name, rows):
+    """One op, which has a row for each signature."""
+    cases = [Case(row, d, seed, "smooth") for row in rows for d in row.dtypes for seed in _SEEDS]
+    typed = {case.row for case in cases if case.dtype in dtypes_in(case.call)}
+    singles = [case for case in cases if case.dtype in (mp.float32, mp.complex64)]
     cells = (
-        f"`{row.name}`",
-        "all" if len(row.dtypes) == len(dtypes.ALL) else named(row.dtypes, dtypes.ALL),
-        other_forms(row),
-        error_bound(row),
-        "yes" if has_gradient(row) else "no",
-        where_it_runs(row),
+        f"`{name}`",
+        named({dtype for row in typed for dtype in row.dtypes}),
+        ", ".join(dict.fromkeys(form for row in rows for form in other_forms(row))),
+        "; ".join(dict.fromkeys(map(error_bound, rows))),
+        "yes" if any(map(has_gradient, singles)) else "no",
+        where_it_runs(cases),
     )
     return f"| {' | '.join(cells)} |"
 
@@ -154,7 +150,9 @@ def page():
         for family, rows in table.families().items():
             lines += [f"## {family.replace('_', ' ').capitalize()}\n"]
             lines += ["| Op | Dtypes | Forms | Error | Gradient | Under MLX |", "|---" * 6 + "|"]
-            lines += [*dict.fromkeys(map(line, sorted(rows, key=lambda row: row.name))), ""]
+            for name in sorted({row.name for row in rows}):
+                lines.append(line(name, [row for row in rows if row.name == name]))
+            lines.append("")
     return "\n".join(lines)
 
 
