@@ -18,7 +18,7 @@ from mpsarray.core.shapes import Dims, as_dims, as_int, check_shape
 from mpsarray.core.storage import Tensor, check_fits, expect, from_host
 from mpsarray.core.writes import deliver
 from mpsarray.ops._factory import Factory, Options, as_real
-from mpsarray.ops.arithmetic import conj_of
+from mpsarray.ops.complex_numbers import conj
 from mpsarray.ops.fourier import adjoint_norm, transform
 
 __all__ = [
@@ -63,8 +63,8 @@ def fft(
 ) -> Tensor:
     """The Fourier transform along one dimension.
 
-    >>> mp.fft.fft(mp.tensor([1.0, 2.0])).tolist()
-    [(3+0j), (-1+0j)]
+    >>> mp.fft.fft(mp.tensor([1.0, 2.0])).real.tolist()
+    [3.0, -1.0]
     """
     return deliver("fft.fft", _along("fft.fft", "fftn", input, n, dim, norm), out)
 
@@ -119,7 +119,7 @@ def hfft(
 ) -> Tensor:
     """The real spectrum of a Hermitian signal, given its first half."""
     name = "fft.hfft"
-    signal = conj_of(expect(name, input))
+    signal = conj(expect(name, input))
     return deliver(name, _along(name, "irfftn", signal, n, dim, adjoint_norm(name, norm)), out)
 
 
@@ -134,9 +134,7 @@ def ihfft(
 ) -> Tensor:
     """The inverse of `hfft`."""
     name = "fft.ihfft"
-    return deliver(
-        name, conj_of(_along(name, "rfftn", input, n, dim, adjoint_norm(name, norm))), out
-    )
+    return deliver(name, conj(_along(name, "rfftn", input, n, dim, adjoint_norm(name, norm))), out)
 
 
 @numpy_keywords

@@ -17,8 +17,8 @@ from mpsarray.core.shapes import Dims, as_dim, as_dims, as_ints, broadcast
 from mpsarray.core.storage import Tensor, as_scalar, check_fits, expect
 from mpsarray.core.writes import deliver
 from mpsarray.ops import products
-from mpsarray.ops.arithmetic import conj_of
 from mpsarray.ops.comparison import where
+from mpsarray.ops.complex_numbers import conj
 from mpsarray.ops.decompositions import (
     eigh,
     eigvalsh,
@@ -104,7 +104,7 @@ def vecdot(x: Tensor, y: Tensor, *, dim: int = -1, out: Tensor | None = None) ->
     result = track(
         name,
         call("vecdot", a, b, dim, dtype=wide),
-        (a, lambda g, b: conj_of(g).unsqueeze(dim) * b, b),
+        (a, lambda g, b: conj(g).unsqueeze(dim) * b, b),
         (b, lambda g, a: g.unsqueeze(dim) * a, a),
     )
     return deliver(name, narrowed(result, x), out)

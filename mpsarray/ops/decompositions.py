@@ -10,8 +10,8 @@ from typing import NamedTuple
 from mpsarray.core.graph import needs_grad, track
 from mpsarray.core.storage import Tensor, check_fits
 from mpsarray.core.writes import deliver, deliver_all
-from mpsarray.ops.arithmetic import conj_of
 from mpsarray.ops.comparison import where
+from mpsarray.ops.complex_numbers import conj
 from mpsarray.ops.joining import cat
 from mpsarray.ops.products import adjoint
 from mpsarray.ops.solving import as_matrices, factorised, narrowed, solve_triangular
@@ -168,7 +168,7 @@ def eigvalsh(A: Tensor, UPLO: str = "L", *, out: Tensor | None = None) -> Tensor
 def _mirrored(matrix: Tensor) -> Tensor:
     """The Hermitian matrix that has the upper triangle of `matrix`, with a real diagonal."""
     above, diagonal = matrix.triu(1), matrix.diagonal(0, -2, -1)
-    return above + adjoint(above) + ((diagonal + conj_of(diagonal)) / 2).diag_embed()
+    return above + adjoint(above) + ((diagonal + conj(diagonal)) / 2).diag_embed()
 
 
 def _over_triangle(values: Tensor, Q: Tensor, R: Tensor) -> Tensor:

@@ -11,8 +11,8 @@ from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import as_int
 from mpsarray.core.storage import Tensor, expect
 from mpsarray.core.writes import deliver
-from mpsarray.ops.arithmetic import conj_of
 from mpsarray.ops.comparison import where
+from mpsarray.ops.complex_numbers import conj
 from mpsarray.ops.decompositions import Outs, finished, on_diagonal, singular_factors
 from mpsarray.ops.distances import cdist
 from mpsarray.ops.products import adjoint, product
@@ -58,11 +58,11 @@ def inverse(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 
 def _det_rule(g: Tensor, A: Tensor, value: Tensor) -> Tensor:
     try:
-        return (g * conj_of(value))[..., None, None] * adjoint(inverted("det", A))
+        return (g * conj(value))[..., None, None] * adjoint(inverted("det", A))
     except LinAlgError:  # A singular matrix still has cofactors.
         U, S, Vh = singular_factors("det", A)
         others = where(on_diagonal(S), 1, S.unsqueeze(-2)).prod(-1)
-        return U * ((g * conj_of(det(U @ Vh))).unsqueeze(-1) * others).unsqueeze(-2) @ Vh
+        return U * ((g * conj(det(U @ Vh))).unsqueeze(-1) * others).unsqueeze(-2) @ Vh
 
 
 def det(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -85,7 +85,7 @@ def _log_rule(g: Tensor, A: Tensor) -> Tensor:
 def _sign_rule(g: Tensor, A: Tensor, sign: Tensor) -> Tensor:
     if not g.dtype.is_complex:
         return g.new_zeros(A.shape)
-    return _log_rule((g * conj_of(sign) - conj_of(g) * sign) / 2, A)
+    return _log_rule((g * conj(sign) - conj(g) * sign) / 2, A)
 
 
 def _signed_log(name: str, input: Tensor) -> tuple[Tensor, Tensor]:

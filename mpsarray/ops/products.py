@@ -27,7 +27,7 @@ from mpsarray.core.storage import (
 )
 from mpsarray.core.writes import deliver
 from mpsarray.ops._factory import as_number
-from mpsarray.ops.arithmetic import conj_of
+from mpsarray.ops.complex_numbers import conj
 
 __all__ = [
     "addmm",
@@ -99,7 +99,7 @@ def _swapped(layout: Layout) -> Layout:
 
 def adjoint(matrix: Tensor) -> Tensor:
     """The conjugate transpose of the last two dimensions. A view, if it is real."""
-    return graph.view("transpose", conj_of(matrix), _swapped)
+    return graph.view("transpose", conj(matrix), _swapped)
 
 
 def _rows(tensor: Tensor) -> Tensor:
@@ -117,9 +117,9 @@ def _times(left: Tensor, right: Tensor, like: Layout) -> Tensor:
 
 def _left_gradient(g: Tensor, right: Tensor, left: Layout) -> Tensor:
     if len(right._layout.shape) == 1:
-        return g.unsqueeze(-1) * conj_of(right)
+        return g.unsqueeze(-1) * conj(right)
     if len(left.shape) == 1:
-        return product("matmul", conj_of(right), g.unsqueeze(-1)).squeeze(-1)
+        return product("matmul", conj(right), g.unsqueeze(-1)).squeeze(-1)
     if len(right._layout.shape) == 2 < len(left.shape):
         return product("matmul", g, adjoint(right))
     if len(left.shape) == 2 < len(right._layout.shape):
@@ -130,10 +130,10 @@ def _left_gradient(g: Tensor, right: Tensor, left: Layout) -> Tensor:
 def _right_gradient(g: Tensor, left: Tensor, right: Layout) -> Tensor:
     if len(left._layout.shape) == 1:
         if len(right.shape) == 1:
-            return g * conj_of(left)
-        return conj_of(left).unsqueeze(-1) * g.unsqueeze(-2)
+            return g * conj(left)
+        return conj(left).unsqueeze(-1) * g.unsqueeze(-2)
     if len(right.shape) == 1:
-        return product("matmul", g.reshape(g.numel()), _rows(conj_of(left)))
+        return product("matmul", g.reshape(g.numel()), _rows(conj(left)))
     if len(right.shape) == 2:
         left, g = _rows(left), _rows(g)
     return _times(adjoint(left), g, right)
@@ -228,7 +228,7 @@ def dot(input: Tensor, tensor: Tensor, *, out: Tensor | None = None) -> Tensor:
 
 def vdot(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The dot product of two vectors, with the first conjugated."""
-    return deliver("vdot", product("vdot", conj_of(expect("vdot", input)), other), out)
+    return deliver("vdot", product("vdot", conj(expect("vdot", input)), other), out)
 
 
 def _added(name: str, term: Tensor, left: Tensor, right: Tensor, beta: Any, alpha: Any) -> Tensor:
@@ -330,8 +330,8 @@ def cross(
     result = track(
         "cross",
         call("cross", a, b, axis, dtype=dtype),
-        (a, lambda g, b: cross(conj_of(b), g.to(b.dtype), axis), b),
-        (b, lambda g, a: cross(g.to(a.dtype), conj_of(a), axis), a),
+        (a, lambda g, b: cross(conj(b), g.to(b.dtype), axis), b),
+        (b, lambda g, a: cross(g.to(a.dtype), conj(a), axis), a),
     )
     return deliver("cross", result, out)
 

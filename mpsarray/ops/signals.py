@@ -14,8 +14,8 @@ from mpsarray.core.forms import numpy_keywords
 from mpsarray.core.promotion import as_operand, check_kind, common_dtype
 from mpsarray.core.shapes import Dims, as_dim, as_dims, as_int, broadcast, check_shape
 from mpsarray.core.storage import Tensor, check_fits, expect, from_host
-from mpsarray.ops import complex_numbers
 from mpsarray.ops._factory import Factory, Options, as_real
+from mpsarray.ops.complex_numbers import view_as_real
 from mpsarray.ops.fourier import transform
 from mpsarray.ops.joining import cat
 
@@ -120,7 +120,7 @@ def stft(
     frames = frames if window is None else frames * window
     kind = "fftn" if is_complex or (onesided is not None and not onesided) else "rfftn"
     result = transform("stft", kind, frames, None, -1, "ortho" if normalized else None).mT
-    return result if return_complex in (None, True) else complex_numbers.view_as_real(result)
+    return result if return_complex in (None, True) else view_as_real(result)
 
 
 def _inexact(tensor: Tensor) -> Tensor:

@@ -54,7 +54,7 @@ def addmm(
 
 @primitive
 def vecdot(left: HostArray, right: HostArray, dim: int) -> HostArray:
-    return np.asarray(np.linalg.vecdot(left, right, axis=dim))
+    return np.asarray(np.vecdot(np.moveaxis(left, dim, -1), np.moveaxis(right, dim, -1)))
 
 
 @primitive

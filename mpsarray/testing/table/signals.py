@@ -158,6 +158,7 @@ ROWS = [
         "f",
         1,
         rejects=_NEGATIVE,
+        differs=[Differs("refuses", "a negative length has no frequencies", lambda n, **_: n < 0)],
     ),
     Row(
         "hann_window",
