@@ -7,7 +7,7 @@ import pkgutil
 import benchmarks
 from benchmarks import libraries
 
-SUPPORT = {"__main__", "harness", "libraries"}
+SUPPORT = {"__main__", "harness", "libraries", "networks"}
 
 
 def main() -> None:
@@ -24,4 +24,5 @@ def main() -> None:
                 getattr(suite, device)()
 
 
-main()
+if __name__ == "__main__":
+    main()

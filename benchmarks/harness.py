@@ -13,7 +13,6 @@ from benchmarks import libraries
 from benchmarks.libraries import Library
 
 ROUNDS = 5
-ROUND_SECONDS = 0.03
 
 Work = Callable[[], Any]
 
@@ -32,7 +31,9 @@ def _seconds(library: Library, work: Work, calls: int) -> float:
     return (time.perf_counter() - start) / calls
 
 
-def race(entrants: dict[Library, Work], tolerance: float | None = 1e-5) -> dict[str, float]:
+def race(
+    entrants: dict[Library, Work], tolerance: float | None = 1e-5, seconds: float = 0.03
+) -> dict[str, float]:
     """Seconds per call, by library: the median of rounds in which the libraries take turns.
 
     The first results must agree with the second library's, unless `tolerance` is None.
@@ -49,8 +50,8 @@ def race(entrants: dict[Library, Work], tolerance: float | None = 1e-5) -> dict[
     libraries.forget_buffers()
     calls = {}
     for library, work in entrants.items():
-        _seconds(library, work, 1)
-        calls[library] = max(1, int(ROUND_SECONDS / _seconds(library, work, 2)))
+        _seconds(library, work, 3 if library.submit else 1)  # Compiles what has to be.
+        calls[library] = max(1, int(seconds / _seconds(library, work, 2)))
     rounds = [
         {
             library.name: _seconds(library, work, calls[library])

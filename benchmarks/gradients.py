@@ -1,0 +1,59 @@
+"""Forward plus backward, and how the cost of slices grows."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from benchmarks import libraries
+from benchmarks.harness import Table, race
+from benchmarks.libraries import Library
+
+
+def _chain(x):
+    y = x
+    for _ in range(25):
+        y = (y * x + x).tanh() * 0.5
+    return y.sum()
+
+
+def _loop(x):
+    total = x[0]
+    for step in range(1, len(x)):
+        total = total + x[step]
+    return total.sum()
+
+
+def _gradient(loss_of, x):
+    x.grad = None
+    loss_of(x).backward()
+    return x.grad
+
+
+def _table(where: str, entrants: list[Library]) -> None:
+    rows = Table(f"{where}, forward and backward in float32", entrants)
+    cases = [("chain of 100 ops on 16 elements", _chain, (16,))]
+    cases += [("`x[5:9, 1:7].sum()`, 4096 x 1024", lambda x: x[5:9, 1:7].sum(), (4096, 1024))]
+    for count in (100, 1000):
+        cases += [
+            (f"`x[t]` in a loop, {count} x 4096", _loop, (count, 4096)),
+            (f"`sum(x.unbind())`, {count} x 4096", lambda x: sum(x.unbind()).sum(), (count, 4096)),
+        ]
+    for name, loss_of, shape in cases:
+        values = np.random.default_rng(0).random(shape, np.float32)
+        leaves = {library: library.array(values).requires_grad_() for library in entrants}
+        rows.add(name, race({L: partial(_gradient, loss_of, x) for L, x in leaves.items()}, 1e-4))
+    values = np.ones((4096, 1024), np.float32)
+    rows.add(
+        "one pass: `x + 1`, 4096 x 1024",
+        race({L: partial(L.array(values).add, 1) for L in entrants}),
+    )
+
+
+def gpu() -> None:
+    _table("GPU", libraries.on_gpu()[:2])
+
+
+def cpu() -> None:
+    _table("CPU", libraries.on_cpu()[:2])

@@ -1,0 +1,182 @@
+"""Training steps, decoding and weight averaging for small models, eager and compiled."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+from functools import partial
+
+import numpy as np
+import torch
+
+import mpsarray as mp
+from benchmarks import libraries
+from benchmarks.harness import Table, Work, race
+from benchmarks.libraries import GPU, Library
+from benchmarks.networks import portable
+
+if GPU:
+    import mlx.core as mx
+    import mlx.nn
+    import mlx.optimizers
+
+    from benchmarks.networks import by_hand
+
+torch.backends.cudnn.allow_tf32 = False  # Like ours, its float32 is then float32.
+
+DISTILGPT2 = {"words": 50257, "width": 768, "heads": 12, "layers": 6, "length": 128}
+_rng = np.random.default_rng(0)
+TASKS = {
+    "mlp": ("MLP 784-256-256-10, batch 128", _rng.random((128, 784), np.float32), 128),
+    "cnn": ("CNN 1-32-64 on 28 x 28, batch 64", _rng.random((64, 1, 28, 28), np.float32), 64),
+    "gpt": ("GPT, 4 layers of 128, 32 x 64 tokens", _rng.integers(65, size=(32, 64)), 32 * 64),
+}
+
+
+def renamed(library: Library, name: str) -> Library:
+    twin = copy.copy(library)
+    twin.name = name
+    return twin
+
+
+def _weights(kind: str, **sizes: int) -> dict[str, np.ndarray]:
+    torch.manual_seed(0)
+    return {k: v.numpy() for k, v in getattr(portable, kind)(torch, **sizes).state_dict().items()}
+
+
+def _model(library: Library, kind: str, weights: dict, **sizes: int):
+    if library.name.startswith("MLX"):
+        return by_hand.load(getattr(by_hand, kind)(**sizes), weights)
+    model = getattr(portable, kind)(library.xp, **sizes).to(library.device)
+    model.load_state_dict({name: library.array(array) for name, array in weights.items()})
+    return model
+
+
+def _cuda_graph(work: Work) -> Work:
+    side = torch.cuda.Stream()
+    with torch.cuda.stream(side):
+        first = [work().clone() for _ in range(3)][:1]
+    torch.cuda.synchronize()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        result = work()
+    return lambda: first.pop() if first else graph.replay() or result
+
+
+def training_step(library: Library, kind: str) -> Work:
+    """One AdamW step, which returns the loss from before it."""
+    _, inputs, count = TASKS[kind]
+    model = _model(library, kind, _weights(kind))
+    labels = library.array(np.arange(count) % 10)
+    if library.name.startswith("MLX"):
+        x = library.array(np.moveaxis(inputs, 1, -1).copy() if kind == "cnn" else inputs)
+        return _mlx_step(model, x, labels, "compiled" in library.name)
+    xp, x, graphed = library.xp, library.array(inputs), "graph" in library.name
+    options = {"capturable": True, "fused": True} if graphed else {}
+    optimizer = xp.optim.AdamW(model.parameters(), 1e-4, **options)
+
+    def step():
+        optimizer.zero_grad()
+        loss = xp.nn.functional.cross_entropy(model(x), labels)
+        loss.backward()
+        optimizer.step()
+        return loss.detach()
+
+    return (
+        _cuda_graph(step) if graphed else mp.compile(step) if "compiled" in library.name else step
+    )
+
+
+def _mlx_step(model, x, labels, compiled: bool) -> Work:
+    optimizer = mlx.optimizers.AdamW(1e-4, bias_correction=True)
+    optimizer.init(model.trainable_parameters())
+    state = [model.state, optimizer.state]
+    loss_and_gradients = mlx.nn.value_and_grad(
+        model, lambda x, y: mlx.nn.losses.cross_entropy(model(x), y, reduction="mean")
+    )
+
+    def update(x, y):
+        loss, gradients = loss_and_gradients(x, y)
+        optimizer.update(model, gradients)
+        return loss
+
+    run = mx.compile(update, inputs=state, outputs=state) if compiled else update
+
+    def step():
+        loss = run(x, labels)
+        mx.async_eval(loss, state)
+        return loss
+
+    return step
+
+
+def _decoding(library: Library, weights: dict) -> Work:
+    """Greedy decoding of one token, which is read back, with a KV cache of 128 positions."""
+    model = _model(library, "gpt", weights, **DISTILGPT2)
+    blank, positions = np.zeros((1, 12, 128, 64), np.float32), itertools.cycle(range(128))
+    caches = [[library.array(blank), library.array(blank)] for _ in range(6)]
+    masks, token = library.array(np.tri(128, dtype=bool)), [library.array(np.array([[1]]))]
+    is_mlx, compiled = library.name.startswith("MLX"), "compiled" in library.name
+
+    def advance(token, at):
+        mask = masks[at] if is_mlx else masks[at : at + 1]
+        return model(token, caches, at, mask).argmax(-1)[None]
+
+    if is_mlx:
+        run = mx.compile(advance, inputs=caches, outputs=caches) if compiled else advance
+    else:
+        run = library.xp.no_grad()(advance)
+        run = mp.compile(run) if compiled else run
+
+    def decode():
+        at = next(positions)
+        token[0] = run(token[0], mx.array([at]) if is_mlx else at)
+        token[0].item()
+        return token[0]
+
+    return decode
+
+
+def _averaging(library: Library) -> Work:
+    sizes = [(128, 128), (128,), (512, 128), (512,)] * 50
+    averages, weights = ([library.array(np.full(s, v, np.float32)) for s in sizes] for v in (0, 1))
+
+    def loop():
+        for average, weight in zip(averages, weights, strict=True):
+            average.lerp_(weight, 0.01)
+
+    at_once = partial(library.xp._foreach_lerp_, averages, weights, 0.01)
+    update = loop if "loop" in library.name else at_once
+    update = mp.compile(update) if "compiled" in library.name else update
+    return lambda: (update(), averages[0])[1]
+
+
+def _train(where: str, entrants: list[Library]) -> Table:
+    rows = Table(f"{where}, one AdamW step in float32", entrants)
+    for kind, (name, _, _) in TASKS.items():
+        rows.add(name, race({L: training_step(L, kind) for L in entrants}, 1e-4, seconds=0.15))
+    return rows
+
+
+def _average(where: str, ours: Library, theirs: Library) -> None:
+    entrants = [renamed(ours, "mpsarray `_foreach_lerp_`"), renamed(ours, "mpsarray loop")]
+    entrants += [renamed(theirs, "PyTorch loop"), renamed(theirs, "PyTorch `_foreach_lerp_`")]
+    rows = Table(f"{where}, averaging weights", entrants)
+    rows.add("EMA of 200 tensors", race({L: _averaging(L) for L in entrants}))
+
+
+def gpu() -> None:
+    ours, theirs, mlx_eager = libraries.on_gpu()
+    entrants = [renamed(ours, "mpsarray compiled"), ours, theirs, mlx_eager]
+    entrants += [renamed(mlx_eager, "MLX compiled")]
+    graph = [renamed(theirs, "PyTorch CUDA graph")] if GPU == "cuda" else []
+    rows = _train("GPU", entrants + graph)
+    weights = _weights("gpt", **DISTILGPT2)
+    times = race({L: _decoding(L, weights) for L in entrants}, 0, seconds=0.15)
+    rows.add("Decoding one token, distilgpt2's shape", times)
+    _average("GPU", ours, theirs)
+
+
+def cpu() -> None:
+    entrants = libraries.on_cpu()[:2]
+    _train("CPU", entrants)
+    _average("CPU", *entrants)

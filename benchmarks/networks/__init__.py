@@ -1,0 +1,1 @@
+"""The benchmarks' models: once for PyTorch and mpsarray alike, and once by hand for MLX."""

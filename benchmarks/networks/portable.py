@@ -1,0 +1,53 @@
+"""Models for `xp`, which is either `torch` or `mpsarray`."""
+
+
+def mlp(xp):
+    nn = xp.nn
+    return nn.Sequential(
+        nn.Linear(784, 256), nn.ReLU(), nn.Linear(256, 256), nn.ReLU(), nn.Linear(256, 10)
+    )
+
+
+def cnn(xp):
+    nn = xp.nn
+    return nn.Sequential(
+        *[nn.Conv2d(1, 32, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)],
+        *[nn.Conv2d(32, 64, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)],
+        *[nn.Flatten(), nn.Linear(64 * 7 * 7, 10)],
+    )
+
+
+def gpt(xp, words=65, width=128, heads=4, layers=4, length=64):
+    nn, F = xp.nn, xp.nn.functional
+
+    class Block(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.norm1, self.norm2 = nn.LayerNorm(width), nn.LayerNorm(width)
+            self.qkv, self.mix = nn.Linear(width, 3 * width), nn.Linear(width, width)
+            self.up, self.down = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
+
+        def forward(self, x, cache, at, mask):
+            batch, time, _ = x.shape
+            q, k, v = self.qkv(self.norm1(x)).view(batch, time, 3, heads, -1).permute(2, 0, 3, 1, 4)
+            if cache is not None:
+                cache[0][:, :, at : at + 1], cache[1][:, :, at : at + 1] = k, v
+                k, v = cache
+            y = F.scaled_dot_product_attention(q, k, v, mask, is_causal=mask is None)
+            x = x + self.mix(y.transpose(1, 2).reshape(batch, time, width))
+            return x + self.down(F.gelu(self.up(self.norm2(x))))
+
+    class GPT(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.words, self.places = nn.Embedding(words, width), nn.Embedding(length, width)
+            self.blocks = nn.ModuleList([Block() for _ in range(layers)])
+            self.norm, self.head = nn.LayerNorm(width), nn.Linear(width, words, bias=False)
+
+        def forward(self, tokens, caches=(None,) * layers, at=0, mask=None):
+            x = self.words(tokens) + self.places.weight[at : at + tokens.shape[1]]
+            for block, cache in zip(self.blocks, caches, strict=True):
+                x = block(x, cache, at, mask)
+            return self.head(self.norm(x)).flatten(0, 1)
+
+    return GPT()
