@@ -7,3 +7,7 @@ from mpsarray.nn.functional.noise import *
 from mpsarray.nn.functional.normalization import *
 from mpsarray.nn.functional.padding import *
 from mpsarray.nn.functional.pooling import *
+from mpsarray.nn.functional.activation import *
+from mpsarray.nn.functional.classification import *
+from mpsarray.nn.functional.distance import *
+from mpsarray.nn.functional.loss import *

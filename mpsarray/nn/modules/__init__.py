@@ -11,3 +11,8 @@ from mpsarray.nn.modules.padding import *
 from mpsarray.nn.modules.pooling import *
 from mpsarray.nn.modules.recurrent import *
 from mpsarray.nn.modules.transformer import *
+from mpsarray.nn.modules.activation import *
+from mpsarray.nn.modules.distance import *
+from mpsarray.nn.modules.flatten import *
+from mpsarray.nn.modules.loss import *
+from mpsarray.nn.modules.sparse import *

@@ -12,7 +12,7 @@ from mpsarray.nn import init
 from mpsarray.nn.modules.module import Module
 from mpsarray.nn.parameter import Parameter
 
-__all__ = ["Identity", "Linear"]
+__all__ = ["Bilinear", "Identity", "Linear"]
 
 
 class Identity(Module):
@@ -70,3 +70,27 @@ class Linear(_Affine):
 
     def extra_repr(self) -> str:
         return f"in_features={self.in_features}, {super().extra_repr()}"
+
+
+class Bilinear(_Affine):
+    """`input1 @ weight[k] @ input2 + bias[k]` for each output `k`."""
+
+    def __init__(
+        self,
+        in1_features: int,
+        in2_features: int,
+        out_features: int,
+        bias: bool = True,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__((out_features, in1_features, in2_features), bias, device, dtype)
+        self.in1_features, self.in2_features = in1_features, in2_features
+        self.reset_parameters()
+
+    def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
+        return F.bilinear(input1, input2, self.weight, self.bias)
+
+    def extra_repr(self) -> str:
+        inputs = f"in1_features={self.in1_features}, in2_features={self.in2_features}"
+        return f"{inputs}, {super().extra_repr()}"

@@ -1,0 +1,159 @@
+"""NumPy's primitives for dense layers, activations, dropout and losses over labels."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from mpsarray.backends.activations import activations
+from mpsarray.backends.keys import WHOLE
+from mpsarray.backends.numpy.adapter import NUMPY, primitive
+from mpsarray.backends.numpy.indexing import put
+from mpsarray.backends.numpy.products import addmm, matmul
+from mpsarray.backends.numpy.reduction import wide
+from mpsarray.backends.protocol import Array, HostArray
+from mpsarray.backends.strided import Shape, dense
+
+_ODDS_AGAINST = (
+    *(-3.30649176e-09, 2.56653185e-07, -7.82179951e-06, 1.09954904e-04),
+    *(6.70136882e-05, -7.26682325e-02, -1.59576921),
+)
+"""`log((1 - cdf) / cdf) / x` as a polynomial in `x * x`: a minimax fit, good to 4e-8 in `cdf`."""
+_BRANCHLESS_FROM = 1 << 11
+
+
+def _where(mask: Array, yes: Array, no: Array) -> Array:
+    """`np.where` by integer arithmetic, several times faster where a mask has no pattern."""
+    if mask.size < _BRANCHLESS_FROM:
+        return np.where(mask, yes, no)
+    dtype = np.result_type(yes, no)
+    yes, no = [np.asarray(side, dtype).view(f"i{dtype.itemsize}") for side in (yes, no)]
+    bits = (yes ^ no) * mask
+    bits ^= no
+    return bits.view(dtype)
+
+
+def _normal_cdf(x: Array) -> Array:
+    if x.dtype == np.float64:
+        return NUMPY.primitives["erfc"](x * -math.sqrt(0.5)) / 2
+    square = x * x
+    odds = square * _ODDS_AGAINST[0]  # SciPy's erf has no vector loop.
+    for coefficient in _ODDS_AGAINST[1:-1]:
+        odds += coefficient
+        odds *= square
+    odds += _ODDS_AGAINST[-1]
+    odds *= x
+    return 1 / (np.exp(odds) + 1)
+
+
+def _sigmoid(x: Array) -> Array:
+    return NUMPY.primitives["sigmoid"](x)
+
+
+NUMPY.primitives.update(activations(np, where=_where, sigmoid=_sigmoid, normal_cdf=_normal_cdf))
+
+
+@primitive
+def linear(input: HostArray, weight: HostArray, bias: HostArray | None) -> HostArray:
+    return matmul(input, weight.T) if bias is None else addmm(bias, input, weight.T, 1, 1)
+
+
+@primitive
+def linear_weight_gradient(gradient: HostArray, input: HostArray) -> HostArray:
+    return matmul(gradient.reshape(-1, gradient.shape[-1]).T, input.reshape(-1, input.shape[-1]))
+
+
+@primitive
+def embedding_gradient(
+    gradient: HostArray, indices: HostArray, rows: int, padding: int | None
+) -> HostArray:
+    table = np.zeros((rows, gradient.shape[-1]), gradient.dtype)
+    values = gradient.reshape(indices.size, -1)
+    put(table, dense(table.shape), [indices.reshape(-1), WHOLE], values, "sum", False)
+    if padding is not None:
+        table[padding] = 0
+    return table
+
+
+@primitive
+def rescaled(array: HostArray, kept: HostArray, scale: float) -> Any:
+    result = wide(array) * kept
+    result *= scale
+    return result
+
+
+@primitive
+def dropout(
+    array: HostArray, rng: np.random.Generator, shape: Shape, limit: int, scale: float
+) -> tuple[Any, Any]:
+    """The result and its mask, which keeps an element if 32 random bits are at least `limit`."""
+    count = math.prod(shape)
+    kept = rng.bit_generator.random_raw((count + 1) // 2).view(np.uint32)[:count] >= limit
+    return rescaled(array, kept.reshape(shape), scale), kept.reshape(shape)
+
+
+def _at_labels(target: HostArray, kept: HostArray) -> tuple[Any, ...]:
+    samples = np.indices(target.shape, sparse=True)
+    return samples[0], np.where(kept, target, 0), *samples[1:]
+
+
+@primitive
+def label_loss(
+    scores: HostArray,
+    target: HostArray,
+    weight: HostArray | None,
+    ignored: int,
+    reduction: str,
+    logits: bool,
+) -> tuple[Any, ...]:
+    """The loss, each sample's share of it, and for `logits` their log-probabilities."""
+    logs = NUMPY.primitives["log_softmax"](scores, 1) if logits else scores
+    kept = target != ignored
+    key = _at_labels(target, kept)
+    picked = wide(logs[key])
+    shares = kept.astype(picked.dtype) if weight is None else np.where(kept, wide(weight)[key[1]], 0)
+    loss = np.where(kept, picked * -shares, 0)
+    if reduction == "mean":
+        total = shares.sum()
+        loss, shares = loss.sum() / total, np.where(kept, shares / total, 0)
+    elif reduction == "sum":
+        loss = loss.sum()
+    return loss.astype(scores.dtype), shares, *[logs] * logits
+
+
+@primitive
+def scaled_exp(logs: HostArray, scale: HostArray) -> HostArray:
+    result: HostArray = np.exp(logs)
+    result *= scale
+    return result
+
+
+@primitive
+def label_loss_backward(
+    gradient: HostArray,
+    wanted: tuple[bool, ...],
+    results: list[HostArray],
+    scores: HostArray,
+    target: HostArray,
+    weight: HostArray | None,
+    ignored: int,
+    *_: Any,
+) -> HostArray:
+    _loss, shares, *logs = results
+    kept = target != ignored
+    slopes, dtype = np.where(kept, shares * wide(gradient), 0), shares.dtype
+    if logs:
+        each = NUMPY.primitives["map"]
+        result = each("scaled_exp", scores.shape, dtype, (dtype, dtype), logs[0], slopes[:, None])
+    else:
+        result = np.zeros(scores.shape, dtype)
+    result[_at_labels(target, kept)] -= slopes
+    return np.asarray(result, scores.dtype)
+
+
+@primitive
+def joint_norm(arrays: list[HostArray]) -> float:
+    """The Euclidean norm of the elements of all `arrays`."""
+    return math.sqrt(sum(float(np.vdot(array, array)) for array in map(wide, arrays)))

@@ -1,0 +1,311 @@
+"""Activations. Most are one primitive forward and one backward."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import mpsarray as mp
+from mpsarray import Tensor
+from mpsarray.backends.activations import GELU_CUBIC, GELU_LINEAR
+from mpsarray.core.autocast import lowers
+from mpsarray.core.forms import inplace as in_place
+from mpsarray.core.pointwise import binary, pointwise, unary
+from mpsarray.core.promotion import check_kind
+from mpsarray.core.storage import expect
+from mpsarray.ops.products import check_same_dtype
+from mpsarray.ops.rules import FLOATING, as_real
+
+__all__ = [
+    "celu",
+    "elu",
+    "elu_",
+    "gelu",
+    "glu",
+    "gumbel_softmax",
+    "hardshrink",
+    "hardsigmoid",
+    "hardswish",
+    "hardtanh",
+    "hardtanh_",
+    "leaky_relu",
+    "leaky_relu_",
+    "log_softmax",
+    "logsigmoid",
+    "mish",
+    "prelu",
+    "relu",
+    "relu6",
+    "relu_",
+    "selu",
+    "sigmoid",
+    "silu",
+    "softmax",
+    "softmin",
+    "softplus",
+    "softshrink",
+    "softsign",
+    "tanh",
+    "tanhshrink",
+    "threshold",
+]
+
+_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+
+
+def curve(name: str, curvature: Callable[..., Tensor] | None = None) -> Callable[..., Tensor]:
+    """The function `(input, inplace, *numbers)` of the primitives `name` and `name_backward`.
+
+    `curvature(input, *numbers)` is the second derivative, unless that is zero.
+    """
+    backward = f"{name}_backward"
+
+    def run(primitive: str, operands: tuple[Any, ...], *rules: Any) -> Tensor:
+        if len(operands) == 1:
+            return unary(primitive, FLOATING, operands[0], None, *rules)
+        if len(operands) == 2:
+            return binary(primitive, FLOATING, operands[0], operands[1], None, *rules)
+        return pointwise(primitive, FLOATING, operands, None, *rules)
+
+    def slope(gradient: Tensor, x: Tensor, numbers: tuple[float, ...]) -> Tensor:
+        return run(
+            backward,
+            (gradient, x, *numbers),
+            lambda g, b: slope(g, b, numbers),
+            lambda g, a, b: g * a * (curvature(b, *numbers) if curvature else 0),
+        )
+
+    def op(input: Tensor, *settings: Any) -> Tensor:
+        if settings:  # A number would promote integers.
+            check_kind(name, expect(name, input).dtype, "f")
+        numbers = tuple([s if type(s) is float else as_real(name, "a setting", s) for s in settings])
+        return run(name, (input, *numbers), lambda g, a: slope(g, a, numbers))
+
+    op.__name__ = name
+    stored = in_place(op)
+
+    def apply(input: Tensor, inplace: bool, *settings: Any) -> Tensor:
+        return stored(expect(name, input), *settings) if inplace else op(input, *settings)
+
+    return apply
+
+
+def _bell(x: Tensor) -> Tensor:
+    """The slope of the sigmoid."""
+    return x.sigmoid() * (-x).sigmoid()
+
+
+def _gelu_tanh_curvature(x: Tensor) -> Tensor:
+    cubic = x * x * GELU_CUBIC
+    inner, rate = (cubic + GELU_LINEAR) * x, cubic * 3 + GELU_LINEAR
+    return _bell(inner) * (2 * rate + 6 * cubic - x * rate * rate * (inner / 2).tanh())
+
+
+def _mish_curvature(x: Tensor) -> Tensor:
+    gate, rate = softplus(x).tanh(), x.sigmoid()
+    return (1 - gate * gate) * rate * (2 + x * (1 - rate - 2 * gate * rate))
+
+
+def _elu_curvature(x: Tensor, alpha: float, scale: float, rate: float) -> Tensor:
+    return (x <= 0) * (x.clamp_max(0) * rate).exp() * (alpha * scale * rate * rate)
+
+
+_elu = curve("elu", _elu_curvature)
+_gelu = curve("gelu", lambda x: (2 - x * x) * (x * x / -2).exp() / math.sqrt(2 * math.pi))
+_gelu_tanh = curve("gelu_tanh", _gelu_tanh_curvature)
+_hardsigmoid = curve("hardsigmoid")
+_hardswish = curve("hardswish", lambda x: (x.abs() < 3).to(x.dtype) / 3)
+_hardtanh = curve("hardtanh")
+_leaky_relu = curve("leaky_relu")
+_logsigmoid = curve("logsigmoid", lambda x: -_bell(x))
+_mish = curve("mish", _mish_curvature)
+_silu = curve("silu", lambda x: _bell(x) * (2 - x * (x / 2).tanh()))
+_softplus = curve("softplus", lambda x, beta, limit: (x * beta < limit) * _bell(x * beta) * beta)
+
+
+def relu(input: Tensor, inplace: bool = False) -> Tensor:
+    """Zero in place of what is negative. NaN is kept."""
+    return expect("relu", input).relu_() if inplace else mp.relu(input)
+
+
+def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
+    """What is negative, scaled by `negative_slope`."""
+    return _leaky_relu(input, inplace, negative_slope)
+
+
+def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """`alpha * (exp(x) - 1)` in place of what is negative."""
+    return _elu(input, inplace, alpha, 1.0, 1.0)
+
+
+def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """`alpha * (exp(x / alpha) - 1)` in place of what is negative."""
+    if not alpha:
+        raise RuntimeError("celu: alpha cannot be 0")
+    return _elu(input, inplace, alpha, 1.0, 1 / alpha)
+
+
+def selu(input: Tensor, inplace: bool = False) -> Tensor:
+    """`elu`, scaled to keep the mean and the variance of a standard normal input."""
+    return _elu(input, inplace, _SELU_ALPHA, _SELU_SCALE, 1.0)
+
+
+def gelu(input: Tensor, approximate: str = "none") -> Tensor:
+    """The input times the normal distribution's CDF, or times an approximation by "tanh"."""
+    if approximate not in ("none", "tanh"):
+        raise RuntimeError(f"gelu: approximate must be 'none' or 'tanh', got {approximate!r}")
+    return (_gelu if approximate == "none" else _gelu_tanh)(input, False)
+
+
+def silu(input: Tensor, inplace: bool = False) -> Tensor:
+    """`x * sigmoid(x)`."""
+    return _silu(input, inplace)
+
+
+def mish(input: Tensor, inplace: bool = False) -> Tensor:
+    """`x * tanh(softplus(x))`."""
+    return _mish(input, inplace)
+
+
+def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    """`log(1 + exp(beta * x)) / beta`, or `x` itself where `beta * x` is over `threshold`."""
+    return _softplus(input, False, beta, threshold)
+
+
+def logsigmoid(input: Tensor) -> Tensor:
+    """`log(sigmoid(x))`, which stays finite where the sigmoid underflows."""
+    return _logsigmoid(input, False)
+
+
+def hardtanh(
+    input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False
+) -> Tensor:
+    """The input clamped to a range, with no gradient at its ends."""
+    if min_val > max_val:
+        raise ValueError(f"hardtanh: min_val {min_val} is greater than max_val {max_val}")
+    if expect("hardtanh", input).dtype.category == 1:
+        return (input.clamp_ if inplace else input.clamp)(int(min_val), int(max_val))
+    return _hardtanh(input, inplace, min_val, max_val)
+
+
+def relu6(input: Tensor, inplace: bool = False) -> Tensor:
+    """The input clamped between 0 and 6."""
+    return hardtanh(input, 0.0, 6.0, inplace)
+
+
+def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
+    """`relu6(x + 3) / 6`."""
+    return _hardsigmoid(input, inplace)
+
+
+def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
+    """`x * hardsigmoid(x)`."""
+    return _hardswish(input, inplace)
+
+
+def _always_in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return lambda *args, **kwargs: function(*args, **kwargs, inplace=True)
+
+
+elu_, hardtanh_, leaky_relu_, relu_ = map(_always_in_place, (elu, hardtanh, leaky_relu, relu))
+
+
+def sigmoid(input: Tensor) -> Tensor:
+    """`1 / (1 + exp(-x))`."""
+    return mp.sigmoid(input)
+
+
+def tanh(input: Tensor) -> Tensor:
+    """The hyperbolic tangent."""
+    return mp.tanh(input)
+
+
+def softsign(input: Tensor) -> Tensor:
+    """`x / (1 + |x|)`."""
+    return input / (mp.abs(input) + 1)
+
+
+def tanhshrink(input: Tensor) -> Tensor:
+    """`x - tanh(x)`."""
+    return input - mp.tanh(input)
+
+
+def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    """Zero in place of what is within `lambd` of it."""
+    check_kind("hardshrink", expect("hardshrink", input).dtype, "f")
+    return mp.where(input.abs() <= lambd, 0, input)
+
+
+def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
+    """The input moved by `lambd` toward zero, and no further."""
+    if lambd < 0:
+        raise RuntimeError(f"softshrink: lambd cannot be negative, got {lambd}")
+    return hardshrink(input, lambd) - input.detach().clamp(-lambd, lambd) * (input.abs() > lambd)
+
+
+def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
+    """`value` in place of what is not over `threshold`."""
+    below = expect("threshold", input) <= threshold
+    return (input.masked_fill_ if inplace else input.masked_fill)(below, value)
+
+
+@lowers
+def prelu(input: Tensor, weight: Tensor) -> Tensor:
+    """`leaky_relu` with a learned slope: one in all, or one for each channel."""
+    check_same_dtype("prelu", expect("prelu", input).dtype, expect("prelu", weight).dtype)
+    channels = input.shape[1] if input.ndim > 1 else 1
+    if weight.ndim > 1 or weight.numel() not in (1, channels):
+        raise RuntimeError(
+            f"prelu: a weight of shape {tuple(weight.shape)} does not fit {channels} channels"
+        )
+    slope = weight.reshape((-1, *[1] * (input.ndim - 2)) if input.ndim else ())
+    return mp.where(input > 0, input, input * slope)
+
+
+def glu(input: Tensor, dim: int = -1) -> Tensor:
+    """The first half along `dim`, gated by the sigmoid of the second."""
+    if not expect("glu", input).ndim or input.size(dim) % 2:
+        raise RuntimeError(f"glu: cannot halve dimension {dim} of shape {tuple(input.shape)}")
+    values, gates = input.tensor_split(2, dim)
+    return values * gates.sigmoid()
+
+
+def _class_dim(name: str, input: Tensor, dim: int | None, stacklevel: int) -> int:
+    if dim is None:
+        dim = 0 if expect(name, input).ndim in (0, 1, 3) else 1
+        message = f"{name}: an implicit dimension is deprecated. Pass dim={dim}."
+        warnings.warn(message, stacklevel=stacklevel)
+    return dim
+
+
+def softmax(
+    input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: mp.dtype | None = None
+) -> Tensor:
+    """The exponentials, scaled to sum to one along `dim`."""
+    return mp.softmax(input, _class_dim("softmax", input, dim, _stacklevel), dtype)
+
+
+def softmin(
+    input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: mp.dtype | None = None
+) -> Tensor:
+    """`softmax(-input)`."""
+    return mp.softmax(mp.neg(input), _class_dim("softmin", input, dim, _stacklevel), dtype)
+
+
+def log_softmax(
+    input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: mp.dtype | None = None
+) -> Tensor:
+    """The logarithm of `softmax`, which stays finite where that underflows."""
+    return mp.log_softmax(input, _class_dim("log_softmax", input, dim, _stacklevel), dtype)
+
+
+def gumbel_softmax(
+    logits: Tensor, tau: float = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1
+) -> Tensor:
+    """A differentiable draw of a class. If `hard` it is one-hot, with the soft draw's gradient."""
+    soft = ((logits - mp.empty_like(logits).exponential_().log()) / tau).softmax(dim)
+    if not hard:
+        return soft
+    return mp.zeros_like(soft).scatter_(dim, soft.argmax(dim, True), 1) + (soft - soft.detach())

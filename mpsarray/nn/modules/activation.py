@@ -1,0 +1,127 @@
+"""Activation layers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import mpsarray as mp
+from mpsarray import Tensor
+from mpsarray.nn import functional as F
+from mpsarray.nn.init import constant_
+from mpsarray.nn.modules._applied import Applied, Terse
+from mpsarray.nn.modules.module import Module
+from mpsarray.nn.parameter import Parameter
+
+__all__ = ["CELU", "ELU", "GELU", "GLU", "Hardshrink", "Hardsigmoid", "Hardswish", "Hardtanh", "LeakyReLU", "LogSigmoid", "LogSoftmax", "Mish", "PReLU", "ReLU", "ReLU6", "SELU", "SiLU", "Sigmoid", "Softmax", "Softmin", "Softplus", "Softshrink", "Softsign", "Tanh", "Tanhshrink", "Threshold", ]
+
+
+class CELU(Applied, function=F.celu): ...
+
+
+class ELU(Applied, function=F.elu): ...
+
+
+class GELU(Applied, function=F.gelu): ...
+
+
+class GLU(Applied, function=F.glu): ...
+
+
+class LeakyReLU(Applied, function=F.leaky_relu): ...
+
+
+class LogSigmoid(Applied, function=F.logsigmoid): ...
+
+
+class Mish(Applied, function=F.mish): ...
+
+
+class ReLU(Applied, function=F.relu): ...
+
+
+class SELU(Applied, function=F.selu): ...
+
+
+class Sigmoid(Applied, function=F.sigmoid): ...
+
+
+class SiLU(Applied, function=F.silu): ...
+
+
+class Softplus(Applied, function=F.softplus): ...
+
+
+class Softsign(Applied, function=F.softsign): ...
+
+
+class Tanh(Applied, function=F.tanh): ...
+
+
+class Tanhshrink(Applied, function=F.tanhshrink): ...
+
+
+class Threshold(Applied, function=F.threshold): ...
+
+
+class Hardsigmoid(Terse, function=F.hardsigmoid): ...
+
+
+class Hardswish(Terse, function=F.hardswish): ...
+
+
+class LogSoftmax(Applied, function=F.log_softmax, without=("_stacklevel", "dtype")): ...
+
+
+class Softmax(Applied, function=F.softmax, without=("_stacklevel", "dtype")): ...
+
+
+class Softmin(Applied, function=F.softmin, without=("_stacklevel", "dtype")): ...
+
+
+class _Shrink(Applied):
+    def extra_repr(self) -> str:
+        return str(self.lambd)
+
+
+class Hardshrink(_Shrink, function=F.hardshrink): ...
+
+
+class Softshrink(_Shrink, function=F.softshrink): ...
+
+
+class Hardtanh(Applied, function=F.hardtanh):
+    def _configure(self, settings: dict[str, Any]) -> None:
+        super()._configure(settings)
+        if self.min_val >= self.max_val:
+            raise AssertionError(f"Hardtanh: min_val {self.min_val} is not below {self.max_val}")
+
+
+class ReLU6(Hardtanh):
+    """The input clamped between 0 and 6."""
+
+    def __init__(self, inplace: bool = False) -> None:
+        super().__init__(0.0, 6.0, inplace)
+
+    def extra_repr(self) -> str:
+        return "inplace=True" * self.inplace
+
+
+class PReLU(Module):
+    """`LeakyReLU` with a learned slope: one in all, or one for each channel."""
+
+    def __init__(
+        self, num_parameters: int = 1, init: float = 0.25, device: Any = None, dtype: Any = None
+    ) -> None:
+        super().__init__()
+        self.num_parameters, self.init = num_parameters, init
+        self.weight = Parameter(mp.empty(num_parameters, device=device, dtype=dtype))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        constant_(self.weight, self.init)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.prelu(input, self.weight)
+
+    def extra_repr(self) -> str:
+        return f"num_parameters={self.num_parameters}"

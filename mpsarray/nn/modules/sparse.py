@@ -1,0 +1,73 @@
+"""Lookup tables."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+import mpsarray as mp
+from mpsarray import Tensor
+from mpsarray.nn import functional as F
+from mpsarray.nn import init
+from mpsarray.nn.functional.dense import padding_row
+from mpsarray.nn.modules.module import Module
+from mpsarray.nn.parameter import Parameter
+
+__all__ = ["Embedding"]
+
+_DEFAULTS = {"padding_idx": None, "max_norm": None, "norm_type": 2, "scale_grad_by_freq": False}
+
+
+class Embedding(Module):
+    """A learned vector for each token. That of `padding_idx` starts as zeros and is not trained."""
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        padding_idx: int | None = None,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
+        sparse: bool = False,
+        _weight: Tensor | None = None,
+        _freeze: bool = False,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__()
+        if sparse:
+            raise NotImplementedError("Embedding: there are no sparse gradients")
+        shape = self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
+        self.padding_idx = padding_row(padding_idx, num_embeddings)
+        self.max_norm, self.norm_type = max_norm, norm_type
+        self.scale_grad_by_freq, self.sparse = scale_grad_by_freq, sparse
+        table = mp.empty(shape, device=device, dtype=dtype) if _weight is None else _weight
+        if table.shape != shape:
+            raise AssertionError(f"Embedding: expected shape {shape}, got {tuple(table.shape)}")
+        self.weight = Parameter(table, not _freeze)
+        if _weight is None:
+            self.reset_parameters()
+
+    @classmethod
+    def from_pretrained(
+        cls, embeddings: Tensor, freeze: bool = True, *args: Any, **kwargs: Any
+    ) -> Self:
+        """A layer on the memory of a matrix. The constructor's settings follow `freeze`."""
+        if embeddings.ndim != 2:
+            raise AssertionError(f"Embedding: expected a matrix, got {tuple(embeddings.shape)}")
+        kwargs |= {"_weight": embeddings, "_freeze": freeze}
+        return cls(len(embeddings), embeddings.shape[1], *args, **kwargs)
+
+    def reset_parameters(self) -> None:
+        init.normal_(self.weight)
+        if self.padding_idx is not None:
+            self.weight.detach()[self.padding_idx] = 0
+
+    def forward(self, input: Tensor) -> Tensor:
+        settings = self.padding_idx, self.max_norm, self.norm_type, self.scale_grad_by_freq
+        return F.embedding(input, self.weight, *settings, self.sparse)
+
+    def extra_repr(self) -> str:
+        changed = [name for name, default in _DEFAULTS.items() if getattr(self, name) != default]
+        settings = "".join(f", {name}={getattr(self, name)}" for name in changed)
+        return f"{self.num_embeddings}, {self.embedding_dim}{settings}"

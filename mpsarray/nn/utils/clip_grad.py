@@ -1,0 +1,97 @@
+"""Limits on the size of gradients."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Iterable
+from types import GeneratorType
+
+import mpsarray as mp
+from mpsarray import Tensor
+from mpsarray.core.dispatch import call
+from mpsarray.core.storage import expect, read
+from mpsarray.core.writes import check_writable, commit
+from mpsarray.ops.gradients import several
+
+__all__ = ["clip_grad_norm_", "clip_grad_value_", "clip_grads_with_norm_", "get_total_norm"]
+
+Tensors = Tensor | Iterable[Tensor]
+
+
+def _gradients(name: str, parameters: Tensors) -> list[Tensor]:
+    tensors = [expect(name, tensor) for tensor in several(name, parameters)]
+    if not tensors and isinstance(parameters, GeneratorType):
+        warnings.warn(f"{name}: the generator of parameters is empty, or used up", stacklevel=4)
+    gradients = [tensor._grad for tensor in tensors if tensor._grad is not None]
+    for gradient in gradients:
+        check_writable(name, gradient)
+    return gradients
+
+
+@mp.no_grad()
+def get_total_norm(
+    tensors: Tensors,
+    norm_type: float | str = 2.0,
+    error_if_nonfinite: bool = False,
+    foreach: bool | None = None,
+) -> Tensor:
+    """The norm of the elements of all `tensors`, taken as one vector."""
+    listed, order = list(several("get_total_norm", tensors)), float(norm_type)
+    if not listed:
+        return mp.zeros(())
+    dtype = listed[0].dtype
+    if order == 2 and dtype.is_floating_point and all(t.dtype is dtype for t in listed):
+        norm = call("joint_norm", listed, dtype=dtype)
+    else:
+        norm = mp.stack([tensor.norm(order) for tensor in listed]).norm(order)
+    if error_if_nonfinite and not math.isfinite(norm.item()):
+        raise RuntimeError(f"the total norm of order {order} is non-finite: {norm.item()}")
+    return norm
+
+
+def _scale(gradients: list[Tensor], max_norm: float, norm: Tensor) -> None:
+    factor = (float(max_norm) / (norm + 1e-6)).clamp_max(1.0)
+    where = factor._storage.place
+    backend, together = where.backend, {}
+    for gradient in gradients:
+        storage = gradient._storage
+        whole = storage.place is where and gradient._layout is storage.layout
+        if whole and "scale_each" in backend.primitives and storage not in together:
+            together[storage] = gradient
+        else:
+            gradient.mul_(factor)
+    if together:
+        arrays = backend.run("scale_each", [s.array for s in together], read(factor, backend))
+        for gradient, array in zip(together.values(), arrays, strict=True):
+            commit(gradient, array)
+
+
+@mp.no_grad()
+def clip_grads_with_norm_(
+    parameters: Tensors, max_norm: float, total_norm: Tensor, foreach: bool | None = None
+) -> None:
+    """`clip_grad_norm_`, given the gradients' norm."""
+    _scale(_gradients("clip_grads_with_norm_", parameters), max_norm, total_norm.reshape(()))
+
+
+@mp.no_grad()
+def clip_grad_norm_(
+    parameters: Tensors,
+    max_norm: float,
+    norm_type: float | str = 2.0,
+    error_if_nonfinite: bool = False,
+    foreach: bool | None = None,
+) -> Tensor:
+    """Scale the gradients down to a joint norm of `max_norm`, and return the norm that they had."""
+    gradients = _gradients("clip_grad_norm_", parameters)
+    norm = get_total_norm(gradients, norm_type, error_if_nonfinite)
+    _scale(gradients, max_norm, norm)
+    return norm
+
+
+@mp.no_grad()
+def clip_grad_value_(parameters: Tensors, clip_value: float, foreach: bool | None = None) -> None:
+    """Clamp each element of the gradients to within `clip_value` of zero."""
+    for gradient in _gradients("clip_grad_value_", parameters):
+        gradient.clamp_(-float(clip_value), float(clip_value))
