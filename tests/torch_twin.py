@@ -62,7 +62,7 @@ def _tensors(value):
 
 def _values(tensor):
     tensor = tensor.detach().cpu()
-    return (tensor.float() if "bfloat16" in str(tensor.dtype) else tensor).numpy()
+    return (tensor.float() if "bfloat16" in str(tensor.dtype) else tensor).numpy(force=True)
 
 
 def assert_same(ours, theirs, tol=1e-5, what="result"):

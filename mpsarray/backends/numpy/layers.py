@@ -95,8 +95,8 @@ def dropout(
 
 
 def _at_labels(target: HostArray, kept: HostArray) -> tuple[Any, ...]:
-    samples = np.indices(target.shape, sparse=True)
-    return samples[0], np.where(kept, target, 0), *samples[1:]
+    samples, *places = map(np.asarray, np.indices(target.shape, sparse=True))
+    return samples, np.where(kept, target, 0), *places
 
 
 @primitive
@@ -113,7 +113,9 @@ def label_loss(
     kept = target != ignored
     key = _at_labels(target, kept)
     picked = wide(logs[key])
-    shares = kept.astype(picked.dtype) if weight is None else np.where(kept, wide(weight)[key[1]], 0)
+    shares = (
+        kept.astype(picked.dtype) if weight is None else np.where(kept, wide(weight)[key[1]], 0)
+    )
     loss = np.where(kept, picked * -shares, 0)
     if reduction == "mean":
         total = shares.sum()

@@ -80,7 +80,9 @@ def curve(name: str, curvature: Callable[..., Tensor] | None = None) -> Callable
     def op(input: Tensor, *settings: Any) -> Tensor:
         if settings:  # A number would promote integers.
             check_kind(name, expect(name, input).dtype, "f")
-        numbers = tuple([s if type(s) is float else as_real(name, "a setting", s) for s in settings])
+        numbers = tuple(
+            [s if type(s) is float else as_real(name, "a setting", s) for s in settings]
+        )
         return run(name, (input, *numbers), lambda g, a: slope(g, a, numbers))
 
     op.__name__ = name
@@ -209,7 +211,8 @@ def _always_in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return lambda *args, **kwargs: function(*args, **kwargs, inplace=True)
 
 
-elu_, hardtanh_, leaky_relu_, relu_ = map(_always_in_place, (elu, hardtanh, leaky_relu, relu))
+elu_, hardtanh_ = _always_in_place(elu), _always_in_place(hardtanh)
+leaky_relu_, relu_ = _always_in_place(leaky_relu), _always_in_place(relu)
 
 
 def sigmoid(input: Tensor) -> Tensor:

@@ -96,7 +96,9 @@ def _over_labels(
     if target.dtype is not mp.int64 or target.device is not input.device:
         target = target.to(input.device, mp.int64)
     args = input, target, weight, int(ignored), reduction, name == "cross_entropy"
-    loss = _composite(*args, smoothing) if smoothing else accelerated("label_loss", _composite, *args)
+    loss = (
+        _composite(*args, smoothing) if smoothing else accelerated("label_loss", _composite, *args)
+    )
     return loss.reshape(()) if single else loss
 
 

@@ -31,7 +31,9 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
         vectors = vectors.to(mp.promote_types(dtype, mp.float32))
         vectors = vectors.reshape((1,) * (len(shape) - vectors.ndim) + tuple(vectors.shape))
         if shape:  # Only this dimension has to be broadcast before the norm.
-            vectors = vectors.expand([n if d == dim % len(shape) else -1 for d, n in enumerate(shape)])
+            vectors = vectors.expand(
+                [n if d == dim % len(shape) else -1 for d, n in enumerate(shape)]
+            )
         return normalize(vectors, 2, dim, eps)
 
     return (unit(x1) * unit(x2)).sum(dim).to(dtype)

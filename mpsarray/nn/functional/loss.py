@@ -10,7 +10,6 @@ from mpsarray import Tensor
 from mpsarray.backends.activations import VARIANCE_FLOOR
 from mpsarray.core import dtypes
 from mpsarray.core.autocast import keeps_float32
-from mpsarray.core.graph import track
 from mpsarray.core.pointwise import binary
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.storage import expect
@@ -231,7 +230,9 @@ def kl_div(
     if reduction == "mean":
         message = "kl_div: 'mean' also divides by the number of classes. Did you mean 'batchmean'?"
         warnings.warn(message, stacklevel=3)
-    losses = target.exp() * (target - input) if log_target else target.xlogy(target) - target * input
+    losses = (
+        target.exp() * (target - input) if log_target else target.xlogy(target) - target * input
+    )
     result = reduced(losses, reduction)
     return result / len(input) if per_sample and input.ndim else result
 

@@ -57,7 +57,9 @@ def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool 
     return _dropped("dropout", input, p, training, inplace)
 
 
-def dropout1d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+def dropout1d(
+    input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Tensor:
     """`dropout` of whole channels of `(N, C, L)` or `(C, L)`."""
     if expect("dropout1d", input).ndim not in (2, 3):
         raise RuntimeError(f"dropout1d: expected 2 or 3 dimensions, got shape {tuple(input.shape)}")
@@ -72,13 +74,17 @@ def _check_rank(name: str, input: Tensor, rank: int) -> None:
         warnings.warn(message, stacklevel=3)
 
 
-def dropout2d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+def dropout2d(
+    input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Tensor:
     """`dropout` of whole channels of `(N, C, H, W)`. Three dimensions are `(N, C, L)`."""
     _check_rank("dropout2d", input, 4)
     return _dropped("dropout2d", input, p, training, inplace, 2)
 
 
-def dropout3d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+def dropout3d(
+    input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Tensor:
     """`dropout` of whole channels of `(N, C, D, H, W)` or `(C, D, H, W)`."""
     _check_rank("dropout3d", input, 5)
     return _dropped("dropout3d", input, p, training, inplace, 2 if input.ndim == 5 else 1)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from mpsarray import Tensor
 from mpsarray.core import graph
-from mpsarray.core.nodes import Joint, Node, Share, unchanged
+from mpsarray.core.nodes import Joint, Link, Node, Share, unchanged
 from mpsarray.ops.gradients import RemovableHandle
 
 _Gradients = tuple[Tensor | None, ...]
@@ -63,10 +63,11 @@ def _tapped(
     tap = _Tap("module", (), place, [(node, unchanged, []) for node in sources.values()])
     tap.count, tap.listener, tap.positions = len(values), listener, list(sources)
     copies = list(values)
-    for index, node in sources.items():
-        copies[index] = values[index].detach().clone()
-        share = Node("module", node.shape, node.place, [(tap, partial(Share, index), [])])
-        graph.set_history(copies[index], share)
+    for index, value in enumerate(values):
+        if isinstance(value, Tensor) and value.dtype.category >= 2:
+            copies[index] = copy = value.detach().clone()
+            link: Link = tap, partial(Share, index), []
+            graph.set_history(copy, Node("module", copy._layout.shape, copy._storage.place, [link]))
     return getattr(values, "_make", tuple)(copies)
 
 
@@ -126,10 +127,10 @@ class Hooked:
             or self._backward_hooks
             or self._backward_pre_hooks
         ):
-            return self._call_with_hooks(args, kwargs)
+            return self.__call_with_hooks(args, kwargs)
         return self.forward(*args, **kwargs)
 
-    def _call_with_hooks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def __call_with_hooks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         waiting, result, backward = list(self._forward_hooks.values()), None, None
 
         def after(hook: _Hook) -> Any:

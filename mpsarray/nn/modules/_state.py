@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -76,7 +76,7 @@ class Stateful:
         """Call `hook(module, incompatible_keys)`, which may edit those, after the keys' check."""
         return RemovableHandle(self._load_state_dict_post_hooks, hook)
 
-    def _persistent(self) -> dict[str, Tensor]:
+    def __persistent(self) -> dict[str, Tensor]:
         return {
             name: tensor
             for name, tensor in (*self._parameters.items(), *self._buffers.items())
@@ -86,7 +86,7 @@ class Stateful:
     def _save_to_state_dict(
         self, destination: dict[str, Any], prefix: str, keep_vars: bool
     ) -> None:
-        for name, tensor in self._persistent().items():
+        for name, tensor in self.__persistent().items():
             destination[prefix + name] = tensor if keep_vars else tensor.detach()
         if type(self).get_extra_state is not Stateful.get_extra_state:
             destination[prefix + _EXTRA] = self.get_extra_state()
@@ -107,24 +107,16 @@ class Stateful:
             state = state if changed is None else changed
         return state
 
-    def _write_of(self, name: str, own: Tensor, value: Any, assign: bool) -> Callable[[], object]:
+    def __write_of(self, key: str, own: Tensor, value: Tensor, assign: bool) -> Callable[[], object]:
         """The write that loads one tensor, with every check already made."""
-        if not isinstance(value, Tensor):
-            raise TypeError(f"expected a Tensor, got {type(value).__name__}")
-        if not own.ndim and value.shape == (1,):  # Old checkpoints have no 0-d tensors.
-            value = value[0]
-        if value.shape != own.shape:
-            raise RuntimeError(
-                f"the checkpoint has shape {tuple(value.shape)}, the model {tuple(own.shape)}"
-            )
         if not assign:
             with mp.no_grad():
-                check_writable("copy_", own)
+                check_writable(f"loading {key}", own)
             return partial(own.copy_, value)
         if isinstance(own, Parameter):
             value = value if isinstance(value, Parameter) else Parameter(value, own.requires_grad)
             value.requires_grad_(own.requires_grad)
-        return partial(setattr, self, name, value)
+        return partial(setattr, self, key.rpartition(".")[2], value)
 
     def _load_from_state_dict(
         self,
@@ -141,7 +133,7 @@ class Stateful:
         for hook, with_module in self._load_state_dict_pre_hooks.values():
             hook(self, *args) if with_module else hook(*args)
         assign = local_metadata.get("assign_to_params_buffers", False)
-        own: dict[str, Tensor | None] = {**self._persistent()}
+        own: dict[str, Tensor | None] = {**self.__persistent()}
         if type(self).set_extra_state is not Stateful.set_extra_state:
             own[_EXTRA] = None
         writes = local_metadata.get("pending_writes", [])
@@ -150,12 +142,15 @@ class Stateful:
                 missing_keys += [key] * strict
             elif tensor is None:  # First, as only this can still fail.
                 writes.insert(0, partial(self.set_extra_state, state_dict[key]))
+            elif not isinstance(value := state_dict[key], Tensor):
+                error_msgs.append(f"{key} must be a Tensor, got {type(value).__name__}")
+            elif value.shape != tensor.shape:
+                error_msgs.append(
+                    f"size mismatch for {key}: the checkpoint has shape {tuple(value.shape)}, "
+                    f"the model {tuple(tensor.shape)}"
+                )
             else:
-                try:
-                    writes.append(self._write_of(name, tensor, state_dict[key], assign))
-                except (TypeError, RuntimeError) as error:
-                    sized = "the checkpoint has shape" in str(error)
-                    error_msgs.append(f"{'size mismatch for' if sized else 'in'} {key}: {error}")
+                writes.append(self.__write_of(key, tensor, value, assign))
         for key in state_dict if strict else ():
             child, dot, _ = key.removeprefix(prefix).partition(".")
             if key.startswith(prefix) and child not in (self._modules if dot else own):
@@ -175,18 +170,9 @@ class Stateful:
         keys = IncompatibleKeys([], [key for key in state_dict if not isinstance(key, str)])
         errors: list[str] = []
         writes: list[Callable[[], object]] = []
-        visited: list[Stateful] = []
-
-        def visit(module: Stateful, entries: dict[str, Any], prefix: str) -> None:
-            notes = {"assign_to_params_buffers": assign, "pending_writes": writes}
-            module._load_from_state_dict(entries, prefix, notes, True, *keys, errors)
-            below: dict[str, dict[str, Any]] = {}
-            for key, value in entries.items():
-                below.setdefault(key.removeprefix(prefix).partition(".")[0], {})[key] = value
-            for name, child in module._modules.items():
-                if child is not None:
-                    visit(child, below.get(name, {}), f"{prefix}{name}.")
-            visited.append(module)
+        notes = {"assign_to_params_buffers": assign, "pending_writes": writes}
+        entries = {key: value for key, value in state_dict.items() if isinstance(key, str)}
+        visited = list(_load(self, entries, "", notes, *keys, errors))
 
         def check() -> None:
             problems = [
@@ -203,7 +189,6 @@ class Stateful:
                 for hook in module._load_state_dict_post_hooks.values():
                     hook(module, keys)
 
-        visit(self, {key: value for key, value in state_dict.items() if isinstance(key, str)}, "")
         # A hook may excuse wrong keys. It sees the new weights unless the load depends on that.
         doubtful = bool(errors) or (strict and any(keys))
         if doubtful:
@@ -213,6 +198,20 @@ class Stateful:
         if not doubtful:
             after()
         return keys
+
+
+def _load(
+    module: Stateful, entries: dict[str, Any], prefix: str, notes: dict[str, Any], *lists: list[str]
+) -> Iterator[Stateful]:
+    """Give each module its part of `entries`, and yield it after its children."""
+    module._load_from_state_dict(entries, prefix, dict(notes), True, *lists)
+    below: dict[str, dict[str, Any]] = {}
+    for key, value in entries.items():
+        below.setdefault(key.removeprefix(prefix).partition(".")[0], {})[key] = value
+    for name, child in module._modules.items():
+        if child is not None:
+            yield from _load(child, below.get(name, {}), f"{prefix}{name}.", notes, *lists)
+    yield module
 
 
 @mp.no_grad()

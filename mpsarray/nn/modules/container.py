@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import itertools
 import operator
 from collections import OrderedDict
@@ -19,14 +18,32 @@ __all__ = ["ModuleDict", "ModuleList", "ParameterDict", "ParameterList", "Sequen
 class _Container(Module):
     """Its entries are its children."""
 
-    def _entries(self) -> dict[str, Any]:
+    def _entries(self) -> Mapping[str, Any]:
         return self._modules
 
-    def _put(self, name: str, value: Any) -> None:
+    def _put_entry(self, name: str, value: Any) -> None:
         self.add_module(name, value)
 
     def __len__(self) -> int:
         return len(self._entries())
+
+
+class _Attributes(Mapping[str, Any]):
+    """The entries of a container that keeps them as its attributes."""
+
+    def __init__(self, owner: _OfParameters) -> None:
+        self.owner = owner
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self.owner._names:
+            raise KeyError(name)
+        return getattr(self.owner, name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.owner._names)
+
+    def __len__(self) -> int:
+        return len(self.owner._names)
 
 
 class _OfParameters(_Container):
@@ -36,10 +53,10 @@ class _OfParameters(_Container):
         super().__init__()
         self._names: dict[str, None] = {}
 
-    def _entries(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self._names}
+    def _entries(self) -> Mapping[str, Any]:
+        return _Attributes(self)
 
-    def _put(self, name: str, value: Any) -> None:
+    def _put_entry(self, name: str, value: Any) -> None:
         if not isinstance(name, str):
             raise TypeError(f"{type(self).__name__}: a key must be a string, got {name!r}")
         plain = isinstance(value, Tensor) and not isinstance(value, Parameter)
@@ -49,9 +66,6 @@ class _OfParameters(_Container):
     def __delattr__(self, name: str) -> None:
         super().__delattr__(name)
         self._names.pop(name, None)
-
-    def __len__(self) -> int:
-        return len(self._names)
 
     def extra_repr(self) -> str:
         return "\n".join(
@@ -64,7 +78,7 @@ class _OfParameters(_Container):
 
 
 class _List(_Container):
-    def _name(self, index: int) -> str:
+    def _key_at(self, index: int) -> str:
         names = list(self._entries())
         if not -len(names) <= operator.index(index) < len(names):
             raise IndexError(f"{type(self).__name__}: index {index} is out of range")
@@ -86,10 +100,10 @@ class _List(_Container):
         entries = self._entries()
         if isinstance(index, slice):
             return self._sliced(list(entries.items())[index])
-        return entries[self._name(index)]
+        return entries[self._key_at(index)]
 
     def __setitem__(self, index: int, value: Any) -> None:
-        self._put(self._name(index), value)
+        self._put_entry(self._key_at(index), value)
 
     def __delitem__(self, index: int | slice) -> None:
         values = list(self)
@@ -102,7 +116,7 @@ class _List(_Container):
     def append(self, module: Any) -> Self:
         """Add an entry at the end."""
         taken = self._modules  # A slice of a Sequential keeps its numbers.
-        self._put(next(str(n) for n in itertools.count(len(self)) if str(n) not in taken), module)
+        self._put_entry(next(str(n) for n in itertools.count(len(self)) if str(n) not in taken), module)
         return self
 
     def extend(self, modules: Iterable[Any]) -> Self:
@@ -193,7 +207,7 @@ class _Dict(_Container):
         return self._entries()[key]
 
     def __setitem__(self, key: str, value: Any) -> None:
-        self._put(key, value)
+        self._put_entry(key, value)
 
     def __delitem__(self, key: str) -> None:
         self.pop(key)

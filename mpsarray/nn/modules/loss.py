@@ -8,10 +8,28 @@ from mpsarray.nn import functional as F
 from mpsarray.nn.functional.loss import modern_reduction
 from mpsarray.nn.modules._applied import Terse
 
-__all__ = ["BCELoss", "BCEWithLogitsLoss", "CosineEmbeddingLoss", "CrossEntropyLoss", "HingeEmbeddingLoss", "HuberLoss", "KLDivLoss", "L1Loss", "MSELoss", "MarginRankingLoss", "NLLLoss", "PoissonNLLLoss", "SmoothL1Loss", "SoftMarginLoss", "TripletMarginLoss", ]
+__all__ = [
+    "BCELoss",
+    "BCEWithLogitsLoss",
+    "CosineEmbeddingLoss",
+    "CrossEntropyLoss",
+    "HingeEmbeddingLoss",
+    "HuberLoss",
+    "KLDivLoss",
+    "L1Loss",
+    "MSELoss",
+    "MarginRankingLoss",
+    "NLLLoss",
+    "PoissonNLLLoss",
+    "SmoothL1Loss",
+    "SoftMarginLoss",
+    "TripletMarginLoss",
+]
 
 
-class _Loss(Terse, function=lambda size_average=None, reduce=None, reduction="mean": None, inputs=0):
+class _Loss(
+    Terse, function=lambda size_average=None, reduce=None, reduction="mean": None, inputs=0
+):
     """The base of losses. Weights among their settings are buffers."""
 
     def _configure(self, settings: dict[str, Any]) -> None:
@@ -70,5 +88,3 @@ class SoftMarginLoss(_Loss, function=F.soft_margin_loss, inputs=2): ...
 
 
 class TripletMarginLoss(_Loss, function=F.triplet_margin_loss, inputs=3): ...
-
-

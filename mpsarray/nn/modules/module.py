@@ -65,18 +65,18 @@ class Module(Hooked, Stateful):
         state = self.__dict__
         home = next((kind for kind in _REGISTRIES if name in state.get(kind, ())), None)
         if isinstance(value, Parameter) or home == "_parameters":
-            self._register("_parameters", name, value, replace=True)
+            self.__register("_parameters", name, value, replace=True)
         elif isinstance(value, Module) or home == "_modules":
-            self._register("_modules", name, value, replace=True)
+            self.__register("_modules", name, value, replace=True)
         elif isinstance(value, Buffer) or home == "_buffers":
-            self._register("_buffers", name, value, replace=True)
+            self.__register("_buffers", name, value, replace=True)
             if isinstance(value, Buffer):
                 self.register_buffer(name, value, value.persistent)
         else:
             super().__setattr__(name, value)
 
     def __delattr__(self, name: str) -> None:
-        if not self._forget(name):
+        if not self.__forget(name):
             super().__delattr__(name)
 
     def __dir__(self) -> list[str]:
@@ -86,7 +86,7 @@ class Module(Hooked, Stateful):
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
 
-    def _forget(self, name: str) -> bool:
+    def __forget(self, name: str) -> bool:
         """Take `name` out of the registries, and tell whether it was in one."""
         for kind in _REGISTRIES:
             if name in vars(self).get(kind, ()):
@@ -95,7 +95,7 @@ class Module(Hooked, Stateful):
                 return True
         return False
 
-    def _register(self, kind: str, name: str, value: Any, *, replace: bool = False) -> None:
+    def __register(self, kind: str, name: str, value: Any, *, replace: bool = False) -> None:
         owner, registry = type(self).__name__, vars(self).get(kind)
         wanted = {"_parameters": Parameter, "_buffers": Tensor, "_modules": Module}[kind]
         if registry is None:
@@ -112,7 +112,7 @@ class Module(Hooked, Stateful):
             if not name or "." in name:
                 raise KeyError(f"{owner}: a name cannot be empty or contain '.', got {name!r}")
             if replace and (wanted is Module or not hasattr(type(self), name)):
-                self._forget(name)
+                self.__forget(name)
                 vars(self).pop(name, None)
             elif hasattr(self, name):
                 raise KeyError(f"{owner}: attribute {name!r} already exists")
@@ -120,17 +120,17 @@ class Module(Hooked, Stateful):
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
         """Add a parameter, or reserve its name with None."""
-        self._register("_parameters", name, param)
+        self.__register("_parameters", name, param)
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
         """Add state that moves with the module. If `persistent`, it is in `state_dict` too."""
-        self._register("_buffers", name, tensor)
+        self.__register("_buffers", name, tensor)
         transient = self._non_persistent_buffers_set
         (transient.discard if persistent else transient.add)(name)
 
     def add_module(self, name: str, module: Module | None) -> None:
         """Add a child."""
-        self._register("_modules", name, module)
+        self.__register("_modules", name, module)
 
     register_module = add_module
 
@@ -156,7 +156,7 @@ class Module(Hooked, Stateful):
             parent.get_submodule(name)
         setattr(parent, name, module)
 
-    def _get(self, what: str, target: str) -> Any:
+    def __get(self, what: str, target: str) -> Any:
         path, _, name = target.rpartition(".")
         registry = getattr(self.get_submodule(path), f"_{what}s")
         if name not in registry:
@@ -165,12 +165,12 @@ class Module(Hooked, Stateful):
 
     def get_parameter(self, target: str) -> Parameter:
         """The parameter at a dotted path."""
-        parameter: Parameter = self._get("parameter", target)
+        parameter: Parameter = self.__get("parameter", target)
         return parameter
 
     def get_buffer(self, target: str) -> Tensor:
         """The buffer at a dotted path."""
-        buffer: Tensor = self._get("buffer", target)
+        buffer: Tensor = self.__get("buffer", target)
         return buffer
 
     def named_modules(
@@ -202,7 +202,7 @@ class Module(Hooked, Stateful):
         """The modules directly below this one, each once."""
         return (child for _, child in self.named_children())
 
-    def _members(
+    def __members(
         self, kind: str, prefix: str, recurse: bool, once: bool
     ) -> Iterator[tuple[str, Any]]:
         seen = set()
@@ -217,7 +217,7 @@ class Module(Hooked, Stateful):
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
         """The parameters with their paths. A tied one comes once."""
-        return self._members("_parameters", prefix, recurse, remove_duplicate)
+        return self.__members("_parameters", prefix, recurse, remove_duplicate)
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
         """The parameters. A tied one comes once."""
@@ -227,7 +227,7 @@ class Module(Hooked, Stateful):
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
         """The buffers with their paths."""
-        return self._members("_buffers", prefix, recurse, remove_duplicate)
+        return self.__members("_buffers", prefix, recurse, remove_duplicate)
 
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
         """The buffers."""
@@ -303,24 +303,24 @@ class Module(Hooked, Stateful):
         """Move to the accelerator."""
         return self._apply(lambda tensor: tensor.cuda(device))
 
-    def _cast(self, dtype: mp.dtype) -> Self:
+    def __cast(self, dtype: mp.dtype) -> Self:
         return self._apply(lambda t: t.to(dtype) if t.is_floating_point() else t)
 
     def float(self) -> Self:
         """Cast the floating-point tensors to float32."""
-        return self._cast(mp.float32)
+        return self.__cast(mp.float32)
 
     def double(self) -> Self:
         """Cast the floating-point tensors to float64."""
-        return self._cast(mp.float64)
+        return self.__cast(mp.float64)
 
     def half(self) -> Self:
         """Cast the floating-point tensors to float16."""
-        return self._cast(mp.float16)
+        return self.__cast(mp.float16)
 
     def bfloat16(self) -> Self:
         """Cast the floating-point tensors to bfloat16."""
-        return self._cast(mp.bfloat16)
+        return self.__cast(mp.bfloat16)
 
     def type(self, dst_type: Any) -> Self:
         """Cast every tensor, integers too."""
