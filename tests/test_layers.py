@@ -51,7 +51,12 @@ def test_second_derivatives_of_activations(case):
 def test_activations_in_each_precision_and_size(case):
     """Sizes from 0-d to those that NumPy takes in blocks."""
     values = np.linspace(-12, 12, 70001)
-    for dtype, tol in (("float64", 1e-12), ("float32", 2e-6), ("float16", 2e-3), ("bfloat16", 2e-2)):
+    for dtype, tol in (
+        ("float64", 1e-12),
+        ("float32", 2e-6),
+        ("float16", 2e-3),
+        ("bfloat16", 2e-2),
+    ):
         ours = builder(*case)(nn).to(getattr(mp, dtype))
         theirs = builder(*case)(torch.nn).double()
         if case == ("Hardsigmoid",):  # PyTorch's slope is float32's 1/6 in every dtype.

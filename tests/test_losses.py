@@ -65,7 +65,9 @@ def test_a_loss(name, args, settings, reduction):
 @each_reduction
 @pytest.mark.parametrize("name", ["mse_loss", "l1_loss", "huber_loss"])
 def test_weighted_errors(name, reduction):
-    check_function(lambda F, x, y, w: getattr(F, name)(x, y, reduction=reduction, weight=w), X, Y, P)
+    check_function(
+        lambda F, x, y, w: getattr(F, name)(x, y, reduction=reduction, weight=w), X, Y, P
+    )
 
 
 @pytest.mark.parametrize("reduction", ["batchmean", "sum", "none"])

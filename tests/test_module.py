@@ -44,7 +44,9 @@ def error_of(action):
 def model_of(lib):
     """It has a tied weight, a child used twice, a gap, and buffers of each kind."""
     nn = lib.nn
-    model = nn.Sequential(OrderedDict(a=nn.Linear(2, 2), b=nn.Sequential(nn.Tanh(), nn.Linear(2, 2))))
+    model = nn.Sequential(
+        OrderedDict(a=nn.Linear(2, 2), b=nn.Sequential(nn.Tanh(), nn.Linear(2, 2)))
+    )
     model.b[1].weight = model.a.weight
     model.again = model.a
     model.b.register_parameter("gap", None)

@@ -107,7 +107,9 @@ class Stateful:
             state = state if changed is None else changed
         return state
 
-    def __write_of(self, key: str, own: Tensor, value: Tensor, assign: bool) -> Callable[[], object]:
+    def __write_of(
+        self, key: str, own: Tensor, value: Tensor, assign: bool
+    ) -> Callable[[], object]:
         """The write that loads one tensor, with every check already made."""
         if not assign:
             with mp.no_grad():

@@ -116,7 +116,9 @@ class _List(_Container):
     def append(self, module: Any) -> Self:
         """Add an entry at the end."""
         taken = self._modules  # A slice of a Sequential keeps its numbers.
-        self._put_entry(next(str(n) for n in itertools.count(len(self)) if str(n) not in taken), module)
+        self._put_entry(
+            next(str(n) for n in itertools.count(len(self)) if str(n) not in taken), module
+        )
         return self
 
     def extend(self, modules: Iterable[Any]) -> Self:
