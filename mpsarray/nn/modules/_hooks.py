@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from mpsarray import Tensor
 from mpsarray.core import graph
-from mpsarray.core.nodes import Joint, Link, Node, Share, unchanged
+from mpsarray.core.nodes import Joint, Node, Share, unchanged
 from mpsarray.ops.gradients import RemovableHandle
 
 _Gradients = tuple[Tensor | None, ...]
@@ -38,13 +38,14 @@ def _tupled(value: Any) -> tuple[Any, ...]:
 class _Tap(Joint):
     """Shows the gradients of several values together to a function, which returns them."""
 
-    __slots__ = ("count", "listener", "positions")
-    count: int
+    __slots__ = ("blanks", "listener", "positions")
+    blanks: list[Tensor | None]
+    """What stands for the gradient of each value that gets none."""
     listener: Callable[[_Gradients], _Gradients]
     positions: list[int]
 
     def backward(self, shares: dict[int, Tensor], retain_graph: bool) -> Sequence[Tensor | None]:
-        gradients = self.listener(tuple([shares.get(index) for index in range(self.count)]))
+        gradients = self.listener(tuple([shares.get(*pair) for pair in enumerate(self.blanks)]))
         return [gradients[index] for index in self.positions]
 
 
@@ -61,13 +62,13 @@ def _tapped(
         return values
     place = next(iter(sources.values())).place
     tap = _Tap("module", (), place, [(node, unchanged, []) for node in sources.values()])
-    tap.count, tap.listener, tap.positions = len(values), listener, list(sources)
+    tap.listener, tap.positions = listener, list(sources)
+    tap.blanks = [v.new_zeros(()).expand_as(v) if isinstance(v, Tensor) else None for v in values]
     copies = list(values)
-    for index, value in enumerate(values):
-        if isinstance(value, Tensor) and value.dtype.category >= 2:
-            copies[index] = copy = value.detach().clone()
-            link: Link = tap, partial(Share, index), []
-            graph.set_history(copy, Node("module", copy._layout.shape, copy._storage.place, [link]))
+    for index, node in sources.items():
+        copies[index] = values[index].detach().clone()
+        share = Node("module", node.shape, node.place, [(tap, partial(Share, index), [])])
+        graph.set_history(copies[index], share)
     return getattr(values, "_make", tuple)(copies)
 
 
