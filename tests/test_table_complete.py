@@ -1,6 +1,8 @@
 """The op table leaves nothing out, and its page in the docs is current."""
 
 import inspect
+import re
+from pathlib import Path
 
 import pytest
 
@@ -24,7 +26,10 @@ NOT_OPS = {
         is_grad_enabled is_inference_mode_enabled Tensor.backward Tensor.data Tensor.detach_
         Tensor.grad Tensor.grad_fn Tensor.is_leaf Tensor.register_hook Tensor.requires_grad
         Tensor.requires_grad_ Tensor.retain_grad Tensor.retains_grad""",
+    "makes functions": "compile",
 }
+MLX_SHORTCUTS = {"gather_at", "map_alike", "strided_lerp", "view_at", "write_at"}
+"""Primitives that are called only once the backend is known to be MLX."""
 
 
 def public_names():
@@ -57,9 +62,11 @@ def test_a_new_op_is_seen_to_lack_a_row(monkeypatch):
 
 
 def test_every_mlx_primitive_has_a_numpy_twin():
-    # A strided primitive is MLX's other way to run the elementwise primitive that it is named for.
-    wanted = {name.removeprefix("strided_") for name in MLX.primitives}
-    assert sorted(wanted - set(NUMPY.primitives)) == []
+    # A fused kernel needs none, since its composite serves where a backend lacks it.
+    source = "".join(file.read_text() for file in Path(mp.__file__).parent.rglob("*.py"))
+    fused = set(re.findall(r'\b(?:accelerated|attempt)\(\s*"(\w+)"', source))
+    alone = {name.removesuffix("_backward") for name in MLX.primitives.keys() - NUMPY.primitives}
+    assert sorted(alone - fused - MLX_SHORTCUTS) == []
 
 
 @pytest.mark.parametrize("backend", ["mlx"], indirect=True)
