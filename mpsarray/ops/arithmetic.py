@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, overload
 
 from mpsarray.core import dtypes
 from mpsarray.core.dtypes import DType, Scalar
@@ -81,6 +81,10 @@ _ONE = 1
 """The default of `alpha`. Any other 1 gives the same result by the longer way."""
 
 
+@overload
+def conj_of(value: Tensor) -> Tensor: ...
+@overload
+def conj_of(value: Scalar) -> Scalar: ...
 def conj_of(value: Any) -> Any:
     """The conjugate of a tensor or a number, for derivative rules. A real one is itself."""
     if not isinstance(value, Tensor):

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import ml_dtypes
-
 from mpsarray.core import dtypes
 from mpsarray.core.bounds import bounded
 from mpsarray.core.dtypes import Scalar
@@ -14,7 +12,8 @@ from mpsarray.core.storage import Tensor, expect, known_bounds
 from mpsarray.core.writes import deliver
 from mpsarray.ops.comparison import ge, gt, isfinite, le, lt, ne, where
 from mpsarray.ops.complex_numbers import view_as_complex, view_as_real
-from mpsarray.ops.rules import FLOATING, Fitting, as_real
+from mpsarray.ops.rules import FLOATING, as_real, check_ints
+from mpsarray.ops.typeinfo import finfo
 
 __all__ = [
     "clamp",
@@ -29,7 +28,7 @@ __all__ = [
     "relu",
 ]
 
-_LIMIT = Fitting("buif", one_rounding=True)
+_LIMIT = Promotion("buif", one_rounding=True)
 _RECTIFIER = Promotion("uif", one_rounding=True)
 
 
@@ -45,6 +44,7 @@ def _wins(mine: Operand, theirs: Operand, other: Operand) -> Tensor:
 
 def maximum(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """The larger of the two. NaN wins."""
+    check_ints("maximum", input, other)
     return binary(
         "maximum",
         _LIMIT,
@@ -58,6 +58,7 @@ def maximum(input: Operand, other: Operand, *, out: Tensor | None = None) -> Ten
 
 def minimum(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """The smaller of the two. NaN wins."""
+    check_ints("minimum", input, other)
     return binary(
         "minimum",
         _LIMIT,
@@ -71,6 +72,7 @@ def minimum(input: Operand, other: Operand, *, out: Tensor | None = None) -> Ten
 
 def fmax(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """The larger of the two. NaN loses."""
+    check_ints("fmax", input, other)
     return binary(
         "fmax",
         _LIMIT,
@@ -84,6 +86,7 @@ def fmax(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor
 
 def fmin(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """The smaller of the two. NaN loses."""
+    check_ints("fmin", input, other)
     return binary(
         "fmin",
         _LIMIT,
@@ -131,6 +134,7 @@ def clamp(
     [0, 1, 5]
     """
     low, high = _limit(min, expect("clamp", input), max), _limit(max, input, min)
+    check_ints("clamp", input, low, high)
     if low is not None and high is not None:
         result = pointwise(
             "clamp",
@@ -202,7 +206,7 @@ def nan_to_num(
         return deliver("nan_to_num", view_as_complex(parts).clone(), out)
     if not dtype.is_floating_point:
         return deliver("nan_to_num", input.clone(), out)
-    largest = float(ml_dtypes.finfo(dtype.host).max)
+    largest = finfo(dtype).max
     given = (("nan", nan, 0.0), ("posinf", posinf, largest), ("neginf", neginf, -largest))
     values = [usual if v is None else as_real("nan_to_num", key, v) for key, v, usual in given]
     return pointwise(

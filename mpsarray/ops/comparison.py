@@ -10,7 +10,7 @@ from mpsarray.core.forms import inplace, operator
 from mpsarray.core.pointwise import binary, pointwise, unary
 from mpsarray.core.promotion import EQUALITY, ORDERING, Operand, Promotion, check_kind
 from mpsarray.core.storage import Tensor, expect, filled
-from mpsarray.ops.rules import Fitting, as_real
+from mpsarray.ops.rules import as_real, check_ints
 
 __all__ = [
     "allclose",
@@ -37,7 +37,8 @@ __all__ = [
     "where",
 ]
 
-_SELECTION = Fitting(one_rounding=True, masks=1)
+_SELECTION = Promotion(one_rounding=True, masks=1)
+_BITS = {2: dtypes.int16, 4: dtypes.int32, 8: dtypes.int64}
 _CLOSENESS = Promotion(to_float=True, result="bool")
 
 
@@ -135,7 +136,10 @@ def isreal(input: Tensor) -> Tensor:
 
 def signbit(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Where the sign bit is set, as it is in -0."""
-    return unary("signbit", ORDERING, input, out)
+    dtype = expect("signbit", input).dtype
+    check_kind("signbit", dtype, "buif")
+    bits = input.view(_BITS[dtype.itemsize]) if dtype.is_floating_point else input
+    return lt(bits, 0, out=out)
 
 
 @overload
@@ -156,6 +160,7 @@ def where(
     if input is None and other is None and out is None:
         return condition.nonzero(as_tuple=True)
     check_kind("where", dtype, "b")
+    check_ints("where", input, other)
     return pointwise(
         "where",
         _SELECTION,

@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from mpsarray.backends.strided import Layout
 from mpsarray.core import dtypes
-from mpsarray.core.dtypes import DType, Scalar
+from mpsarray.core.devices import place
+from mpsarray.core.dispatch import call, device_of
+from mpsarray.core.dtypes import DType
 from mpsarray.core.forms import inplace
-from mpsarray.core.graph import Rule, needs_grad, track
-from mpsarray.core.pointwise import pointwise, unary
-from mpsarray.core.promotion import Operand, Promotion, check_kind, common_dtype
+from mpsarray.core.graph import Rule, tie, track
+from mpsarray.core.pointwise import unary
+from mpsarray.core.promotion import Operand, Promotion, check_kind
 from mpsarray.core.reinterpret import alias
 from mpsarray.core.shapes import broadcast
-from mpsarray.core.storage import Tensor, expect
+from mpsarray.core.storage import Tensor, check_fits, expect
 from mpsarray.core.writes import deliver
 from mpsarray.ops.arithmetic import conj_of
 from mpsarray.ops.comparison import where
-from mpsarray.ops.conversion import as_source
 from mpsarray.ops.rules import flat
 
 __all__ = [
@@ -36,41 +36,36 @@ __all__ = [
 ]
 
 
-class _Pairing(Promotion):
-    def resolve(self, name: str, operands: Sequence[Tensor | Scalar]) -> tuple[DType, DType]:
-        dtype = dtypes.widened(common_dtype(operands))
-        return dtype, dtype.to_complex()
-
-
-_PAIRING = _Pairing()
 _ANGLE = Promotion(to_float=True, result="real")
 
 
-def _check_parts(name: str, first: Tensor, second: Tensor) -> None:
-    check_kind(name, expect(name, first).dtype, "f")
-    if expect(name, second).dtype is not first.dtype:
-        raise RuntimeError(f"{name}: expected one dtype, got {first.dtype} and {second.dtype}")
+def _parts(name: str, first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+    """Two real tensors of one dtype, checked, in the precision of a complex result."""
+    dtype = expect(name, first).dtype
+    check_kind(name, dtype, "f")
+    if expect(name, second).dtype is not dtype:
+        raise RuntimeError(f"{name}: expected one dtype, got {dtype} and {second.dtype}")
+    shape = broadcast(name, first._layout.shape, second._layout.shape)
+    check_fits(name, shape, place(device_of((first, second)), dtype.to_complex()))
+    return first.to(dtypes.widened(dtype)), second.to(dtypes.widened(dtype))
 
 
 def complex(real: Tensor, imag: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The complex tensor with these parts."""
-    _check_parts("complex", real, imag)
-    return pointwise("complex", _PAIRING, (real, imag), out, lambda g: g.real, lambda g: g.imag)
+    real, imag = _parts("complex", real, imag)
+    result = call("complex", real, imag, dtype=real.dtype.to_complex())
+    track("complex", result, (real, lambda g: g.real), (imag, lambda g: g.imag))
+    return deliver("complex", result, out)
 
 
 def polar(abs: Tensor, angle: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The complex tensor with this magnitude and angle."""
-    _check_parts("polar", abs, angle)
-    broadcast("polar", abs._layout.shape, angle._layout.shape)
-    abs, angle = abs.to(dtypes.widened(abs.dtype)), angle.to(dtypes.widened(angle.dtype))
+    abs, angle = _parts("polar", abs, angle)
     return complex(abs * angle.cos(), abs * angle.sin(), out=out)
 
 
 def _aliased(name: str, input: Tensor, dtype: DType, layout: Layout, rule: Rule) -> Tensor:
-    result = track(name, alias(name, input, dtype, layout), (input, rule))
-    # A write to it would not enter the history of `input`, so with gradients on it is refused.
-    result._sealed = input.requires_grad
-    return result
+    return tie(track(name, alias(name, input, dtype, layout), (input, rule)), input)
 
 
 def view_as_real(input: Tensor) -> Tensor:
@@ -129,8 +124,7 @@ def imag(input: Tensor) -> Tensor:
 
 def conj(input: Tensor) -> Tensor:
     """The complex conjugate, as a new tensor. A real tensor is its own."""
-    result: Tensor = conj_of(expect("conj", input))
-    return result
+    return conj_of(expect("conj", input))
 
 
 def conj_physical(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -163,15 +157,6 @@ def angle(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     return unary("angle", _ANGLE, input, out, _angle_slope)
 
 
-def _set_part(name: str, target: Tensor, value: Operand) -> None:
-    part = real(target) if name == "real" else imag(target)
-    if part is target or not needs_grad(target, value):
-        part.copy_(value)
-        return
-    new = as_source(name, value, part).to(part.dtype)
-    target.copy_(complex(new, imag(target)) if name == "real" else complex(real(target), new))
-
-
 class Methods:
     adjoint, angle, conj, resolve_conj = adjoint, angle, conj, resolve_conj
     conj_physical, conj_physical_ = conj_physical, inplace(conj_physical)
@@ -183,7 +168,7 @@ class Methods:
 
     @real.setter
     def real(self: Any, value: Operand) -> None:
-        _set_part("real", self, value)
+        real(self).copy_(value)
 
     @property
     def imag(self: Any) -> Tensor:
@@ -192,7 +177,7 @@ class Methods:
 
     @imag.setter
     def imag(self: Any, value: Operand) -> None:
-        _set_part("imag", self, value)
+        imag(self).copy_(value)
 
     @property
     def H(self: Any) -> Tensor:

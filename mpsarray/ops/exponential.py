@@ -8,11 +8,18 @@ from collections.abc import Callable
 from mpsarray.core import dtypes
 from mpsarray.core.forms import inplace, operator, reflected
 from mpsarray.core.pointwise import binary, unary
-from mpsarray.core.promotion import INEXACT, SIGNED_ARITHMETIC, TO_FLOAT, Operand, as_operand
+from mpsarray.core.promotion import (
+    INEXACT,
+    SIGNED_ARITHMETIC,
+    TO_FLOAT,
+    Operand,
+    Promotion,
+    as_operand,
+)
 from mpsarray.core.storage import Tensor, expect
 from mpsarray.ops.arithmetic import conj_of, reciprocal
 from mpsarray.ops.comparison import where
-from mpsarray.ops.rules import REAL_TO_FLOAT, Fitting, as_real, flat, like
+from mpsarray.ops.rules import REAL_TO_FLOAT, as_real, check_ints, flat, like
 
 __all__ = [
     "exp",
@@ -32,7 +39,7 @@ __all__ = [
     "xlogy",
 ]
 
-_POWER = Fitting("uifc")
+_POWER = Promotion("uifc")
 _LN2, _LN10 = math.log(2), math.log(10)
 
 
@@ -137,6 +144,7 @@ def pow(input: Operand, exponent: Operand, *, out: Tensor | None = None) -> Tens
                 return _SHORTCUTS[power](base, out=out)
         elif isinstance(power, int) and power < 0:
             raise RuntimeError(f"pow: integers cannot be raised to the negative power {power}")
+    check_ints("pow", base, power)
     return binary("pow", _POWER, base, power, out, _base_slope, _exponent_slope)
 
 

@@ -2,25 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import numpy as np
 
 from mpsarray.core import dtypes
-from mpsarray.core.dtypes import DType, Scalar
-from mpsarray.core.promotion import Promotion
+from mpsarray.core.dtypes import Scalar
+from mpsarray.core.promotion import Operand, Promotion, as_operand, common_dtype
 from mpsarray.core.storage import Tensor, as_scalar, filled
-
-
-class Fitting(Promotion):
-    """A promotion under which a number has to fit an integer result, where others wrap it."""
-
-    def resolve(self, name: str, operands: Sequence[Tensor | Scalar]) -> tuple[DType, DType]:
-        compute, result = super().resolve(name, operands)
-        if result.category == 1:
-            for operand in operands:
-                if not isinstance(operand, Tensor):
-                    dtypes.fitted(name, operand, result)
-        return compute, result
-
 
 REAL_TO_FLOAT = Promotion("buif", to_float=True)
 FLOATING = Promotion("f")
@@ -41,6 +28,15 @@ def like(value: Tensor | Scalar, model: Tensor) -> Tensor:
     if isinstance(value, Tensor):
         return value.to(model.dtype)
     return filled("ones", (), 1, model.dtype, model.device) * value
+
+
+def check_ints(name: str, *operands: Operand | None) -> None:
+    """Refuse an int that an integer result cannot hold, which arithmetic would wrap around."""
+    for value in operands:
+        if isinstance(value, int | np.integer) and not -128 <= value <= 127:
+            dtype = common_dtype([as_operand(name, o) for o in operands if o is not None])
+            if dtype.category == 1:
+                dtypes.fitted(name, int(value), dtype)
 
 
 def as_number(name: str, keyword: str, value: object) -> Scalar:

@@ -1,4 +1,7 @@
-"""MLX's elementwise primitives for arithmetic, rounding, comparison and logic."""
+"""MLX's elementwise primitives for arithmetic, rounding, comparison and logic.
+
+`copysign` and `nextafter` need a float's bits, which a fused kernel cannot see, so run on NumPy.
+"""
 
 from __future__ import annotations
 
@@ -9,8 +12,6 @@ import mlx.core as mx
 
 from mpsarray.backends.formulas import formulas
 from mpsarray.backends.mlx.adapter import MLX, Only, kind, primitive
-
-_SIGNED = {2: mx.int16, 4: mx.int32}
 
 
 def _logical(function: Callable[..., mx.array]) -> Callable[..., mx.array]:
@@ -65,17 +66,6 @@ def sign(a: mx.array) -> mx.array:
 
 
 MLX.primitives["sgn"] = Only("uif", sign)
-
-
-@primitive
-def signbit(a: mx.array) -> mx.array:
-    return (a.view(_SIGNED[a.itemsize]) if kind(a) == "f" else a) < 0
-
-
-@primitive
-def copysign(a: mx.array, b: mx.array) -> mx.array:
-    size = mx.abs(a)
-    return mx.where(signbit(b), -size, size)
 
 
 def _signed_like(size: mx.array, a: mx.array) -> mx.array:

@@ -45,7 +45,6 @@ NUMPY.primitives.update(
     isnan=np.isnan,
     isinf=np.isinf,
     isfinite=np.isfinite,
-    signbit=np.signbit,
     where=np.where,
     logical_and=np.logical_and,
     logical_or=np.logical_or,
