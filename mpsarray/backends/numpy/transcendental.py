@@ -73,7 +73,8 @@ def logaddexp(a: Array, b: Array) -> Array:
     if a.dtype.kind != "c":
         return np.logaddexp(a, b)
     first = a.real > b.real
-    high, low = np.where(first, a, b), np.where(first, b, a)
+    high: Array = np.where(first, a, b)
+    low: Array = np.where(first, b, a)
     return np.where(np.isneginf(low.real), high, high + log1p(np.exp(low - high)))
 
 
