@@ -138,7 +138,9 @@ def test_rounding_to_decimals_keeps_its_precision_and_range(backend):
 )
 def test_accuracy_where_the_plain_kernel_has_none(backend, name, reference, values):
     values = values.astype(np.float32)
-    same(getattr(mp, name)(mp.tensor(values)), reference(values.astype(float)), 1.5e-6)
+    # MLX's `exp` on the CPU rounds `x / log(2)` first, which costs it up to `abs(x) / 2` eps.
+    eps = 45 if backend == "mlx" and name in ("exp", "sigmoid") else 8
+    same(getattr(mp, name)(mp.tensor(values)), reference(values.astype(float)), eps * 2.0**-23)
 
 
 def test_complex_edges(backend):
@@ -246,7 +248,10 @@ def test_every_primitive_fuses_at_any_shape(on_mlx, monkeypatch):
     with MLX.evaluating():
         for name, dtype, types, given in seen:
             chain = fusion.chain(name, dtype, types)
-            if name in MLX.primitives and chain(*[mx.ones(1, t) for t in given]) is not NotImplemented:
+            if (
+                name in MLX.primitives
+                and chain(*[mx.ones(1, t) for t in given]) is not NotImplemented
+            ):
                 kernel = mx.compile(chain, shapeless=True)
                 for size in (1, 5, 3):
                     assert kernel(*[mx.ones(size, t) for t in given]).shape == (size,), name

@@ -97,7 +97,11 @@ def test_ints_wrap_in_arithmetic_but_not_in_comparisons(backend):
 
 def test_in_place_forms_keep_their_dtype_and_shape(backend):
     x = mp.tensor([1, 2], dtype=mp.int8)
-    for op, other in ((operator.iadd, 0.5), (operator.itruediv, 2), (operator.imul, x.expand(3, 2))):
+    for op, other in (
+        (operator.iadd, 0.5),
+        (operator.itruediv, 2),
+        (operator.imul, x.expand(3, 2)),
+    ):
         with pytest.raises(RuntimeError, match=r"can't be cast|does not fit"):
             op(x, other)
     x += mp.tensor([1, 1])

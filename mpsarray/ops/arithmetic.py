@@ -98,22 +98,25 @@ def _negated(g: Tensor) -> Tensor:
     return -g
 
 
-def _factor(name: str, keyword: str, value: Scalar, dtype: DType) -> Scalar:
-    """A multiplier as a number of the kind of `dtype`, so that it takes no part in promotion."""
-    return dtypes.fitted(f"{name}: {keyword}", value, dtypes.widened(dtype))
+def _factor(name: str, keyword: str, value: Any, operands: Sequence[Any]) -> Scalar:
+    """A multiplier as a number of the result's kind, so that it takes no part in promotion."""
+    first = operands[0]
+    if type(value) is float and isinstance(first, Tensor) and first.dtype.category >= 2:
+        return value  # Optimizers come this way at every step.
+    dtype = common_dtype([as_operand(name, operand) for operand in operands])
+    number = as_number(name, keyword, value)
+    category = dtypes.scalar_dtype(number).category
+    if keyword == "alpha" and (category > max(dtype.category, 1) or category == 0 < dtype.category):
+        raise RuntimeError(f"{name}: alpha={number!r} does not suit a result of {dtype}")
+    return dtypes.fitted(f"{name}: {keyword}", number, dtypes.widened(dtype))
 
 
-def _scaled(name: str, input: Operand, other: Operand, alpha: Any, out: Tensor | None) -> Tensor:
+def _scaled(name: str, input: Operand, other: Operand, alpha: Scalar, out: Tensor | None) -> Tensor:
     """`add` or `sub` with `alpha`, in one pass."""
-    operands = [as_operand(name, input), as_operand(name, other)]
-    dtype, alpha = common_dtype(operands), as_number(name, "alpha", alpha)
-    category = dtypes.scalar_dtype(alpha).category
-    if category > max(dtype.category, 1) or category == 0 < dtype.category:
-        raise RuntimeError(f"{name}: alpha={alpha!r} does not suit a result of {dtype}")
-    alpha = _factor(name, "alpha", alpha, dtype)
+    alpha = _factor(name, "alpha", alpha, (input, other))
     rule, slope = (ARITHMETIC, alpha) if name == "add" else (_SUBTRACTION, -alpha)
     return pointwise(
-        f"{name}_scaled", rule, (*operands, alpha), out, same, lambda g: g * conj_of(slope)
+        f"{name}_scaled", rule, (input, other, alpha), out, same, lambda g: g * conj_of(slope)
     )
 
 
@@ -184,7 +187,7 @@ def addcmul(
 ) -> Tensor:
     """`input + value * tensor1 * tensor2`, in one pass."""
     tensors = [expect("addcmul", tensor) for tensor in (input, tensor1, tensor2)]
-    value = _factor("addcmul", "value", as_number("addcmul", "value", value), common_dtype(tensors))
+    value = _factor("addcmul", "value", value, tensors)
     return pointwise(
         "addcmul",
         SIGNED_ARITHMETIC,
@@ -201,8 +204,9 @@ def addcdiv(
 ) -> Tensor:
     """`input + value * tensor1 / tensor2`, in one pass. The two cannot both be of integers."""
     tensors = [expect("addcdiv", tensor) for tensor in (input, tensor1, tensor2)]
-    check_kind("addcdiv", common_dtype(tensors[1:]), "fc")
-    value = _factor("addcdiv", "value", as_number("addcdiv", "value", value), common_dtype(tensors))
+    if tensor1.dtype.category < 2:
+        check_kind("addcdiv", tensor2.dtype, "fc")
+    value = _factor("addcdiv", "value", value, tensors)
     return pointwise(
         "addcdiv",
         DIVISION,

@@ -71,6 +71,8 @@ def clamp(a: Array, low: Array, high: Array) -> Array:
 
 @primitive
 def relu(a: Array) -> Array:
+    if a.size > 4096 and a.dtype == np.float32:  # Slower to start than `maximum`, then faster.
+        return a.clip(0, np.inf)
     return np.maximum(a, a.dtype.type(0))
 
 

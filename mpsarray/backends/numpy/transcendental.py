@@ -26,7 +26,7 @@ _SAME_NAME = ("exp", "exp2", "log", "log2", "log10", "sqrt", "hypot", "atan2")
 _CIRCULAR = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
 for _name in (*_SAME_NAME, *_CIRCULAR, *[f"a{name}" for name in _CIRCULAR]):
     NUMPY.primitives[_name] = getattr(np, _name)
-for _name in ("erf", "erfc", "erfinv", "digamma", "i0", "i1"):
+for _name in ("erf", "erfc", "digamma", "i0", "i1"):
     NUMPY.primitives[_name] = _from_scipy(_name)
 
 
@@ -76,6 +76,11 @@ def logaddexp(a: Array, b: Array) -> Array:
     high: Array = np.where(first, a, b)
     low: Array = np.where(first, b, a)
     return np.where(np.isneginf(low.real), high, high + log1p(np.exp(low - high)))
+
+
+@primitive
+def erfinv(a: Array) -> Array:
+    return np.copysign(_special().erfinv(a), a)  # SciPy drops the sign of -0.
 
 
 @primitive

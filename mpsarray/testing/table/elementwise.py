@@ -189,7 +189,7 @@ ROWS = [
                  Reject((ones(2, dtype=np.uint8), 0, 300), RuntimeError, "clamp: 300")]),
     two("clamp_min", np.maximum, "buif", sample=with_operand, differs=_BOOL_LIMITS),
     two("clamp_max", np.minimum, "buif", sample=with_operand, differs=_BOOL_LIMITS),
-    one("relu", lambda a: np.maximum(a, 0), "uif"),
+    one("relu", lambda a: np.maximum(a, 0), "uif", large=True),
     Row("nan_to_num", lambda s: Call(s.tensor(), **s.some(nan=2.0, posinf=3.0, neginf=-5.0)),
         _nan_to_num, widen=False, special="extreme"),
 

@@ -82,7 +82,7 @@ _NOT_MATRIX = [Reject(ones(3), RuntimeError, "expected a matrix")]
 
 # fmt: off
 ROWS = [
-    _analytic("exp", -20, 20, 10, large=True),
+    _analytic("exp", -20, 20, 16, large=True),
     _analytic("exp2", -20, 20, 16),
     _analytic("expm1", scale=lambda a: abs(a.imag)),
     *[_analytic(name, 0.05, 9, scale=lambda a: a.imag != 0) for name in ("log", "log2", "log10")],
