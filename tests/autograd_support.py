@@ -1,19 +1,19 @@
 """Shared by the autograd tests. One that takes `xp` also runs on PyTorch, its specification."""
 
 import gc
+from contextlib import nullcontext
 
 import pytest
 import torch
 
 import mpsarray as mp
+from tests.conftest import _using
 
 
 @pytest.fixture(params=["numpy", "mlx", "torch"])
 def xp(request):
-    before = mp.backend_name()
-    mp.set_backend(before if request.param == "torch" else request.param)
-    yield torch if request.param == "torch" else mp
-    mp.set_backend(before)
+    with nullcontext() if request.param == "torch" else _using(request.param):
+        yield torch if request.param == "torch" else mp
 
 
 @pytest.fixture

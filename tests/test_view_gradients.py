@@ -294,5 +294,5 @@ def test_many_slices_go_back_with_few_arrays_of_the_bases_size(backend, program,
 
     monkeypatch.setattr(engine, "run", counted)
     loss.backward()
-    assert 1 <= len(made) <= (2 if program is writes_of_rows else 1), made
+    assert 1 <= len(made) <= (3 if program is writes_of_rows else 1), made
     assert values(x.grad).min() == values(x.grad).max() == 1

@@ -9,6 +9,7 @@ from functools import lru_cache
 from heapq import heappop, heappush
 from typing import Any
 
+from mpsarray.backends.numpy.adapter import NUMPY
 from mpsarray.backends.strided import Layout, Shape, is_contiguous, memory_order, permuted
 from mpsarray.core.graph import memory_of, pick, track
 from mpsarray.core.layout import without
@@ -48,6 +49,12 @@ def _plan(layout: Layout, shape: Shape) -> tuple[Layout, tuple[int, ...], tuple[
 
 def _is_whole(tensor: Tensor) -> bool:
     return tensor._layout == tensor._storage.layout and type(tensor._storage) is Storage
+
+
+def _is_worth_a_copy(gradient: Tensor) -> bool:
+    """Whether it is a small broadcast, which would keep every rule off NumPy's quick path."""
+    shape, strides, _ = gradient._layout
+    return 0 in strides and gradient._storage.place.backend is NUMPY and math.prod(shape) <= 1024
 
 
 def _sum(total: Tensor, part: Tensor) -> Tensor:
@@ -134,6 +141,8 @@ class _Pass:
         if isinstance(part, Tensor):
             if part._storage.place is not node.place or part._layout.shape != node.shape:
                 part = _conformed(part, node)
+            elif part._layout is not part._storage.layout and _is_worth_a_copy(part):
+                part = part.clone()
             total, private = (part, private) if total is None else (_sum(total, part), True)
         elif isinstance(part, Patch):
             total, private = self._patched(node, total, part)
