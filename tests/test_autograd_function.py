@@ -156,18 +156,18 @@ def test_a_saved_output_makes_no_cycle(backend, no_collector):
 
 
 @pytest.mark.parametrize(
-    ("backward", "error"),
+    "backward",
     [
-        (lambda ctx, g: g, RuntimeError),
-        (lambda ctx, g: (g, None, g), RuntimeError),
-        (lambda ctx, g: (g, g), RuntimeError),
-        (lambda ctx, g: (g[:1], None), RuntimeError),
-        (lambda ctx, g: (1.0, None), TypeError),
+        lambda ctx, g: g,
+        lambda ctx, g: (g, None, g),
+        lambda ctx, g: (g, g),
+        lambda ctx, g: (g[:1], None),
+        lambda ctx, g: (1.0, None),
     ],
 )
-def test_a_bad_gradient_names_the_function(xp, backward, error):
+def test_a_bad_gradient_names_the_function(xp, backward):
     y = function(xp, lambda ctx, x, k: x * k, backward).apply(leaf(xp, 1, 2), 2)
-    with pytest.raises(error, match="Mine" if xp is mp else None):
+    with pytest.raises(RuntimeError, match="Mine" if xp is mp else None):
         y.sum().backward()
 
 

@@ -2,7 +2,9 @@
 
 import gc
 import weakref
+from pathlib import Path
 
+import nbformat
 import numpy as np
 import pytest
 from hypothesis import given
@@ -11,7 +13,10 @@ from hypothesis import strategies as st
 import mpsarray as mp
 from mpsarray import Tensor
 from mpsarray.library import custom_op, opcheck
+from tests.metal.emulator import Emulator
 from tests.view_steps import slices
+
+NOTEBOOK = Path(__file__).parent.parent / "notebooks" / "custom_ops.ipynb"
 
 
 def add_to_each_body(x: Tensor, ys: list[Tensor] | None) -> Tensor:
@@ -251,20 +256,20 @@ def test_an_undeclared_mutation_is_refused_and_has_no_effect(backend, change, sa
 
 
 @pytest.mark.parametrize(
-    ("backward", "error", "message"),
+    ("backward", "message"),
     [
-        (lambda ctx, g, gs: g, RuntimeError, r"1 gradients for the 2 arguments \['x', 'ys'\]"),
-        (lambda ctx, g, gs: (g, gs, None), RuntimeError, "3 gradients"),
-        (lambda ctx, g, gs: (g, gs[:1]), RuntimeError, "2 gradients for argument 'ys'"),
-        (lambda ctx, g, gs: (g, g), RuntimeError, "argument 'ys'"),
-        (lambda ctx, g, gs: (g[None], gs), RuntimeError, r"\(1, 2\) for argument 'x'"),
-        (lambda ctx, g, gs: (g, [g, g.sum()]), RuntimeError, r"argument 'ys\[1\]'"),
-        (lambda ctx, g, gs: (gs, gs), TypeError, "list for argument 'x'"),
+        (lambda ctx, g, gs: g, r"1 gradients for the 2 arguments \['x', 'ys'\]"),
+        (lambda ctx, g, gs: (g, gs, None), "3 gradients"),
+        (lambda ctx, g, gs: (g, gs[:1]), "2 gradients for argument 'ys'"),
+        (lambda ctx, g, gs: (g, g), "argument 'ys'"),
+        (lambda ctx, g, gs: (g[None], gs), r"\(1, 2\) for argument 'x'"),
+        (lambda ctx, g, gs: (g, [g, g.sum()]), r"argument 'ys\[1\]'"),
+        (lambda ctx, g, gs: (gs, gs), "list for argument 'x'"),
     ],
 )
-def test_a_bad_gradient_names_the_op_and_the_argument(backend, backward, error, message):
+def test_a_bad_gradient_names_the_op_and_the_argument(backend, backward, message):
     out = make(backward=backward)(ramp(2, requires_grad=True), [ramp(2), ramp(2)])
-    with pytest.raises(error, match=f"test::op: .*{message}"):
+    with pytest.raises(RuntimeError, match=f"test::op: .*{message}"):
         out.sum().backward()
 
 
@@ -360,3 +365,16 @@ def test_opcheck_says_when_a_body_did_not_run(backend):
     op = make()
     op.register_kernel("mlx", lambda x, ys: NotImplemented)
     assert opcheck(op, (ramp(2), None))["test_kernels"].startswith("SKIPPED: the mlx body")
+
+
+@pytest.mark.parametrize("backend", ["mlx"], indirect=True)
+def test_the_notebooks_metal_kernel_agrees_with_its_fallback(backend, monkeypatch):
+    names = {"emulator": Emulator()}
+    monkeypatch.setattr(mp.backends.mps, "is_available", lambda: True)
+    for cell in nbformat.read(NOTEBOOK, as_version=4).cells:
+        if cell.cell_type == "code":
+            source = cell.source.replace("mx.fast.metal_kernel", "emulator")
+            exec(source, names)
+    outcomes = opcheck(names["gated_softsign"], (ramp(3, 100).T - 9, ramp(100, 3)))
+    assert set(outcomes.values()) == {"SUCCESS"}
+    assert names["emulator"].launches > 1

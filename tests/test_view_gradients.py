@@ -30,6 +30,12 @@ def assert_same(ours, theirs, like):
     np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-4 * np.abs(want).max(initial=1))
 
 
+def squashed(tensor):
+    """A new dense tensor that has curvature, cannot overflow, and saves no alias of `tensor`."""
+    copy = tensor.clone().contiguous()
+    return 2 * copy / (1 + (copy * copy.conj()).real)
+
+
 def two_orders(xp, results, weights, leaves):
     """The gradients of a weighted sum of squares, then those of the squares of those."""
 
@@ -104,7 +110,7 @@ class ViewsAndWrites(RuleBasedStateMachine):
 
     @rule(data=st.data())
     def compute(self, data):
-        self.keep(lambda t: t.clone().contiguous() * t.clone().contiguous(), self.some(data))
+        self.keep(squashed, self.some(data))
 
     @rule(data=st.data(), how=st.sampled_from(["transpose_", "unsqueeze_", "squeeze_"]))
     def view_in_place(self, data, how):
@@ -137,7 +143,7 @@ class ViewsAndWrites(RuleBasedStateMachine):
             alike = [
                 p for p in self.pairs if (p[0].shape, p[0].dtype) == (target.shape, target.dtype)
             ]
-            others = [tensor.clone() for tensor in data.draw(st.sampled_from(alike))]
+            others = [squashed(tensor) for tensor in data.draw(st.sampled_from(alike))]
         for tensor, other in zip(pair, others, strict=True):
             getattr(tensor, how)(*[other] * (how != "zero_"))
 
@@ -168,7 +174,7 @@ class ViewsAndWrites(RuleBasedStateMachine):
 @pytest.mark.parametrize("dtype", [np.float32, np.complex64])
 def test_gradients_follow_views_and_writes(backend, dtype):
     run_state_machine_as_test(
-        lambda: ViewsAndWrites(dtype), settings=settings(max_examples=60, stateful_step_count=16)
+        lambda: ViewsAndWrites(dtype), settings=settings(max_examples=120, stateful_step_count=16)
     )
 
 

@@ -14,6 +14,8 @@ from mpsarray.core.modes import enable_grad
 from mpsarray.core.storage import Tensor, from_host, host
 from mpsarray.ops.gradients import Gradients, several
 
+_INPUT, _OUTPUT = range(2)
+
 
 class GradcheckError(RuntimeError):
     """A gradient differs from its finite differences."""
@@ -43,18 +45,22 @@ def _shaped(reals: HostArray, like: Tensor) -> Tensor:
     return from_host(values.astype(like.dtype.host).reshape(like.shape), like.device)
 
 
-def _basis(tensor: Tensor, fast: bool) -> Iterator[HostArray]:
-    """The directions to try: every axis, or else one at random."""
+def _basis(tensor: Tensor, fast: bool, side: int) -> Iterator[HostArray]:
+    """The directions to try: every axis, or else one at random.
+
+    Inputs and outputs get different ones, or a transposed Jacobian would pass.
+    """
     count = _count(tensor)
     if fast and count:
-        direction = np.random.default_rng(count).standard_normal(count)
-        yield direction / np.linalg.norm(direction)
+        direction = np.random.default_rng(side).standard_normal(count)
+        yield direction / np.linalg.norm(direction) if side == _INPUT else direction
     else:
         yield from (np.eye(1, count, axis)[0] for axis in range(count))
 
 
-def _coordinates(reals: HostArray, tensor: Tensor, fast: bool) -> HostArray:
-    return np.array([reals @ direction for direction in _basis(tensor, True)]) if fast else reals
+def _coordinates(tensor: Tensor, fast: bool, side: int) -> HostArray:
+    reals = _reals(tensor)
+    return np.array([reals @ axis for axis in _basis(tensor, fast, side)]) if fast else reals
 
 
 def _differences(
@@ -62,12 +68,12 @@ def _differences(
 ) -> Iterator[dict[int, HostArray]]:
     """The slope of each output along each direction. `x` moves in place: a module may hold it."""
     data, start = x.data, _reals(x)
-    for direction in _basis(x, fast):
+    for direction in _basis(x, fast, _INPUT):
         sides = []
         try:
             for step in (eps, -eps):
                 data.copy_(_shaped(start + step * direction, x))
-                sides.append({j: _coordinates(_reals(y), y, fast) for j, y in evaluate().items()})
+                sides.append({j: _coordinates(y, fast, _OUTPUT) for j, y in evaluate().items()})
         finally:
             data.copy_(_shaped(start, x))
         yield {j: (sides[0][j] - sides[1][j]) / (2 * eps) for j in sides[0]}
@@ -76,11 +82,11 @@ def _differences(
 def _gradients(y: Tensor, x: Tensor, fast: bool) -> HostArray:
     """The Jacobian by backward passes, with a row for each direction of `y`."""
     rows = []
-    for direction in _basis(y, fast):
+    for direction in _basis(y, fast, _OUTPUT):
         found = None
         if y.requires_grad:
             (found,) = grad(y, x, _shaped(direction, y), retain_graph=True, allow_unused=True)
-        rows.append(_coordinates(np.zeros(_count(x)) if found is None else _reals(found), x, fast))
+        rows.append(_coordinates(x.new_zeros(x.shape) if found is None else found, fast, _INPUT))
     return np.array(rows)
 
 

@@ -177,7 +177,7 @@ def checked(name: str, what: str, gradient: Any, shape: Shape | None, *, sums: b
     if shape is None:
         raise RuntimeError(f"{name}: backward must return None for {what}, which is not a tensor")
     if not isinstance(gradient, Tensor):
-        raise TypeError(f"{name}: backward returned {type(gradient).__name__} for {what}")
+        raise RuntimeError(f"{name}: backward returned {type(gradient).__name__} for {what}")
     got = gradient._layout.shape
     pairs = zip(shape[::-1], got[::-1], strict=False)
     if got != shape and not (
