@@ -180,6 +180,17 @@ def test_a_write_after_new_data_is_still_noticed(xp):
         y.backward()
 
 
+def test_a_gradient_of_an_outdated_shape_is_refused(backend):
+    x = leaf(mp, 1, 2)
+    before = x.sum()
+    before.backward()
+    x.data = mp.ones(1)
+    for loss in (before, x.sum()):
+        with pytest.raises(RuntimeError, match="reassigned"):
+            loss.backward()
+    assert x.grad.tolist() == [1, 1]
+
+
 def test_new_data_frees_the_old(backend, no_collector):
     x = leaf(mp, 1, 2)
     old = weakref.ref(x._storage.array)

@@ -9,6 +9,7 @@ from hypothesis.stateful import (
     RuleBasedStateMachine,
     initialize,
     invariant,
+    precondition,
     rule,
     run_state_machine_as_test,
 )
@@ -78,7 +79,8 @@ class ViewsAndWrites(RuleBasedStateMachine):
     @initialize(shape=SHAPES, kind=st.sampled_from(["dense", "turned", "gaps"]), grad=st.booleans())
     def base(self, shape, kind, grad):
         if kind == "gaps":  # A base that is no view, yet skips elements of its storage.
-            self.keep(lambda t: t[..., 1].detach(), self.fresh((*shape, 3)))
+            # PyTorch's own gradients fail for the real part of a base that has an offset.
+            self.keep(lambda t: t[..., int(not t.is_complex())].detach(), self.fresh((*shape, 3)))
         else:
             order = tuple(range(len(shape)))[:: 1 if kind == "dense" else -1]
             self.keep(lambda t: t.permute(order) * 2, self.fresh(shape, grad))
@@ -112,6 +114,8 @@ class ViewsAndWrites(RuleBasedStateMachine):
     def compute(self, data):
         self.keep(squashed, self.some(data))
 
+    # PyTorch's own gradients fail when these are mixed with real views of complex tensors.
+    @precondition(lambda self: self.dtype is np.float32)
     @rule(data=st.data(), how=st.sampled_from(["transpose_", "unsqueeze_", "squeeze_"]))
     def view_in_place(self, data, how):
         args = {"transpose_": (0, -1), "unsqueeze_": (0,), "squeeze_": ()}[how]
@@ -151,6 +155,8 @@ class ViewsAndWrites(RuleBasedStateMachine):
     def values_agree(self):
         for ours, theirs in self.pairs:
             assert_same(ours, theirs, ours)
+            # PyTorch takes a view for a leaf until it is asked for a history that its base gained.
+            assert theirs.requires_grad == (theirs.grad_fn is not None)
 
     def teardown(self):
         if not self.pairs:
@@ -244,6 +250,21 @@ def test_a_reversed_view_carries_gradients_both_ways(backend):
     (base[::-1] * mp.tensor([1.0, 10, 100, 1000])).sum().backward()
     assert x.grad.tolist() == [1000, 600, 10, 5]
     assert w.grad.tolist() == [4, 200]
+
+
+def test_parts_of_a_base_that_has_an_offset(backend):
+    def program(x):
+        reals = mp.zeros(8, dtype=mp.float64)[1:7].detach().copy_(x)
+        pairs = mp.view_as_complex(reals[1:5].view(2, 2))
+        pairs.mul_(mp.complex(x[:2], x[4:]))
+        numbers = mp.zeros(7, dtype=mp.complex128)[:0:-2].detach().copy_(x[:3] * (1 + 2j))
+        stale = numbers.real
+        numbers.unsqueeze_(0).imag.t_()[1:, 0].mul_(x[4:])
+        return reals, pairs, numbers, stale
+
+    x = mp.linspace(-1, 2, 6, dtype=mp.float64, requires_grad=True)
+    assert mp.autograd.gradcheck(program, x)
+    assert mp.autograd.gradgradcheck(program, x)
 
 
 def test_a_write_through_another_dtype_is_refused(backend):

@@ -87,11 +87,12 @@ def _hooked(node: Node, gradient: Tensor) -> Tensor:
 
 def deposit(tensor: Tensor, gradient: Tensor, private: bool) -> None:
     """Add to `tensor.grad`, which never aliases anything else."""
-    if gradient._layout.shape != tensor._layout.shape:
-        raise RuntimeError(
-            f"backward: a tensor had shape {gradient._layout.shape} when it was used, "
-            f"but has shape {tensor._layout.shape} now"
-        )
+    for other in (tensor, tensor._grad):
+        if other is not None and other._layout.shape != gradient._layout.shape:
+            raise RuntimeError(
+                f"backward: a gradient has shape {gradient._layout.shape}, but its tensor or that "
+                f"tensor's .grad has shape {other._layout.shape}. Was .data reassigned?"
+            )
     if gradient._storage.place is not tensor._storage.place:
         gradient = gradient.to(tensor)
     with _deposits:

@@ -70,7 +70,7 @@ class Node:
         """Whether its tensor gave it up without a write, so that views of it may keep it."""
 
     def __repr__(self) -> str:
-        words = [word[:1].upper() + word[1:] for word in self.name.split("_")]
+        words = [word[:1].upper() + word[1:] for word in self.name.split("::")[-1].split("_")]
         return f"<{''.join(words)}Backward>"
 
 
