@@ -28,7 +28,9 @@ def values(tensor):
 def assert_same(ours, theirs, like):
     """An absent gradient is zeros: either library may know that an input had no effect."""
     got, want = [np.zeros(tuple(like.shape)) if g is None else values(g) for g in (ours, theirs)]
-    np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-4 * np.abs(want).max(initial=1))
+    # Second derivatives cancel, so single precision can only show a gradient that went astray.
+    bound = 1e-9 if ours is not None and ours.real.element_size() == 8 else 2e-3
+    np.testing.assert_allclose(got, want, rtol=0, atol=bound * np.abs(want).max(initial=1))
 
 
 def squashed(tensor):
@@ -53,16 +55,18 @@ def two_orders(xp, results, weights, leaves):
 class ViewsAndWrites(RuleBasedStateMachine):
     """Each pair is an mpsarray tensor and the PyTorch tensor that has been through the same."""
 
-    def __init__(self, dtype):
+    def __init__(self, is_complex, precision):
         super().__init__()
-        self.dtype, self.pairs, self.leaves = dtype, [], []
+        self.is_complex, self.precision, self.pairs, self.leaves = is_complex, precision, [], []
         self.rng = np.random.default_rng(0)
 
     def fresh(self, shape, requires_grad=False, is_complex=None):
         array = self.rng.integers(-3, 4, shape) / 2
-        if self.dtype is np.complex64 if is_complex is None else is_complex:
+        dtype = self.precision
+        if self.is_complex if is_complex is None else is_complex:
             array = array + 0.5j * self.rng.integers(-3, 4, shape)
-        array = np.array(array, np.complex64 if np.iscomplexobj(array) else np.float32)
+            dtype = np.promote_types(dtype, np.complex64)
+        array = np.array(array, dtype)
         pair = [xp.tensor(array, requires_grad=requires_grad) for xp in (mp, torch)]
         if requires_grad:
             self.leaves.append(pair)
@@ -115,7 +119,7 @@ class ViewsAndWrites(RuleBasedStateMachine):
         self.keep(squashed, self.some(data))
 
     # PyTorch's own gradients fail when these are mixed with real views of complex tensors.
-    @precondition(lambda self: self.dtype is np.float32)
+    @precondition(lambda self: not self.is_complex)
     @rule(data=st.data(), how=st.sampled_from(["transpose_", "unsqueeze_", "squeeze_"]))
     def view_in_place(self, data, how):
         args = {"transpose_": (0, -1), "unsqueeze_": (0,), "squeeze_": ()}[how]
@@ -177,10 +181,12 @@ class ViewsAndWrites(RuleBasedStateMachine):
             assert_same(leaf.grad, twin.grad, leaf)
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.complex64])
-def test_gradients_follow_views_and_writes(backend, dtype):
+@pytest.mark.parametrize("is_complex", [False, True], ids=["real", "complex"])
+def test_gradients_follow_views_and_writes(backend, is_complex):
+    precision = np.float64 if backend == "numpy" else np.float32
     run_state_machine_as_test(
-        lambda: ViewsAndWrites(dtype), settings=settings(max_examples=120, stateful_step_count=16)
+        lambda: ViewsAndWrites(is_complex, precision),
+        settings=settings(max_examples=120, stateful_step_count=16),
     )
 
 
