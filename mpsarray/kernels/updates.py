@@ -1,0 +1,62 @@
+"""NumPy's primitives that update many arrays in place, in one call."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from mpsarray.backends.numpy.adapter import primitive
+from mpsarray.backends.protocol import HostArray, HostType
+from mpsarray.backends.strided import dense
+from mpsarray.backends.updates import descend
+from mpsarray.kernels.blocks import in_blocks
+from mpsarray.kernels.cpu import map_into, writable
+
+Arrays = list[HostArray]
+
+
+@primitive
+def update(
+    rule: str,
+    names: tuple[str, ...],
+    params: Arrays,
+    grads: Arrays,
+    states: Arrays,
+    numbers: HostArray,
+) -> tuple[HostArray | None, ...]:
+    """One step of an optimizer. Each of `states` is flat, and spans all of `params`.
+
+    `names` are those of the states and then of the numbers, which have the dtype to compute in.
+    The results are None, then the states and the parameters as they are afterwards.
+    """
+    constants = {name: numbers[at, ...] for at, name in enumerate(names[len(states) :])}
+
+    def body(param: HostArray, grad: HostArray, *blocks: HostArray) -> None:
+        if param.dtype.kind == "c":
+            body(param.real, grad.real, *[block.real for block in blocks])
+            body(param.imag, grad.imag, *[block.imag for block in blocks])
+        elif param.dtype != numbers.dtype:
+            wide = [block.astype(numbers.dtype) for block in (param, *blocks)]
+            body(wide[0], grad.astype(numbers.dtype), *wide[1:])
+            for block, values in zip((param, *blocks), wide, strict=True):
+                block[...] = values
+        else:
+            descend(np, rule, param, grad, **dict(zip(names, blocks, strict=False)), **constants)
+
+    params, end = [writable(param) for param in params], 0
+    for param, grad in zip(params, grads, strict=True):
+        start, end = end, end + param.size
+        in_blocks(body, param, grad, *[state[start:end].reshape(param.shape) for state in states])
+    return None, *states, *params
+
+
+@primitive
+def map_each(
+    name: str,
+    dtype: HostType,
+    types: tuple[HostType, ...],
+    columns: list[Arrays],
+    *shared: HostArray,
+) -> tuple[HostArray, ...]:
+    """`map` on each row of `columns`, followed by `shared`, into the row's first array."""
+    rows = zip(*columns, strict=True)
+    return tuple([map_into(r[0], dense(r[0].shape), name, types, *r, *shared) for r in rows])

@@ -1,0 +1,395 @@
+"""The optimizers take PyTorch's steps, whatever is done to their parameters and state."""
+
+import copy
+import inspect
+import pickle
+
+import numpy as np
+import pytest
+import torch
+
+import mpsarray as mp
+from mpsarray.backends.mlx import fusion, updates
+from mpsarray.backends.mlx.adapter import MLX
+from mpsarray.optim import _buckets
+
+SHAPES = [(3, 4), (5,), (), (0, 2), (2, 1, 3), (3, 4)]
+RICHEST = {
+    "SGD": {"lr": 0.1, "momentum": 0.9, "dampening": 0.3, "weight_decay": 0.1},
+    "Adam": {"lr": 0.1, "amsgrad": True, "betas": (0.8, 0.7), "weight_decay": 0.1},
+    "AdamW": {"lr": 0.1, "weight_decay": 0.2},
+    "RMSprop": {"centered": True, "momentum": 0.5, "alpha": 0.9, "weight_decay": 0.1},
+    "Adagrad": {"lr": 0.1, "lr_decay": 0.1, "initial_accumulator_value": 0.5, "weight_decay": 0.1},
+    "Adadelta": {"rho": 0.7, "eps": 1e-2, "weight_decay": 0.1},
+}
+OPTIONS = [
+    *RICHEST.items(),
+    *[(name, {}) for name in RICHEST],
+    *[(name, {"maximize": True, "weight_decay": 0.3, "lr": 0.05}) for name in RICHEST],
+    ("SGD", {"lr": 0.1, "momentum": 0.8, "nesterov": True}),
+    ("Adam", {"lr": 0.1, "eps": 0.1, "weight_decay": 0.1, "decoupled_weight_decay": True}),
+    ("AdamW", {"amsgrad": True, "betas": (0.0, 0.5), "foreach": False}),
+    ("RMSprop", {"centered": True, "eps": 0.1}),
+    ("RMSprop", {"momentum": 0.9}),
+]
+each_optimizer = pytest.mark.parametrize("name", RICHEST)
+
+
+def draw(xp, shape, seed, dtype="float32", device=None):
+    real, imaginary = np.random.default_rng(seed).normal(size=(2, *shape))
+    values = real + 1j * imaginary if "complex" in dtype else real
+    device = device if xp is mp else None
+    return xp.tensor(np.asarray(values), dtype=getattr(xp, dtype), device=device)
+
+
+def parameters(xp, dtype="float32", shapes=SHAPES):
+    return [draw(xp, shape, seed, dtype).requires_grad_() for seed, shape in enumerate(shapes)]
+
+
+def train(xp, optimizer, steps, idle=lambda step, number: False):
+    params = [param for group in optimizer.param_groups for param in group["params"]]
+    for step in steps:
+        optimizer.zero_grad()
+        for number, param in enumerate(params):
+            if not idle(step, number):
+                dtype = str(param.dtype).split(".")[1]
+                param.grad = draw(xp, param.shape, [step, number], dtype, param.device)
+        optimizer.step()
+    return params, optimizer.state_dict()
+
+
+def assert_same(got, wanted, tolerance=2e-5):
+    if isinstance(wanted, torch.Tensor | mp.Tensor):
+        assert got.shape == wanted.shape
+        assert str(got.dtype).split(".")[1] == str(wanted.dtype).split(".")[1]
+        np.testing.assert_allclose(got.tolist(), wanted.tolist(), rtol=tolerance, atol=tolerance)
+    elif isinstance(wanted, dict):
+        assert got.keys() == wanted.keys()
+        assert_same([got[key] for key in wanted], list(wanted.values()), tolerance)
+    elif isinstance(wanted, list | tuple):
+        for pair in zip(got, wanted, strict=True):
+            assert_same(*pair, tolerance)
+    else:
+        assert got == (pytest.approx(wanted, rel=tolerance) if type(wanted) is float else wanted)
+
+
+def as_in_torch(program, tolerance=2e-5):
+    assert_same(program(mp), program(torch), tolerance)
+
+
+def make(xp, name, params=None, **options):
+    return getattr(xp.optim, name)(params or parameters(xp), **RICHEST[name] | options)
+
+
+@pytest.mark.parametrize(("name", "options"), OPTIONS, ids=str)
+def test_steps_and_state_match(backend, name, options):
+    as_in_torch(lambda xp: train(xp, getattr(xp.optim, name)(parameters(xp), **options), range(20)))
+
+
+@each_optimizer
+def test_signature_and_repr_match(name):
+    def described(xp):
+        listed = inspect.signature(getattr(xp.optim, name)).parameters.values()
+        return [(p.name, p.kind, p.default) for p in listed], repr(make(xp, name))
+
+    assert described(mp) == described(torch)
+
+
+@each_optimizer
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"), [("float64", 1e-12), ("complex64", 2e-5), ("complex128", 1e-12)]
+)
+def test_wide_and_complex_parameters(backend, name, dtype, tolerance):
+    as_in_torch(lambda xp: train(xp, make(xp, name, parameters(xp, dtype)), range(5)), tolerance)
+
+
+@each_optimizer
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_half_step_is_the_float32_step_rounded_once(backend, name, dtype):
+    half = parameters(mp, dtype)
+    wide = [param.detach().float().requires_grad_() for param in half]
+    _, saved = train(mp, make(mp, name, half), [0])
+    for param, source in zip(wide, half, strict=True):
+        param.grad = source.grad.float()
+    make(mp, name, wide).step()
+    assert_same(half, [param.to(half[0].dtype) for param in wide], 0)
+    assert {v.dtype for k, v in saved["state"][0].items() if k != "step"} == {half[0].dtype}
+
+
+@each_optimizer
+def test_parameters_without_a_gradient_keep_their_own_count(backend, name):
+    def idle(step, number):
+        return number == 4 or (step + 1) % (number + 2) == 0 or step < number - 2 or step == 6
+
+    as_in_torch(lambda xp: train(xp, make(xp, name), range(12), idle))
+
+
+@each_optimizer
+def test_views_are_trained_and_write_through_to_their_base(backend, name):
+    def program(xp):
+        first, second = draw(xp, (4, 6), 0), draw(xp, (3, 4, 5), 1)
+        views = [first.t(), second[0], second[1:, ::2, 1:4].permute(2, 0, 1), second[2, 1, 0]]
+        params = [xp.nn.Parameter(view) for view in views]
+        optimizer = make(xp, name, params + parameters(xp))
+        train(xp, optimizer, range(3))
+        params[0].grad = draw(xp, (4, 1), 2).expand(4, 6).t()
+        optimizer.step()
+        return first, second, optimizer.state_dict(), [str(param.stride()) for param in params]
+
+    as_in_torch(program)
+
+
+@pytest.mark.filterwarnings("ignore:.*duplicate parameters")
+@each_optimizer
+def test_tied_and_repeated_parameters_get_every_update(backend, name):
+    # PyTorch's first momentum for a repeated parameter depends on its `foreach`.
+    options = {"momentum": 0} if name == "SGD" else {}
+
+    def program(xp):
+        params = parameters(xp)
+        optimizer = make(xp, name, [*params, params[1]], **options)
+        train(xp, optimizer, range(2))
+        params[5].data = params[0].data
+        return train(xp, optimizer, range(2, 4))[0]
+
+    as_in_torch(program)
+
+
+def test_groups_of_mixed_devices_dtypes_and_sizes(backend, monkeypatch):
+    monkeypatch.setattr(_buckets, "BUCKET_ELEMENTS", 52)
+
+    def program(xp):
+        kinds = [("float32", "cpu"), ("float32", "mps"), ("float64", "mps"), ("complex64", "mps")]
+        mixed = [draw(xp, (3,), 0, *kind).requires_grad_() for kind in kinds]
+        many = parameters(xp, shapes=[*SHAPES * 3, (300, 301)])
+        optimizer = make(xp, "AdamW", [{"params": mixed, "lr": 0.3}, {"params": many}])
+        train(xp, optimizer, range(2))
+        optimizer.add_param_group({"params": parameters(xp), "betas": (0.5, 0.6)})
+        optimizer.param_groups[0]["params"].append(parameters(xp)[0])
+        return train(xp, optimizer, range(2, 4))
+
+    as_in_torch(program)
+
+
+@each_optimizer
+@pytest.mark.parametrize("device", ["cpu", "mps"])
+def test_a_tensor_learning_rate_is_read_in_each_step(backend, name, device):
+    def program(xp):
+        lr = xp.tensor(0.1, device=device if xp is mp else None)
+        optimizer = make(xp, name, lr=lr)
+        train(xp, optimizer, range(2))
+        lr.fill_(0.3)
+        return train(xp, optimizer, range(2, 4))
+
+    as_in_torch(program)
+
+
+def swap(state, p, q):
+    state[p], state[q] = state[q], state[p]
+
+
+EDITS = {
+    "zero an entry": lambda o, p: o.state[p[0]]["exp_avg"].zero_(),
+    "write to part": lambda o, p: o.state[p[5]]["exp_avg_sq"][1].fill_(2),
+    "replace an entry": lambda o, p: o.state[p[0]].update(exp_avg=p[0].detach().t().clone().t()),
+    "replace its data": lambda o, p: setattr(o.state[p[0]]["exp_avg"], "data", p[0].detach() * 2),
+    "reset a count": lambda o, p: o.state[p[1]]["step"].zero_(),
+    "replace a count": lambda o, p: o.state[p[1]].update(step=o.state[p[1]]["step"] + 5),
+    "forget one": lambda o, p: o.state.pop(p[1]),
+    "forget all": lambda o, p: o.state.clear(),
+    "swap two": lambda o, p: swap(o.state, p[0], p[5]),
+    "clamp a weight": lambda o, p: p[0].data.clamp_(-0.1, 0.1),
+    "replace a weight": lambda o, p: setattr(p[0], "data", p[0].data * 2),
+    "transpose a weight": lambda o, p: setattr(p[0], "data", p[0].data.t().contiguous().t()),
+    "change options": lambda o, p: o.param_groups[0].update(betas=(0.5, 0.5), weight_decay=0),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_edits_between_steps_take_effect(backend, edit):
+    def program(xp):
+        optimizer = make(xp, "AdamW")
+        params, _ = train(xp, optimizer, range(3))
+        EDITS[edit](optimizer, params)
+        held = optimizer.state.get(params[0], {}).get("exp_avg")
+        return train(xp, optimizer, range(3, 6)), held
+
+    as_in_torch(program)
+
+
+def test_a_step_counts_as_a_write_and_leaves_gradients_and_copies_alone(backend):
+    optimizer = make(mp, "SGD")
+    (param, *_), _ = train(mp, optimizer, range(2))
+    loss, grad, snapshot = (param * param).sum(), param.grad.tolist(), param.detach().clone()
+    before = param.tolist()
+    optimizer.step()
+    assert (param.grad.tolist(), snapshot.tolist()) == (grad, before)
+    with pytest.raises(RuntimeError, match="modified by an inplace"):
+        loss.backward()
+
+
+@each_optimizer
+@pytest.mark.parametrize("way", ["state_dict", "pickle", "deepcopy"])
+def test_resuming_is_exact(backend, name, way):
+    optimizer = make(mp, name)
+    params, saved = train(mp, optimizer, range(3), lambda step, number: step == number)
+    if way == "state_dict":
+        resumed = getattr(mp.optim, name)(copy.deepcopy(params))
+        resumed.load_state_dict(saved)
+    else:
+        resumed = (
+            copy.deepcopy(optimizer) if way == "deepcopy" else pickle.loads(pickle.dumps(optimizer))
+        )
+    assert_same(train(mp, resumed, range(3, 6)), train(mp, optimizer, range(3, 6)), 0)
+
+
+def test_older_state_loads_and_is_cast_to_its_parameter(backend):
+    def program(xp):
+        _, saved = train(xp, make(xp, "AdamW", parameters(xp, "float64")), range(2))
+        for own in saved["state"].values():
+            own["step"] = 2
+        for key in "maximize", "fused", "decoupled_weight_decay":
+            del saved["param_groups"][0][key]
+        optimizer = make(xp, "AdamW")
+        optimizer.load_state_dict(saved)
+        return train(xp, optimizer, range(2))
+
+    as_in_torch(program)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda s: s["param_groups"].append({"params": []}), r"\[6, 0\] parameters"),
+        (lambda s: s["param_groups"][0]["params"].pop(), r"\[5\] parameters"),
+        (lambda s: s["param_groups"][0].pop("betas"), "betas"),
+        (lambda s: s["state"][5].pop("exp_avg"), "lacks.*exp_avg"),
+        (lambda s: s["state"][5].update(exp_avg=mp.ones(7)), r"\(3, 4\) has shape \(7,\)"),
+    ],
+)
+def test_a_failed_load_changes_nothing(backend, spoil, message):
+    optimizer = make(mp, "Adam")
+    before = copy.deepcopy(train(mp, optimizer, range(2))[1])
+    _, saved = train(mp, make(mp, "Adam", lr=5), range(3))
+    spoil(saved)
+    with pytest.raises(ValueError, match=message):
+        optimizer.load_state_dict(saved)
+    assert_same(optimizer.state_dict(), before, 0)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "error"),
+    [
+        (lambda o, p: setattr(p.grad, "data", mp.ones(2)), RuntimeError),
+        (lambda o, p: setattr(p.grad, "data", p.grad.half()), RuntimeError),
+        (lambda o, p: setattr(p, "data", mp.ones(4).expand(3, 4)), RuntimeError),
+        (lambda o, p: o.state[p].update(exp_avg=mp.ones(12)), ValueError),
+    ],
+)
+def test_a_failed_step_changes_nothing(backend, spoil, error):
+    optimizer = make(mp, "Adam", [{"params": param} for param in parameters(mp)])
+    params, _ = train(mp, optimizer, range(2))
+    spoil(optimizer, params[-1])
+    before = copy.deepcopy([params, optimizer.state_dict()])
+    with pytest.raises(error, match="Adam: "):
+        optimizer.step()
+    assert_same([params, optimizer.state_dict()], before, 0)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda o, p: o.SGD(p),
+        lambda o, p: o.SGD([]),
+        lambda o, p: o.SGD([1.0]),
+        lambda o, p: o.SGD([p * 2]),
+        lambda o, p: o.SGD([{"params": {p}}]),
+        lambda o, p: o.SGD([{"params": p}, {"params": p}]),
+        lambda o, p: o.SGD([("name", p), p.detach()]),
+        lambda o, p: o.SGD([("name", p)]).add_param_group({"params": p.detach()}),
+        lambda o, p: o.SGD([p]).add_param_group([p]),
+        lambda o, p: o.SGD([p], lr=-1),
+        lambda o, p: o.SGD([p], lr=p.detach()),
+        lambda o, p: o.SGD([p], nesterov=True),
+        lambda o, p: o.Adam([p], betas=(0.9, 1.0)),
+        lambda o, p: o.Adam([p], eps=float("nan")),
+        lambda o, p: o.AdamW([p], weight_decay=-1),
+        lambda o, p: o.RMSprop([p], alpha=-1),
+        lambda o, p: o.Adagrad([p], initial_accumulator_value=-1),
+        lambda o, p: o.Adadelta([p], rho=2),
+        lambda o, p: o.Optimizer([p], {}).step(),
+    ],
+)
+def test_bad_arguments_raise_as_in_torch(call):
+    with pytest.raises((TypeError, ValueError, NotImplementedError)) as wanted:
+        call(torch.optim, parameters(torch)[0])
+    with pytest.raises(wanted.type):
+        call(mp.optim, parameters(mp)[0])
+
+
+def test_a_differentiable_step_is_refused():
+    with pytest.raises(NotImplementedError, match="differentiable"):
+        make(mp, "Adam", differentiable=True)
+
+
+def test_a_subclass_with_names_hooks_and_a_closure(backend):
+    def program(xp):
+        class Signum(xp.optim.Optimizer):
+            @xp.no_grad()
+            def step(self, closure=None):
+                for param in self.param_groups[0]["params"]:
+                    mean = self.state[param].setdefault("means", [xp.zeros_like(param)])[0]
+                    param.sub_(mean.lerp_(param.grad, 0.5).sign(), alpha=self.defaults["lr"])
+
+        params, events = parameters(xp), []
+        optimizer = Signum([(f"p{n}", param) for n, param in enumerate(params)], {"lr": 0.1})
+        handle = optimizer.register_step_pre_hook(lambda *_: events.append("before"))
+        optimizer.register_step_post_hook(lambda o, args, kwargs: events.append(len(args)))
+        optimizer.register_state_dict_pre_hook(lambda o: events.append("second"))
+        optimizer.register_state_dict_pre_hook(lambda o: events.append("first"), prepend=True)
+        optimizer.register_state_dict_post_hook(lambda o, saved: saved | {"extra": 1})
+        optimizer.register_load_state_dict_pre_hook(lambda o, saved: events.append(saved["extra"]))
+        optimizer.register_load_state_dict_post_hook(lambda o: events.append("loaded"))
+        optimizer.load_state_dict(train(xp, optimizer, range(2))[1])
+        handle.remove()
+        result = train(xp, optimizer, range(2))
+        optimizer.zero_grad(set_to_none=False)
+
+        def closure():
+            (loss := (params[0] ** 2).sum()).backward()
+            return loss
+
+        with xp.no_grad():
+            loss = make(xp, "SGD", params).step(closure)
+        return result, events, repr(optimizer), loss, [param.grad for param in params]
+
+    as_in_torch(program)
+
+
+def backend_calls(monkeypatch, work):
+    calls, run = [], MLX.run
+    with monkeypatch.context() as patch:
+        patch.setitem(vars(MLX), "run", lambda *args: calls.append(args) or run(*args))
+        work()
+    return calls
+
+
+@each_optimizer
+def test_a_step_is_two_backend_calls_and_does_not_join_the_weights_again(on_mlx, monkeypatch, name):
+    optimizer = make(mp, name, parameters(mp, shapes=[(3, 2)] * 50))
+    train(mp, optimizer, [0])
+    upload, update = backend_calls(monkeypatch, optimizer.step)
+    assert (upload[0], update[0], len(update[3]), len(update[4])) == ("upload", "update", 1, 50)
+
+
+def test_idle_parameters_do_not_keep_old_buckets_alive(backend):
+    optimizer = make(mp, "AdamW", parameters(mp, shapes=[(10,)] * 12))
+    train(mp, optimizer, range(12), lambda step, number: number < step)
+    storages = {own["exp_avg"]._storage for own in optimizer.state.values()}
+    assert sum(storage.array.size for storage in storages) == 120
+
+
+def test_steps_match_under_the_real_compiler(on_mlx, monkeypatch):
+    monkeypatch.setattr(fusion, "COMPILES", True)
+    monkeypatch.setattr(updates, "_updater", updates._updater.__wrapped__)
+    as_in_torch(lambda xp: train(xp, make(xp, "Adam"), range(3)))
