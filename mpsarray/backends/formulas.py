@@ -118,11 +118,6 @@ def entr(xp: ModuleType, a: Array) -> Array:
 
 
 @_formula
-def relu_backward(xp: ModuleType, gradient: Array, y: Array) -> Array:
-    return xp.where(y <= 0, 0, gradient)
-
-
-@_formula
 def sigmoid_backward(xp: ModuleType, gradient: Array, y: Array) -> Array:
     return gradient * (1 - y) * y
 

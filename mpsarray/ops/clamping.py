@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from mpsarray.core import dtypes
 from mpsarray.core.bounds import bounded
 from mpsarray.core.dtypes import Scalar
 from mpsarray.core.forms import inplace
+from mpsarray.core.graph import Rule
 from mpsarray.core.pointwise import binary, pointwise, unary
 from mpsarray.core.promotion import Operand, Promotion, as_operand, common_dtype
 from mpsarray.core.storage import Tensor, expect, known_bounds
@@ -37,17 +40,23 @@ def _share(g: Tensor, mine: Operand, theirs: Operand) -> Tensor:
     return where(lt(mine, theirs), 0, where(ne(mine, theirs), g, g * 0.5))
 
 
-def _wins(mine: Operand, theirs: Operand, other: Operand) -> Tensor:
-    """Where `fmax` or `fmin` takes its input: it compares so, or `other` is NaN."""
-    return ge(mine, theirs) | (other != other)
+def _extreme(name: str, input: Operand, other: Operand, out: Tensor | None, *rules: Rule) -> Tensor:
+    check_ints(name, input, other)
+    return binary(name, _LIMIT, input, other, out, *rules)
+
+
+def _skipping_nan(beats: Callable[[Operand, Operand], Tensor]) -> tuple[Rule, Rule]:
+    """The rules of an op that takes its input where that `beats` the other, or the other is NaN."""
+    return (
+        lambda g, a, b: where(beats(a, b) | (b != b), g, 0),
+        lambda g, a, b: where(beats(a, b) | (b != b), 0, g),
+    )
 
 
 def maximum(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """The larger of the two. NaN wins."""
-    check_ints("maximum", input, other)
-    return binary(
+    return _extreme(
         "maximum",
-        _LIMIT,
         input,
         other,
         out,
@@ -58,10 +67,8 @@ def maximum(input: Operand, other: Operand, *, out: Tensor | None = None) -> Ten
 
 def minimum(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """The smaller of the two. NaN wins."""
-    check_ints("minimum", input, other)
-    return binary(
+    return _extreme(
         "minimum",
-        _LIMIT,
         input,
         other,
         out,
@@ -72,30 +79,12 @@ def minimum(input: Operand, other: Operand, *, out: Tensor | None = None) -> Ten
 
 def fmax(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """The larger of the two. NaN loses."""
-    check_ints("fmax", input, other)
-    return binary(
-        "fmax",
-        _LIMIT,
-        input,
-        other,
-        out,
-        lambda g, a, b: where(_wins(a, b, b), g, 0),
-        lambda g, a, b: where(_wins(a, b, b), 0, g),
-    )
+    return _extreme("fmax", input, other, out, *_skipping_nan(ge))
 
 
 def fmin(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """The smaller of the two. NaN loses."""
-    check_ints("fmin", input, other)
-    return binary(
-        "fmin",
-        _LIMIT,
-        input,
-        other,
-        out,
-        lambda g, a, b: where(_wins(b, a, b), g, 0),
-        lambda g, a, b: where(_wins(b, a, b), 0, g),
-    )
+    return _extreme("fmin", input, other, out, *_skipping_nan(le))
 
 
 def _limit(limit: Operand | None, input: Tensor, other: Operand | None) -> Tensor | Scalar | None:

@@ -121,6 +121,11 @@ def relu(a: mx.array) -> mx.array:
 
 
 @primitive
+def relu_backward(gradient: mx.array, y: mx.array) -> mx.array:
+    return mx.where(y <= 0, 0, gradient)
+
+
+@primitive
 def fmax(a: mx.array, b: mx.array) -> mx.array:
     return mx.where((a >= b) | (b != b), a, b)
 

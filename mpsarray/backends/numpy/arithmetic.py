@@ -77,6 +77,12 @@ def relu(a: Array) -> Array:
 
 
 @primitive
+def relu_backward(gradient: Array, y: Array) -> Array:
+    """On the bits, since `np.where` mispredicts a branch for every other element."""
+    return np.asarray(gradient.view(f"i{gradient.itemsize}") * ~(y <= 0)).view(gradient.dtype)
+
+
+@primitive
 def complex_(real: Array, imag: Array) -> Array:
     """Arithmetic would let an infinity in one part turn the other into NaN."""
     result = np.empty(np.broadcast(real, imag).shape, np.promote_types(real.dtype, np.complex64))
