@@ -57,17 +57,18 @@ class Fused(Joint):
     def backward(self, shares: dict[int, Tensor], retain_graph: bool) -> Sequence[Tensor | None]:
         if self.saved is None:
             raise freed(self.name)
-        values = [item.tensor if type(item) is Saved else item for item in self.saved]
-        for item in self.saved[self.results :]:
-            if type(item) is Saved:
-                item.unpack(self)
-        results, args, gradient = values[: self.results], values[self.results :], shares[0]
-        # A kernel needs the result as it was. The composite does without.
-        intact = graph.counter(results[0]).version == self.saved[0].version
+        saved, count, gradient = self.saved, self.results, shares[0]
+        results = [item and item.tensor for item in saved[:count]]
+        args = [item.unpack(self) if type(item) is Saved else item for item in saved[count:]]
+        # A kernel that reads the result needs it as it was. The composite does without.
+        intact = saved[0] is None or saved[0].is_intact()
         if not retain_graph:
             self.saved = None
         if intact and not mode.enabled:
-            tensors = [gradient, *[value for value in values if isinstance(value, Tensor)]]
+            tensors = [
+                gradient,
+                *[value for value in (*results, *args) if isinstance(value, Tensor)],
+            ]
             parts = attempt(
                 f"{self.name}_backward", (gradient, self.wanted, results, *args), tensors
             )
@@ -95,11 +96,14 @@ class Fused(Joint):
         return [None if node is None else found.get(node) for node in nodes]
 
 
-def accelerated(name: str, composite: Callable[..., Tensor], *args: Any) -> Tensor:
+def accelerated(
+    name: str, composite: Callable[..., Tensor], *args: Any, reads_result: bool = True
+) -> Tensor:
     """`composite(*args)`, by the kernel `name` where there is one. `args` have been checked.
 
     They are tensors and plain values, and the first is a tensor. A kernel may return
-    `NotImplemented`. Second derivatives always go through the composite.
+    `NotImplemented`. Second derivatives always go through the composite. Unless
+    `reads_result`, the backward kernel gets None for the result, which may then change or be freed.
     """
     tensors = [arg for arg in args if isinstance(arg, Tensor)]
     results = attempt(name, args, tensors)
@@ -114,6 +118,8 @@ def accelerated(name: str, composite: Callable[..., Tensor], *args: Any) -> Tens
             node.composite, node.results = composite, len(results)
             node.wanted = tuple([source is not None for source in sources])
             node.saved = [Saved(tensor, tensor is result) for tensor in results]
+            if not reads_result:
+                node.saved[0] = None
             node.saved += [Saved(arg, False) if isinstance(arg, Tensor) else arg for arg in args]
             graph.set_history(result, Node(name, shape, where, [(node, _ONLY_OUTPUT, [])]))
     return result
