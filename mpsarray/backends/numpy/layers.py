@@ -52,7 +52,14 @@ def _sigmoid(x: Array) -> Array:
     return NUMPY.primitives["sigmoid"](x)
 
 
-NUMPY.primitives.update(activations(np, where=_where, sigmoid=_sigmoid, normal_cdf=_normal_cdf))
+def _expm1(x: Array) -> Array:
+    """As accurate as `np.expm1`, which has no vector loop on most machines."""
+    return np.tanh(x * 0.5) * (np.exp(x) + 1)
+
+
+NUMPY.primitives.update(
+    activations(np, where=_where, expm1=_expm1, sigmoid=_sigmoid, normal_cdf=_normal_cdf)
+)
 
 
 @primitive
@@ -95,8 +102,10 @@ def dropout(
 
 
 def _at_labels(target: HostArray, kept: HostArray) -> tuple[Any, ...]:
+    if target.ndim == 1:
+        return np.arange(len(target)), target * kept
     samples, *places = map(np.asarray, np.indices(target.shape, sparse=True))
-    return samples, np.where(kept, target, 0), *places
+    return samples, target * kept, *places
 
 
 @primitive
@@ -113,9 +122,7 @@ def label_loss(
     kept = target != ignored
     key = _at_labels(target, kept)
     picked = wide(logs[key])
-    shares = (
-        kept.astype(picked.dtype) if weight is None else np.where(kept, wide(weight)[key[1]], 0)
-    )
+    shares = kept.astype(picked.dtype) if weight is None else wide(weight)[key[1]] * kept
     loss = np.where(kept, picked * -shares, 0)
     if reduction == "mean":
         total = shares.sum()

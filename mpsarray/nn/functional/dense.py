@@ -51,8 +51,8 @@ def _weight_gradient(g: Tensor, input: Tensor) -> Tensor:
 
 
 def _bias_gradient(g: Tensor) -> Tensor:
-    rank = len(g._layout.shape)
-    return g.sum(tuple(range(rank - 1))) if rank > 1 else g
+    dims = tuple(range(len(g._layout.shape) - 1))
+    return g.sum(dims) if dims else g
 
 
 @lowers

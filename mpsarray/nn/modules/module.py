@@ -63,12 +63,11 @@ class Module(Hooked, Stateful):
 
     def __setattr__(self, name: str, value: Any) -> None:
         state = self.__dict__
-        home = next((kind for kind in _REGISTRIES if name in state.get(kind, ())), None)
-        if isinstance(value, Parameter) or home == "_parameters":
+        if isinstance(value, Parameter) or name in state.get("_parameters", ()):
             self.__register("_parameters", name, value, replace=True)
-        elif isinstance(value, Module) or home == "_modules":
+        elif isinstance(value, Module) or name in state.get("_modules", ()):
             self.__register("_modules", name, value, replace=True)
-        elif isinstance(value, Buffer) or home == "_buffers":
+        elif isinstance(value, Buffer) or name in state.get("_buffers", ()):
             self.__register("_buffers", name, value, replace=True)
             if isinstance(value, Buffer):
                 self.register_buffer(name, value, value.persistent)
