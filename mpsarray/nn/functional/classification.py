@@ -96,9 +96,10 @@ def _over_labels(
     if target.dtype is not mp.int64 or target.device is not input.device:
         target = target.to(input.device, mp.int64)
     args = input, target, weight, int(ignored), reduction, name == "cross_entropy"
-    loss = (
-        _composite(*args, smoothing) if smoothing else accelerated("label_loss", _composite, *args)
-    )
+    if smoothing:
+        loss = _composite(*args, smoothing)
+    else:
+        loss = accelerated("label_loss", _composite, *args, reads_result=False)
     return loss.reshape(()) if single else loss
 
 
