@@ -28,7 +28,16 @@ NOT_OPS = {
         Tensor.requires_grad_ Tensor.retain_grad Tensor.retains_grad""",
     "makes functions": "compile",
 }
-MLX_SHORTCUTS = {"gather_at", "map_alike", "scale_each", "strided_lerp", "view_at", "write_at"}
+MLX_SHORTCUTS = {
+    "gather_at",
+    "map_alike",
+    "map_each",
+    "scale_each",
+    "strided_lerp",
+    "update",
+    "view_at",
+    "write_at",
+}
 """Primitives that are called only once the backend is known to have them."""
 
 

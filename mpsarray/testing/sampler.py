@@ -24,7 +24,7 @@ def special_values(dtype: DType, extreme: bool) -> HostArray:
     values: list[Any] = [0, 1]
     if dtype.kind == "f":
         values += [-0.0, -1, math.nan, math.inf, -math.inf]
-        info = ml_dtypes.finfo(dtype.host)
+        info = ml_dtypes.finfo(dtype.host)  # type: ignore[no-untyped-call]
         values += [info.max, info.min, info.tiny, -info.tiny, info.eps] if extreme else []
     elif dtype.category == 1 and extreme:
         values += dtypes.INTEGER_RANGE[dtype]
