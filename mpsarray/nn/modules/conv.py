@@ -1,3 +1,243 @@
 """Convolution layers."""
 
-__all__: list[str] = []
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import mpsarray as mp
+from mpsarray import Tensor
+from mpsarray.core.shapes import as_ints
+from mpsarray.nn import functional as F
+from mpsarray.nn import init
+from mpsarray.nn.functional._sliding import Sizes, batched, each
+from mpsarray.nn.modules._plain import Plain, repeated
+from mpsarray.nn.modules.module import Module
+from mpsarray.nn.parameter import Parameter
+
+__all__ = [
+    "Conv1d",
+    "Conv2d",
+    "Conv3d",
+    "ConvTranspose1d",
+    "ConvTranspose2d",
+    "ConvTranspose3d",
+    "Fold",
+    "Unfold",
+]
+
+_MODES = "zeros", "reflect", "replicate", "circular"
+
+
+class _ConvNd(Module):
+    """What a convolution and its transpose share."""
+
+    _rank: int
+    transposed: bool
+    weight: Parameter
+    bias: Parameter | None
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Sizes | str = 0,
+        dilation: Sizes = 1,
+        groups: int = 1,
+        bias: bool = True,
+        padding_mode: str = "zeros",
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__()
+        name, rank = type(self).__name__, self._rank
+        self.in_channels, self.out_channels = in_channels, out_channels
+        self.kernel_size, self.stride = repeated(kernel_size, rank), repeated(stride, rank)
+        self.padding: Any = padding if isinstance(padding, str) else repeated(padding, rank)
+        self.dilation, self.output_padding = repeated(dilation, rank), repeated(0, rank)
+        self.groups, self.padding_mode = groups, padding_mode
+        if groups < 1 or in_channels % groups or out_channels % groups:
+            raise ValueError(
+                f"{name}: {in_channels} and {out_channels} channels do not make {groups} groups"
+            )
+        if (
+            isinstance(padding, str)
+            and padding != "valid"
+            and (padding, max(self.stride)) != ("same", 1)
+        ):
+            raise ValueError(f"{name}: no padding {padding!r} with stride {stride}")
+        if padding_mode not in (modes := _MODES[:1] if self.transposed else _MODES):
+            raise ValueError(f"{name}: padding_mode must be in {modes}, got {padding_mode!r}")
+        rows, depth = (
+            (in_channels, out_channels) if self.transposed else (out_channels, in_channels)
+        )
+        shape = rows, depth // groups, *self.kernel_size
+        self.weight = Parameter(mp.empty(shape, device=device, dtype=dtype))
+        self.register_parameter(
+            "bias", Parameter(self.weight.new_empty(out_channels)) if bias else None
+        )
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        bound = 1 / math.sqrt(math.prod(self.weight.shape[1:]) or math.inf)
+        for parameter in self.weight, self.bias:
+            if parameter is not None:
+                init.uniform_(parameter, -bound, bound)
+
+    def extra_repr(self) -> str:
+        zeros, ones = (0,) * self._rank, (1,) * self._rank
+        usual = {"padding": zeros, "dilation": ones, "output_padding": zeros, "groups": 1}
+        usual |= {"bias": True, "padding_mode": "zeros"}
+        own: dict[str, Any] = {"kernel_size": self.kernel_size, "stride": self.stride}
+        own |= {name: getattr(self, name) for name in usual} | {"bias": self.bias is not None}
+        shown = [f"{name}={value}" for name, value in own.items() if value != usual.get(name)]
+        return f"{self.in_channels}, {self.out_channels}, {', '.join(shown)}"
+
+
+class _Conv(_ConvNd):
+    transposed = False
+
+    def _margins(self) -> list[int]:
+        """The padding, as `F.pad` takes it."""
+        if self.padding == "same":
+            totals = [d * (k - 1) for k, d in zip(self.kernel_size, self.dilation, strict=True)]
+        else:
+            padding = 0 if self.padding == "valid" else self.padding
+            totals = [2 * p for p in each(type(self).__name__, "padding", padding, self._rank, 0)]
+        return [end for total in reversed(totals) for end in (total // 2, total - total // 2)]
+
+    def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        padding, conv = self.padding, (F.conv1d, F.conv2d, F.conv3d)[self._rank - 1]
+        if self.padding_mode != "zeros":
+            input, padding = F.pad(input, self._margins(), self.padding_mode), 0
+        return conv(input, weight, bias, self.stride, padding, self.dilation, self.groups)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return self._conv_forward(input, self.weight, self.bias)
+
+
+class _ConvTransposeNd(_ConvNd):
+    transposed = True
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Sizes = 0,
+        output_padding: Sizes = 0,
+        groups: int = 1,
+        bias: bool = True,
+        dilation: Sizes = 1,
+        padding_mode: str = "zeros",
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        geometry = kernel_size, stride, padding, dilation
+        super().__init__(
+            in_channels, out_channels, *geometry, groups, bias, padding_mode, device, dtype
+        )
+        self.output_padding = repeated(output_padding, self._rank)
+
+    def _extra_for(self, input: Tensor, output_size: Sequence[int]) -> list[int]:
+        """The `output_padding` that gives a result of `output_size`."""
+        name, rank = type(self).__name__, self._rank
+        steps, wanted = batched(name, input, rank).shape[2:], as_ints(name, output_size)
+        axes = zip(steps, self.kernel_size, self.stride, self.dilation, self.padding, strict=True)
+        least = [(n - 1) * s + d * (k - 1) + 1 - 2 * p for n, k, s, d, p in axes]
+        if len(wanted) in (rank, input.ndim):
+            extra = [size - low for size, low in zip(wanted[-rank:], least, strict=True)]
+            if all(0 <= more < s for more, s in zip(extra, self.stride, strict=True)):
+                return extra
+        raise ValueError(
+            f"{name}: output_size must be at least {least}, and exceed that by less than the "
+            f"stride {self.stride}, got {wanted}"
+        )
+
+    def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
+        extra = self.output_padding if output_size is None else self._extra_for(input, output_size)
+        conv = (F.conv_transpose1d, F.conv_transpose2d, F.conv_transpose3d)[self._rank - 1]
+        return conv(
+            input,
+            self.weight,
+            self.bias,
+            self.stride,
+            self.padding,
+            extra,
+            self.groups,
+            self.dilation,
+        )
+
+
+class Conv1d(_Conv):
+    """Convolves sequences with learned filters."""
+
+    _rank = 1
+
+
+class Conv2d(_Conv):
+    """Convolves images with learned filters."""
+
+    _rank = 2
+
+
+class Conv3d(_Conv):
+    """Convolves volumes with learned filters."""
+
+    _rank = 3
+
+
+class ConvTranspose1d(_ConvTransposeNd):
+    """The transpose of `Conv1d`, which enlarges sequences."""
+
+    _rank = 1
+
+
+class ConvTranspose2d(_ConvTransposeNd):
+    """The transpose of `Conv2d`, which enlarges images."""
+
+    _rank = 2
+
+
+class ConvTranspose3d(_ConvTransposeNd):
+    """The transpose of `Conv3d`, which enlarges volumes."""
+
+    _rank = 3
+
+
+class Unfold(Plain):
+    """Lays out the patches of images as columns."""
+
+    _shown = "kernel_size", "dilation", "padding", "stride"
+
+    def __init__(
+        self, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
+    ) -> None:
+        super().__init__(kernel_size=kernel_size, dilation=dilation, padding=padding, stride=stride)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.unfold(input, self.kernel_size, self.dilation, self.padding, self.stride)
+
+
+class Fold(Plain):
+    """Adds up columns of patches into images."""
+
+    _shown = "output_size", *Unfold._shown
+
+    def __init__(
+        self,
+        output_size: Sizes,
+        kernel_size: Sizes,
+        dilation: Sizes = 1,
+        padding: Sizes = 0,
+        stride: Sizes = 1,
+    ) -> None:
+        super().__init__(kernel_size=kernel_size, dilation=dilation, padding=padding, stride=stride)
+        self.output_size = output_size
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.fold(input, *[getattr(self, name) for name in self._shown])

@@ -1,0 +1,155 @@
+"""MLX's convolutions and pooling.
+
+MLX wants the channels last. A result is a transposed view of that layout, so the next layer's
+transposition undoes it without a copy.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import mlx.core as mx
+
+from mpsarray.backends.mlx.adapter import MLX
+from mpsarray.backends.mlx.reduction import fused, serves, total, wide
+from mpsarray.backends.sliding import Sliding, add_backward, addresses
+from mpsarray.backends.strided import dense
+
+
+def _last(array: mx.array) -> mx.array:
+    return mx.moveaxis(array, 1, -1)
+
+
+def _first(array: mx.array) -> mx.array:
+    return mx.moveaxis(array, -1, 1)
+
+
+def _padded(array: mx.array, window: Sliding, fill: float = 0) -> mx.array:
+    if window.padded == window.size:
+        return array
+    widths = [(0, 0), *window.margins, (0, 0)]
+    return mx.pad(array, widths, constant_values=mx.array(fill, array.dtype))
+
+
+def _general(array: mx.array, weight: mx.array, groups: int, **options: Any) -> mx.array:
+    if groups == 1 or array.ndim < 5:
+        return mx.conv_general(array, weight, groups=groups, **options)
+    # MLX has no groups in three dimensions.
+    pairs = zip(mx.split(array, groups, -1), mx.split(weight, groups), strict=True)
+    return mx.concatenate([mx.conv_general(*pair, **options) for pair in pairs], -1)
+
+
+def _gathering(array: mx.array, weight: mx.array, window: Sliding, groups: int) -> mx.array:
+    padding: Any = window.before
+    # One of Metal's kernels reads past its input unless both ends are padded alike.
+    if not all(0 <= axis.before - axis.after < axis.stride for axis in window.axes):
+        covered = [slice(axis.before + axis.size + axis.after) for axis in window.axes]
+        array, padding = _padded(array, window)[:, *covered], 0
+    options = {"stride": window.stride, "padding": padding, "kernel_dilation": window.dilation}
+    return _general(array, _last(weight), groups, **options)
+
+
+def _spreading(array: mx.array, weight: mx.array, window: Sliding, groups: int) -> mx.array:
+    filters = mx.unflatten(weight, 0, (groups, -1)).swapaxes(1, 2).flatten(0, 1)
+    # MLX would apply negative padding before it spreads out the input, so the result is cut.
+    lows = [axis.span - 1 - axis.before for axis in window.axes]
+    padding = [max(low, 0) for low in lows], [max(a.span - 1 - a.after, 0) for a in window.axes]
+    options = {"kernel_dilation": window.dilation, "input_dilation": window.stride}
+    result = _general(array, _last(filters), groups, padding=padding, flip=True, **options)
+    if result.shape[1:-1] == window.size:
+        return result
+    cuts = zip([max(-low, 0) for low in lows], window.size, strict=True)
+    return result[:, *[slice(start, start + size) for start, size in cuts]]
+
+
+@serves("f")
+def convolution(
+    array: mx.array,
+    weight: mx.array,
+    bias: mx.array | None,
+    window: Sliding,
+    groups: int,
+    transposed: bool,
+) -> mx.array:
+    result = (_spreading if transposed else _gathering)(_last(array), weight, window, groups)
+    return _first(result if bias is None else result + bias)
+
+
+@serves("f")
+def convolution_weight(array: mx.array, slope: mx.array, window: Sliding, groups: int) -> mx.array:
+    def forward(weight: mx.array) -> mx.array:
+        return _gathering(_last(array), weight, window, groups)
+
+    unused = mx.zeros((slope.shape[1], array.shape[1] // groups, *window.kernel), array.dtype)
+    return mx.vjp(forward, [unused], [_last(slope)])[1][0]
+
+
+def _of_bias(slope: mx.array) -> mx.array:
+    return total(_last(slope), tuple(range(slope.ndim - 1)), False).astype(slope.dtype)
+
+
+add_backward(MLX, _of_bias)
+
+
+def _windows(array: mx.array, window: Sliding, fill: float = 0) -> mx.array:
+    """A view `(sample, *step, *tap, channel)`."""
+    padded = _padded(_last(array), window, fill)
+    strides = dense(padded.shape).strides
+    taps, steps = window.strides(strides[1:-1])
+    shape = len(array), *window.steps, *window.kernel, array.shape[1]
+    return mx.as_strided(padded, shape, (strides[0], *steps, *taps, 1))
+
+
+def _columns(array: mx.array, window: Sliding) -> mx.array:
+    flat = _windows(array, window).flatten(array.ndim - 1, -2)
+    return flat.transpose(0, -1, -2, *range(1, array.ndim - 1))
+
+
+@serves("f")
+def columns(array: mx.array, window: Sliding) -> mx.array:
+    return _columns(array, window)
+
+
+@serves("f")
+def fold(array: mx.array, window: Sliding) -> mx.array:
+    if array.size >= 2**31:  # MLX's derivative of a strided view flattens it.
+        return NotImplemented  # type: ignore[no-any-return]
+    unused = mx.zeros((*array.shape[:2], *window.size))
+    return mx.vjp(lambda image: _columns(image, window), [unused], [wide(array)])[1][0]
+
+
+def _merit(values: mx.array, peaks: mx.array, offsets: mx.array) -> mx.array:
+    """Greatest for a window's last NaN, or else for its first peak."""
+    return mx.where(values != values, offsets + 1, mx.where(values == peaks, -offsets, -(2**30)))
+
+
+def _position(merit: mx.array, corners: mx.array, firsts: mx.array) -> mx.array:
+    return mx.maximum(corners + mx.maximum(merit - 1, -merit), firsts).astype(mx.int64)
+
+
+@serves("uif")
+def max_pool(array: mx.array, window: Sliding, lowest: float, located: bool) -> Any:
+    if math.prod(window.padded) >= 2**30:
+        return NotImplemented
+    windows = _windows(array, window, lowest)
+    taps = tuple(range(array.ndim - 1, windows.ndim - 1))
+    peaks = windows.max(taps, True)
+    result = _first(peaks.squeeze(taps))
+    if not located:
+        return result
+    offsets, *ends = [mx.array(table[..., None], mx.int32) for table in addresses(window)]
+    return result, _first(fused(_position, fused(_merit, windows, peaks, offsets).max(taps), *ends))
+
+
+@serves("f")
+def max_unpool(slope: mx.array, indices: mx.array, window: Sliding) -> mx.array:
+    samples, channels = slope.shape[:2]
+    values, places = _last(slope).flatten(1, -2), _last(indices).flatten(1, -2)
+    zeros = mx.zeros((samples, math.prod(window.size), channels), slope.dtype)
+    if window.overlaps:
+        key = mx.arange(samples)[:, None, None], places, mx.arange(channels)
+        result = wide(zeros).at[key].add(wide(values))
+    else:
+        result = mx.put_along_axis(zeros, places, values, 1)
+    return _first(result.reshape(samples, *window.size, channels))

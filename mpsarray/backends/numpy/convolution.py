@@ -1,0 +1,178 @@
+"""NumPy's convolutions and pooling, on copies of a few windows at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from mpsarray.backends.numpy.adapter import NUMPY, primitive
+from mpsarray.backends.numpy.products import matmul
+from mpsarray.backends.numpy.reduction import sum_, wide
+from mpsarray.backends.protocol import HostArray
+from mpsarray.backends.sliding import Sliding, add_backward, addresses
+
+BLOCK = 1 << 18
+"""The elements in a block of windows, which should stay in cache."""
+FEWEST = 512
+"""A matrix product needs about this many windows to repay reading the weights."""
+
+
+def _windows(padded: HostArray, window: Sliding) -> HostArray:
+    """A view `(channel, *tap, sample, *step)`."""
+    taps, steps = window.strides(padded.strides[2:])
+    shape = padded.shape[1], *window.kernel, len(padded), *window.steps
+    return as_strided(padded, shape, (padded.strides[1], *taps, padded.strides[0], *steps))
+
+
+def _padded(array: HostArray, window: Sliding, fill: float = 0) -> HostArray:
+    if window.padded == window.size:
+        return wide(array)
+    padded = np.full((*array.shape[:2], *window.padded), fill, wide(array[:0]).dtype)
+    padded[:, :, *window.inside] = array
+    return padded
+
+
+def _blocks(image: HostArray, window: Sliding) -> Iterator[tuple[Any, ...]]:
+    """Keys that cut up `(..., sample, *step)`: into whole samples, or into rows of a large one."""
+    (samples, channels), (rows, *others) = image.shape[:2], window.steps
+    wanted = max(FEWEST, BLOCK // max(1, channels * window.taps))
+    count = max(1, wanted // math.prod(others))
+    height = -(-rows // max(1, rows // count))
+    rest, step = [slice(None)] * len(others), max(1, count // rows)
+    for first in range(0, samples, step):
+        for top in range(0, rows, height):
+            yield ..., slice(first, first + step), slice(top, top + height), *rest
+
+
+def _grouped(block: HostArray, groups: int, window: Sliding) -> HostArray:
+    """`(..., sample, *step)` as a matrix for each group, with a column for each window."""
+    count = math.prod(block.shape[-1 - len(window.axes) :])
+    return np.ascontiguousarray(block).reshape(groups, -1, count)
+
+
+def _add_windows(target: HostArray, values: HostArray, window: Sliding) -> None:
+    if not window.overlaps:
+        target[...] = values
+        return
+    for tap in np.ndindex(window.kernel):
+        part = target[:, *tap]
+        part += values[:, *tap]
+
+
+def _gathering(array: HostArray, filters: HostArray, bias: Any, window: Sliding) -> HostArray:
+    windows, (groups, outputs, _) = _windows(_padded(array, window), window), filters.shape
+    result = np.empty((len(array), groups * outputs, *window.steps), array.dtype)
+    for key in _blocks(array, window):
+        out = result.swapaxes(0, 1)[key]
+        product = matmul(filters, _grouped(windows[key], groups, window))
+        if bias is not None:
+            product += bias.reshape(groups, outputs, 1)
+        out[...] = product.reshape(out.shape)
+    return result
+
+
+def _spreading(array: HostArray, filters: HostArray, bias: Any, window: Sliding) -> HostArray:
+    groups, _, depth = filters.shape
+    padded = np.zeros((len(array), groups * depth // window.taps, *window.padded), filters.dtype)
+    windows = _windows(padded, window)
+    for key in _blocks(padded, window):
+        product = matmul(filters.mT, _grouped(wide(array.swapaxes(0, 1)[key]), groups, window))
+        _add_windows(windows[key], product.reshape(windows[key].shape), window)
+    if bias is not None:
+        padded += bias.reshape(-1, *[1] * len(window.axes))
+    return np.ascontiguousarray(padded[:, :, *window.inside], array.dtype)
+
+
+@primitive
+def convolution(
+    array: HostArray,
+    weight: HostArray,
+    bias: HostArray | None,
+    window: Sliding,
+    groups: int,
+    transposed: bool,
+) -> HostArray:
+    """Correlate the windows of `array` with `weight`, or apply the transpose of that map."""
+    filters = np.ascontiguousarray(wide(weight)).reshape(groups, len(weight) // groups, -1)
+    method = _spreading if transposed else _gathering
+    return method(array, filters, None if bias is None else wide(bias), window)
+
+
+@primitive
+def convolution_weight(
+    array: HostArray, slope: HostArray, window: Sliding, groups: int
+) -> HostArray:
+    """The gradient of the weight, where `slope` is that of the convolution of `array`."""
+    windows, outputs = _windows(_padded(array, window), window), slope.shape[1]
+    depth = array.shape[1] // groups
+    total = np.zeros((groups, outputs // groups, depth * window.taps), windows.dtype)
+    for key in _blocks(array, window):
+        slopes = _grouped(wide(slope.swapaxes(0, 1)[key]), groups, window)
+        total += matmul(slopes, _grouped(windows[key], groups, window).mT)
+    return total.reshape(outputs, depth, *window.kernel).astype(array.dtype, copy=False)
+
+
+def _of_bias(slope: HostArray) -> Any:
+    values = wide(slope)
+    return sum_(values, (0, *range(2, slope.ndim)), False, values.dtype).astype(slope.dtype)
+
+
+add_backward(NUMPY, _of_bias)
+
+
+@primitive
+def columns(array: HostArray, window: Sliding) -> HostArray:
+    """Every window, as `(sample, channel, tap, *step)`."""
+    windows = np.moveaxis(_windows(_padded(array, window), window), 1 + len(window.axes), 0)
+    return windows.copy().reshape(*array.shape[:2], window.taps, *window.steps)
+
+
+@primitive
+def fold(array: HostArray, window: Sliding) -> HostArray:
+    """The transpose of `columns`: each element is added to the place that it would come from."""
+    values = wide(array).reshape(*array.shape[:2], *window.kernel, *window.steps)
+    padded = np.zeros((*array.shape[:2], *window.padded), values.dtype)
+    _add_windows(_windows(padded, window), np.moveaxis(values, 0, 1 + len(window.axes)), window)
+    return padded[:, :, *window.inside]
+
+
+@primitive
+def max_pool(array: HostArray, window: Sliding, lowest: float, located: bool) -> Any:
+    """Each window's maximum and, if `located`, its flat position: the last NaN or first peak."""
+    planes = _padded(array, window, lowest).reshape(-1, 1, *window.padded)
+    windows, taps = _windows(planes, window), window.taps
+    peaks = np.empty((len(planes), *window.steps), planes.dtype)
+    indices = np.empty(peaks.shape if located else 0, np.int64)
+    ranks = np.arange(taps, dtype=np.min_scalar_type(taps))[:, None]
+    for key in _blocks(planes, window):
+        values, out = _grouped(windows[key], 1, window)[0], peaks[key]
+        peak = np.maximum.reduce(values, out=out.reshape(-1))
+        if located:
+            chosen = taps - 1 - ((values == peak).view(np.uint8) * ranks[::-1]).max(0)
+            if (missing := np.isnan(peak)).any():
+                chosen = np.where(missing, (np.isnan(values) * ranks).max(0), chosen)
+            offsets, corners, firsts = addresses(window)
+            found = np.add(offsets.take(chosen).reshape(out.shape), corners[key[2]], indices[key])
+            if any(window.before):
+                np.maximum(found, firsts[key[2]], out=found)
+    shape = *array.shape[:2], *window.steps
+    return (peaks.reshape(shape), indices.reshape(shape)) if located else peaks.reshape(shape)
+
+
+@primitive
+def max_unpool(slope: HostArray, indices: HostArray, window: Sliding) -> HostArray:
+    """Zeros in the shape of the input, with `slope` added at the positions from `max_pool`."""
+    size, count = math.prod(window.size), math.prod(window.steps)
+    values, places = wide(slope).reshape(-1, count), indices.reshape(-1, count)
+    result = np.zeros((len(values), size), values.dtype)
+    step = max(1, BLOCK // 4 // size)
+    starts = np.arange(step)[:, None] * size
+    for first in range(0, len(values), step):
+        rows = slice(first, first + step)
+        flat = places[rows] + starts[: len(values) - first]
+        np.add.at(result[rows].ravel(), flat.ravel(), values[rows].ravel())
+    return result.reshape(*slope.shape[:2], *window.size)

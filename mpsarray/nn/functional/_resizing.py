@@ -1,0 +1,137 @@
+"""Changes of resolution."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from mpsarray import Tensor
+from mpsarray.core.dtypes import float64, widened
+from mpsarray.core.promotion import check_kind
+from mpsarray.core.shapes import as_int
+from mpsarray.core.storage import expect
+from mpsarray.nn.functional import _taps, pooling
+from mpsarray.nn.functional._sliding import Sizes, batched, check_room, each
+
+_SMOOTH_RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
+_ANY_RANK = "nearest", "nearest-exact", "area"
+
+
+def _per_dimension(role: str, value: Any, input: Tensor) -> list[Any]:
+    values = list(value) if isinstance(value, tuple | list) else [value] * (input.ndim - 2)
+    if len(values) != input.ndim - 2:
+        raise ValueError(
+            f"interpolate: {role} {value} does not match an input of shape {tuple(input.shape)}"
+        )
+    return values
+
+
+def _check_mode(input: Tensor, mode: str, corners: bool | None, antialias: bool) -> None:
+    if corners is not None and mode in _ANY_RANK:
+        raise ValueError(f"interpolate: align_corners has no meaning in mode {mode!r}")
+    rank = input.ndim - 2
+    if antialias and not _SMOOTH_RANKS.get(mode) == rank == 2:
+        raise ValueError(f"interpolate: antialias needs bilinear or bicubic images, got {mode!r}")
+    if not (1 <= rank <= 3 if mode in _ANY_RANK else rank == _SMOOTH_RANKS.get(mode)):
+        raise NotImplementedError(
+            f"interpolate: no mode {mode!r} for an input of shape {tuple(input.shape)}"
+        )
+
+
+def _repeated(input: Tensor, factors: list[int]) -> Tensor:
+    """Each element several times along each dimension. Its gradient is a sum, not a scatter."""
+    lead, pairs = input.shape[:2], list(zip(input.shape[2:], factors, strict=True))
+    spaced = input.reshape(*lead, *[m for n, _ in pairs for m in (n, 1)])
+    copies = spaced.expand(*lead, *[m for pair in pairs for m in pair]).clone()
+    return copies.view(*lead, *map(math.prod, pairs))
+
+
+def interpolate(
+    input: Tensor,
+    size: Sizes | None = None,
+    scale_factor: float | Sequence[float] | None = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+) -> Tensor:
+    """Resize the dimensions after the batch and the channels, to `size` or by `scale_factor`.
+
+    The modes are nearest, nearest-exact, linear, bilinear, trilinear, bicubic and area.
+    """
+    name = "interpolate"
+    sizes = expect(name, input)._layout.shape[2:]
+    if (size is None) == (scale_factor is None) or (recompute_scale_factor and size is not None):
+        raise ValueError(
+            f"{name}: give either size or scale_factor, and recompute only the latter, "
+            f"got {size} and {scale_factor}"
+        )
+    _check_mode(input, mode, align_corners, antialias)
+    batched(name, input, len(sizes))
+    if size is None:
+        factors = [float(f) for f in _per_dimension("scale_factor", scale_factor, input)]
+        if not all(map(math.isfinite, factors)):
+            raise RuntimeError(f"{name}: scale_factor must be finite, got {scale_factor}")
+        size = [int(n * factor) for n, factor in zip(sizes, factors, strict=True)]
+    targets = each(name, "size", _per_dimension("size", size, input), len(sizes))
+    check_room(name, input, input.shape[1], targets)
+    if mode == "area":
+        return getattr(pooling, f"adaptive_avg_pool{len(sizes)}d")(input, targets)  # type: ignore[no-any-return]
+    ratios = [m / n for n, m in zip(sizes, targets, strict=True)]
+    if scale_factor is None or recompute_scale_factor:
+        factors = ratios
+    real = np.float64 if input.dtype is float64 else np.float32
+    if mode in _ANY_RANK:
+        if factors == ratios and all(ratio.is_integer() for ratio in ratios):
+            return _repeated(input, [int(ratio) for ratio in ratios])
+        for dim, (n, m, factor) in enumerate(zip(sizes, targets, factors, strict=True), 2):
+            # In small images PyTorch forgets the factor of a size that stays or doubles.
+            rounded = mode == "nearest" and len(sizes) == 2 and sum(targets) <= 128
+            step = real(n / m if rounded and m in (n, 2 * n) else 1 / factor)
+            taps = _taps.nearest(n, m, step, mode == "nearest-exact")
+            input = _taps.picked(input, dim, taps)
+        return input
+    check_kind(name, input.dtype, "f")
+    values, cubic = input.to(widened(input.dtype)), mode == "bicubic"
+    for dim, (n, m, factor) in reversed(
+        list(enumerate(zip(sizes, targets, factors, strict=True), 2))
+    ):
+        if n == m and (antialias or not cubic):
+            continue
+        step = real((n - 1) / (m - 1) if m > 1 else 0) if align_corners else real(1 / factor)
+        if antialias:
+            taps, weights = _taps.antialiased(n, m, step, cubic)
+        else:
+            taps, weights = _taps.smooth(n, m, step, cubic, bool(align_corners))
+        lined = values.new_tensor(weights.T.reshape(-1, m, *[1] * (input.ndim - 1 - dim)))
+        values = (_taps.picked(values, dim, taps.T) * lined).sum(dim)
+    return values.to(input.dtype, copy=values is input)
+
+
+def _factor(name: str, input: Tensor, factor: int, divides: dict[int, int]) -> int:
+    """`factor`, checked: each dimension in `divides` must be a multiple of that power of it."""
+    shape, factor = expect(name, input)._layout.shape, as_int(name, factor)
+    if len(shape) < 3 or factor < 1 or any(shape[d] % factor**p for d, p in divides.items()):
+        raise RuntimeError(f"{name}: a factor of {factor} does not divide images of shape {shape}")
+    return factor
+
+
+def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
+    """Rearrange `(..., C * r * r, H, W)` into `(..., C, H * r, W * r)`."""
+    r = _factor("pixel_shuffle", input, upscale_factor, {-3: 2})
+    *lead, channels, height, width = input.shape
+    blocks = input.reshape(math.prod(lead) * channels // r**2, r, r, height, width)
+    moved = blocks.permute(0, 3, 1, 4, 2).clone()
+    return moved.view(*lead, channels // r**2, height * r, width * r)
+
+
+def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
+    """The inverse of `pixel_shuffle`."""
+    r = _factor("pixel_unshuffle", input, downscale_factor, {-2: 1, -1: 1})
+    *lead, channels, height, width = input.shape
+    blocks = input.reshape(math.prod(lead) * channels, height // r, r, width // r, r)
+    moved = blocks.permute(0, 2, 4, 1, 3).clone()
+    return moved.view(*lead, channels * r**2, height // r, width // r)

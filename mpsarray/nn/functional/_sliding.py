@@ -1,0 +1,115 @@
+"""What convolution, pooling and `unfold` share: the checks of a window, and its contents."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from mpsarray import Tensor
+from mpsarray.backends.sliding import Axis, Sliding, sliding
+from mpsarray.backends.strided import Shape
+from mpsarray.core.dispatch import call
+from mpsarray.core.graph import track
+from mpsarray.core.shapes import as_ints
+from mpsarray.core.storage import check_fits, expect
+
+Sizes = int | Sequence[int]
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+
+def of_ranks(general: Callable[Concatenate[str, int, _P], _R]) -> list[Callable[_P, _R]]:
+    """The functions `f1d`, `f2d` and `f3d`, from a `_f` that first takes their name and rank."""
+
+    def special(rank: int) -> Callable[_P, _R]:
+        name = f"{general.__name__[1:]}{rank}d"
+
+        def function(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+            return general(name, rank, *args, **kwargs)
+
+        function.__name__ = function.__qualname__ = name
+        function.__module__, function.__doc__ = general.__module__, general.__doc__
+        vars(function)["__signature__"] = inspect.signature(partial(general, name, rank))
+        return function
+
+    return [special(rank) for rank in (1, 2, 3)]
+
+
+def each(name: str, role: str, value: Any, rank: int, least: int = 1) -> Shape:
+    """One int for each of `rank` dimensions, from that many or from one for all."""
+    values = (value,) if type(value) is int else as_ints(name, value)
+    if len(values) not in (1, rank) or min(values) < least or max(values) >= 2**31:
+        raise RuntimeError(
+            f"{name}: {role} must be one int or {rank}, from {least} to 2**31 - 1, got {value!r}"
+        )
+    return values * (rank // len(values))
+
+
+def batched(name: str, input: Tensor, rank: int) -> Tensor:
+    """`input` as `(sample, channel, *size)`, of which only the batch may be missing or empty."""
+    shape = expect(name, input)._layout.shape
+    if len(shape) - rank not in (1, 2) or 0 in shape[-1 - rank :]:
+        raise RuntimeError(
+            f"{name}: expected a {rank + 1}D (unbatched) or {rank + 2}D (batched) input, in which "
+            f"only the batch may be empty, got shape {shape}"
+        )
+    return input if len(shape) == rank + 2 else input.unsqueeze(0)
+
+
+def axis_of(size: int, kernel: int, stride: int, dilation: int, before: int, steps: int) -> Axis:
+    """An axis without any huge stride or dilation that has no effect, but could overflow."""
+    stride = stride if steps > 1 else min(stride, size + 2 * before)
+    return Axis(size, kernel, stride, dilation if kernel > 1 else 1, before, steps)
+
+
+@lru_cache(maxsize=4096)
+def slide(
+    name: str,
+    size: Shape,
+    kernel: Shape,
+    stride: Shape,
+    dilation: Shape,
+    padding: Shape | None,
+    ceil: bool = False,
+) -> Sliding:
+    """The windows that fit a padded input. A `padding` of None gives one for each element.
+
+    With `ceil`, the last one may overhang the padding, provided that it starts before it.
+    """
+    axes = []
+    for dim, (n, k, s, d) in enumerate(zip(size, kernel, stride, dilation, strict=True)):
+        if padding is None:
+            before, steps = d * (k - 1) // 2, n
+        else:
+            before = padding[dim]
+            steps = (n + 2 * before - d * (k - 1) - 1 + ceil * (s - 1)) // s + 1
+            steps -= ceil and (steps - 1) * s >= n + before
+        if steps < 1:
+            raise RuntimeError(
+                f"{name}: a kernel of size {kernel} and dilation {dilation} does not fit an input "
+                f"of size {size} with padding {padding}"
+            )
+        axes.append(axis_of(n, k, s, d, before, steps))
+    return sliding(tuple(axes))
+
+
+def check_room(name: str, input: Tensor, channels: int, size: Shape) -> None:
+    """Refuse to make a batch like that of `input`, of these channels and size, if it cannot fit."""
+    check_fits(name, (input._layout.shape[0] or 1, channels, *size), input._storage.place)
+
+
+def columns(name: str, input: Tensor, window: Sliding) -> Tensor:
+    """Every window of the input padded with zeros, as `(sample, channel, tap, *step)`."""
+    for size in window.padded, (window.taps, *window.steps):
+        check_room(name, input, input.shape[1], size)
+    result = call("columns", input, window, dtype=input.dtype)
+    return track(name, result, (input, lambda g: folded(name, g, window)))
+
+
+def folded(name: str, input: Tensor, window: Sliding) -> Tensor:
+    """The transpose of `columns`."""
+    check_room(name, input, input.shape[1], window.padded)
+    result = call("fold", input, window, dtype=input.dtype)
+    return track(name, result, (input, lambda g: columns(name, g, window)))

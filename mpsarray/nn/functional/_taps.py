@@ -1,0 +1,68 @@
+"""Tables of the input positions, or taps, from which each position of a resized result is made.
+
+A table has a row for each position of the result. Coordinates are computed in `real`, the
+precision of the data, because PyTorch's rounding decides which neighbour is the nearest.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+import mpsarray as mp
+from mpsarray import Tensor
+from mpsarray.backends.protocol import HostArray
+
+
+def picked(input: Tensor, dim: int, taps: HostArray) -> Tensor:
+    """`input` with `dim` replaced by the dimensions of `taps`."""
+    index = mp.tensor(taps.ravel(), device=input.device)
+    result = input.index_select(dim, index)
+    return result.unflatten(dim, taps.shape) if taps.ndim > 1 else result
+
+
+def bins(size: int, target: int) -> tuple[HostArray, HostArray]:
+    """The taps of adaptive pooling, and which ones count. A short window repeats its last."""
+    edges = np.arange(target + 1)[:, None] * size
+    starts, ends = edges[:-1] // target, -(-edges[1:] // target)
+    taps = starts + np.arange((ends - starts).max())
+    return np.minimum(taps, ends - 1), taps < ends
+
+
+def nearest(size: int, target: int, step: Any, exact: bool) -> HostArray:
+    """The one tap of each position, where `step` is the distance between positions."""
+    places = (np.arange(target, dtype=step.dtype) + 0.5 * exact) * step
+    return np.asarray(places, np.int64).clip(0, size - 1)
+
+
+def _linear(distance: HostArray) -> Any:
+    return np.maximum(1 - distance, 0)
+
+
+def _cubic(x: HostArray, slope: float) -> Any:
+    """Keys's cubic, with this slope at a distance of one."""
+    near, far = ((slope + 2) * x - slope - 3) * x * x + 1, slope * (x - 1) * (x - 2) ** 2
+    return np.where(x < 1, near, np.where(x < 2, far, 0))
+
+
+def smooth(
+    size: int, target: int, step: Any, cubic: bool, corners: bool
+) -> tuple[HostArray, HostArray]:
+    """The taps and weights of interpolation. The input's ends are repeated outward."""
+    counted = np.arange(target, dtype=step.dtype)[:, None]
+    places = counted * step if corners else (counted + 0.5) * step - 0.5
+    places = places if cubic else np.maximum(places, 0)
+    taps = np.floor(places).astype(np.int64) + np.arange(-cubic, 2 + cubic)
+    distance = abs(taps - places)
+    return taps.clip(0, size - 1), _cubic(distance, -0.75) if cubic else _linear(distance)
+
+
+def antialiased(size: int, target: int, step: Any, cubic: bool) -> tuple[HostArray, HostArray]:
+    """The taps and weights of a filter that is widened by as much as the input shrinks."""
+    width = max(float(step), 1)
+    reach, centres = (1 + cubic) * width, (np.arange(target)[:, None] + 0.5) * step
+    taps = np.floor(centres - reach + 0.5).astype(np.int64) + np.arange(int(np.ceil(2 * reach)))
+    distance = abs(taps + 0.5 - centres) / width
+    weights = (_cubic(distance, -0.5) if cubic else _linear(distance)) * (taps >= 0) * (taps < size)
+    return taps.clip(0, size - 1), weights / weights.sum(1, keepdims=True)
