@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -16,12 +18,17 @@ from mpsarray.core.arrays import sharing
 from mpsarray.core.devices import ACCELERATOR, CPU, Device, place
 from mpsarray.core.graph import needs_grad
 from mpsarray.core.storage import Tensor, as_scalar, check_fits, from_host, host, read, wrap
-from mpsarray.ops import _copying, _dlpack
+from mpsarray.ops import _copying, _dlpack, _einops
 
 if MLX is not None:
     from mpsarray.backends.mlx import exchange
 
 __all__ = ["from_dlpack", "from_mlx"]
+
+_einops.register()
+
+ARRAY_API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
+"""The revisions of the Array API standard that a client may ask for. All get the last."""
 
 _READ_WHOLE_UP_TO = 1 << 12
 """From a storage of this many elements, picking one on the host beats slicing on the device."""
@@ -232,6 +239,21 @@ class Methods(_copying.Methods):
         return getattr(function, "_implementation", function)(
             *_as_arrays(args), **_as_arrays(kwargs)
         )
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
+        """`mpsarray.array_api`, which is how scikit-learn and SciPy find their functions."""
+        if api_version is not None and api_version not in ARRAY_API_VERSIONS:
+            raise ValueError(
+                f"__array_namespace__: expected one of {ARRAY_API_VERSIONS}, got {api_version!r}"
+            )
+        return importlib.import_module("mpsarray.array_api")
+
+    def to_device(self: Any, device: Device | str, /, *, stream: None = None) -> Tensor:
+        """`to(device)`, in the spelling of the Array API standard."""
+        if stream is not None:
+            raise ValueError(f"to_device: there are no streams, got {stream!r}")
+        tensor: Tensor = self
+        return tensor.to(Device(device))
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return _dlpack.HOST

@@ -24,8 +24,11 @@ _FAILURES = {
 }
 
 
-class LinAlgError(RuntimeError):
-    """A matrix is singular, not positive-definite or not finite, where the op needs it to be."""
+class LinAlgError(RuntimeError, np.linalg.LinAlgError):
+    """A matrix is singular, not positive-definite or not finite, where the op needs it to be.
+
+    It is NumPy's error too, which scikit-learn and SciPy catch to try another method.
+    """
 
     __module__ = "mpsarray.linalg"
 

@@ -279,6 +279,13 @@ ROWS = [
     _number("__float__", float, "buif", ValueError),
     _number("__complex__", complex, "buifc", ValueError),
     _number("__index__", int, "bui", TypeError),
+    Row(
+        "Tensor.to_device",
+        lambda s: s.tensor(),
+        _data,
+        via=lambda op, x: op(op(x, "cpu"), x.device).clone(),
+        differs=[Differs("absent", "the Array API standard's name for `to`")],
+    ),
 ]
 if MLX is not None:
     ROWS += [
