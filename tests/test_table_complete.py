@@ -1,5 +1,6 @@
 """The op table leaves nothing out, and its page in the docs is current."""
 
+import importlib
 import inspect
 import re
 from pathlib import Path
@@ -31,10 +32,8 @@ NOT_OPS = {
 MLX_SHORTCUTS = {
     "gather_at",
     "map_alike",
-    "map_each",
     "scale_each",
     "strided_lerp",
-    "update",
     "view_at",
     "write_at",
 }
@@ -71,6 +70,7 @@ def test_a_new_op_is_seen_to_lack_a_row(monkeypatch):
 
 
 def test_every_mlx_primitive_has_a_numpy_twin():
+    importlib.import_module("mpsarray.optim")  # Its NumPy primitives are registered on first use.
     # A fused kernel needs none, since its composite serves where a backend lacks it.
     source = "".join(file.read_text() for file in Path(mp.__file__).parent.rglob("*.py"))
     fused = set(re.findall(r'\b(?:accelerated|attempt)\(\s*"(\w+)"', source))
