@@ -1,0 +1,26 @@
+"""The products of attention, for arrays of either backend in the shape (batch, head, row, column).
+
+Several consecutive heads of the queries may share one head of the keys and values.
+"""
+
+from __future__ import annotations
+
+from mpsarray.backends.protocol import Array
+
+
+def grouped(array: Array, like: Array) -> Array:
+    """`array` with as many heads as `like`, by regrouping its rows."""
+    heads = like.shape[1]
+    if array.shape[1] == heads:
+        return array
+    return array.reshape(array.shape[0], heads, -1, array.shape[3])
+
+
+def spread(rows: Array, shared: Array) -> Array:
+    """The product of each head of `rows` with the head of `shared` that serves it."""
+    return grouped(grouped(rows, shared) @ shared, rows)
+
+
+def pooled(weights: Array, rows: Array, like: Array) -> Array:
+    """The gradient of `like` in `spread(weights, like)`, given that of the product, `rows`."""
+    return grouped(weights, like).swapaxes(2, 3) @ grouped(rows, like)

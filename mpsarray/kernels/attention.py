@@ -1,0 +1,133 @@
+"""NumPy's attention, a few heads at a time so that their scores stay in cache.
+
+The arguments are those of the composite in `nn.functional.attention`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from mpsarray.backends.heads import pooled, spread
+from mpsarray.backends.numpy.adapter import primitive
+from mpsarray.backends.numpy.reduction import wide
+from mpsarray.backends.protocol import HostArray, HostType
+from mpsarray.kernels.blocks import BLOCK_BYTES, share, threads_for
+
+_SAFE_TOTAL = 1e25
+"""Exponentials whose sum is within this factor of one have lost nothing to their dtype's range."""
+_PASSES = 4
+"""About how often the scores are read, which is what makes a thread worth starting."""
+
+
+def _by_heads(body: Callable[..., None], query: HostArray, key: HostArray, *others: Any) -> None:
+    """Call `body` on matching blocks of the arrays. Any of `others` may be None, or broadcast."""
+    (batch, heads, length, _), (_, groups, keys, _) = query.shape, key.shape
+    nbytes = heads // groups * length * keys * query.itemsize
+    count = max(1, 2 * BLOCK_BYTES // nbytes)
+    if count >= batch * groups:
+        return body(query, key, *others)
+    rows, columns = max(1, count // groups), min(count, groups)
+
+    def block(array: Any, row: int, column: int) -> Any:
+        if array is None:
+            return None
+        if len(array) > 1:
+            array = array[row : row + rows]
+        each = array.shape[1] // groups
+        return array[:, column * each : (column + columns) * each] if each else array
+
+    def work(corners: list[tuple[int, int]]) -> None:
+        for corner in corners:
+            body(*[block(array, *corner) for array in (query, key, *others)])
+
+    corners = [(r, c) for r in range(0, batch, rows) for c in range(0, groups, columns)]
+    threads = min(len(corners), threads_for(_PASSES * batch * groups * nbytes))
+    return share(work, [corners[k::threads] for k in range(threads)])
+
+
+def _additive(mask: HostArray, dtype: HostType) -> HostArray:
+    if mask.dtype == np.bool_:
+        mask = np.where(mask, dtype.type(0), dtype.type(-np.inf))
+    return mask.astype(dtype, copy=False).reshape((1,) * (4 - mask.ndim) + mask.shape)
+
+
+@lru_cache(maxsize=1)
+def _causal(length: int, keys: int, dtype: HostType) -> HostArray:
+    return _additive(np.tri(length, keys, dtype=np.bool_), dtype)
+
+
+def _bias(query: HostArray, key: HostArray, mask: Any, causal: bool) -> HostArray | None:
+    if causal:
+        return _causal(query.shape[2], key.shape[2], query.dtype)
+    return None if mask is None else _additive(mask, query.dtype)
+
+
+def _weights(query: HostArray, key: HostArray, bias: Any, scale: float, out: Any) -> Any:
+    scores = spread(query * scale, key.swapaxes(2, 3))
+    if bias is not None:
+        scores += bias
+    # NumPy is slow to reduce short rows, so the sum is a product and the maximum a last resort.
+    ones = np.ones((key.shape[2], 1), key.dtype)
+    terms = np.exp(scores, out=out)
+    totals = terms @ ones
+    if not 1 / _SAFE_TOTAL < totals.min() <= totals.max() < _SAFE_TOTAL:
+        scores -= np.maximum(scores.max(3, keepdims=True), np.finfo(key.dtype).min)
+        totals = np.maximum(np.exp(scores, out=terms) @ ones, 1)  # Less only if all is hidden.
+    terms *= 1 / totals
+    return terms
+
+
+@primitive
+def attention(query: HostArray, key: HostArray, value: HostArray, *options: Any) -> Any:
+    mask, noise, causal, scale, by_token, saves = options
+    (batch, heads, length, _), (keys, size), dtype = query.shape, value.shape[2:], query.dtype
+    query, key, value = wide(query), wide(key), wide(value)
+    middle = (length, heads) if by_token else (heads, length)
+    result = np.empty((batch, *middle, size), query.dtype)
+    saved = np.empty((batch, heads, length, keys), query.dtype) if saves else None
+
+    def body(q: Any, k: Any, v: Any, bias: Any, noise: Any, saved: Any, out: Any) -> None:
+        weights = _weights(q, k, bias, scale, saved)
+        out[...] = spread(weights if noise is None else weights * noise, v)
+
+    out = result.swapaxes(1, 2) if by_token else result
+    _by_heads(body, query, key, value, _bias(query, key, mask, causal), noise, saved, out)
+    result = result.astype(dtype, copy=False)
+    return (result, saved) if saves else result
+
+
+@primitive
+def attention_backward(
+    gradient: HostArray, wanted: tuple[bool, ...], results: list[HostArray], *args: Any
+) -> tuple[HostArray, ...]:
+    query, key, value = map(wide, args[:3])
+    mask, noise, causal, scale, by_token, saves = args[3:]
+    gradient = wide(gradient.swapaxes(1, 2) if by_token else gradient)
+    shapes = query.shape, key.shape, value.shape, (*query.shape[:3], key.shape[2])
+    parts = [
+        np.empty(shape, query.dtype) if is_wanted else None
+        for shape, is_wanted in zip(shapes, (*wanted, False), strict=False)
+    ]
+
+    def body(q: Any, k: Any, v: Any, g: Any, bias: Any, noise: Any, saved: Any, *outs: Any) -> None:
+        of_query, of_key, of_value, of_mask = outs
+        weights = _weights(q, k, bias, scale, None) if saved is None else saved
+        slope = spread(g, v.swapaxes(2, 3))
+        if noise is not None:
+            slope *= noise
+        slope -= np.einsum("...i,...i", slope, weights)[..., None]
+        slope = np.multiply(slope, weights, out=slope if of_mask is None else of_mask)
+        if of_query is not None:
+            np.multiply(spread(slope, k), scale, out=of_query)
+        if of_key is not None:
+            np.multiply(pooled(slope, q, k), scale, out=of_key)
+        if of_value is not None:
+            of_value[...] = pooled(weights if noise is None else weights * noise, g, k)
+
+    bias, saved = _bias(query, key, mask, causal), results[1] if saves else None
+    _by_heads(body, query, key, value, gradient, bias, noise, saved, *parts)
+    return tuple([part for part in parts if part is not None])
