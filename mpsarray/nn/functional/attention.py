@@ -11,6 +11,8 @@ from mpsarray.core.dtypes import widened
 from mpsarray.core.fused import accelerated
 from mpsarray.core.graph import needs_grad
 from mpsarray.core.shapes import broadcast
+from mpsarray.core.storage import expect
+from mpsarray.kernels import attention as _kernels  # noqa: F401  (it registers the primitives)
 from mpsarray.nn.functional.dense import linear
 from mpsarray.nn.functional.noise import dropout
 
@@ -63,8 +65,7 @@ def _attention(
 def _batch_shape(query: Tensor, key: Tensor, value: Tensor, shares_heads: bool) -> tuple[int, ...]:
     """Check the operands, and give the sizes of the result before its last two."""
     for operand in (query, key, value):
-        if not isinstance(operand, Tensor):
-            raise TypeError(f"{_NAME}: expected a Tensor, got {type(operand).__name__}")
+        expect(_NAME, operand)
     if not query.dtype is key.dtype is value.dtype or not query.dtype.is_floating_point:
         raise RuntimeError(
             f"{_NAME}: query, key and value must have one floating-point dtype, "
@@ -90,9 +91,7 @@ def _batch_shape(query: Tensor, key: Tensor, value: Tensor, shares_heads: bool) 
 
 
 def _check_mask(mask: Tensor, query: Tensor, shape: tuple[int, ...]) -> None:
-    if not isinstance(mask, Tensor):
-        raise TypeError(f"{_NAME}: attn_mask must be a Tensor, got {type(mask).__name__}")
-    if mask.dtype not in (mp.bool, mp.float32, query.dtype):
+    if expect(_NAME, mask).dtype not in (mp.bool, mp.float32, query.dtype):
         raise RuntimeError(
             f"{_NAME}: attn_mask must be bool, float32 or the query's {query.dtype}, "
             f"got {mask.dtype}"

@@ -1,0 +1,108 @@
+"""Runs one recurrent cell over a batch of sequences, in one direction."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any, NamedTuple
+
+import mpsarray as mp
+from mpsarray import Tensor
+from mpsarray.backends.cells import CELLS, Ops
+from mpsarray.core.autocast import keeps_float32
+from mpsarray.core.dtypes import widened
+from mpsarray.core.fused import accelerated
+from mpsarray.nn.functional import linear
+
+MAX_STEPS = 64
+"""The most steps in one primitive, since MLX's pending work is bounded by counting primitives."""
+
+_OPS = Ops(
+    mp.sigmoid, mp.tanh, mp.relu, lambda x, count: x.chunk(count, -1), mp.cat, mp.stack, mp.addmm
+)
+
+
+class Run(NamedTuple):
+    """Consecutive steps that all have the same number of sequences."""
+
+    steps: int
+    batch: int
+
+
+def runs_of(batch_sizes: list[int]) -> list[Run]:
+    """The runs of steps with these batch sizes."""
+    whole = [(len(list(steps)), batch) for batch, steps in itertools.groupby(batch_sizes)]
+    return [
+        Run(min(MAX_STEPS, left), batch)
+        for steps, batch in whole
+        for left in range(steps, 0, -MAX_STEPS)
+    ]
+
+
+def _stepped(
+    fed: Tensor,
+    output: Tensor,
+    carry: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    mode: str,
+    reverse: bool,
+    projection: Tensor | None = None,
+) -> tuple[list[Tensor], Tensor]:
+    outputs, order = [], -1 if reverse else 1
+    for row in fed.unbind()[::order]:
+        output, carry = CELLS[mode].step(_OPS, row, linear(output, weight, bias), carry)
+        output = output if projection is None else linear(output, projection)
+        outputs.append(output)
+    return outputs[::order], carry
+
+
+def _recurrence(*args: Any) -> Tensor:
+    outputs, carry = _stepped(*args)
+    return mp.stack([*outputs, carry])
+
+
+@keeps_float32
+def _advance(
+    fed: Tensor, state: list[Tensor], weights: list[Any], mode: str, reverse: bool
+) -> tuple[Tensor, list[Tensor]]:
+    """One run: its outputs as (step, sequence, feature), and the state after it."""
+    weight, bias, projection = weights
+    args = fed, state[0], state[-1], weight, bias, mode, reverse
+    steps = len(fed)
+    if projection is None:
+        result = accelerated("recurrence", _recurrence, *args)
+        outputs, carry = result[:steps], result[steps]
+    else:
+        rows, carry = _stepped(*args, projection)
+        outputs, result = (mp.stack(rows),) * 2
+    return outputs, [result[0 if reverse else steps - 1], carry] if len(state) > 1 else [carry]
+
+
+def unroll(
+    mode: str,
+    input: Tensor,
+    runs: list[Run],
+    state: list[Tensor],
+    weights: dict[str, Tensor],
+    reverse: bool = False,
+) -> tuple[Tensor, list[Tensor]]:
+    """The outputs for the rows of `input`, which are in order of time, and each sequence's state
+    after its last step. Longer sequences come first. A state is an output, and an LSTM's carry."""
+    fed = linear(input, weights["weight_ih"], weights.get("bias_ih"))
+    dtype, wide = fed.dtype, widened(fed.dtype)
+    own: list[Any] = [weights.get(name) for name in ("weight_hh", "bias_hh", "weight_hr")]
+    if wide is not dtype:
+        fed, state = fed.to(wide), [part.to(wide) for part in state]
+        own = [tensor if tensor is None else tensor.to(wide) for tensor in own]
+    pieces = fed.split([steps * batch for steps, batch in runs]) if len(runs) > 1 else [fed]
+    outputs, order, gates = [], -1 if reverse else 1, fed.shape[1]
+    for piece, (steps, batch) in zip(pieces[::order], runs[::order], strict=True):
+        ragged = batch < len(state[0])
+        before = [part[:batch] for part in state] if ragged else state
+        output, after = _advance(piece.view(steps, batch, gates), before, own, mode, reverse)
+        if ragged:
+            after = [mp.cat([new, old[batch:]]) for new, old in zip(after, state, strict=True)]
+        state = after
+        outputs.append(output.flatten(0, 1))
+    output = mp.cat(outputs[::order]) if len(outputs) > 1 else outputs[0]
+    return output.to(dtype), [part.to(dtype) for part in state]
