@@ -96,8 +96,11 @@ def test_attention_in_blocks_and_with_recomputed_weights(q, k, kwargs):
 
 
 def test_a_mask_and_is_causal_both_apply():
-    for mask in (allowed(3, 6), fixed(randn(3, 6))):
-        check_function(attend, *operands(), mask, is_causal=True)
+    for mask in (allowed(3, 6), randn(3, 6)):
+        args = [*operands(), mask]
+        assert_same(
+            *[attend(x.nn.functional, *converted(x, args), is_causal=True) for x in (mp, torch)]
+        )
 
 
 @pytest.mark.parametrize("wanted", range(4))
@@ -169,7 +172,11 @@ FUTURE = ~np.tri(5, dtype=bool)
 PADDING = np.arange(4) >= np.array([[4], [2]])
 HEADS = {
     "cross": ({}, (X, MEMORY, -MEMORY), {"key_padding_mask": PADDING}),
-    "both masks": ({}, (X, MEMORY, MEMORY), {"key_padding_mask": PADDING, "attn_mask": FUTURE[:, :4]}),
+    "both masks": (
+        {},
+        (X, MEMORY, MEMORY),
+        {"key_padding_mask": PADDING, "attn_mask": FUTURE[:, :4]},
+    ),
     "mixed masks": (
         {"bias": False},
         (X, MEMORY, MEMORY),

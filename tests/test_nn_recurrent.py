@@ -92,7 +92,9 @@ def test_packed_input(kind, lengths):
     check_layer(build, X, state(kind, 2, 3), modes=(True,))
 
 
-@pytest.mark.parametrize(("dtype", "tol"), [("float64", 1e-12), ("float16", 4e-3), ("bfloat16", 3e-2)])
+@pytest.mark.parametrize(
+    ("dtype", "tol"), [("float64", 1e-12), ("float16", 4e-3), ("bfloat16", 3e-2)]
+)
 def test_other_precisions(dtype, tol):
     ours, theirs = twins(builder("LSTM"))
     x = mp.tensor(X).to(getattr(mp, dtype))

@@ -138,7 +138,9 @@ class Loops:
             of_feds.append(of_fed)
             of_echoes.append(of_echo)
         of_fed = ops.stack(of_feds[::-order])
-        rows = (ops.stack(of_echoes[::-order]) if mode == "GRU" else of_fed).reshape(-1, len(weight))
+        rows = (ops.stack(of_echoes[::-order]) if mode == "GRU" else of_fed).reshape(
+            -1, len(weight)
+        )
         past = [outputs[1:count], first[None]] if reverse else [first[None], outputs[: count - 1]]
         parts: tuple[Callable[[], Array], ...] = (
             lambda: of_fed,

@@ -87,7 +87,11 @@ def _check_settings(name: str, settings: dict[str, Any]) -> None:
     mode, dropout, projected = settings["mode"], settings["dropout"], settings["proj_size"]
     if mode not in CELLS:
         raise ValueError(f"{name}: mode must be one of {list(CELLS)}, got {mode!r}")
-    if isinstance(dropout, bool) or not isinstance(dropout, numbers.Real) or not 0 <= float(dropout) <= 1:
+    if (
+        isinstance(dropout, bool)
+        or not isinstance(dropout, numbers.Real)
+        or not 0 <= float(dropout) <= 1
+    ):
         raise ValueError(f"{name}: dropout must be a number between 0 and 1, got {dropout!r}")
     if not 0 <= projected < settings["hidden_size"] or (projected and mode != "LSTM"):
         raise ValueError(
@@ -154,7 +158,9 @@ class RNNBase(_Recurrent):
         if isinstance(input, PackedSequence):
             sizes = sizes_of(name, input)
             if input.data.ndim != 2:
-                raise RuntimeError(f"{name}: packed data must be 2-D, got {tuple(input.data.shape)}")
+                raise RuntimeError(
+                    f"{name}: packed data must be 2-D, got {tuple(input.data.shape)}"
+                )
             state = self._state(input.data, hx, (count, sizes[0]))
             if hx is not None and input.sorted_indices is not None:
                 state = [part.index_select(1, input.sorted_indices) for part in state]
@@ -167,7 +173,9 @@ class RNNBase(_Recurrent):
         swapped = self.batch_first and input.ndim == 3
         steps, *batch, _ = (ordered := input.transpose(0, 1) if swapped else input).shape
         if not steps:
-            raise RuntimeError(f"{name}: expected at least one step, got shape {tuple(input.shape)}")
+            raise RuntimeError(
+                f"{name}: expected at least one step, got shape {tuple(input.shape)}"
+            )
         state = self._state(input, hx, (count, *batch))
         state = state if batch else [part[:, None] for part in state]
         rows, state = self._layers(ordered.flatten(0, -2), (batch or [1]) * steps, state)

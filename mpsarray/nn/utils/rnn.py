@@ -152,7 +152,9 @@ def unpad_sequence(
 ) -> list[Tensor]:
     """Undo `pad_sequence`."""
     members = padded_sequences.unbind(0 if batch_first else 1)
-    return [member[:length].clone() for member, length in zip(members, lengths.tolist(), strict=True)]
+    return [
+        member[:length].clone() for member, length in zip(members, lengths.tolist(), strict=True)
+    ]
 
 
 def pack_padded_sequence(
