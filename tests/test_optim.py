@@ -4,16 +4,22 @@ import copy
 import inspect
 import pickle
 
-import numpy as np
 import pytest
 import torch
 
 import mpsarray as mp
 from mpsarray.backends.mlx import fusion, updates
-from mpsarray.backends.mlx.adapter import MLX
 from mpsarray.optim import _buckets
+from tests.optim_support import (
+    SHAPES,
+    as_in_torch,
+    assert_same,
+    backend_calls,
+    draw,
+    parameters,
+    train,
+)
 
-SHAPES = [(3, 4), (5,), (), (0, 2), (2, 1, 3), (3, 4)]
 RICHEST = {
     "SGD": {"lr": 0.1, "momentum": 0.9, "dampening": 0.3, "weight_decay": 0.1},
     "Adam": {"lr": 0.1, "amsgrad": True, "betas": (0.8, 0.7), "weight_decay": 0.1},
@@ -33,48 +39,6 @@ OPTIONS = [
     ("RMSprop", {"momentum": 0.9}),
 ]
 each_optimizer = pytest.mark.parametrize("name", RICHEST)
-
-
-def draw(xp, shape, seed, dtype="float32", device=None):
-    real, imaginary = np.random.default_rng(seed).normal(size=(2, *shape))
-    values = real + 1j * imaginary if "complex" in dtype else real
-    device = device if xp is mp else None
-    return xp.tensor(np.asarray(values), dtype=getattr(xp, dtype), device=device)
-
-
-def parameters(xp, dtype="float32", shapes=SHAPES):
-    return [draw(xp, shape, seed, dtype).requires_grad_() for seed, shape in enumerate(shapes)]
-
-
-def train(xp, optimizer, steps, idle=lambda step, number: False):
-    params = [param for group in optimizer.param_groups for param in group["params"]]
-    for step in steps:
-        optimizer.zero_grad()
-        for number, param in enumerate(params):
-            if not idle(step, number):
-                dtype = str(param.dtype).split(".")[1]
-                param.grad = draw(xp, param.shape, [step, number], dtype, param.device)
-        optimizer.step()
-    return params, optimizer.state_dict()
-
-
-def assert_same(got, wanted, tolerance=2e-5):
-    if isinstance(wanted, torch.Tensor | mp.Tensor):
-        assert got.shape == wanted.shape
-        assert str(got.dtype).split(".")[1] == str(wanted.dtype).split(".")[1]
-        np.testing.assert_allclose(got.tolist(), wanted.tolist(), rtol=tolerance, atol=tolerance)
-    elif isinstance(wanted, dict):
-        assert got.keys() == wanted.keys()
-        assert_same([got[key] for key in wanted], list(wanted.values()), tolerance)
-    elif isinstance(wanted, list | tuple):
-        for pair in zip(got, wanted, strict=True):
-            assert_same(*pair, tolerance)
-    else:
-        assert got == (pytest.approx(wanted, rel=tolerance) if type(wanted) is float else wanted)
-
-
-def as_in_torch(program, tolerance=2e-5):
-    assert_same(program(mp), program(torch), tolerance)
 
 
 def make(xp, name, params=None, **options):
@@ -317,6 +281,7 @@ def test_a_failed_step_changes_nothing(backend, spoil, error):
         lambda o, p: o.RMSprop([p], alpha=-1),
         lambda o, p: o.Adagrad([p], initial_accumulator_value=-1),
         lambda o, p: o.Adadelta([p], rho=2),
+        lambda o, p: o.LBFGS([{"params": p}, {"params": p.detach()}]),
         lambda o, p: o.Optimizer([p], {}).step(),
     ],
 )
@@ -366,14 +331,6 @@ def test_a_subclass_with_names_hooks_and_a_closure(backend):
     as_in_torch(program)
 
 
-def backend_calls(monkeypatch, work):
-    calls, run = [], MLX.run
-    with monkeypatch.context() as patch:
-        patch.setitem(vars(MLX), "run", lambda *args: calls.append(args) or run(*args))
-        work()
-    return calls
-
-
 @each_optimizer
 def test_a_step_is_two_backend_calls_and_does_not_join_the_weights_again(on_mlx, monkeypatch, name):
     optimizer = make(mp, name, parameters(mp, shapes=[(3, 2)] * 50))
@@ -393,3 +350,60 @@ def test_steps_match_under_the_real_compiler(on_mlx, monkeypatch):
     monkeypatch.setattr(fusion, "COMPILES", True)
     monkeypatch.setattr(updates, "_updater", updates._updater.__wrapped__)
     as_in_torch(lambda xp: train(xp, make(xp, "Adam"), range(3)))
+
+
+def valley(xp, dtype, **options):
+    """Rosenbrock's function of a transposed parameter, beside one that it does not use."""
+    turned = draw(xp, (2, 3), 0, dtype).t()
+    weight = xp.nn.Parameter(turned if xp is mp else turned.contiguous())  # PyTorch needs that.
+    unused = parameters(xp, dtype)[1]
+    optimizer, losses = xp.optim.LBFGS([weight, unused], **options), []
+
+    def closure():
+        optimizer.zero_grad()
+        x = weight.flatten()
+        loss = (10 * (x[1:] - x[:-1] ** 2).abs() ** 2 + (1 - x[:-1]).abs() ** 2).sum()
+        loss.backward()
+        losses.append(loss.item())
+        return loss
+
+    return optimizer, closure, losses
+
+
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"lr": 0.1, "max_iter": 4, "history_size": 3},
+        {"lr": 0.2, "max_eval": 3},
+        {"tolerance_grad": 1e9},
+        *[
+            {"line_search_fn": "strong_wolfe", "lr": lr, "max_iter": 6, "max_eval": evaluations}
+            for lr in (1e-4, 0.05, 1, 30, 1e4)
+            for evaluations in (2, 40)
+        ],
+    ],
+    ids=str,
+)
+def test_lbfgs_visits_the_same_points(dtype, options):
+    def program(xp):
+        optimizer, closure, losses = valley(xp, dtype, **options)
+        firsts = [optimizer.step(closure) for _ in range(3)]
+        own = optimizer.state_dict()["state"][0]
+        return firsts, losses, optimizer.param_groups, own["n_iter"], own["func_evals"]
+
+    as_in_torch(program, 1e-6)
+
+
+def test_lbfgs_converges_in_float32_and_resumes_exactly(backend):
+    optimizer, closure, losses = valley(mp, "float32", line_search_fn="strong_wolfe", max_iter=8)
+    optimizer.step(closure)
+    resumed, its_closure, its_losses = valley(mp, "float32")
+    resumed.load_state_dict(optimizer.state_dict())
+    resumed.param_groups[0]["params"][0].data.copy_(optimizer.param_groups[0]["params"][0].data)
+    losses.clear()
+    for _ in range(6):
+        optimizer.step(closure)
+        resumed.step(its_closure)
+    assert its_losses == losses
+    assert losses[-1] < 1e-6

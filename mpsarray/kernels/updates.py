@@ -6,10 +6,9 @@ import numpy as np
 
 from mpsarray.backends.numpy.adapter import primitive
 from mpsarray.backends.protocol import HostArray, HostType
-from mpsarray.backends.strided import dense
 from mpsarray.backends.updates import descend
 from mpsarray.kernels.blocks import in_blocks
-from mpsarray.kernels.cpu import map_into, writable
+from mpsarray.kernels.cpu import _body, writable
 
 Arrays = list[HostArray]
 
@@ -58,5 +57,7 @@ def map_each(
     *shared: HostArray,
 ) -> tuple[HostArray, ...]:
     """`map` on each row of `columns`, followed by `shared`, into the row's first array."""
-    rows = zip(*columns, strict=True)
-    return tuple([map_into(r[0], dense(r[0].shape), name, types, *r, *shared) for r in rows])
+    body, outs = _body(name, dtype, types), [writable(array) for array in columns[0]]
+    for out, *others in zip(outs, *columns[1:], strict=True):
+        in_blocks(body, out, out, *others, *shared)
+    return tuple(outs)

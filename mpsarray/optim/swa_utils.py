@@ -1,0 +1,149 @@
+"""Running averages of a model's weights: equally weighted (SWA), or exponential (EMA)."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterable
+from functools import partial
+from itertools import zip_longest
+from typing import Any
+
+import mpsarray as mp
+from mpsarray import Tensor
+from mpsarray.core.storage import known_bounds
+from mpsarray.nn import Module
+from mpsarray.ops.foreach import _foreach_lerp_
+
+__all__ = [
+    "AveragedModel",
+    "get_ema_avg_fn",
+    "get_ema_multi_avg_fn",
+    "get_swa_avg_fn",
+    "get_swa_multi_avg_fn",
+]
+
+Average = Callable[[Tensor, Tensor, Any], Tensor]
+"""The next average, from the last one, the current weights and the count of those before."""
+MultiAverage = Callable[[list[Tensor], list[Tensor], Any], None]
+"""The same, in place, for lists of one dtype and device."""
+
+
+def _count(count: Tensor | int) -> int:
+    """A count's value. That of a tensor that was last filled is known without waiting for it."""
+    bounds = known_bounds(count) if isinstance(count, Tensor) else None
+    return bounds[0] if bounds and bounds[0] == bounds[1] else int(count)
+
+
+def _ema(decay: float, average: Tensor, current: Tensor, count: Any) -> Tensor:
+    return decay * average + (1 - decay) * current
+
+
+def _swa(average: Tensor, current: Tensor, count: Any) -> Tensor:
+    return average + (current - average) / (_count(count) + 1)
+
+
+def _each(function: Average, averages: list[Tensor], currents: list[Tensor], count: Any) -> None:
+    for average, current in zip(averages, currents, strict=True):
+        average.copy_(function(average, current, count))
+
+
+@mp.no_grad()
+def _multi(decay: float | None, averages: list[Tensor], currents: list[Tensor], count: Any) -> None:
+    if averages[0].is_floating_point() or averages[0].is_complex():
+        _foreach_lerp_(averages, currents, 1 / (_count(count) + 1) if decay is None else 1 - decay)
+    else:
+        _each(_swa if decay is None else partial(_ema, decay), averages, currents, count)
+
+
+def _checked(decay: float) -> float:
+    if not 0 <= decay <= 1:
+        raise ValueError(f"swa_utils: decay must be from 0 to 1, got {decay}")
+    return decay
+
+
+def get_ema_multi_avg_fn(decay: float = 0.999) -> MultiAverage:
+    """An exponential moving average of many tensors at once, for `AveragedModel`."""
+    return partial(_multi, _checked(decay))
+
+
+def get_swa_multi_avg_fn() -> MultiAverage:
+    """An equally weighted average of many tensors at once, for `AveragedModel`."""
+    return partial(_multi, None)
+
+
+def get_ema_avg_fn(decay: float = 0.999) -> Average:
+    """An exponential moving average of one tensor. `get_ema_multi_avg_fn` is faster."""
+    return partial(_ema, _checked(decay))
+
+
+def get_swa_avg_fn() -> Average:
+    """An equally weighted average of one tensor."""
+    return _swa
+
+
+class AveragedModel(Module):
+    """A copy of `model` whose weights are an average of those that `update_parameters` has seen.
+
+    Buffers are averaged too if `use_buffers` is set, and are copied otherwise.
+
+    >>> model = mp.nn.Linear(1, 1, bias=False)
+    >>> ema = AveragedModel(model, multi_avg_fn=get_ema_multi_avg_fn(0.75))
+    >>> for value in 0.0, 8.0:
+    ...     _ = mp.nn.init.constant_(model.weight, value)
+    ...     ema.update_parameters(model)
+    >>> ema.module.weight.item()
+    2.0
+    """
+
+    n_averaged: Tensor
+
+    def __init__(
+        self,
+        model: Module,
+        device: Any = None,
+        avg_fn: Average | None = None,
+        multi_avg_fn: MultiAverage | None = None,
+        use_buffers: bool = False,
+    ) -> None:
+        super().__init__()
+        if avg_fn is not None and multi_avg_fn is not None:
+            raise AssertionError("AveragedModel: give avg_fn or multi_avg_fn, not both")
+        self.module = copy.deepcopy(model) if device is None else copy.deepcopy(model).to(device)
+        self.register_buffer("n_averaged", mp.tensor(0, device=device))
+        self.avg_fn, self.multi_avg_fn, self.use_buffers = avg_fn, multi_avg_fn, use_buffers
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self.module(*args, **kwargs)
+
+    @mp.no_grad()
+    def update_parameters(self, model: Module) -> None:
+        """Take the current weights of `model` into the average."""
+        averaged = _paired(self.module.parameters(), model.parameters())
+        copied = _paired(self.module.buffers(), model.buffers())
+        if self.use_buffers:
+            averaged, copied = averaged + copied, []
+        if (count := _count(self.n_averaged)) == 0:
+            averaged, copied = [], averaged + copied
+        alike: dict[Any, tuple[list[Tensor], list[Tensor]]] = {}
+        for average, current in averaged:
+            averages, currents = alike.setdefault(average._storage.place, ([], []))
+            averages.append(average)
+            currents.append(current)
+        function = partial(_each, self.avg_fn) if self.avg_fn else self.multi_avg_fn
+        for averages, currents in alike.values():
+            (function or get_swa_multi_avg_fn())(averages, currents, self.n_averaged)
+        for average, current in copied:
+            average.copy_(current)
+        self.n_averaged.fill_(count + 1)
+
+
+def _paired(ours: Iterable[Tensor], theirs: Iterable[Tensor]) -> list[tuple[Tensor, Tensor]]:
+    pairs = list(zip_longest(ours, theirs))
+    for number, (a, b) in enumerate(pairs):
+        if a is None or b is None or a._layout.shape != b._layout.shape:
+            shapes = [None if tensor is None else tuple(tensor.shape) for tensor in (a, b)]
+            raise RuntimeError(
+                f"update_parameters: tensor {number} has shape {shapes[0]} in the average, "
+                f"but {shapes[1]} in the model"
+            )
+    return pairs
