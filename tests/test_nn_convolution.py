@@ -7,7 +7,9 @@ import pytest
 import torch
 
 import mpsarray as mp
+from mpsarray.backends.choice import MLX
 from mpsarray.backends.numpy import convolution
+from mpsarray.backends.numpy.adapter import NUMPY
 from mpsarray.nn import functional as F
 from tests.torch_twin import (
     assert_same,
@@ -175,3 +177,20 @@ def test_huge_arguments_neither_overflow_nor_allocate():
 )
 def test_bad_input(call, match):
     check_error(call, randn(1, 2, 4, 4), randn(2, 2, 2, 2), match=match, namespace="nn")
+
+
+def test_the_module_paths_that_other_packages_use():
+    from mpsarray.nn.modules.utils import _pair
+
+    modules = mp.nn.modules
+    assert _pair(3) == _pair([3, 3]) == (3, 3)
+    assert issubclass(mp.nn.BatchNorm2d, modules.batchnorm._BatchNorm)
+    assert mp.nn.utils is not modules.utils
+
+
+def test_inplace_activations_do_not_repeat_the_forward_pass(backend, monkeypatch):
+    model = mp.nn.Sequential(mp.nn.Conv1d(2, 2, 1), mp.nn.ReLU(True))
+    loss = model(mp.tensor(randn(2, 2, 3))).sum()
+    monkeypatch.delitem((MLX if backend == "mlx" else NUMPY).primitives, "convolution")
+    loss.backward()
+    assert model[0].weight.grad.shape == (2, 2, 1)

@@ -121,3 +121,13 @@ def test_a_refused_batch_changes_nothing():
 )
 def test_bad_input(call, match):
     check_error(call, randn(2, 3, 4), match=match, namespace="nn")
+
+
+@pytest.mark.parametrize(("dtype", "tol"), [("bfloat16", 2e-2), ("float64", 1e-12)])
+def test_statistics_keep_the_dtype_of_the_layer(dtype, tol):
+    seen = []
+    for lib in mp, torch:
+        layer = lib.nn.BatchNorm1d(3, momentum=None, dtype=getattr(lib, dtype))
+        batches = lib.tensor(randn(3, 8, 3)).to(getattr(lib, dtype))
+        seen.append([[layer(x) for x in batches], layer.state_dict(), layer.eval()(batches[0])])
+    assert_same(*seen, tol)

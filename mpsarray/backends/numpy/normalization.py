@@ -25,7 +25,8 @@ def _blocks(array: HostArray) -> list[slice]:
 
 
 def _total(array: HostArray, *dims: int) -> Any:
-    return sum_(array, dims, True, array.dtype)
+    longer = tuple([dim for dim in dims if array.shape[dim] > 1])
+    return sum_(array, longer or dims, True, array.dtype)
 
 
 def _dots(left: HostArray, right: HostArray, *dims: int) -> Any:

@@ -109,7 +109,7 @@ def _run(
     check_room(name, input, sides[1], window.steps)
     args = input, weight, bias, window, groups, transposed
     if dtype.is_floating_point:
-        return accelerated("convolution", _convolved, *args)
+        return accelerated("convolution", _convolved, *args, reads_result=False)
     check_kind(name, dtype, "uifc")
     return _convolved(*args)
 

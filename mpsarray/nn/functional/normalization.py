@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import mpsarray as mp
 from mpsarray import Tensor
@@ -60,6 +61,9 @@ def _layer_norm(
     return _scaled(_standardised(input, range(-rank, 0), eps, centred), weight, bias, input)
 
 
+_fused_layer_norm = partial(accelerated, "layer_norm", _layer_norm, reads_result=False)
+
+
 def _over_last(
     name: str, input: Tensor, sizes: Sequence[int], weight: Maybe, bias: Maybe, eps: float
 ) -> Tensor:
@@ -70,9 +74,7 @@ def _over_last(
         )
     _check(name, input, last, weight=weight, bias=bias)
     centred = name == "layer_norm"
-    return accelerated(
-        "layer_norm", _layer_norm, input, weight, bias, len(last), float(eps), centred
-    )
+    return _fused_layer_norm(input, weight, bias, len(last), float(eps), centred)
 
 
 @keeps_float32
@@ -130,7 +132,7 @@ def group_norm(
     size = math.prod(input.shape[1:]) // groups
     _check_several("group_norm", input, len(input) * size)
     rows = input.to(widened(input.dtype)).reshape(len(input), groups, size)
-    values = accelerated("layer_norm", _layer_norm, rows, None, None, 1, float(eps), True)
+    values = _fused_layer_norm(rows, None, None, 1, float(eps), True)
     weight, bias = _by_channel(input, weight, bias)
     return _scaled(values.reshape(input.shape), weight, bias, input)
 
@@ -148,6 +150,9 @@ def _batch_norm(
         ).rsqrt()
     weight, bias = _by_channel(input, weight, bias)
     return _scaled(values, weight, bias, input)
+
+
+_fused_batch_norm = partial(accelerated, "batch_norm", _batch_norm, reads_result=False)
 
 
 def _over_channels(
@@ -172,7 +177,7 @@ def _over_channels(
         if running_mean is None:
             raise RuntimeError(f"{name}: running_mean and running_var are needed in evaluation")
         args = weight, bias, running_mean, running_var, False, float(eps)
-        return accelerated("batch_norm", _batch_norm, input, *args)
+        return _fused_batch_norm(input, *args)
     shape, apart = input._layout.shape, name == "instance_norm"
     _check_several(name, input, math.prod(shape[2:]) * (1 if apart else shape[0]))
     if 0 in shape:
@@ -181,9 +186,7 @@ def _over_channels(
         input = input.reshape(1, shape[0] * channels, -1)
         weight, bias = [v if v is None else v.repeat(shape[0]) for v in (weight, bias)]
     mean, var, unbiased = call_many("channel_moments", input, dtypes=[widened(input.dtype)] * 3)
-    result = accelerated(
-        "batch_norm", _batch_norm, input, weight, bias, mean, var, True, float(eps)
-    )
+    result = _fused_batch_norm(input, weight, bias, mean, var, True, float(eps))
     for average, latest in (running_mean, mean), (running_var, unbiased):
         if average is not None:
             # Through `data`, since an earlier call in evaluation may have saved the statistics.

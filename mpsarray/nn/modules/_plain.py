@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 from mpsarray.nn.modules.module import Module
@@ -22,4 +23,4 @@ class Plain(Module):
 
 def repeated(value: Any, count: int) -> tuple[Any, ...]:
     """A sequence as a tuple, or `count` times a single value."""
-    return tuple(value) if isinstance(value, tuple | list) else (value,) * count
+    return tuple(value) if isinstance(value, Iterable) else (value,) * count

@@ -1,0 +1,112 @@
+"""Batch normalisation."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import mpsarray as mp
+from mpsarray import Tensor
+from mpsarray.core.storage import expect
+from mpsarray.nn import functional as F
+from mpsarray.nn.modules._scaling import _Norm
+
+
+class _NormBase(_Norm):
+    """A layer that may keep running statistics of each channel."""
+
+    _ranks: tuple[int, ...] = ()
+    """The numbers of dimensions that an input may have, if there is a limit."""
+    running_mean: Tensor | None
+    running_var: Tensor | None
+    num_batches_tracked: Tensor | None
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        device: Any = None,
+        dtype: Any = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        super().__init__(num_features, device, dtype, weight=affine, bias=affine and bias)
+        self.num_features, self.eps, self.momentum = num_features, eps, momentum
+        self.affine, self.track_running_stats = affine, track_running_stats
+        buffers = {
+            "running_mean": mp.zeros(num_features, device=device, dtype=dtype),
+            "running_var": mp.ones(num_features, device=device, dtype=dtype),
+            "num_batches_tracked": mp.zeros((), device=device, dtype=mp.int64),
+        }
+        for name, buffer in buffers.items():
+            self.register_buffer(name, buffer if track_running_stats else None)
+
+    def reset_running_stats(self) -> None:
+        for buffer, value in (
+            (self.running_mean, 0),
+            (self.running_var, 1),
+            (self.num_batches_tracked, 0),
+        ):
+            if buffer is not None and self.track_running_stats:
+                buffer.fill_(value)
+
+    def reset_parameters(self) -> None:
+        self.reset_running_stats()
+        super().reset_parameters()
+
+    def _check_input_dim(self, input: Tensor) -> None:
+        name = type(self).__name__
+        if self._ranks and expect(name, input).ndim not in self._ranks:
+            ranks = " or ".join(f"{rank}D" for rank in self._ranks)
+            raise ValueError(f"{name}: expected {ranks} input, got shape {tuple(input.shape)}")
+
+    def _load_from_state_dict(
+        self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any
+    ) -> None:
+        if self.num_batches_tracked is not None:  # Many published weights are older than the count.
+            state_dict = {f"{prefix}num_batches_tracked": self.num_batches_tracked, **state_dict}
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+
+    def extra_repr(self) -> str:
+        return (
+            f"{self.num_features}, eps={self.eps}, momentum={self.momentum}, affine={self.affine}, "
+            f"bias={self.bias is not None}, track_running_stats={self.track_running_stats}"
+        )
+
+
+class _BatchNorm(_NormBase):
+    def forward(self, input: Tensor) -> Tensor:
+        self._check_input_dim(input)
+        mean, var, count = self.running_mean, self.running_var, None
+        momentum: float | Tensor = self.momentum or 0.0
+        if self.training and not self.track_running_stats:
+            mean = var = None
+        elif self.training:
+            count = self.num_batches_tracked
+        if self.momentum is None and count is not None and mean is not None:
+            momentum = (count + 1).to(mp.promote_types(mean.dtype, mp.float32)).reciprocal()
+        own = self.training or (mean is None and var is None)
+        result = F.batch_norm(input, mean, var, self.weight, self.bias, own, momentum, self.eps)
+        if count is not None:
+            count.add_(1)
+        return result
+
+
+class BatchNorm1d(_BatchNorm):
+    """Standardises each channel of `(N, C)` or `(N, C, L)`, by running statistics in evaluation."""
+
+    _ranks = 2, 3
+
+
+class BatchNorm2d(_BatchNorm):
+    """Standardises each channel of `(N, C, H, W)`, by running statistics in evaluation."""
+
+    _ranks = (4,)
+
+
+class BatchNorm3d(_BatchNorm):
+    """Standardises each channel of `(N, C, D, H, W)`, by running statistics in evaluation."""
+
+    _ranks = (5,)
