@@ -88,6 +88,8 @@ def test_attention(case):
     [
         ((70, 2, 40, 4), (70, 2, 40, 4), {"attn_mask": allowed(70, 1, 40, 40)}),
         ((2, 6, 150, 4), (2, 3, 300, 4), {"enable_gqa": True, "attn_mask": randn(6, 150, 300)}),
+        ((1, 2, 140, 4), (1, 1, 200, 4), {"is_causal": True}),
+        ((2, 1, 140, 4), (2, 1, 9, 4), {"attn_mask": randn(2, 1, 1, 9)}),
         ((1, 3, 260, 4), (1, 3, 260, 4), {"is_causal": True}),
     ],
 )

@@ -124,6 +124,17 @@ def test_writing_to_an_output_leaves_the_state_and_gradients_right():
     assert_same(*map(observe, twins(builder("GRU")), (mp, torch)))
 
 
+def test_the_parts_of_a_cell_state_are_tensors_of_their_own():
+    def observe(cell, lib):
+        output, carry = cell(lib.tensor(X[0]))
+        loss = carry.square().sum()
+        output.detach_().zero_()
+        loss.backward()
+        return carry, cell.weight_ih.grad
+
+    assert_same(*map(observe, twins(builder("LSTM", "Cell")), (mp, torch)))
+
+
 def test_compiled_steps_match_eager():
     layer, _ = twins(builder("LSTM", bidirectional=True))
 

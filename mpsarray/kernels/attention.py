@@ -5,8 +5,7 @@ The arguments are those of the composite in `nn.functional.attention`.
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import lru_cache
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,11 +13,13 @@ import numpy as np
 from mpsarray.backends.heads import pooled, spread
 from mpsarray.backends.numpy.adapter import primitive
 from mpsarray.backends.numpy.reduction import wide
-from mpsarray.backends.protocol import HostArray, HostType
+from mpsarray.backends.protocol import HostArray
 from mpsarray.kernels.blocks import BLOCK_BYTES, share, threads_for
 
 _SAFE_TOTAL = 1e25
 """Exponentials whose sum is within this factor of one have lost nothing to their dtype's range."""
+_STRIP = 128
+"""How many queries of a head are handled at once."""
 _PASSES = 4
 """About how often the scores are read, which is what makes a thread worth starting."""
 
@@ -49,21 +50,38 @@ def _by_heads(body: Callable[..., None], query: HostArray, key: HostArray, *othe
     return share(work, [corners[k::threads] for k in range(threads)])
 
 
-def _additive(mask: HostArray, dtype: HostType) -> HostArray:
-    if mask.dtype == np.bool_:
-        mask = np.where(mask, dtype.type(0), dtype.type(-np.inf))
-    return mask.astype(dtype, copy=False).reshape((1,) * (4 - mask.ndim) + mask.shape)
-
-
-@lru_cache(maxsize=1)
-def _causal(length: int, keys: int, dtype: HostType) -> HostArray:
-    return _additive(np.tri(length, keys, dtype=np.bool_), dtype)
-
-
-def _bias(query: HostArray, key: HostArray, mask: Any, causal: bool) -> HostArray | None:
+def _bias(query: HostArray, key: HostArray, mask: Any, causal: bool) -> Any:
+    """What to add to the scores, with four dimensions, or None."""
+    length, keys = query.shape[2], key.shape[2]
     if causal:
-        return _causal(query.shape[2], key.shape[2], query.dtype)
-    return None if mask is None else _additive(mask, query.dtype)
+        mask = np.arange(length + keys - 1) < length
+    if mask is None:
+        return None
+    if mask.dtype == np.bool_:
+        mask = np.where(mask, np.float32(0), np.float32(-np.inf))
+    mask = mask.astype(query.dtype, copy=False)
+    if causal:  # Each row is the one above it, shifted, so it takes no memory of its own.
+        width = mask.itemsize
+        mask = np.ndarray((length, keys), mask.dtype, mask, (length - 1) * width, (-width, width))
+        mask = mask.copy() if length <= _STRIP and keys <= _STRIP else mask
+    return mask.reshape((1,) * (4 - mask.ndim) + mask.shape)
+
+
+def _strips(length: int, causal: bool) -> Iterator[tuple[Any, Any, Callable[[Any], Any]]]:
+    """The index of some queries, that of the keys they may see, and what cuts out their scores.
+
+    The first strip has every key.
+    """
+    for start in reversed(range(0, length, _STRIP)):
+        stop = start + _STRIP
+        rows, keys = slice(start, stop), slice(stop if causal and stop < length else None)
+
+        def cut(scores: Any, rows: slice = rows, keys: slice = keys) -> Any:
+            if scores is None:
+                return None
+            return scores[..., rows if scores.shape[2] > 1 else slice(None), keys]
+
+        yield np.s_[:, :, rows], np.s_[:, :, keys], cut
 
 
 def _weights(query: HostArray, key: HostArray, bias: Any, scale: float, out: Any) -> Any:
@@ -91,13 +109,18 @@ def attention(query: HostArray, key: HostArray, value: HostArray, *options: Any)
     saved = np.empty((batch, heads, length, keys), query.dtype) if saves else None
 
     def body(q: Any, k: Any, v: Any, bias: Any, noise: Any, saved: Any, out: Any) -> None:
-        weights = _weights(q, k, bias, scale, saved)
-        out[...] = spread(weights if noise is None else weights * noise, v)
+        for rows, seen, cut in _strips(length, causal):
+            weights = _weights(q[rows], k[seen], cut(bias), scale, cut(saved))
+            out[rows] = spread(weights if noise is None else weights * cut(noise), v[seen])
 
     out = result.swapaxes(1, 2) if by_token else result
     _by_heads(body, query, key, value, _bias(query, key, mask, causal), noise, saved, out)
     result = result.astype(dtype, copy=False)
     return (result, saved) if saves else result
+
+
+def _gather(total: HostArray, part: HostArray, turn: int) -> None:
+    total[...] = total + part if turn else part
 
 
 @primitive
@@ -115,18 +138,22 @@ def attention_backward(
 
     def body(q: Any, k: Any, v: Any, g: Any, bias: Any, noise: Any, saved: Any, *outs: Any) -> None:
         of_query, of_key, of_value, of_mask = outs
-        weights = _weights(q, k, bias, scale, None) if saved is None else saved
-        slope = spread(g, v.swapaxes(2, 3))
-        if noise is not None:
-            slope *= noise
-        slope -= np.einsum("...i,...i", slope, weights)[..., None]
-        slope = np.multiply(slope, weights, out=slope if of_mask is None else of_mask)
-        if of_query is not None:
-            np.multiply(spread(slope, k), scale, out=of_query)
-        if of_key is not None:
-            np.multiply(pooled(slope, q, k), scale, out=of_key)
-        if of_value is not None:
-            of_value[...] = pooled(weights if noise is None else weights * noise, g, k)
+        for turn, (rows, seen, cut) in enumerate(_strips(q.shape[2], causal)):
+            weights = cut(saved)
+            if weights is None:
+                weights = _weights(q[rows], k[seen], cut(bias), scale, None)
+            slope = spread(g[rows], v[seen].swapaxes(2, 3))
+            if noise is not None:
+                slope *= cut(noise)
+            slope -= np.einsum("...i,...i", slope, weights)[..., None]
+            slope = np.multiply(slope, weights, out=slope if of_mask is None else cut(of_mask))
+            if of_query is not None:
+                np.multiply(spread(slope, k[seen]), scale, out=of_query[rows])
+            if of_key is not None:
+                _gather(of_key[seen], pooled(slope, q[rows] * scale, k), turn)
+            if of_value is not None:
+                used = weights if noise is None else weights * cut(noise)
+                _gather(of_value[seen], pooled(used, g[rows], k), turn)
 
     bias, saved = _bias(query, key, mask, causal), results[1] if saves else None
     _by_heads(body, query, key, value, gradient, bias, noise, saved, *parts)

@@ -158,7 +158,7 @@ def scaled_dot_product_attention(
     by_token = len(batch) == 2 and heads > 1 and length > 1 and 0 < strides[1] < strides[2]
     saves = keys <= _MOST_SAVED_KEYS and needs_grad(query, key, value, mask)
     options = mask, noise, bool(is_causal), scale, by_token, saves
-    result = accelerated("attention", _attention, query, key, value, *options)
+    result = accelerated("attention", _attention, query, key, value, *options, reads_result=False)
     if len(batch) != 2:
         return result.view(*batch, *result.shape[2:])
     return result.transpose(1, 2) if by_token else result

@@ -271,7 +271,8 @@ class RNNCellBase(_Recurrent):
         if not batched:
             input, state = input[None], [part[None] for part in state]
         _, state = unroll(self.mode, input, [Run(1, len(input))], state, self._weights(""))
-        state = state if batched else [part[0] for part in state]
+        # The parts are views of one result, but people change and detach them in place.
+        state = [(part if batched else part[0]).clone() for part in state]
         return tuple(state) if len(state) > 1 else state[0]
 
 
