@@ -18,6 +18,13 @@ def _chain(x):
     return y.sum()
 
 
+def _in_place(x):
+    y = x * 1
+    for _ in range(100):
+        y += x
+    return y.sum()
+
+
 def _loop(x):
     total = x[0]
     for step in range(1, len(x)):
@@ -34,6 +41,8 @@ def _gradient(loss_of, x):
 def _table(where: str, entrants: list[Library]) -> None:
     rows = Table(f"{where}, forward and backward in float32", entrants)
     cases = [("chain of 100 ops on 16 elements", _chain, (16,))]
+    cases += [("chain of 100 ops on 0-d tensors", _chain, ())]
+    cases += [("chain of 100 `y += x` on 16 elements", _in_place, (16,))]
     cases += [("`x[5:9, 1:7].sum()`, 4096 x 1024", lambda x: x[5:9, 1:7].sum(), (4096, 1024))]
     for count in (100, 1000):
         cases += [

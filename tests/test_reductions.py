@@ -277,3 +277,7 @@ def test_impossible_sizes_are_refused():
     ):
         with pytest.raises(MemoryError):
             op()
+
+
+def test_a_half_sum_that_overflows_is_inf_without_a_warning(backend):
+    assert mp.full((9999,), 8.0, dtype=mp.float16).sum().item() == float("inf")

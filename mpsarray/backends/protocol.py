@@ -69,6 +69,10 @@ class Backend(ABC):
         """The primitive "view", which an adapter may reach by a shorter way."""
         return self.run("view", array, layout)
 
+    def scalar(self, value: complex, dtype: HostType) -> Array:
+        """The primitive "scalar", likewise."""
+        return self.run("scalar", value, dtype)
+
     @abstractmethod
     def download(self, array: Array) -> HostArray:
         """The values of `array`, computed now, for reading only."""

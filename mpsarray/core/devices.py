@@ -12,7 +12,7 @@ from typing import Any
 from mpsarray.backends.choice import GPU, MLX
 from mpsarray.backends.numpy.adapter import NUMPY
 from mpsarray.backends.protocol import Backend
-from mpsarray.core.dtypes import DType
+from mpsarray.core.dtypes import DType, plans
 
 # These register the primitives that stand above the adapters.
 importlib.import_module("mpsarray.kernels.cpu")
@@ -106,6 +106,7 @@ def set_backend(name: str) -> None:
             "or mlx[cuda13] or mlx[cpu] on Linux."
         )
     _backend = chosen
+    plans.clear()
 
 
 def get_default_device() -> Device:
@@ -117,6 +118,7 @@ def set_default_device(device: Device | str | None) -> None:
     """Send new tensors to `device`. None restores the backend's own default."""
     global _default
     _default = None if device is None else Device(device)
+    plans.clear()
 
 
 def as_device(device: Device | str | int | None, default: Device | None = None) -> Device:

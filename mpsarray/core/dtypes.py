@@ -67,6 +67,8 @@ INTEGER_RANGE = {dtype: (np.iinfo(dtype.host).min, np.iinfo(dtype.host).max) for
 
 _FROM_PYTHON = {builtins.bool: bool, int: int64, float: float64, complex: complex128}
 _default = float32
+plans: dict[Any, Any] = {}
+"""Cached decisions that depend on the default dtype, device or backend. A change clears them."""
 
 
 def get_default_dtype() -> DType:
@@ -80,6 +82,7 @@ def set_default_dtype(d: DType, /) -> None:
     if not (isinstance(d, DType) and d.is_floating_point):
         raise TypeError(f"set_default_dtype: expected a floating-point dtype, got {d!r}")
     _default = d
+    plans.clear()
 
 
 def as_dtype(name: str, dtype: Any, default: DType | None = None) -> DType:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import weakref
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -30,8 +31,12 @@ def inplace(
         if needs_grad(self, *args, *kwargs.values()):
             check_writable(name, self, *args, *kwargs.values())
             before = snapshot(name, self)  # The derivative may need the values about to go.
-            others = [before if arg is self else arg for arg in args]
-            return replace(name, self, call(before, *others, **kwargs))
+            held = weakref.ref(before._storage)
+            result = call(before, *[before if arg is self else arg for arg in args], **kwargs)
+            del before
+            if (saved := held()) is not None and saved.array is self._storage.array:
+                saved.array = saved.place.backend.run("gather", saved.array, saved.layout)
+            return replace(name, self, result)
         if takes_out and 0 not in self._layout.shape:  # An empty `out` would be resized.
             return call(self, *args, **kwargs, out=self)
         return replace(name, self, call(self, *args, **kwargs))

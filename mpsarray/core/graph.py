@@ -18,7 +18,7 @@ from mpsarray.core.nodes import Patch as Patch
 from mpsarray.core.nodes import Rule as Rule
 from mpsarray.core.nodes import Saved as Saved
 from mpsarray.core.nodes import counter as counter
-from mpsarray.core.storage import Storage, Tensor, gathered, on
+from mpsarray.core.storage import Storage, Tensor, gathered, on, wrap
 
 Edge = tuple[Any, ...]
 """An input, its rule, then the tensors to save for the rule. The result may be among them."""
@@ -102,8 +102,13 @@ def track(name: str, result: Tensor, *edges: Edge) -> Tensor:
 
 
 def snapshot(name: str, tensor: Tensor) -> Tensor:
-    """A copy that stands for `tensor` in the graph, for an op that is about to overwrite it."""
-    copy = gathered(name, tensor)
+    """What stands for `tensor` in the graph of an op that is about to overwrite it.
+
+    It has a storage of its own, but borrows a whole array, which must be copied if it is saved.
+    """
+    storage = tensor._storage
+    whole = tensor._layout is storage.layout and type(storage) is Storage
+    copy = wrap(storage.array, storage.place) if whole else gathered(name, tensor)
     copy._node, copy._storage.tracked = history(tensor), True
     return copy
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import cache, lru_cache
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,9 +27,9 @@ from mpsarray.backends.strided import (
     stretched,
 )
 from mpsarray.core import dtypes
-from mpsarray.core.devices import Place, backend_name, get_default_device, place
+from mpsarray.core.devices import Place, get_default_device, place
 from mpsarray.core.dispatch import backend_for, device_of
-from mpsarray.core.dtypes import DType, Scalar
+from mpsarray.core.dtypes import DType, Scalar, plans
 from mpsarray.core.graph import Link, Node, Rule, Saved, history, mode, needs_grad
 from mpsarray.core.promotion import Promotion, as_operand
 from mpsarray.core.shapes import broadcast
@@ -71,7 +72,7 @@ def binary(
         tracked = first.tracked
         if not isinstance(other, Tensor):
             if given.dtype is dtypes.float32 and _is_real(other) and (layout := _small(own[:2])):
-                number = backend.run("scalar", float(other), given.dtype.host)
+                number = backend.scalar(float(other), given.dtype.host)
                 result = _direct(name, given, where, layout, read(input, backend), number)
         elif (second := other._storage).place is given:
             tracked = tracked or second.tracked
@@ -165,9 +166,8 @@ class _Plan(NamedTuple):
     where: Place
     backend: Backend
     order: tuple[int, ...] | None
-
-
-_plans: dict[tuple[Any, ...], _Plan] = {}
+    quick: bool
+    """Whether it is small work on NumPy that needs no cast, which one bare call can do."""
 
 
 def _new_plan(name: str, rule: Promotion, operands: Sequence[Tensor | Scalar]) -> _Plan:
@@ -179,21 +179,26 @@ def _new_plan(name: str, rule: Promotion, operands: Sequence[Tensor | Scalar]) -
     check_fits(name, shape, where)
     backend = backend_for(where.device, (), (dtype, *types, *[t.dtype for t in tensors]))
     order = _order(tensors[0]._layout, shape) if tensors else None
-    return _Plan(types, tuple([kind.host for kind in types]), shape, where, backend, order)
+    uncast = all(
+        o.dtype is t for o, t in zip(operands, types, strict=True) if isinstance(o, Tensor)
+    )
+    small = where.backend is NUMPY and math.prod(shape) < SMALL and order is None
+    quick = small and uncast and dtype in (compute, dtypes.bool)
+    return _Plan(types, tuple([kind.host for kind in types]), shape, where, backend, order, quick)
 
 
 def _plan(name: str, rule: Promotion, operands: Sequence[Tensor | Scalar]) -> _Plan:
-    key: list[Any] = [rule, dtypes.get_default_dtype(), backend_name(), get_default_device()]
+    key: list[Any] = [rule]
     for operand in operands:
         if isinstance(operand, Tensor):
-            key.append((operand._storage.place, operand._layout[:2]))
+            key += operand._storage.place, operand._layout[:2]
         else:  # The dtype of a comparison depends on the size of an int.
-            key.append((type(operand), type(operand) is int and rule.result == "bool" and operand))
-    plan = _plans.get(frozen := tuple(key))
+            key += type(operand), type(operand) is int and rule.result == "bool" and operand
+    plan: _Plan | None = plans.get(frozen := tuple(key))
     if plan is None:
-        if len(_plans) >= 4096:
-            _plans.clear()
-        plan = _plans[frozen] = _new_plan(name, rule, operands)
+        if len(plans) >= 4096:
+            plans.clear()
+        plan = plans[frozen] = _new_plan(name, rule, operands)
     return plan
 
 
@@ -204,11 +209,11 @@ def _array(operand: Tensor | Scalar, dtype: DType, backend: Backend) -> Array:
         operand = dtypes.wrapped(int(operand.real), dtype)
     elif dtype.category > 1:
         operand = complex(operand) if dtype.is_complex else float(operand.real)
-    return backend.run("scalar", operand, dtype.host)
+    return backend.scalar(operand, dtype.host)
 
 
 def _arrays(operands: Sequence[Any], plan: _Plan, backend: Backend) -> list[Array]:
-    return [_array(o, dtype, backend) for o, dtype in zip(operands, plan.types, strict=True)]
+    return list(map(_array, operands, plan.types, repeat(backend)))
 
 
 def _strided(operand: Any, dtype: DType, shape: Shape, backend: Backend) -> tuple[Array, Layout]:
@@ -227,7 +232,7 @@ def _flat(name: str, tensor: Tensor, shape: Shape) -> Tensor:
 
 def _compute(name: str, operands: Sequence[Any], plan: _Plan, shape: Shape) -> Array:
     """The elements of the result in row-major order, as an array for the plan's place."""
-    types, hosts, _, where, backend, _ = plan
+    types, hosts, _, where, backend, _, _ = plan
     dtype = where.dtype.host
     if backend is not NUMPY:
         if f"strided_{name}" in backend.primitives:
@@ -251,10 +256,10 @@ def pointwise(
     """The elementwise primitive `name` on any operands: tensors, views, numbers and arrays."""
     operands = [v if isinstance(v, Tensor) else as_operand(name, v) for v in values]
     plan = _plan(name, rule, operands)
-    _, hosts, shape, where, _, order = plan
+    _, hosts, shape, where, _, order, quick = plan
     tracked = needs_grad(*operands)
 
-    if out is not None and not tracked and not needs_grad(expect(name, out)):
+    if out is not None and not quick and not tracked and not needs_grad(expect(name, out)):
         target = out._storage
         if target.place is where and where.backend is NUMPY and shape == out._layout.shape:
             check_writable(name, out)
@@ -262,7 +267,10 @@ def pointwise(
             commit(out, NUMPY.run("map_into", target.array, out._layout, name, hosts, *arrays))
             return out
 
-    if order is None:
+    if quick:
+        array = np.asarray(NUMPY.run(name, *_arrays(operands, plan, NUMPY)), order="C")
+        layout = dense(shape)
+    elif order is None:
         array, layout = _compute(name, operands, plan, shape), dense(shape)
     else:
         turned = [

@@ -30,7 +30,7 @@ class Counter(Protocol):
 class Storage:
     """A backend's array, in the shape that its op produced. Layouts address it row by row."""
 
-    __slots__ = ("array", "bounds", "layout", "place", "tracked", "version")
+    __slots__ = ("__weakref__", "array", "bounds", "layout", "place", "tracked", "version")
 
     def __init__(self, array: Array, where: Place, layout: Layout) -> None:
         self.array = array

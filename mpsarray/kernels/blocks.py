@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
@@ -73,35 +74,45 @@ def _simplified(arrays: Sequence[HostArray]) -> list[HostArray]:
     return [a.reshape(merged, copy=False) for a in full]
 
 
-def _block_shape(arrays: Sequence[HostArray]) -> list[int]:
+def _block_shape(arrays: Sequence[HostArray], cells: int) -> list[int]:
+    """About `cells` elements, or a tile that fits the cache if an input is transposed."""
     shape = arrays[0].shape
     block = [1] * len(shape)
-    room = BLOCK_BYTES // max(4, arrays[0].itemsize)
     last = len(shape) - 1
     growing = list(range(last, -1, -1))
     for array in arrays[1:]:
-        strides = [abs(stride) or math.inf for stride in array.strides]
+        strides = [abs(stride) or sys.maxsize for stride in array.strides]
         closest = strides.index(min(strides))
-        if closest != last and strides[last] != math.inf:
-            block[last] = min(shape[last], max(TILE_SIDE, 4096 // strides[last]))  # type: ignore[assignment]
+        if closest != last and array.strides[last]:
+            cells = min(cells, BLOCK_BYTES // max(4, arrays[0].itemsize))
+            block[last] = min(shape[last], max(TILE_SIDE, 4096 // strides[last]))
             growing.insert(0, closest)
     for dim in growing:
         others = math.prod(block) // block[dim]
-        block[dim] = max(block[dim], min(shape[dim], room // others))
+        block[dim] = max(block[dim], min(shape[dim], cells // others))
     return block
 
 
-def in_blocks(body: Callable[..., object], out: HostArray, *inputs: HostArray) -> None:
-    """Call `body(out_block, *input_blocks)` over all of `out`. Inputs broadcast; 0-d ones stay."""
-    if out.nbytes <= BLOCK_BYTES:
+def in_blocks(
+    body: Callable[..., object], out: HostArray, *inputs: HostArray, one_pass: bool = False
+) -> None:
+    """Call `body(out_block, *input_blocks)` over all of `out`. Inputs broadcast; 0-d ones stay.
+
+    A body that makes `one_pass` has no temporaries to keep in cache, so its blocks are large.
+    """
+    threads = threads_for(out.nbytes)
+    if out.nbytes <= BLOCK_BYTES or (
+        one_pass and threads == 1 and all(array.flags.c_contiguous for array in (out, *inputs))
+    ):
         body(out, *inputs)
         return
+    cells = -(-out.size // (4 * threads)) if one_pass else BLOCK_BYTES // max(4, out.itemsize)
     arrays = _simplified([out, *(array for array in inputs if array.ndim)])
     cut = iter(arrays)
     operands = [next(cut) if array.ndim else array for array in (out, *inputs)]
     cuts = [
         [slice(start, start + step) for start in range(0, size, step)]
-        for size, step in zip(arrays[0].shape, _block_shape(arrays), strict=True)
+        for size, step in zip(arrays[0].shape, _block_shape(arrays, cells), strict=True)
     ]
 
     def work(keys: Iterator[tuple[slice, ...]]) -> None:
@@ -109,6 +120,5 @@ def in_blocks(body: Callable[..., object], out: HostArray, *inputs: HostArray) -
             body(*[array[key] if array.ndim else array for array in operands])
 
     count = math.prod(map(len, cuts))
-    threads = threads_for(out.nbytes)
     bounds = itertools.pairwise(count * k // threads for k in range(threads + 1))
     share(work, [itertools.islice(itertools.product(*cuts), *pair) for pair in bounds])

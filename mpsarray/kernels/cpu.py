@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from mpsarray.backends.numpy.adapter import NUMPY, QUIET, primitive
-from mpsarray.backends.numpy.memory import castable, view
+from mpsarray.backends.numpy.adapter import NUMPY, primitive
+from mpsarray.backends.numpy.memory import castable, select, view
 from mpsarray.backends.protocol import HostArray, HostType
 from mpsarray.backends.strided import Layout, Shape, addresses, overlaps_itself
 from mpsarray.kernels import formula
@@ -32,34 +32,33 @@ def _add(out: HostArray, source: HostArray) -> None:
     np.add(out, source, out=out)
 
 
-def _lerp(out: HostArray, start: HostArray, end: HostArray, weight: HostArray) -> None:
-    """`formula.lerp` in three passes over a block, unless something overflows."""
-    if weight.ndim:  # A broadcast weight is worked on once, not once for each repeat.
-        weight = weight[tuple([slice(None if stride else 1) for stride in weight.strides])]
-    factor = weight[()]
-    small = formula.is_small(factor, weight.dtype.kind == "c")
-    count = np.count_nonzero(small) if weight.ndim else bool(small)
-    if count == weight.size:
+@primitive
+def lerp(start: HostArray, end: HostArray, weight: HostArray, out: Any = ...) -> HostArray:
+    """`formula.lerp` in three passes, unless something overflows."""
+    shape, is_complex = weight.shape, weight.dtype.kind == "c"
+    if shape:  # A broadcast weight is worked on once, not once for each repeat.
+        factor = weight[tuple([slice(None if stride else 1) for stride in weight.strides])]
+        small = formula.is_small(factor, is_complex)
+        share = np.count_nonzero(small) / (small.size or 1)
+    else:
+        factor = weight[()]
+        share = small = formula.is_small(factor, is_complex)
+    if share == 1:
         base = start
-    elif count == 0:
+    elif share == 0:
         base, factor = end, factor - 1
     else:
-        base, factor = np.where(small, start, end), factor - ~small
+        base, factor = select(small, start, end), factor - ~small
     try:
         step = _WATCHFUL.copy().run(np.subtract, end, start, out=...)
     except FloatingPointError:
-        _copy(out, lerp(start, end, weight))
-        return
-    step = np.multiply(step, factor, out=step if step.shape == out.shape else ...)
-    np.add(base, step, out=out, casting="unsafe")
-
-
-@primitive
-def lerp(start: HostArray, end: HostArray, weight: HostArray) -> HostArray:
-    result: HostArray = QUIET.copy().run(
-        formula.lerp, np, start, end, weight, weight.dtype.kind == "c"
-    )
-    return result
+        exact = formula.lerp(np, start, end, weight, is_complex)
+        return np.positive(exact, out=out, casting="unsafe")  # type: ignore[no-any-return]
+    if shape and shape != step.shape:
+        step = np.broadcast_to(step, np.broadcast_shapes(shape, step.shape)) * factor
+    else:
+        step *= factor
+    return np.add(base, step, out=step if out is ... else out, casting="unsafe")
 
 
 @primitive
@@ -68,22 +67,27 @@ def identity(array: HostArray) -> HostArray:
 
 
 @cache
-def _body(name: str, dtype: HostType, types: tuple[HostType, ...]) -> Callable[..., object]:
-    """The work on one block, for a result of `dtype` from operands computed in `types`."""
-    if name == "identity":
-        return _copy
+def _body(name: str, types: tuple[HostType, ...]) -> Callable[..., object]:
+    """The work on one block, from operands that are computed in `types`."""
     function = NUMPY.primitives[name]
 
     def body(out: HostArray, *blocks: HostArray) -> None:
         cast = map(_cast, blocks, types)
-        if name == "lerp":
-            _lerp(out, *cast)
-        elif isinstance(function, np.ufunc):
+        if isinstance(function, np.ufunc):
             function(*cast, out=out, casting="unsafe")
+        elif name == "lerp":
+            function(*cast, out=out)
         else:
             _copy(out, np.asarray(function(*cast)))
 
-    return body
+    return _copy if name == "identity" else body
+
+
+def _map(name: str, types: tuple[HostType, ...], out: HostArray, *arrays: HostArray) -> None:
+    one_pass = name == "identity" or (
+        isinstance(NUMPY.primitives[name], np.ufunc) and tuple([a.dtype for a in arrays]) == types
+    )
+    in_blocks(_body(name, types), out, *arrays, one_pass=one_pass)
 
 
 def _apart(out: HostArray, source: HostArray) -> HostArray:
@@ -110,7 +114,7 @@ def map_(
     name: str, shape: Shape, dtype: HostType, types: tuple[HostType, ...], *arrays: HostArray
 ) -> HostArray:
     out = np.empty(shape, dtype)
-    in_blocks(_body(name, dtype, types), out, *arrays)
+    _map(name, types, out, *arrays)
     return out
 
 
@@ -121,14 +125,14 @@ def map_into(
     """`map`, straight into a view of `array`."""
     array = writable(array)
     out = view(array, layout)
-    in_blocks(_body(name, out.dtype, types), out, *[_apart(out, source) for source in arrays])
+    _map(name, types, out, *[_apart(out, source) for source in arrays])
     return array
 
 
 @primitive
 def gather(array: HostArray, layout: Layout) -> HostArray:
     out = np.empty(layout.shape, array.dtype)
-    in_blocks(_copy, out, view(array, layout))
+    in_blocks(_copy, out, view(array, layout), one_pass=True)
     return out
 
 
@@ -140,7 +144,7 @@ def write(array: HostArray, layout: Layout, values: HostArray, accumulate: bool)
     elif (out := view(array, layout)).nbytes <= BLOCK_BYTES and not accumulate:
         out[...] = values  # NumPy itself copies a source that overlaps.
     else:
-        in_blocks(_add if accumulate else _copy, out, _apart(out, values))
+        in_blocks(_add if accumulate else _copy, out, _apart(out, values), one_pass=True)
     return array
 
 

@@ -161,7 +161,7 @@ def put(
     check_dtype(name, target, values)
     if values._layout.shape not in (shape, ()):
         expanded(name, values._layout, shape)
-    check_writable(name, target)
+    check_writable(name, target, values)
     if values._storage is storage:
         values = values.clone()
     edges = _edges(name, target, key, values, reduce) if needs_grad(target, values) else ()

@@ -62,7 +62,9 @@ class Reduction(NamedTuple):
                 input = on(storage, permuted(layout, memory_order(layout)))
         elif where.backend is NUMPY and where.dtype is dtype:  # Small sums are bound by dispatch.
             array = NUMPY.run(primitive, storage.array, self.dims, self.keepdim, *args)
-            return wrap(np.asarray(array, dtype.host, "C"), where)
+            if array.dtype is not dtype.host:
+                array = NUMPY.run("astype", array, dtype.host)
+            return wrap(np.asarray(array, order="C"), where)
         return call(primitive, input, self.dims, self.keepdim, *args, dtype=dtype)
 
     def aligned(self, reduced: Tensor) -> Tensor:

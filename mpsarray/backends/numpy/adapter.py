@@ -44,6 +44,10 @@ class NumpyBackend(Backend):
         width = array.itemsize
         return np.ndarray(shape, array.dtype, array, offset * width, _in_bytes(strides, width))
 
+    def scalar(self, value: complex, dtype: HostType) -> HostArray:
+        array: HostArray = QUIET.copy().run(np.array, value, dtype)  # It may overflow to inf.
+        return array
+
     def download(self, array: HostArray) -> HostArray:
         return array
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from mpsarray.backends.formulas import formulas
 from mpsarray.backends.numpy.adapter import NUMPY, primitive
+from mpsarray.backends.numpy.memory import select
 from mpsarray.backends.protocol import Array
 
 NUMPY.primitives.update(
@@ -45,7 +46,7 @@ NUMPY.primitives.update(
     isnan=np.isnan,
     isinf=np.isinf,
     isfinite=np.isfinite,
-    where=np.where,
+    where=select,
     logical_and=np.logical_and,
     logical_or=np.logical_or,
     logical_xor=np.logical_xor,

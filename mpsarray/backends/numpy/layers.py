@@ -11,6 +11,7 @@ from mpsarray.backends.activations import activations
 from mpsarray.backends.keys import WHOLE
 from mpsarray.backends.numpy.adapter import NUMPY, primitive
 from mpsarray.backends.numpy.indexing import put
+from mpsarray.backends.numpy.memory import select
 from mpsarray.backends.numpy.products import addmm, matmul
 from mpsarray.backends.numpy.reduction import wide
 from mpsarray.backends.protocol import Array, HostArray
@@ -21,18 +22,6 @@ _ODDS_AGAINST = (
     *(6.70136882e-05, -7.26682325e-02, -1.59576921),
 )
 """`log((1 - cdf) / cdf) / x` as a polynomial in `x * x`: a minimax fit, good to 4e-8 in `cdf`."""
-_BRANCHLESS_FROM = 1 << 11
-
-
-def _where(mask: Array, yes: Array, no: Array) -> Array:
-    """`np.where` by integer arithmetic, several times faster where a mask has no pattern."""
-    if mask.size < _BRANCHLESS_FROM:
-        return np.where(mask, yes, no)
-    dtype = np.result_type(yes, no)
-    yes, no = [np.asarray(side, dtype).view(f"i{dtype.itemsize}") for side in (yes, no)]
-    bits = (yes ^ no) * mask
-    bits ^= no
-    return bits.view(dtype)
 
 
 def _normal_cdf(x: Array) -> Array:
@@ -58,7 +47,7 @@ def _expm1(x: Array) -> Array:
 
 
 NUMPY.primitives.update(
-    activations(np, where=_where, expm1=_expm1, sigmoid=_sigmoid, normal_cdf=_normal_cdf)
+    activations(np, where=select, expm1=_expm1, sigmoid=_sigmoid, normal_cdf=_normal_cdf)
 )
 
 

@@ -19,18 +19,13 @@ def upload(array: HostArray) -> HostArray:
 
 
 @primitive
-def scalar(value: complex, dtype: HostType) -> HostArray:
-    return np.array(value, dtype)
-
-
-@primitive
 def full(shape: Shape, value: HostArray) -> HostArray:
     if any(value.tobytes()):
         return np.full(shape, value, value.dtype)
     return np.zeros(shape, value.dtype)
 
 
-view = primitive(NUMPY.view)
+scalar, view = primitive(NUMPY.scalar), primitive(NUMPY.view)
 
 
 def castable(array: Any, dtype: HostType) -> Any:
@@ -47,3 +42,13 @@ def astype(array: HostArray, dtype: HostType) -> HostArray:
 @primitive
 def reinterpret(array: HostArray, dtype: HostType, shape: Shape) -> HostArray:
     return array.reshape(-1).view(dtype).reshape(shape)
+
+
+def select(mask: Any, yes: Any, no: Any) -> Any:
+    """`np.where` by integer arithmetic, several times faster where a mask has no pattern."""
+    if mask.size < 2048 or (dtype := np.result_type(yes, no)).itemsize > 8:
+        return np.where(mask, yes, no)
+    yes, no = [np.asarray(side, dtype).view(f"i{dtype.itemsize}") for side in (yes, no)]
+    bits = (yes ^ no) * mask
+    bits ^= no
+    return bits.view(dtype)
