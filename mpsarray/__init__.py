@@ -17,6 +17,7 @@ from mpsarray.ops.counting import *
 from mpsarray.ops.creation import *
 from mpsarray.ops.exponential import *
 from mpsarray.ops.extremes import *
+from mpsarray.ops.foreach import *
 from mpsarray.ops.gathering import *
 from mpsarray.ops.gradients import *
 from mpsarray.ops.indexing import *
@@ -45,10 +46,19 @@ from mpsarray.ops.views import *
 
 __version__ = "0.1.0"
 
+# PyTorch has these at the top level too.
+_FUNCTIONAL = {
+    *[f"{op}{rank}d" for op in ("conv", "conv_transpose", "max_pool") for rank in (1, 2, 3)],
+    *["avg_pool1d", "adaptive_avg_pool1d", "layer_norm", "group_norm", "rms_norm"],
+    *["pixel_shuffle", "pixel_unshuffle", "cosine_similarity", "pairwise_distance", "selu"],
+}
+
 if not _typing.TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         """Import a submodule, such as `linalg`, on first use."""
         if name.isidentifier() and _importlib.util.find_spec(f"{__name__}.{name}"):
             return _importlib.import_module(f"{__name__}.{name}")
+        if name in _FUNCTIONAL:
+            return getattr(_importlib.import_module(f"{__name__}.nn.functional"), name)
         raise AttributeError(f"mpsarray lacks {name!r}", name=name)

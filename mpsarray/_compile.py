@@ -5,10 +5,14 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from types import MethodType
-from typing import Any, Generic, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
 from mpsarray.backends.protocol import Statistics
 from mpsarray.core.devices import backend_name
+
+if TYPE_CHECKING:
+    from mpsarray.nn import Module
+    from mpsarray.nn._compiled import CompiledModule
 
 __all__ = ["compile"]
 
@@ -43,6 +47,8 @@ class Compiled(Generic[_P, _R]):
 
 
 @overload
+def compile(model: Module, **hints: Any) -> CompiledModule: ...  # type: ignore[overload-overlap]
+@overload
 def compile(model: Callable[_P, _R], **hints: Any) -> Compiled[_P, _R]: ...
 @overload
 def compile(model: None = None, **hints: Any) -> Callable[[Callable[_P, _R]], Compiled[_P, _R]]: ...
@@ -63,4 +69,9 @@ def compile(model: Callable[..., Any] | None = None, **hints: Any) -> Any:
         return functools.partial(compile, **hints)
     if not callable(model):
         raise TypeError(f"compile: expected a function or a module, got {type(model).__name__}")
-    return model if hints.get("disable") else Compiled(model)
+    if hints.get("disable"):
+        return model
+    from mpsarray.nn import Module  # nn is imported on first use.
+    from mpsarray.nn._compiled import CompiledModule
+
+    return CompiledModule(model) if isinstance(model, Module) else Compiled(model)

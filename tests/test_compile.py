@@ -1,5 +1,6 @@
 """A compiled function does what the eager one does, from a few cached graphs."""
 
+import copy
 import functools
 import threading
 
@@ -168,3 +169,73 @@ def test_on_numpy_the_function_is_simply_called():
     compiled = mp.compile(mode="max-autotune")(lambda x: x + 1)
     assert [compiled(mp.ones(1)).item() for _ in range(3)] == [2] * 3
     assert compiled.statistics.graphs == 0
+
+
+def network():
+    mp.manual_seed(0)
+    nn = mp.nn
+    layers = nn.Conv1d(2, 4, 3), nn.BatchNorm1d(4), nn.GELU(), nn.Dropout(0.3), nn.Flatten()
+    return nn.Sequential(*layers, nn.LayerNorm(16), nn.Linear(16, 3))
+
+
+def train(compile_step):
+    model = network()
+    optimizer = mp.optim.SGD(model.parameters(), 0.1, momentum=0.9)
+    schedule = mp.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, total_steps=24)
+    inputs, labels = mp.randn(22, 2, 6), mp.randint(3, (22,))
+
+    @compile_step
+    def step(x, y):
+        loss = mp.nn.functional.cross_entropy(model(x), y, label_smoothing=0.1)
+        if model.training:
+            optimizer.zero_grad()
+            loss.backward()
+            mp.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+            optimizer.step()
+            schedule.step()
+        return loss.detach()
+
+    losses = []
+    for _ in range(6):
+        for training in (True, False):
+            model.train(training)
+            losses += [step(*batch) for batch in zip(inputs.split(6), labels.split(6), strict=True)]
+    return step, [mp.stack(losses), *model.state_dict().values()]
+
+
+def test_a_whole_training_step_matches_eager_in_a_few_graphs():
+    (_, wanted), (step, got) = train(lambda step: step), train(mp.compile)
+    mp.testing.assert_close(got, wanted, rtol=1e-4, atol=1e-4)
+    # Training and evaluation, each with a full batch and a shorter last one.
+    assert step.statistics.graphs <= 5
+    assert step.statistics.breaks == 0
+    assert step.statistics.hits >= 30
+
+
+def test_a_compiled_module_is_a_module_and_trains():
+    model, x = network().eval(), mp.randn(5, 2, 6)
+    compiled = mp.compile(model)
+    assert list(compiled.state_dict()) == [f"_orig_mod.{key}" for key in model.state_dict()]
+    wanted = mp.autograd.grad(model(x).square().sum(), list(model.parameters()))
+    for _ in range(3):
+        compiled.zero_grad()
+        compiled(x).square().sum().backward()
+        mp.testing.assert_close([p.grad for p in compiled.parameters()], list(wanted))
+    assert compiled.statistics.graphs == 1
+    compiled.train().note = "kept"
+    assert model.training and model.note == compiled.note == "kept"
+    twin = copy.deepcopy(compiled).eval()
+    model[-1].weight.data.zero_()
+    assert twin(x).std(0).min() > 0
+
+
+def test_a_custom_op_that_mutates_works_inside():
+    @mp.library.custom_op("compiled::accumulate", mutates_args={"totals"})
+    def accumulate(x: mp.Tensor, totals: list[mp.Tensor] | None) -> mp.Tensor:
+        for total in totals or []:
+            total += x
+        return 2 * x
+
+    state = mp.zeros(2, 2)
+    compiled = mp.compile(lambda x: accumulate(x + 1, [state[0], state[1]]) + state[0])
+    assert [compiled(mp.ones(2))[0].item() for _ in range(4)] == [6, 8, 10, 12]

@@ -15,10 +15,8 @@ from mpsarray.backends.protocol import Backend
 from mpsarray.core.dtypes import DType, plans
 
 # These register the primitives that stand above the adapters.
-importlib.import_module("mpsarray.kernels.cpu")
-importlib.import_module("mpsarray.kernels.rows")
-if MLX is not None:
-    importlib.import_module("mpsarray.kernels.gpu")
+for _module in ("cpu", "rows", "updates", *(["gpu"] if MLX else [])):
+    importlib.import_module(f"mpsarray.kernels.{_module}")
 
 
 class Device:

@@ -11,6 +11,7 @@ from typing import Any
 
 from mpsarray.backends.numpy.adapter import NUMPY
 from mpsarray.backends.strided import Layout, Shape, is_contiguous, memory_order, permuted
+from mpsarray.core import autocast
 from mpsarray.core.graph import memory_of, pick, track
 from mpsarray.core.layout import without
 from mpsarray.core.modes import mode
@@ -233,6 +234,7 @@ def run_backward(
     walk, found = _Pass(wanted, retain_graph), {}
     queue, sums, owned = walk.queue, walk.sums, walk.private
     previous, mode.enabled = mode.enabled, create_graph
+    low, autocast.state.low = autocast.state.low, None
     try:
         for node, gradient in roots:
             if wanted is None or node in wanted:
@@ -253,5 +255,5 @@ def run_backward(
                 private = False
             walk.propagate(node, gradient, private)
     finally:
-        mode.enabled = previous
+        mode.enabled, autocast.state.low = previous, low
     return found

@@ -67,7 +67,7 @@ def identity(array: HostArray) -> HostArray:
 
 
 @cache
-def _body(name: str, types: tuple[HostType, ...]) -> Callable[..., object]:
+def block_body(name: str, types: tuple[HostType, ...]) -> Callable[..., object]:
     """The work on one block, from operands that are computed in `types`."""
     function = NUMPY.primitives[name]
 
@@ -87,7 +87,7 @@ def _map(name: str, types: tuple[HostType, ...], out: HostArray, *arrays: HostAr
     one_pass = name == "identity" or (
         isinstance(NUMPY.primitives[name], np.ufunc) and tuple([a.dtype for a in arrays]) == types
     )
-    in_blocks(_body(name, types), out, *arrays, one_pass=one_pass)
+    in_blocks(block_body(name, types), out, *arrays, one_pass=one_pass)
 
 
 def _apart(out: HostArray, source: HostArray) -> HostArray:

@@ -8,7 +8,7 @@ from mpsarray.backends.numpy.adapter import primitive
 from mpsarray.backends.protocol import HostArray, HostType
 from mpsarray.backends.updates import descend
 from mpsarray.kernels.blocks import in_blocks
-from mpsarray.kernels.cpu import _body, writable
+from mpsarray.kernels.cpu import block_body, writable
 
 Arrays = list[HostArray]
 
@@ -57,7 +57,7 @@ def map_each(
     *shared: HostArray,
 ) -> tuple[HostArray, ...]:
     """`map` on each row of `columns`, followed by `shared`, into the row's first array."""
-    body, outs = _body(name, dtype, types), [writable(array) for array in columns[0]]
+    body, outs = block_body(name, types), [writable(array) for array in columns[0]]
     for out, *others in zip(outs, *columns[1:], strict=True):
         in_blocks(body, out, out, *others, *shared)
     return tuple(outs)

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-import mpsarray.kernels.updates  # noqa: F401  (registers NumPy's primitives)
 from mpsarray.core import dtypes
 from mpsarray.core.devices import Place
 from mpsarray.core.graph import memory_of, mode, needs_grad

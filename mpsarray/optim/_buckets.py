@@ -16,7 +16,6 @@ from typing import Any
 import numpy as np
 
 import mpsarray as mp
-import mpsarray.kernels.updates
 from mpsarray import Tensor
 from mpsarray.backends.numpy.adapter import NUMPY
 from mpsarray.backends.protocol import Array

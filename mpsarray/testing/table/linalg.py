@@ -10,6 +10,7 @@ import numpy as np
 from mpsarray.backends.protocol import HostArray
 from mpsarray.testing.rows import Call, Differs, Function, Reject, Row, ones
 from mpsarray.testing.sampler import Sampler
+from mpsarray.testing.table.reductions import normed, vector_norm
 
 _ORDERS = ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
 _NAN = np.full((3, 3), np.nan, np.float32)
@@ -264,4 +265,5 @@ ROWS = [
         np.linalg.diagonal,
         view=True,
     ),
+    Row("linalg.vector_norm", normed, vector_norm, "fc", 16),
 ]

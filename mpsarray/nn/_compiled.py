@@ -1,0 +1,34 @@
+"""What `compile` makes of a module."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mpsarray._compile import Compiled
+from mpsarray.nn.modules.module import Module
+
+
+class CompiledModule(Module):
+    """Calls a module through `compile`. As in PyTorch, the module is its child `_orig_mod`."""
+
+    def __init__(self, module: Module) -> None:
+        super().__init__()
+        self._orig_mod, self.training = module, module.training
+        self._compiled = Compiled(module)
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self._compiled(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            if "_compiled" not in vars(self):  # It is being copied or unpickled.
+                raise
+        return getattr(self._compiled if name == "statistics" else self._orig_mod, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name != "training" and "_compiled" in vars(self):
+            setattr(self._orig_mod, name, value)
+        else:
+            super().__setattr__(name, value)
