@@ -37,6 +37,7 @@ PROGRAMS = """
     meshgrid(v, v[:2]); meshgrid(v, v[:2], indexing="ij"); meshgrid(); tril(f, k=-1); triu(f, k=1)
     astype(f, int32); from_dlpack(f)
     round(c); round(f); round(i); sign(c); sign(i); bitwise_invert(u)
+    expm1(c); expm1(f); tanh(c); tanh(f); floor_divide(f, 0.25)
     clip(i, -1000, 2); clip(u, min=1, max=1000); clip(f); clip(f, v, 1.0)
     add(i, 1); subtract(1.5, f); multiply(d, 1j); maximum(f, 0); less(1, u)
     where(i > 0, i, wide); where(i > 0, 1, u); where(f > 0, tenth, f)
@@ -163,6 +164,16 @@ def test_copies_are_made_only_as_asked():
     buffer[0] = 9
     assert [y.tolist() for y in shared] == [[9, 2]] * 3
     assert [y.tolist() for y in apart] == [[1, 2]] * 6
+
+
+def test_special_cases_in_which_the_standard_is_not_numpy():
+    x1, x2 = xp.asarray([xp.inf, -xp.inf, 1, 1]), xp.asarray([2, 2, -xp.inf, 0.1])
+    assert str(xp.floor_divide(x1, x2).tolist()) == "[inf, -inf, -0.0, 9.0]"
+    assert str(xp.floor_divide(-1, x1[:1]).tolist()) == "[-0.0]"
+    zeros = xp.asarray([complex(-0.0, 0.0), complex(-0.0, -0.0)])
+    assert str(xp.expm1(zeros).tolist()) == "[0j, -0j]"
+    far = xp.asarray([complex(xp.inf, 2), complex(-xp.inf, -2)])
+    assert str(xp.tanh(far).tolist()) == "[(1+0j), (-1-0j)]"
 
 
 def test_descending_sorts_are_stable():

@@ -19,7 +19,6 @@ from mpsarray import (
     cos,
     cosh,
     exp,
-    expm1,
     floor,
     imag,
     isfinite,
@@ -40,7 +39,6 @@ from mpsarray import (
     sqrt,
     square,
     tan,
-    tanh,
     trunc,
 )
 from mpsarray import bitwise_not as bitwise_invert
@@ -140,7 +138,6 @@ bitwise_xor = _binary(mp.bitwise_xor)
 copysign = _binary(mp.copysign)
 divide = _binary(mp.divide)
 equal = _binary(mp.eq)
-floor_divide = _binary(mp.floor_divide)
 greater = _binary(mp.greater)
 greater_equal = _binary(mp.greater_equal)
 hypot = _binary(mp.hypot)
@@ -158,6 +155,33 @@ not_equal = _binary(mp.not_equal)
 pow = _binary(mp.pow)
 remainder = _binary(mp.remainder)
 subtract = _binary(mp.subtract)
+
+
+def floor_divide(x1: Operand, x2: Operand, /) -> Tensor:
+    """`x1 // x2`, except that with an infinite operand it is `x1 / x2`, as the standard prefers."""
+    x1, x2 = on_a_par(x1, x2)
+    result = mp.floor_divide(x1, x2)
+    if not result.is_floating_point():
+        return result
+    first, second = [mp.asarray(x, dtype=result.dtype, device=result.device) for x in (x1, x2)]
+    return mp.where(first.isinf() | second.isinf(), mp.div(x1, x2).detach(), result)
+
+
+def expm1(x: Tensor, /) -> Tensor:
+    """`exp(x) - 1`, accurate near zero."""
+    result = mp.expm1(x)
+    # The standard wants no negative zero in the real part. Adding -0.0 changes nothing.
+    return result + complex(0.0, -0.0) if result.is_complex() else result
+
+
+def tanh(x: Tensor, /) -> Tensor:
+    """The hyperbolic tangent."""
+    result = mp.tanh(x)
+    if not result.is_complex():
+        return result
+    # At an infinite real part C gives the zero the sign of `sin(2 * imag)`, the standard of `imag`.
+    limit = mp.complex(result.real, mp.copysign(0.0, x.imag))
+    return mp.where(x.real.isinf(), limit, result)
 
 
 def round(x: Tensor, /) -> Tensor:

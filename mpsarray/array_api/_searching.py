@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, overload
 
 import mpsarray as mp
 from mpsarray import Tensor
@@ -68,8 +68,15 @@ def searchsorted(
     return mp.searchsorted(x1, x2, side=side, sorter=sorter)
 
 
-def where(condition: Tensor, x1: Tensor | Scalar, x2: Tensor | Scalar, /) -> Tensor:
-    """`x1` where `condition` holds, and `x2` elsewhere."""
+@overload
+def where(condition: Tensor, /) -> tuple[Tensor, ...]: ...
+@overload
+def where(condition: Tensor, x1: Tensor | Scalar, x2: Tensor | Scalar, /) -> Tensor: ...
+def where(condition: Tensor, x1: Any = None, x2: Any = None, /) -> Tensor | tuple[Tensor, ...]:
+    """`x1` where `condition` holds, and `x2` elsewhere.
+
+    Without them it is `nonzero`: no part of the standard, but scikit-learn's `roc_curve` needs it.
+    """
     return mp.where(condition, *on_a_par(x1, x2))
 
 
