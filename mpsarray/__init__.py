@@ -53,10 +53,17 @@ _FUNCTIONAL = {
     *["pixel_shuffle", "pixel_unshuffle", "cosine_similarity", "pairwise_distance", "selu"],
 }
 
-if not _typing.TYPE_CHECKING:
+if _typing.TYPE_CHECKING:
+    from mpsarray._alias import alias_torch as alias_torch
+    from mpsarray.serialization import load as load
+    from mpsarray.serialization import save as save
+else:
+    _HOMES = {"alias_torch": "_alias", "load": "serialization", "save": "serialization"}
 
     def __getattr__(name: str) -> object:
-        """Import a submodule, such as `linalg`, on first use."""
+        """Import a submodule, such as `linalg`, or a function's home on first use."""
+        if name in _HOMES:
+            return getattr(_importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
         if name.isidentifier() and _importlib.util.find_spec(f"{__name__}.{name}"):
             return _importlib.import_module(f"{__name__}.{name}")
         if name in _FUNCTIONAL:
