@@ -1,4 +1,4 @@
-"""The command line: `python -m mpsarray check` and `python -m mpsarray info`."""
+"""The command line: `python -m mpsarray check`, `info` and `run`."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 
 import mpsarray as mp
+from mpsarray import _script
 from mpsarray.testing import report
 from mpsarray.testing.checks import EFFORT
 
@@ -28,16 +29,27 @@ def main(arguments: Sequence[str] | None = None) -> int:
     check.add_argument(
         "--effort", type=int, default=EFFORT, metavar="N", help="try N times as many samples"
     )
+    run = commands.add_parser(
+        "run",
+        parents=[shared],
+        usage="%(prog)s [--backend {mlx,numpy}] SCRIPT [ARGS ...]",
+        help="run a PyTorch script, with mpsarray as its torch",
+    )
+    run.add_argument("line", nargs=argparse.REMAINDER, metavar="SCRIPT [ARGS ...]")
     options = parser.parse_args(arguments)
     try:
         mp.set_backend(options.backend)
         if options.command == "info":
             return 0 if report.info() else 1
-        if options.effort < 1:
-            raise ValueError(f"--effort must be at least 1, got {options.effort}")
-        return 0 if report.check(report.select(options.names), options.effort) else 1
+        if options.command == "check":
+            if options.effort < 1:
+                raise ValueError(f"--effort must be at least 1, got {options.effort}")
+            return 0 if report.check(report.select(options.names), options.effort) else 1
     except (ModuleNotFoundError, RuntimeError, ValueError) as error:
         parser.error(str(error))
+    if not options.line:
+        run.error("name a script")
+    return _script.run(options.line[0], options.line[1:])
 
 
 if __name__ == "__main__":
