@@ -35,8 +35,10 @@ def main():
     import torch.nn.functional as F
     from torch import Tensor, nn, save
     from torch.nn.modules.module import Module
+    from torch.utils.data import DataLoader
 
     assert (F, nn, Module, Tensor) == (mp.nn.functional, mp.nn, mp.nn.Module, mp.Tensor)
+    assert DataLoader is torch.utils.data.DataLoader is mp.utils.data.DataLoader
     for name in ("linalg", "optim.optimizer", "backends.cudnn", "autograd.functional", "nn.init"):
         module = importlib.import_module(f"torch.{name}")
         assert module is sys.modules[f"mpsarray.{name}"]
