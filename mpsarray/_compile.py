@@ -47,7 +47,7 @@ class Compiled(Generic[_P, _R]):
 
 
 @overload
-def compile(model: Module, **hints: Any) -> CompiledModule: ...  # type: ignore[overload-overlap]
+def compile(model: Module, **hints: Any) -> CompiledModule: ...
 @overload
 def compile(model: Callable[_P, _R], **hints: Any) -> Compiled[_P, _R]: ...
 @overload
