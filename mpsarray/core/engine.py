@@ -18,6 +18,7 @@ from mpsarray.core.modes import mode
 from mpsarray.core.nodes import Hole, Joint, Node, Patch, Saved, Share, freed
 from mpsarray.core.pointwise import SMALL
 from mpsarray.core.storage import Storage, Tensor, filled, on
+from mpsarray.core.strips import Strips
 from mpsarray.core.writes import store
 
 _deposits = threading.RLock()
@@ -132,7 +133,7 @@ class _Pass:
         self.wanted, self.retain_graph = wanted, retain_graph
         self.queue: list[tuple[int, Node]] = []
         self.sums: dict[Node, Any] = {}
-        """A tensor for each node, and for a `Joint` a dict of them by output."""
+        """A tensor or `Strips` for each node, and for a `Joint` a dict of them by output."""
         self.private: set[Node] = set()
         """The nodes whose sum nothing else refers to, so that it may be changed or given away."""
 
@@ -140,6 +141,13 @@ class _Pass:
         total = self.sums.get(node)
         if total is None:
             heappush(self.queue, (-node.time, node))
+        if type(part) is Patch and (total is None or type(total) is Strips) and not mode.enabled:
+            strips = Strips(node.shape) if total is None else total
+            if strips.take(part):
+                self.sums[node] = strips
+                return
+        if type(total) is Strips:
+            total = self.joined(node, total)
         if isinstance(part, Tensor):
             if part._storage.place is not node.place or part._layout.shape != node.shape:
                 part = _conformed(part, node)
@@ -155,6 +163,17 @@ class _Pass:
         self.sums[node] = total
         if private:
             self.private.add(node)
+
+    def joined(self, node: Node, strips: Strips) -> Tensor:
+        """The gradient that `strips` add up to."""
+        total = strips.joined()
+        self.private.add(node)
+        if total is not None:
+            return _conformed(total, node)
+        total, _ = self._patched(node, None, strips.patches[0])
+        for patch in strips.patches[1:]:
+            total, _ = self._patched(node, total, patch)
+        return total
 
     def _patched(self, node: Node, total: Tensor | None, patch: Patch) -> tuple[Tensor, bool]:
         layout, repeats, order = _plan(patch.layout, node.shape)
@@ -244,7 +263,8 @@ def run_backward(
             if isinstance(node, Joint):
                 walk.propagate_joint(node, sums.pop(node))
                 continue
-            gradient = sums.pop(node)
+            total = sums.pop(node)
+            gradient = walk.joined(node, total) if type(total) is Strips else total
             private = node in owned and not create_graph
             if node.hooks:
                 gradient, private = _hooked(node, gradient), False

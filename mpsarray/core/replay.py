@@ -9,6 +9,7 @@ from types import EllipsisType, FunctionType, MethodType, NoneType
 from typing import TYPE_CHECKING, Any
 
 from mpsarray.backends.choice import MLX
+from mpsarray.backends.sliding import Sliding
 from mpsarray.backends.strided import Layout, dense
 from mpsarray.core.devices import Device, Place
 from mpsarray.core.dtypes import DType
@@ -22,38 +23,61 @@ from mpsarray.core.storage import Storage, Tensor, on
 if TYPE_CHECKING:
     from mpsarray.backends.mlx.recording import Recorder
 
-_PLAIN = {int, str, NoneType, EllipsisType, type, range, Layout, Size, DType, Device, Place}
+_PLAIN = {
+    int,
+    str,
+    NoneType,
+    EllipsisType,
+    type,
+    range,
+    Layout,
+    Size,
+    DType,
+    Device,
+    Place,
+    Sliding,
+}
+_NUMBERS = {bool, float, complex, slice}
 
 
 class _Opaque(Exception):
     """The pass would run code, or read data, that a signature cannot vouch for."""
 
 
-def _described(value: Any, recorder: Recorder) -> Hashable:
-    """Something equal for two values exactly when a pass would do the same with them."""
-    kind = type(value)
-    if kind in _PLAIN:
-        return value  # type: ignore[no-any-return]
-    if kind is Saved:
-        storage = value.tensor._storage
-        slot = recorder.slot(storage.array) if type(storage) is Storage else None
-        if slot is None or not value.is_intact():
+def _described(values: Sequence[Any], recorder: Recorder) -> Hashable:
+    """Something that is equal for two lists only if a pass would do the same with them."""
+    found: list[Hashable] = []
+    for value in values:
+        kind = type(value)
+        if kind is Saved:
+            storage = value.tensor._storage
+            slot = recorder.slot(storage.array) if type(storage) is Storage else None
+            if slot is None or not value.is_intact():
+                raise _Opaque
+            found.append((slot, value.tensor._layout))
+        elif kind in _PLAIN:
+            found.append(value)
+        elif kind in _NUMBERS:
+            found.append((kind.__name__, repr(value)))
+        elif kind is FunctionType:
+            found.append(value if value.__closure__ or value.__defaults__ else value.__code__)
+        elif kind is MethodType:
+            found.append((value.__func__, _described([value.__self__], recorder)))
+        elif isinstance(value, tuple | list):
+            found.append(_described(value, recorder))
+        else:
             raise _Opaque
-        return slot, value.tensor._layout
-    if kind is FunctionType:
-        if value.__closure__ is None and value.__defaults__ is None:
-            return value.__code__  # type: ignore[no-any-return]
-        held = [cell.cell_contents for cell in value.__closure__ or ()]
-        return value.__code__, _described([held, value.__defaults__], recorder)
-    if kind is MethodType:
-        return _described([value.__func__, value.__self__], recorder)
-    if kind is partial:
-        return _described([value.func, *value.args, *value.keywords.items()], recorder)
-    if isinstance(value, tuple | list):
-        return tuple([item if type(item) is int else _described(item, recorder) for item in value])
-    if kind in (bool, float, complex, slice):
-        return kind.__name__, repr(value)
-    raise _Opaque
+    return tuple(found)
+
+
+def _rule(rule: Any, recorder: Recorder) -> Any:
+    """A rule is made anew for each op, so it is known by its code and by what it closes over."""
+    if type(rule) is partial:
+        return rule.func, _described([*rule.args, *rule.keywords.items()], recorder)
+    if type(rule) is FunctionType and (rule.__closure__ or rule.__defaults__):
+        held = [cell.cell_contents for cell in rule.__closure__ or ()]
+        return rule.__code__, _described([*held, rule.__defaults__], recorder)
+    return rule.__code__ if type(rule) is FunctionType else _described([rule], recorder)
 
 
 def _survey(
@@ -63,7 +87,7 @@ def _survey(
     nodes = list(dict.fromkeys(node for node, _ in roots))
     numbers = {node: number for number, node in enumerate(nodes)}
     signature: list[Hashable] = [
-        (numbers[node], _described(Saved(gradient, False), recorder)) for node, gradient in roots
+        (numbers[node], _described([Saved(gradient, False)], recorder)) for node, gradient in roots
     ]
     for node in nodes:  # It grows as the walk goes.
         if node.hooks or (node.owner and node.links):
@@ -79,7 +103,7 @@ def _survey(
             number = numbers.setdefault(source, len(nodes))
             if number == len(nodes):
                 nodes.append(source)
-            signature += number, _described(rule, recorder)
+            signature += number, _rule(rule, recorder)
             signature.append(_described(saved, recorder) if saved else None)
     return tuple(signature), nodes
 
@@ -91,7 +115,7 @@ def replayed(roots: Sequence[tuple[Node, Tensor]], retain_graph: bool) -> bool:
         return False
     try:
         signature, nodes = _survey(roots, recorder)
-    except (_Opaque, RecursionError):
+    except _Opaque:
         return False
     leaves = [node for node in nodes if not node.links]
     if any(leaf.place.backend is not MLX for leaf in leaves):

@@ -28,6 +28,8 @@ MAX_SEQUENCES = 128
 
 _T = TypeVar("_T")
 _MOVABLE = ("view", "gather", "write")
+_COSTS = {"recurrence": 64, "recurrence_backward": 64}
+"""Primitives that unroll a loop, and how many ordinary ones each is worth."""
 _array = mx.array
 
 
@@ -44,7 +46,7 @@ class _Step:
 
     def __init__(self, before: _Step | None, name: str, args: Any, inputs: int, like: Any) -> None:
         self.before, self.name, self.args = before, name, args
-        self.depth: int = 0 if before is None else before.depth + 1
+        self.depth: int = 0 if before is None else before.depth + _COSTS.get(name, 1)
         self.inputs = inputs
         """How many of its arguments the segment had not met before."""
         self.like = like

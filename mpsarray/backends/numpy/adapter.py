@@ -21,6 +21,10 @@ QUIET = contextvars.Context()
 """NumPy raises no floating-point warning in a copy of this. `np.errstate` is ten times dearer."""
 QUIET.run(np.seterr, all="ignore")
 
+# Once glibc has freed a block this large it reuses smaller ones, instead of mapping fresh pages
+# for each array of a few megabytes. No page of it is touched.
+np.empty((32 << 20) - 8192, np.uint8)
+
 
 @lru_cache(maxsize=4096)
 def _in_bytes(strides: tuple[int, ...], width: int) -> tuple[int, ...]:
