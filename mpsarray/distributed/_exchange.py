@@ -26,8 +26,8 @@ def _exchanged(name: str, ranks: ProcessGroup, flats: Sequence[Tensor]) -> list[
     arrays = exchange(name, ranks._peers, [read(flat, MLX) for flat in flats])
     for array, flat in zip(arrays, flats, strict=True):
         home = flat._storage.place.backend
-        array = array if home is MLX else MLX.download(array)
-        results.append(adopt(array, home, flat.device, flat.dtype))
+        values = array if home is MLX else MLX.download(array)
+        results.append(adopt(values, home, flat.device, flat.dtype))
     return results
 
 
