@@ -6,6 +6,7 @@ import typing as _typing
 from mpsarray._compile import compile as compile
 from mpsarray._tensor import Tensor as Tensor
 from mpsarray._types import *
+from mpsarray.core.autocast import *
 from mpsarray.ops.arithmetic import *
 from mpsarray.ops.arranging import *
 from mpsarray.ops.clamping import *

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mpsarray.core import dtypes
+from mpsarray.core.autocast import keeps_dtype, keeps_float32, lowers
 from mpsarray.core.dispatch import call
 from mpsarray.core.dtypes import DType
 from mpsarray.core.forms import numpy_keywords
@@ -92,6 +93,7 @@ def cross(input: Tensor, other: Tensor, *, dim: int = -1, out: Tensor | None = N
 
 
 @numpy_keywords
+@lowers
 def vecdot(x: Tensor, y: Tensor, *, dim: int = -1, out: Tensor | None = None) -> Tensor:
     """The dot products along `dim`, after broadcasting, with `x` conjugated."""
     name = "linalg.vecdot"
@@ -137,6 +139,7 @@ def _matrix_norm(name: str, A: Tensor, ord: Any, dim: Any, keepdim: bool, dtype:
 
 
 @numpy_keywords
+@keeps_float32
 def matrix_norm(
     A: Tensor,
     ord: float | str = "fro",
@@ -152,6 +155,7 @@ def matrix_norm(
 
 
 @numpy_keywords
+@keeps_float32
 def norm(
     A: Tensor,
     ord: float | str | None = None,
@@ -221,6 +225,7 @@ def _pseudoinverse(
     return track(name, result, (A, _pinv_rule, A, result)), S, kept
 
 
+@keeps_dtype
 def pinv(
     A: Tensor,
     rcond: Tolerance = None,
@@ -258,6 +263,7 @@ def matrix_rank(
     return deliver(name, _significant(name, A, values, atol, rtol).sum(-1), out)
 
 
+@keeps_dtype
 def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | None = None) -> Lstsq:
     """The `X` of least norm among those that minimise the norm of `A @ X - B`.
 

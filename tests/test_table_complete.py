@@ -21,6 +21,9 @@ NOT_OPS = {
         backend_name set_backend get_default_device set_default_device get_default_dtype
         set_default_dtype get_num_threads set_num_threads set_printoptions""",
     "the random state": "manual_seed seed initial_seed get_rng_state set_rng_state",
+    "mixed precision": """
+        is_autocast_enabled get_autocast_dtype get_float32_matmul_precision
+        set_float32_matmul_precision""",
     "rules about dtypes": "can_cast promote_types",
     "where a tensor is": "Tensor.device Tensor.is_cpu Tensor.is_cuda Tensor.is_mps",
     "autograd's controls": """

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, overload
 
 from mpsarray.core import dtypes
+from mpsarray.core.autocast import keeps_float32
 from mpsarray.core.dtypes import DType, Scalar
 from mpsarray.core.forms import inplace, operator, reflected
 from mpsarray.core.pointwise import binary, pointwise, unary
@@ -229,6 +230,7 @@ def positive(input: Tensor) -> Tensor:
     return input
 
 
+@keeps_float32
 def reciprocal(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`1 / input`."""
     return unary("reciprocal", TO_FLOAT, input, out, lambda g, y: -g * conj_of(y * y))

@@ -11,6 +11,7 @@ from string import ascii_lowercase, ascii_uppercase
 from typing import Any, NamedTuple
 
 from mpsarray.backends.strided import Shape
+from mpsarray.core.autocast import lowers, widens
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import as_dims, as_int, check_shape
 from mpsarray.core.storage import Tensor, expect
@@ -161,6 +162,7 @@ def _has_plain_sum(terms: list[_Term], output: Labels) -> bool:
     )
 
 
+@lowers
 def einsum(*args: Any) -> Tensor:
     """Einstein summation: an equation and its operands, or each operand with a list of ints.
 
@@ -195,6 +197,7 @@ def _dotted(name: str, a: Tensor, b: Tensor, first: Labels, second: Labels) -> T
     return _contracted(name, [_Term(a, left), _Term(b, right)], output).contiguous()
 
 
+@widens
 def tensordot(a: Tensor, b: Tensor, dims: Any = 2, out: Tensor | None = None) -> Tensor:
     """Contract the last `dims` dimensions of `a` with the first of `b`, or two lists of them."""
     ranks = expect("tensordot", a).ndim, expect("tensordot", b).ndim

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
+from mpsarray.core.autocast import keeps_float32
 from mpsarray.core.graph import track
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import broadcast
@@ -51,6 +52,7 @@ def _by_product(a: Tensor, b: Tensor) -> Tensor:
     return (left @ right.mT).clamp_min_(0).sqrt_()
 
 
+@keeps_float32
 def cdist(
     x1: Tensor,
     x2: Tensor,

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 
 from mpsarray.core import dtypes
+from mpsarray.core.autocast import keeps_float32
 from mpsarray.core.forms import inplace, operator, reflected
 from mpsarray.core.pointwise import binary, unary
 from mpsarray.core.promotion import (
@@ -43,6 +44,7 @@ _POWER = Promotion("uifc")
 _LN2, _LN10 = math.log(2), math.log(10)
 
 
+@keeps_float32
 def exp(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`e ** input`."""
     return unary("exp", TO_FLOAT, input, out, lambda g, y: g * conj_of(y))
@@ -53,26 +55,31 @@ def exp2(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     return unary("exp2", TO_FLOAT, input, out, lambda g, y: g * conj_of(y) * _LN2)
 
 
+@keeps_float32
 def expm1(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`exp(input) - 1`, accurate near zero."""
     return unary("expm1", TO_FLOAT, input, out, lambda g, a: g * conj_of(exp(a)))
 
 
+@keeps_float32
 def log(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The natural logarithm."""
     return unary("log", TO_FLOAT, input, out, lambda g, a: g / conj_of(a))
 
 
+@keeps_float32
 def log2(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The logarithm to base 2."""
     return unary("log2", TO_FLOAT, input, out, lambda g, a: g / conj_of(a * _LN2))
 
 
+@keeps_float32
 def log10(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The logarithm to base 10."""
     return unary("log10", TO_FLOAT, input, out, lambda g, a: g / conj_of(a * _LN10))
 
 
+@keeps_float32
 def log1p(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`log(1 + input)`, accurate near zero."""
     return unary("log1p", TO_FLOAT, input, out, lambda g, a: g / conj_of(a + 1))
@@ -96,11 +103,13 @@ def sqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     return unary("sqrt", TO_FLOAT, input, out, lambda g, y: g / conj_of(y * 2))
 
 
+@keeps_float32
 def rsqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`1 / sqrt(input)`."""
     return unary("rsqrt", TO_FLOAT, input, out, lambda g, y: g * conj_of(_cube(y)) * -0.5)
 
 
+@keeps_float32
 def square(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`input ** 2`."""
     if expect("square", input)._storage.place.dtype is dtypes.bool:
@@ -135,6 +144,7 @@ def _exponent_slope(g: Tensor, a: Tensor | complex, b: Tensor, y: Tensor) -> Ten
     return g * conj_of(y * log(where((base == 0) & (b.real >= 0), 1, base)))
 
 
+@keeps_float32
 def pow(input: Operand, exponent: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input ** exponent`. Integers refuse a negative int, and truncate for a tensor of them."""
     base, power = as_operand("pow", input), as_operand("pow", exponent)

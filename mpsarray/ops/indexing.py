@@ -13,6 +13,7 @@ import numpy as np
 from mpsarray.backends.keys import WHOLE, Key
 from mpsarray.core import dtypes, graph
 from mpsarray.core.arrays import sharing
+from mpsarray.core.autocast import widens
 from mpsarray.core.bounds import unproven
 from mpsarray.core.layout import AdvancedIndex, expanded, indexed, reshaped, without
 from mpsarray.core.storage import Tensor, expect, known_bounds
@@ -70,6 +71,7 @@ def index_put_(
     return input
 
 
+@widens
 def index_put(
     input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
 ) -> Tensor:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from mpsarray.core.autocast import keeps_dtype, lowers
 from mpsarray.core.dispatch import call, call_many
 from mpsarray.core.graph import track
 from mpsarray.core.promotion import check_kind
@@ -43,6 +44,7 @@ class Slogdet(NamedTuple):
     logabsdet: Tensor
 
 
+@keeps_dtype
 def trace(input: Tensor) -> Tensor:
     """The sum of the diagonal of a matrix."""
     if expect("trace", input).ndim != 2:
@@ -120,6 +122,7 @@ def cholesky_solve(
     )
 
 
+@lowers
 def matrix_power(input: Tensor, n: int, *, out: Tensor | None = None) -> Tensor:
     """Each square matrix to an integer power, by repeated squaring."""
     name, n = "matrix_power", as_int("matrix_power", n)

@@ -8,6 +8,7 @@ from typing import Any
 
 from mpsarray.backends.strided import Layout, Shape, dense
 from mpsarray.core import dtypes, graph
+from mpsarray.core.autocast import lowers, widens
 from mpsarray.core.devices import Place
 from mpsarray.core.dispatch import call, device_of
 from mpsarray.core.dtypes import DType, Scalar
@@ -183,6 +184,7 @@ def _widened(name: str, out_dtype: DType | None, *operands: Tensor) -> tuple[Ten
     return tuple([t.to(out_dtype) if expect(name, t).dtype is own else t for t in operands])
 
 
+@lowers
 def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The matrix product. Leading dimensions broadcast, and either side may be a vector.
 
@@ -193,6 +195,7 @@ def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor
     return result if out is None else deliver("matmul", result, out)
 
 
+@lowers
 def _at(left: Any, right: Any) -> Tensor:
     """The operator `@`, which also takes NumPy's arrays."""
     if not (isinstance(left, Tensor) and isinstance(right, Tensor)):
@@ -202,6 +205,7 @@ def _at(left: Any, right: Any) -> Tensor:
     return product("matmul", left, right)
 
 
+@lowers
 def mm(
     input: Tensor, mat2: Tensor, out_dtype: DType | None = None, *, out: Tensor | None = None
 ) -> Tensor:
@@ -209,6 +213,7 @@ def mm(
     return deliver("mm", product("mm", *_widened("mm", out_dtype, input, mat2)), out)
 
 
+@lowers
 def bmm(
     input: Tensor, mat2: Tensor, out_dtype: DType | None = None, *, out: Tensor | None = None
 ) -> Tensor:
@@ -216,16 +221,19 @@ def bmm(
     return deliver("bmm", product("bmm", *_widened("bmm", out_dtype, input, mat2)), out)
 
 
+@lowers
 def mv(input: Tensor, vec: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The product of a matrix and a vector."""
     return deliver("mv", product("mv", input, vec), out)
 
 
+@widens
 def dot(input: Tensor, tensor: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The dot product of two vectors, with neither conjugated."""
     return deliver("dot", product("dot", input, tensor), out)
 
 
+@widens
 def vdot(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The dot product of two vectors, with the first conjugated."""
     return deliver("vdot", product("vdot", conj(expect("vdot", input)), other), out)
@@ -259,6 +267,7 @@ def _added(name: str, term: Tensor, left: Tensor, right: Tensor, beta: Any, alph
     return track(name, result, passed, *_edges(left, right, alpha))
 
 
+@lowers
 def addmm(
     input: Tensor,
     mat1: Tensor,
@@ -274,6 +283,7 @@ def addmm(
     return deliver("addmm", _added("addmm", input, mat1, mat2, beta, alpha), out)
 
 
+@lowers
 def baddbmm(
     input: Tensor,
     batch1: Tensor,
@@ -289,6 +299,7 @@ def baddbmm(
     return deliver("baddbmm", _added("baddbmm", input, batch1, batch2, beta, alpha), out)
 
 
+@lowers
 def addmv(
     input: Tensor,
     mat: Tensor,
@@ -311,6 +322,7 @@ def outer(input: Tensor, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
 
 
 @numpy_keywords
+@widens
 def cross(
     input: Tensor, other: Tensor, dim: int | None = None, *, out: Tensor | None = None
 ) -> Tensor:

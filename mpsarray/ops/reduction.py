@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from mpsarray.core import dtypes
+from mpsarray.core.autocast import keeps_float32
 from mpsarray.core.dtypes import DType
 from mpsarray.core.forms import numpy_keywords
 from mpsarray.core.graph import track
@@ -31,6 +32,7 @@ def _sum(
 
 
 @numpy_keywords
+@keeps_float32
 def sum(
     input: Tensor,
     dim: Dims = None,
@@ -95,6 +97,7 @@ def nanmean(
 
 
 @numpy_keywords
+@keeps_float32
 def prod(
     input: Tensor,
     dim: Dims = None,

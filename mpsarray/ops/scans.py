@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from mpsarray.core import dtypes, graph
+from mpsarray.core.autocast import keeps_float32
 from mpsarray.core.dispatch import call
 from mpsarray.core.dtypes import DType
 from mpsarray.core.forms import inplace, numpy_keywords
@@ -45,6 +46,7 @@ def _from_the_end(scan: Scan, input: Tensor, dim: int) -> Tensor:
 
 
 @numpy_keywords
+@keeps_float32
 def cumsum(
     input: Tensor, dim: int, *, dtype: DType | None = None, out: Tensor | None = None
 ) -> Tensor:
@@ -75,6 +77,7 @@ def product_gradient(
 
 
 @numpy_keywords
+@keeps_float32
 def cumprod(
     input: Tensor, dim: int, *, dtype: DType | None = None, out: Tensor | None = None
 ) -> Tensor:

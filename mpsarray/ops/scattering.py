@@ -6,6 +6,7 @@ import math
 
 from mpsarray.backends.keys import WHOLE, Key
 from mpsarray.core import dtypes
+from mpsarray.core.autocast import widens
 from mpsarray.core.dtypes import Scalar
 from mpsarray.core.forms import numpy_keywords
 from mpsarray.core.graph import needs_grad
@@ -96,6 +97,7 @@ def scatter_add_(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
 
 
 @numpy_keywords
+@widens
 def scatter_add(
     input: Tensor, dim: int, index: Tensor, src: Tensor, *, out: Tensor | None = None
 ) -> Tensor:

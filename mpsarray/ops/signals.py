@@ -8,6 +8,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from mpsarray.core import dtypes
+from mpsarray.core.autocast import keeps_float32
 from mpsarray.core.devices import CPU, place
 from mpsarray.core.dtypes import Scalar
 from mpsarray.core.forms import numpy_keywords
@@ -191,6 +192,7 @@ def gradient(
 
 
 @numpy_keywords
+@keeps_float32
 def trapezoid(
     y: Tensor, x: Tensor | None = None, *, dx: float | None = None, dim: int = -1
 ) -> Tensor:

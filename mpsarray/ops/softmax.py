@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from mpsarray.core import dtypes
+from mpsarray.core.autocast import keeps_float32
 from mpsarray.core.dispatch import call
 from mpsarray.core.dtypes import DType
 from mpsarray.core.forms import numpy_keywords
@@ -18,6 +19,7 @@ __all__ = ["log_softmax", "logsumexp", "softmax"]
 
 
 @numpy_keywords
+@keeps_float32
 def logsumexp(
     input: Tensor, dim: Dims, keepdim: bool = False, *, out: Tensor | None = None
 ) -> Tensor:
@@ -57,6 +59,7 @@ def _normalised(
 
 
 @numpy_keywords
+@keeps_float32
 def softmax(
     input: Tensor, dim: int, dtype: DType | None = None, *, out: Tensor | None = None
 ) -> Tensor:
@@ -65,6 +68,7 @@ def softmax(
 
 
 @numpy_keywords
+@keeps_float32
 def log_softmax(
     input: Tensor, dim: int, dtype: DType | None = None, *, out: Tensor | None = None
 ) -> Tensor:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from mpsarray.core.autocast import keeps_float32
 from mpsarray.core.forms import inplace
 from mpsarray.core.pointwise import binary, unary
 from mpsarray.core.shapes import as_int
@@ -28,6 +29,7 @@ def erfc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     return unary("erfc", REAL_TO_FLOAT, input, out, lambda g, a: g * exp(-a * a) * -_ERF_SLOPE)
 
 
+@keeps_float32
 def erfinv(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse of `erf`."""
     return unary("erfinv", REAL_TO_FLOAT, input, out, lambda g, y: g * exp(y * y) / _ERF_SLOPE)

@@ -7,6 +7,7 @@ import math
 from typing import Any
 
 from mpsarray.core import dtypes
+from mpsarray.core.autocast import keeps_dtype, keeps_float32
 from mpsarray.core.dtypes import DType
 from mpsarray.core.forms import numpy_keywords
 from mpsarray.core.graph import track
@@ -156,6 +157,7 @@ def _vector_norm(
 
 
 @numpy_keywords
+@keeps_float32
 def vector_norm(
     input: Tensor,
     ord: float = 2,
@@ -170,6 +172,7 @@ def vector_norm(
 
 
 @numpy_keywords
+@keeps_float32
 def norm(
     input: Tensor,
     p: float | str | None = "fro",
@@ -219,6 +222,7 @@ def _floating(input: Tensor) -> DType:
     return input.dtype if input.dtype.category > 1 else dtypes.get_default_dtype()
 
 
+@keeps_dtype
 def cov(
     input: Tensor,
     *,

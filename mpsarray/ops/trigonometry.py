@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from mpsarray.core.autocast import keeps_float32
 from mpsarray.core.forms import inplace
 from mpsarray.core.pointwise import binary, unary
 from mpsarray.core.promotion import TO_FLOAT, Operand
@@ -48,16 +49,19 @@ def cos(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     return unary("cos", TO_FLOAT, input, out, lambda g, a: -g * conj_of(sin(a)))
 
 
+@keeps_float32
 def tan(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The tangent, of radians."""
     return unary("tan", TO_FLOAT, input, out, lambda g, y: g * conj_of(y * y + 1))
 
 
+@keeps_float32
 def asin(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse sine."""
     return unary("asin", TO_FLOAT, input, out, lambda g, a: g * conj_of(rsqrt((1 - a) * (a + 1))))
 
 
+@keeps_float32
 def acos(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse cosine."""
     return unary("acos", TO_FLOAT, input, out, lambda g, a: -g * conj_of(rsqrt((1 - a) * (a + 1))))
@@ -88,11 +92,13 @@ def atan2(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tenso
     )
 
 
+@keeps_float32
 def sinh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The hyperbolic sine."""
     return unary("sinh", TO_FLOAT, input, out, lambda g, a: g * conj_of(cosh(a)))
 
 
+@keeps_float32
 def cosh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The hyperbolic cosine."""
     return unary("cosh", TO_FLOAT, input, out, lambda g, a: g * conj_of(sinh(a)))
