@@ -53,7 +53,7 @@ PAIRS = [
     (lambda D, a, b: (D.Normal(a, b.exp()), D.Normal(b, a.exp())), A, B),
     (lambda D, a, b: (D.Uniform(a - 9, b + 9), D.Normal(b, 3)), A, B),
     (lambda D, a, b: (D.Uniform(a - 9, 9), D.Uniform(b - 9, 11)), A, B),
-    (lambda D, a, b: (D.Bernoulli(logits=a), D.Bernoulli(logits=b)), A, B),
+    (lambda D, a, b: (D.Bernoulli(logits=a), D.Bernoulli(logits=b)), A, A[::-1].copy()),
     (lambda D, a, b: (D.Bernoulli(a), D.Bernoulli(b)), fixed(SHARES), fixed(SHARES[::-1].copy())),
     (lambda D, a, b: (D.Categorical(logits=a), D.Categorical(b.exp())), A, B),
     (lambda D, a, b: (D.Categorical(logits=a), D.Categorical(b)), fixed(MASKED), fixed(SHARES)),

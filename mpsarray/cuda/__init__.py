@@ -6,10 +6,12 @@ from mpsarray.accelerator import current_device_index as current_device
 from mpsarray.accelerator import empty_cache, synchronize
 from mpsarray.backends.choice import GPU
 from mpsarray.core.devices import ACCELERATOR, Device
+from mpsarray.cuda import amp
 from mpsarray.ops.sampling import initial_seed, manual_seed, seed
 from mpsarray.ops.typeinfo import TensorType, type_named
 
 __all__ = [
+    "amp",
     "current_device",
     "device_count",
     "empty_cache",
