@@ -70,13 +70,16 @@ def _described(values: Sequence[Any], recorder: Recorder) -> Hashable:
     return tuple(found)
 
 
-def _rule(rule: Any, recorder: Recorder) -> Any:
-    """A rule is made anew for each op, so it is known by its code and by what it closes over."""
+def _rule(rule: Any, recorder: Recorder, outermost: bool = True) -> Any:
+    """A rule, and any function in its closure, is new for each op: it is known by its contents."""
     if type(rule) is partial:
         return rule.func, _described([*rule.args, *rule.keywords.items()], recorder)
     if type(rule) is FunctionType and (rule.__closure__ or rule.__defaults__):
         held = [cell.cell_contents for cell in rule.__closure__ or ()]
-        return rule.__code__, _described([*held, rule.__defaults__], recorder)
+        inner = [item for item in held if outermost and type(item) is FunctionType]
+        plain = [item for item in held if not (outermost and type(item) is FunctionType)]
+        helpers = [_rule(item, recorder, False) for item in inner]
+        return rule.__code__, _described([*plain, rule.__defaults__], recorder), *helpers
     return rule.__code__ if type(rule) is FunctionType else _described([rule], recorder)
 
 
