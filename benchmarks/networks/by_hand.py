@@ -29,7 +29,8 @@ class Block(nn.Module):
         split = mx.split(self.qkv(self.norm1(x)), 3, axis=-1)
         q, k, v = (mx.unflatten(part, -1, (self.heads, -1)).swapaxes(1, 2) for part in split)
         if cache is not None:
-            k, v = cache[:] = (mx.slice_update(cache[n], t, at, (2,)) for n, t in enumerate((k, v)))
+            cache[:] = [mx.slice_update(cache[n], t, at, (2,)) for n, t in enumerate((k, v))]
+            k, v = cache
         y = mx.fast.scaled_dot_product_attention(q, k, v, scale=q.shape[-1] ** -0.5, mask=mask)
         x = x + self.mix(y.swapaxes(1, 2).flatten(2))
         return x + self.down(nn.gelu(self.up(self.norm2(x))))
