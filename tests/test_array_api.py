@@ -35,6 +35,7 @@ PROGRAMS = """
     zeros(shape=(2, 0), dtype=bool); ones(2, dtype=uint16); full((2,), 7); empty(0, dtype=int8)
     zeros_like(i); ones_like(u, dtype=float32); full_like(f, fill_value=2); empty_like(i[:0])
     meshgrid(v, v[:2]); meshgrid(v, v[:2], indexing="ij"); meshgrid(); tril(f, k=-1); triu(f, k=1)
+    f[zeros((0, 0), dtype=bool)]; f[:, zeros((3, 0), dtype=bool)]; i[zeros(0, dtype=bool)]
     astype(f, int32); from_dlpack(f)
     round(c); round(f); round(i); sign(c); sign(i); bitwise_invert(u)
     expm1(c); expm1(f); tanh(c); tanh(f); floor_divide(f, 0.25)
@@ -174,6 +175,15 @@ def test_special_cases_in_which_the_standard_is_not_numpy():
     assert str(xp.expm1(zeros).tolist()) == "[0j, -0j]"
     far = xp.asarray([complex(xp.inf, 2), complex(-xp.inf, -2)])
     assert str(xp.tanh(far).tolist()) == "[(1+0j), (-1-0j)]"
+
+
+def test_a_mask_with_a_size_of_zero_writes_nothing():
+    x = xp.ones((2, 3))
+    for shape, value in itertools.product([(0,), (2, 0), (0, 3)], [5.0, xp.zeros(1)]):
+        x[xp.zeros(shape, dtype=xp.bool)] = value
+    assert x.tolist() == [[1.0] * 3] * 2
+    with pytest.raises(IndexError, match="does not match"):
+        x[xp.zeros((0, 2), dtype=xp.bool)]
 
 
 def test_descending_sorts_are_stable():

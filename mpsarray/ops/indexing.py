@@ -168,11 +168,18 @@ def _split(name: str, input: Tensor, items: list[Any]) -> tuple[Tensor, dict[int
     view = input if plain and picks else graph.view(name, input, indexed, tuple(basic))
     for dim, item in picks.items():
         if _is_mask(item) and item._layout.shape != view._layout.shape[dim : dim + _span(item)]:
-            raise IndexError(
-                f"{name}: a mask of shape {item._layout.shape} does not match shape "
-                f"{view._layout.shape} from dimension {dim}"
-            )
+            view = _emptied(name, view, dim, item._layout.shape)
     return view, picks
+
+
+def _emptied(name: str, view: Tensor, dim: int, sizes: tuple[int, ...]) -> Tensor:
+    """`view` cut to a mask of other sizes. As in the Array API standard, only 0 may differ."""
+    shape = view._layout.shape
+    if any(size not in (0, own) for size, own in zip(sizes, shape[dim:], strict=False)):
+        raise IndexError(
+            f"{name}: a mask of shape {sizes} does not match shape {shape} from dimension {dim}"
+        )
+    return graph.view(name, view, indexed, (*[WHOLE] * dim, *map(slice, sizes)))
 
 
 def keyed(name: str, view: Tensor, picks: dict[int, Tensor]) -> tuple[Tensor, Key]:
