@@ -79,7 +79,7 @@ def _joined(backend: str, rank: int, size: int, timeout: timedelta) -> ProcessGr
     try:
         transport, *place = _launched() or (backend, 0, 1)
     except (OSError, ValueError, KeyError) as error:
-        raise RuntimeError(f"{name}: cannot read the launcher's settings: {error!r}") from error
+        raise RuntimeError(f"{name}: cannot read the launcher's settings: {error}") from error
     if MLX is None and max(size, place[1]) > 1:
         raise RuntimeError(
             f"{name}: several ranks need MLX. Install mlx on a Mac, or mlx[cuda13] or mlx[cpu] "
