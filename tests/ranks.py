@@ -18,7 +18,13 @@ from mpsarray import nn
 from mpsarray.nn.parallel import DistributedDataParallel
 from mpsarray.utils.data import DataLoader, DistributedSampler, TensorDataset
 
-DTYPES = [mp.float32, mp.bfloat16, mp.float64, mp.int64, mp.int16]
+REDUCTIONS = {
+    mp.float32: "AVG MIN MAX",
+    mp.bfloat16: "SUM",
+    mp.float64: "AVG",
+    mp.int64: "PRODUCT",
+    mp.int16: "AVG MAX",
+}
 BATCH = 6
 
 
@@ -42,7 +48,7 @@ def trained(distributed, compiled=False):
     ranks = dist.get_world_size() if distributed else 1
     mp.manual_seed(dist.get_rank() if distributed else 0)
     bare = Model()
-    model = DistributedDataParallel(bare, bucket_cap_mb=1e-4) if distributed else bare
+    model = DistributedDataParallel(bare, bucket_cap_mb=1.5e-4) if distributed else bare
     optimizer = mp.optim.SGD(model.parameters(), lr=0.1, momentum=0.5, weight_decay=0.1)
     samples = mp.tensor(np.random.default_rng(0).standard_normal((8 * BATCH, 4), np.float32))
     rows = TensorDataset(samples, mp.arange(len(samples)) % 23 == 0)
@@ -69,8 +75,8 @@ def training():
 
 def collectives():
     rank, seen = dist.get_rank(), {}
-    for dtype in DTYPES:
-        for op in dist.ReduceOp if dtype in (mp.float32, mp.int16) else [dist.ReduceOp.SUM]:
+    for dtype, names in REDUCTIONS.items():
+        for op in map(dist.ReduceOp.__getitem__, names.split()):
             base = mp.tensor([[rank + 1, 7], [-2 * rank, 7]], dtype=dtype, device="mps")
             dist.all_reduce(base[:, 0], op)
             seen[f"{op.name} {dtype.name}"] = base.tolist()
@@ -78,7 +84,10 @@ def collectives():
     dist.broadcast(exact, 1, async_op=True).wait()
     table = mp.zeros(2, dist.get_world_size(), dtype=mp.bool)
     dist.all_gather(table.unbind(1), mp.tensor([rank == 1, True], device="cpu"))
-    dist.all_reduce(mp.empty(0, 2))
+    dist.all_reduce(mp.empty(0, 2), dist.ReduceOp.AVG)
+    largest = mp.tensor(60000.0, dtype=mp.float16)
+    dist.all_reduce(largest, dist.ReduceOp.AVG)
+    seen["largest"] = largest.item()
     dist.barrier()
     variables = [os.environ[name] for name in ("RANK", "WORLD_SIZE")]
     return seen | {"broadcast": repr(exact.tolist()), "gathered": table.tolist(), "env": variables}

@@ -40,7 +40,8 @@ def test_collectives_write_through_views_on_either_device(reports, backend):
         assert seen.pop("env") == [str(rank), str(len(reports))]
         assert seen.pop("broadcast") == repr([-0.0, np.inf, 1 + 1e-12])
         assert seen.pop("gathered") == [[False, True, False][: len(reports)], [True] * len(reports)]
-        assert len(seen) == 13
+        assert seen.pop("largest") == 60000
+        assert len(seen) == 8
         for key, result in seen.items():
             op, dtype = key.split()
             wanted = functions[op](values, 0).astype(int if "int" in dtype else float)

@@ -9,7 +9,7 @@ from typing import Any
 from mpsarray import Tensor
 from mpsarray.core.storage import expect
 from mpsarray.core.writes import check_writable
-from mpsarray.distributed._exchange import agree, copy_from, described, gathered, reduced
+from mpsarray.distributed._exchange import agree, averaged, copy_from, described, gathered, reduced
 from mpsarray.distributed._world import ProcessGroup, world
 
 __all__ = ["ReduceOp", "Work", "all_gather", "all_reduce", "barrier", "broadcast"]
@@ -53,11 +53,11 @@ def all_reduce(
         raise ValueError(f"all_reduce: {op} is not defined for {target.dtype}")
     agree("all_reduce", ranks, f"{op} over {described(target)}")
     if op is not ReduceOp.AVG:
-        [result] = reduced(ranks, [target], op.value)
-    elif target.dtype.category >= 2:  # Dividing first keeps a sum of halves from overflowing.
-        [result] = reduced(ranks, [target / ranks.size()], "sum")
+        result = reduced(ranks, target, op.value)
+    elif target.dtype.category >= 2:
+        [result] = averaged(ranks, [target])
     else:
-        result = reduced(ranks, [target.long()], "sum")[0].div(ranks.size(), rounding_mode="trunc")
+        result = reduced(ranks, target.long(), "sum").div(ranks.size(), rounding_mode="trunc")
     target.copy_(result)
     return Work() if async_op else None
 

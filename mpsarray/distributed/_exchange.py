@@ -3,35 +3,39 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import mpsarray as mp
 from mpsarray import Tensor
 from mpsarray.backends.choice import MLX
-from mpsarray.core.dispatch import adopt
-from mpsarray.core.storage import read
+from mpsarray.core.dispatch import adopt, call
+from mpsarray.core.storage import read, wrap
 from mpsarray.distributed._world import ProcessGroup
 
 _NATIVE = (mp.float32, mp.float16, mp.bfloat16, mp.uint8, mp.int8, mp.int32, mp.int64)
 """The dtypes that every transport reduces."""
-_LOCALLY = {"sum": Tensor.sum, "min": Tensor.amin, "max": Tensor.amax, "product": Tensor.prod}
+_LOCALLY: dict[str, Callable[..., Tensor]] = {
+    "sum": Tensor.sum,
+    "min": Tensor.amin,
+    "max": Tensor.amax,
+    "product": Tensor.prod,
+}
 
 
-def _exchanged(name: str, ranks: ProcessGroup, flats: Sequence[Tensor]) -> list[Tensor]:
+def _exchanged(name: str, ranks: ProcessGroup, tensor: Tensor) -> Tensor:
     from mpsarray.backends.mlx.distributed import exchange
 
     assert MLX is not None
-    results = []
-    arrays = exchange(name, ranks._peers, [read(flat, MLX) for flat in flats])
-    for array, flat in zip(arrays, flats, strict=True):
-        home = flat._storage.place.backend
-        values = array if home is MLX else MLX.download(array)
-        results.append(adopt(values, home, flat.device, flat.dtype))
-    return results
+    result: Any = exchange(name, ranks._peers, read(tensor, MLX))
+    home = tensor._storage.place.backend
+    if home is not MLX:
+        result = MLX.download(result)
+        result.flags.writeable = True  # Nothing else holds the buffer, so it need not be copied.
+    return adopt(result, home, tensor.device, tensor.dtype)
 
 
-def as_bytes(tensor: Tensor) -> Tensor:
+def _as_bytes(tensor: Tensor) -> Tensor:
     return tensor.detach().contiguous().view(-1).view(mp.uint8)
 
 
@@ -39,29 +43,34 @@ def gathered(ranks: ProcessGroup, tensor: Tensor) -> Tensor:
     """Every rank's tensor, stacked."""
     if ranks.size() == 1 or not tensor.numel():
         return tensor.detach().expand(ranks.size(), *tensor.shape)
-    [data] = _exchanged("all_gather", ranks, [as_bytes(tensor)])
+    data = _exchanged("all_gather", ranks, _as_bytes(tensor))
     return data.view(tensor.dtype).view(ranks.size(), *tensor.shape)
 
 
-def reduced(ranks: ProcessGroup, tensors: Sequence[Tensor], how: str) -> list[Tensor]:
-    """The "sum", "min", "max" or "product" over the ranks of each of `tensors`, of one dtype."""
-    dtype = tensors[0].dtype
-    if (
-        ranks.size() > 1
-        and how != "product"
-        and dtype in _NATIVE
-        and all(map(Tensor.numel, tensors))
-    ):
-        return _exchanged(f"all_{how}", ranks, tensors)
-    reduce: Any = _LOCALLY[how]
-    return [reduce(gathered(ranks, tensor), 0).to(dtype) for tensor in tensors]
+def reduced(ranks: ProcessGroup, tensor: Tensor, how: str) -> Tensor:
+    """The "sum", "min", "max" or "product" over the ranks."""
+    if ranks.size() > 1 and how != "product" and tensor.dtype in _NATIVE and tensor.numel():
+        return _exchanged(f"all_{how}", ranks, tensor)
+    return _LOCALLY[how](gathered(ranks, tensor), 0).to(tensor.dtype)
+
+
+def averaged(ranks: ProcessGroup, tensors: list[Tensor]) -> list[Tensor]:
+    """The means over the ranks of inexact tensors of one dtype, by one exchange.
+
+    Dividing first keeps a sum of halves from overflowing. Each mean has a storage of its own,
+    since MLX would copy a shared one for every write.
+    """
+    total = reduced(ranks, call("pack", tensors, ranks.size(), dtype=tensors[0].dtype), "sum")
+    where, shapes = total._storage.place, tuple([tensor._layout.shape for tensor in tensors])
+    pieces = where.backend.run("unpack", read(total, where.backend), shapes)
+    return [wrap(piece, where) for piece in pieces]
 
 
 def copy_from(ranks: ProcessGroup, source: int, tensors: Sequence[Tensor]) -> list[Tensor]:
     """The values that `tensors` have on one rank, to the bit: its bytes plus the others' zeros."""
-    parts = [as_bytes(tensor) for tensor in tensors]
+    parts = [_as_bytes(tensor) for tensor in tensors]
     data = mp.cat(parts)
-    [data] = reduced(ranks, [data if ranks.rank() == source else mp.zeros_like(data)], "sum")
+    data = reduced(ranks, data if ranks.rank() == source else mp.zeros_like(data), "sum")
     pairs = zip(tensors, data.split([len(part) for part in parts]), strict=True)
     return [part.clone().view(tensor.dtype).view(tensor.shape) for tensor, part in pairs]
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 import signal
 import threading
 from collections.abc import Iterator
@@ -9,7 +11,19 @@ from contextlib import contextmanager
 
 import mlx.core as mx
 
-from mpsarray.backends.mlx.adapter import MLX
+from mpsarray.backends.mlx.adapter import MLX, primitive
+from mpsarray.backends.strided import Shape
+
+
+@primitive
+def pack(arrays: list[mx.array], divisor: int) -> mx.array:
+    return mx.concatenate([array.reshape(-1) for array in arrays]) / divisor
+
+
+@primitive
+def unpack(flat: mx.array, shapes: tuple[Shape, ...]) -> tuple[mx.array, ...]:
+    pieces = mx.split(flat, list(itertools.accumulate(map(math.prod, shapes[:-1]))))
+    return tuple(map(mx.reshape, pieces, shapes))
 
 
 @contextmanager
@@ -34,16 +48,13 @@ def connect(transport: str, seconds: float) -> mx.distributed.Group:
         return mx.distributed.init(strict=True, backend=transport)
 
 
-def exchange(name: str, group: mx.distributed.Group, arrays: list[mx.array]) -> list[mx.array]:
-    """The collective `name` of each array, finished.
+def exchange(name: str, group: mx.distributed.Group, array: mx.array) -> mx.array:
+    """The collective `name` of an array, finished.
 
     This is no primitive: a lazy collective could be dropped or reordered on one rank alone. So it
     ends a compiled segment, and a lost peer is an error of the call that needed it.
     """
-    results = []
     with MLX.evaluating():
-        mx.async_eval(arrays)
-        for array in arrays:
-            results.append(getattr(mx.distributed, name)(array, group=group))
-            mx.eval(results[-1])
-    return results
+        result: mx.array = getattr(mx.distributed, name)(array, group=group)
+        mx.eval(result)
+    return result

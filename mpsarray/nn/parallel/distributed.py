@@ -13,7 +13,7 @@ from mpsarray import Tensor
 from mpsarray.core.devices import CPU, place
 from mpsarray.core.graph import base_of, history
 from mpsarray.core.nodes import Node
-from mpsarray.distributed._exchange import agree, copy_from, described, reduced
+from mpsarray.distributed._exchange import agree, averaged, copy_from, described, reduced
 from mpsarray.distributed._world import ProcessGroup, world
 from mpsarray.nn.modules.module import Module
 
@@ -28,11 +28,12 @@ def _buckets(tensors: Sequence[Tensor], capacity: float) -> list[list[Tensor]]:
     runs: dict[mp.dtype, list[list[Tensor]]] = {}
     room: dict[mp.dtype, float] = {}
     for tensor in tensors:
-        if tensor.nbytes >= room.get(tensor.dtype, 0):
-            runs.setdefault(tensor.dtype, []).append([])
-            room[tensor.dtype] = capacity
-        runs[tensor.dtype][-1].append(tensor)
-        room[tensor.dtype] -= tensor.nbytes
+        dtype, size = tensor.dtype, tensor.nbytes
+        if size >= room.get(dtype, 0):
+            runs.setdefault(dtype, []).append([])
+            room[dtype] = capacity
+        runs[dtype][-1].append(tensor)
+        room[dtype] -= size
     return [bucket for run in runs.values() for bucket in run]
 
 
@@ -105,7 +106,7 @@ class DistributedDataParallel(Module):
         what = f"the gradients of {len(used)} parameters to average"
         if len(set(agree(_NAME, ranks, what, zlib.crc32(bytes(used))))) > 1:
             flags = mp.tensor(used, dtype=mp.uint8, device="cpu")
-            used = reduced(ranks, [flags], "max")[0].tolist()
+            used = reduced(ranks, flags, "max").tolist()
         return list(itertools.compress(parameters, used))
 
     @mp.no_grad()
@@ -114,11 +115,9 @@ class DistributedDataParallel(Module):
         parameters = self._used_anywhere(list(self.module.parameters()))
         for bucket in _buckets(parameters, self.bucket_bytes_cap):
             grads = [mp.zeros_like(p) if p._grad is None else p._grad for p in bucket]
-            flat = mp.cat([grad.reshape(-1) for grad in grads]) if grads[1:] else grads[0]
-            [mean] = reduced(ranks, [flat.div_(ranks.size())], "sum")
-            pieces = mean.view(-1).split([p.numel() for p in bucket])
-            for parameter, piece in zip(bucket, pieces, strict=True):
-                parameter._grad = piece.view(parameter.shape).to(parameter.device).detach()
+            for parameter, mean in zip(bucket, averaged(ranks, grads), strict=True):
+                same = mean._storage.place is parameter._storage.place
+                parameter._grad = mean if same else mean.to(parameter.device)
 
     def _average_after(self, output: Any) -> None:
         """Link the output to a node older than all others, which a pass therefore visits last."""
