@@ -18,6 +18,9 @@ lint: .venv/dev
 bench: .venv/dev
 	$(BIN)/python -m benchmarks $(ARGS)
 
+docs: .venv/dev
+	$(BIN)/python -m docs.generate_ops
+
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
