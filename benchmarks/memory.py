@@ -60,9 +60,7 @@ def _train(library, kind: str, now, peak) -> tuple[int, int]:
 
 def _table(where: str, measure) -> None:
     print(f"\n### {where}, memory of eager training in MB, each run in a process of its own\n")
-    print(
-        "| Work | Steps | mpsarray's peak | PyTorch's peak | mpsarray's growth |\n|---|--:|--:|--:|--:|"
-    )
+    print("| Work | Steps | Our peak | PyTorch's peak | Our growth |\n|---|--:|--:|--:|--:|")
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
         for kind, steps in STEPS.items():

@@ -31,11 +31,11 @@ _worker = _Worker()
 
 def compiled(function: Primitive, *, shapeless: bool = False) -> Primitive:
     """`mx.compile`, safe in any thread."""
-    if not COMPILES:
-        return function
     kernel = mx.compile(function, shapeless=shapeless)
 
     def call(*arrays: mx.array) -> object:
+        if not COMPILES:
+            return function(*arrays)
         _worker.token  # noqa: B018  (its first use in a thread arranges the clearing)
         return kernel(*arrays)
 

@@ -1,0 +1,66 @@
+"""How long the import takes, and how time grows with elements, tensors and steps."""
+
+from __future__ import annotations
+
+import subprocess
+import sys
+from functools import partial
+
+import mpsarray as mp
+from benchmarks import libraries
+from benchmarks.harness import microseconds, race
+from benchmarks.libraries import Library
+
+
+def _elements(count: int):
+    start, end = mp.rand(2, count // 1000, 1000)
+    return partial(mp.lerp, start[:, 1:], end[:, :-1], 0.3)
+
+
+def _tensors(count: int):
+    weights = [mp.zeros(64, requires_grad=True) for _ in range(count)]
+    for weight in weights:
+        weight.grad = mp.ones(64)
+    return mp.optim.AdamW(weights).step
+
+
+def _steps(count: int):
+    x = mp.ones(count, 16, requires_grad=True)
+
+    def recur():
+        state = x[0]
+        for row in x:
+            state = (state + row).tanh()
+        return mp.autograd.grad(state.sum(), x)
+
+    return recur
+
+
+CASES = {
+    "Elements of a sliced lerp": (_elements, 10_000_000),
+    "Tensors in an AdamW step": (_tensors, 100),
+    "Steps of a recurrence, forward and backward": (_steps, 200),
+}
+
+
+def _table(where: str, ours: Library) -> None:
+    print(
+        f"\n### {where}, growth\n\n| Work | n | n, µs | 10 n, µs | Ratio |\n|---|--:|--:|--:|--:|"
+    )
+    mp.set_default_device(ours.device)
+    for name, (build, count) in CASES.items():
+        small, large = (race({ours: build(n)}, None)[ours.name] for n in (count, 10 * count))
+        times = f"{microseconds(small)} | {microseconds(large)}"
+        print(f"| {name} | {count:,} | {times} | {large / small:.1f} |")
+    mp.set_default_device(None)
+
+
+def gpu() -> None:
+    _table("GPU", libraries.on_gpu()[0])
+
+
+def cpu() -> None:
+    _table("CPU", libraries.on_cpu()[0])
+    code = "from time import perf_counter as t; s = t(); import mpsarray; print(t() - s)"
+    seconds = sorted(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(5))
+    print(f"\n`import mpsarray` takes {seconds[2]:.2f} s.")
