@@ -55,6 +55,24 @@ _FUNCTIONAL = {
 }
 
 if _typing.TYPE_CHECKING:
+    from mpsarray import accelerator as accelerator
+    from mpsarray import amp as amp
+    from mpsarray import array_api as array_api
+    from mpsarray import autograd as autograd
+    from mpsarray import backends as backends
+    from mpsarray import cuda as cuda
+    from mpsarray import distributed as distributed
+    from mpsarray import distributions as distributions
+    from mpsarray import fft as fft
+    from mpsarray import library as library
+    from mpsarray import linalg as linalg
+    from mpsarray import mps as mps
+    from mpsarray import nn as nn
+    from mpsarray import optim as optim
+    from mpsarray import serialization as serialization
+    from mpsarray import special as special
+    from mpsarray import testing as testing
+    from mpsarray import utils as utils
     from mpsarray._alias import alias_torch as alias_torch
     from mpsarray.serialization import load as load
     from mpsarray.serialization import save as save

@@ -2,6 +2,7 @@
 
 from mpsarray.nn import functional as functional
 from mpsarray.nn import init as init
+from mpsarray.nn import parallel as parallel
 from mpsarray.nn import utils as utils
 from mpsarray.nn.modules import *
 from mpsarray.nn.parameter import Buffer as Buffer

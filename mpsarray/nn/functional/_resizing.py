@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from mpsarray import Tensor
+from mpsarray.core.autocast import keeps_float32
 from mpsarray.core.dtypes import float64, widened
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import as_int
@@ -49,6 +50,7 @@ def _repeated(input: Tensor, factors: list[int]) -> Tensor:
     return copies.view(*lead, *map(math.prod, pairs))
 
 
+@keeps_float32
 def interpolate(
     input: Tensor,
     size: Sizes | None = None,

@@ -10,7 +10,7 @@ from typing import Any
 import mpsarray as mp
 from mpsarray import Tensor
 from mpsarray.backends.activations import GELU_CUBIC, GELU_LINEAR
-from mpsarray.core.autocast import lowers
+from mpsarray.core.autocast import keeps_float32, lowers
 from mpsarray.core.forms import inplace as in_place
 from mpsarray.core.pointwise import binary, pointwise, unary
 from mpsarray.core.promotion import check_kind
@@ -171,6 +171,7 @@ def mish(input: Tensor, inplace: bool = False) -> Tensor:
     return _mish(input, inplace)
 
 
+@keeps_float32
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """`log(1 + exp(beta * x)) / beta`, or `x` itself where `beta * x` is over `threshold`."""
     return _softplus(input, False, beta, threshold)

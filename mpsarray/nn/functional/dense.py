@@ -9,7 +9,7 @@ import mpsarray as mp
 from mpsarray import Tensor
 from mpsarray.backends.keys import WHOLE
 from mpsarray.backends.strided import Layout, Shape, dense
-from mpsarray.core.autocast import lowers
+from mpsarray.core.autocast import lowers, widens
 from mpsarray.core.bounds import bounded, outlier
 from mpsarray.core.devices import Place
 from mpsarray.core.dispatch import call, device_of
@@ -80,7 +80,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     )
 
 
-@lowers
+@widens
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input1 @ weight[k] @ input2 + bias[k]` for each output `k`."""
     first, second, own = [tuple(expect("bilinear", t).shape) for t in (input1, input2, weight)]

@@ -89,6 +89,7 @@ def layer_norm(
     return _over_last("layer_norm", input, normalized_shape, weight, bias, eps)
 
 
+@keeps_float32
 def rms_norm(
     input: Tensor,
     normalized_shape: Sequence[int],
