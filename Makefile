@@ -2,10 +2,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench docs
+.PHONY: demo notebook test lint bench docs
 
 demo: .venv/notebooks
 	$(BIN)/python examples/crossfade.py
+
+notebook: .venv/jupyterlab
+	$(BIN)/jupyter-lab notebooks $(ARGS)
 
 test: .venv/dev
 	$(BIN)/pytest -q -n auto --dist worksteal
@@ -26,4 +29,8 @@ $(BIN)/python:
 
 .venv/notebooks .venv/dev: .venv/%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@
+
+.venv/jupyterlab: .venv/notebooks
+	$(BIN)/python -m pip install --quiet jupyterlab
 	touch $@
