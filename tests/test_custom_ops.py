@@ -16,7 +16,7 @@ from mpsarray.library import custom_op, opcheck
 from tests.metal.emulator import Emulator
 from tests.view_steps import slices
 
-NOTEBOOK = Path(__file__).parent.parent / "notebooks" / "custom_ops.ipynb"
+NOTEBOOK = Path(__file__).parent.parent / "notebooks" / "05_custom_ops.ipynb"
 
 
 def add_to_each_body(x: Tensor, ys: list[Tensor] | None) -> Tensor:
