@@ -300,3 +300,10 @@ def test_pandas_takes_tensors():
     frame["y"] = grid[1]
     frame.loc[0, "x"] = 9
     assert frame.to_numpy().T.tolist() == [[9, 1, 2, 3], [4, 5, 6, 7]]
+
+
+def test_foreach_reads_an_operand_on_the_same_numpy_memory_before_it_writes():
+    values = np.arange(200_000, dtype=np.float32)
+    wanted = values[:-1].copy()
+    mp._foreach_lerp_([mp.from_numpy(values[1:])], [mp.from_numpy(values[:-1])], 1.0)
+    np.testing.assert_array_equal(values[1:], wanted)

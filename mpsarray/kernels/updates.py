@@ -7,7 +7,7 @@ import numpy as np
 from mpsarray.backends.numpy.adapter import primitive
 from mpsarray.backends.protocol import HostArray, HostType
 from mpsarray.backends.updates import descend
-from mpsarray.kernels.blocks import in_blocks
+from mpsarray.kernels.blocks import BLOCK_BYTES, in_blocks
 from mpsarray.kernels.cpu import block_body, writable
 
 Arrays = list[HostArray]
@@ -59,5 +59,7 @@ def map_each(
     """`map` on each row of `columns`, followed by `shared`, into the row's first array."""
     body, outs = block_body(name, types), [writable(array) for array in columns[0]]
     for out, *others in zip(outs, *columns[1:], strict=True):
+        if out.nbytes > BLOCK_BYTES:  # Two storages may lie on one NumPy array.
+            others = [a.copy() if np.may_share_memory(out, a) else a for a in others]
         in_blocks(body, out, out, *others, *shared)
     return tuple(outs)
