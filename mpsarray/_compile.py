@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import pkgutil
 from collections.abc import Callable
+from contextlib import suppress
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
@@ -42,7 +44,12 @@ class Compiled(Generic[_P, _R]):
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., _R]:
         return self if instance is None else MethodType(self, instance)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        # As a decorator it has taken the function's name, so the function cannot be pickled.
+        name = vars(self).get("__qualname__", "")
+        with suppress(AttributeError, ImportError, ValueError):
+            if pkgutil.resolve_name(f"{self.__module__}:{name}") is self:
+                return str(name)
         return Compiled, (self._function,)
 
 

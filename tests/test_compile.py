@@ -2,14 +2,17 @@
 
 import copy
 import functools
+import gc
+import pickle
 import threading
+import weakref
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 
 import mpsarray as mp
-from mpsarray.backends.mlx import fusion, recording
+from mpsarray.backends.mlx import adapter, fusion, recording
 from mpsarray.core import replay
 from tests.programs import programs
 
@@ -239,3 +242,96 @@ def test_a_custom_op_that_mutates_works_inside():
     state = mp.zeros(2, 2)
     compiled = mp.compile(lambda x: accumulate(x + 1, [state[0], state[1]]) + state[0])
     assert [compiled(mp.ones(2))[0].item() for _ in range(4)] == [6, 8, 10, 12]
+
+
+def test_a_negative_zero_keeps_its_sign_under_the_real_compiler(monkeypatch):
+    monkeypatch.setattr(fusion, "COMPILES", True)
+    compiled = mp.compile(lambda x: 1 / (x * -0.0))
+    assert [compiled(mp.ones(2)).tolist() for _ in range(3)] == [[-np.inf] * 2] * 3
+
+
+def test_a_call_frees_its_arrays_without_the_garbage_collector():
+    compiled = mp.compile(lambda x: (x * 2).sum())
+    gc.disable()
+    try:
+        for _ in range(3):
+            x = mp.ones(2)
+            held = weakref.ref(x._storage.array)
+            compiled(x)
+            del x
+            assert held() is None
+    finally:
+        gc.enable()
+
+
+def test_a_long_call_does_not_hold_all_that_it_uploads(monkeypatch):
+    monkeypatch.setattr(adapter, "MAX_PENDING_BYTES", 1000)
+
+    @mp.compile
+    def run():
+        total, held = 0, []
+        for _ in range(20):
+            batch = mp.tensor(np.ones(100, np.float32))
+            held.append(weakref.ref(batch._storage.array))
+            total = total + batch.sum()
+        return total, sum(ref() is not None for ref in held)
+
+    total, alive = run()
+    assert total.item() == 2000 and alive <= 4
+
+
+def test_a_graph_that_fails_to_compile_loses_no_write_and_ends_the_recording(monkeypatch):
+    def refuse(*inputs):
+        raise ValueError("no compiler")
+
+    x = mp.ones(2)
+    compiled = mp.compile(lambda: x.add_(1))
+    compiled()
+    with monkeypatch.context() as patch, pytest.raises(ValueError, match="no compiler"):
+        patch.setattr(fusion, "compiled", lambda program: refuse)
+        compiled()
+    assert adapter.MLX.recorder is None
+    assert x.tolist() == [3, 3] and compiled().tolist() == [4, 4]
+
+
+def test_another_thread_cannot_make_a_replayed_pass_stale(monkeypatch):
+    survey, workers = replay._survey, []
+
+    def interrupted(*args):
+        found = survey(*args)
+        workers.append(threading.Thread(target=mp.ones, args=(1,)))
+        workers[-1].start()
+        workers[-1].join(0.1)
+        return found
+
+    monkeypatch.setattr(replay, "_survey", interrupted)
+    w = mp.ones(1, requires_grad=True)
+    compiled = mp.compile(lambda x: (w * x).sum().backward())
+    for value in (1.0, 2.0, 3.0):
+        w.grad = None
+        compiled(mp.tensor([value]))
+        workers.pop().join()
+        assert w.grad.item() == value
+
+
+@mp.compile
+def decorated(x):
+    return x + 1
+
+
+def test_compiled_functions_can_be_pickled():
+    assert pickle.loads(pickle.dumps(decorated)) is decorated
+    assert pickle.loads(pickle.dumps(mp.compile(mp.neg)))(mp.ones(1)).item() == -1
+
+
+def test_a_compiled_module_keeps_no_attribute_apart_from_its_module():
+    model = network()
+    compiled = mp.compile(model)
+    model.eval()
+    assert not compiled.training
+    compiled.training = True
+    assert model.training
+    model.statistics = "its own"
+    assert compiled.statistics == "its own"
+    del compiled.statistics
+    assert compiled.statistics.graphs == 0

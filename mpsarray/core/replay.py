@@ -116,13 +116,6 @@ def replayed(roots: Sequence[tuple[Node, Tensor]], retain_graph: bool) -> bool:
     recorder = getattr(MLX, "recorder", None)
     if recorder is None or recorder.thread != threading.get_ident():
         return False
-    try:
-        signature, nodes = _survey(roots, recorder)
-    except _Opaque:
-        return False
-    leaves = [node for node in nodes if not node.links]
-    if any(leaf.place.backend is not MLX for leaf in leaves):
-        return False
 
     def compute() -> tuple[list[Any], list[int]]:
         found = run_backward(roots, leaves, retain_graph=True, create_graph=False, accumulate=False)
@@ -131,7 +124,16 @@ def replayed(roots: Sequence[tuple[Node, Tensor]], retain_graph: bool) -> bool:
 
     previous, mode.enabled = mode.enabled, False
     try:
-        for array, number in zip(*recorder.shortcut(signature, compute), strict=True):
+        with recorder.lock:
+            try:
+                signature, nodes = _survey(roots, recorder)
+            except _Opaque:
+                return False
+            leaves = [node for node in nodes if not node.links]
+            if any(leaf.place.backend is not MLX for leaf in leaves):
+                return False
+            arrays, reached = recorder.shortcut(signature, compute)
+        for array, number in zip(arrays, reached, strict=True):
             leaf = leaves[number]
             if leaf.owner and (owner := leaf.owner()) is not None:
                 layout = dense(leaf.shape)

@@ -13,7 +13,8 @@ class CompiledModule(Module):
 
     def __init__(self, module: Module) -> None:
         super().__init__()
-        self._orig_mod, self.training = module, module.training
+        del self.training  # It is the module's, like every attribute that this lacks.
+        self._orig_mod = module
         self._compiled = Compiled(module)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
@@ -25,10 +26,17 @@ class CompiledModule(Module):
         except AttributeError:
             if "_compiled" not in vars(self):  # It is being copied or unpickled.
                 raise
-        return getattr(self._compiled if name == "statistics" else self._orig_mod, name)
+        ours = name == "statistics" and not hasattr(self._orig_mod, name)
+        return getattr(self._compiled if ours else self._orig_mod, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name != "training" and "_compiled" in vars(self):
+        if "_compiled" in vars(self):
             setattr(self._orig_mod, name, value)
         else:
             super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        if "_compiled" in vars(self):
+            delattr(self._orig_mod, name)
+        else:
+            super().__delattr__(name)

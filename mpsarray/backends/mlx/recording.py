@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import mlx.core as mx
 
-from mpsarray.backends.mlx import fusion
+from mpsarray.backends.mlx import adapter, fusion
 from mpsarray.backends.mlx.adapter import MLX
 from mpsarray.backends.mlx.windows import window_of
 from mpsarray.backends.protocol import Primitive, Statistics
@@ -68,6 +68,13 @@ class _Shortcut(NamedTuple):
     extra: Any
 
 
+def _filled(arg: Any, values: list[mx.array]) -> Any:
+    """`arg` with arrays for slots. A recursive closure would keep `values` in a cycle."""
+    if type(arg) is list:
+        return [_filled(item, values) for item in arg]
+    return values[arg.position] if type(arg) is _Slot else arg
+
+
 def _program(last: _Step, live: tuple[int, ...]) -> Primitive:
     """The function from a segment's inputs to its live results."""
     steps = []
@@ -78,16 +85,10 @@ def _program(last: _Step, live: tuple[int, ...]) -> Primitive:
     def program(*inputs: mx.array) -> list[mx.array]:
         values: list[mx.array] = []
         unread = iter(inputs)
-
-        def filled(arg: Any) -> Any:
-            if type(arg) is list:
-                return [filled(item) for item in arg]
-            return values[arg.position] if type(arg) is _Slot else arg
-
         for step in reversed(steps):
             values += [next(unread) for _ in range(step.inputs)]
             if step.like is not NotImplemented:
-                result = MLX.primitives[step.name](*filled(step.args))
+                result = MLX.primitives[step.name](*_filled(step.args, values))
                 values += result if type(result) is tuple else (result,)
         return [values[position] for position in live]
 
@@ -110,8 +111,13 @@ class Recorder:
         self._changing: set[int] = set()
         self._begin_segment()
 
+    @property
+    def lock(self) -> threading.RLock:
+        """While this is held no other thread ends the segment, so slots keep their meaning."""
+        return MLX.lock
+
     def _begin_segment(self) -> None:
-        self._step, self._count = self._root, 0
+        self._step, self._count, self._uploaded = self._root, 0, 0
         self._inputs: list[mx.array] = []
         self._known: dict[int, tuple[int, weakref.ref[mx.array]]] = {}
         """By `id`, each array's slot, with the means to tell that the `id` has not been reused."""
@@ -132,11 +138,14 @@ class Recorder:
             with MLX.lock:
                 try:
                     self._execute()
+                except BaseException:
+                    self._execute()  # Uncompiled, so that no tensor is left with a placeholder.
+                    raise
                 finally:
-                    self._execute()  # Only an interrupt leaves this anything to do.
                     MLX.recorder = None
+                    self._begin_segment()
                 MLX.flush()
-            self._check_growth()
+                self._check_growth()
 
     def _check_growth(self) -> None:
         if self._sequences > MAX_SEQUENCES:
@@ -159,19 +168,21 @@ class Recorder:
         alive = [(slot, array) for slot, ref in self._results if (array := ref()) is not None]
         if alive:
             live = tuple([slot for slot, _ in alive])
-            graph = step.graphs.get(live)
+            is_repeat = live in step.graphs
+            graph = step.graphs.pop(live, None)  # One that fails is not put back.
             if graph is not None:
                 self.statistics.hits += 1
-            elif live in step.graphs:
-                graph = step.graphs[live] = fusion.compiled(_program(step, live))
+            elif is_repeat:
+                graph = fusion.compiled(_program(step, live))
                 self.statistics.graphs += 1
             else:  # Compiling waits for a second run: the first shows which numbers change.
-                graph, step.graphs[live] = _program(step, live), None
+                graph = _program(step, live)
                 self._sequences += 1
             with MLX.traced():
                 for (_, placeholder), result in zip(alive, graph(*self._inputs), strict=True):
                     placeholder[...] = result
                     MLX.expect(placeholder)
+            step.graphs[live] = graph if is_repeat else None
         elif step is not self._root and () not in step.graphs:
             step.graphs[()] = None
             self._sequences += 1
@@ -211,16 +222,23 @@ class Recorder:
     def run(self, name: str, args: tuple[Any, ...]) -> Any:
         """Record a primitive. None means that it is to run at once, as an input of the segment."""
         self._calls += 1
-        if name == "upload" or (name == "scalar" and self._is_changing(repr(args[0]))):
+        if name == "upload":
+            if self._uploaded >= adapter.MAX_PENDING_BYTES:  # A segment holds all of its inputs.
+                MLX.flush()
+            self._uploaded += args[0].nbytes
             return None
-        if name in _MOVABLE:
+        if name == "scalar":
+            # A kernel's source would spell a negative zero as the integer -0, which has no sign.
+            if self._is_changing(text := repr(args[0])) or text == "-0.0":
+                return None
+        elif name in _MOVABLE:
             moving = self._is_changing(args[1].offset)
             if moving and (found := window_of(args[0].shape, args[1])):
                 name, args = f"{name}_at", (args[0], found[0], mx.array(found[1]), *args[2:])
         elif name.startswith("strided_"):
             return NotImplemented  # A custom kernel cannot fuse with its neighbours.
         if self._step.depth >= MAX_SEGMENT:
-            self.cut()
+            MLX.flush()
         before = len(self._inputs)
         try:
             key = tuple(self._key(args, [name]))
@@ -269,30 +287,27 @@ class Recorder:
 
         The signature must determine all that `compute` does, and `compute` must have no effect
         but to run primitives. It returns arrays, and something else that is kept as it is.
+        The caller has held `lock` since it read the slots in the signature.
         """
         start, segment = self._step, self._segments
-        with MLX.lock:
-            known = start.shortcuts.get(signature) if segment == self._segments else None
-            if known is not None:
-                self._step, self._count = known.step, known.slots
-                self._calls += known.calls
-                self._inputs += known.inputs
-                likes = sorted(dict(known.results).items())
-                made = {slot: self._placeholder(like, slot) for slot, like in likes}
-                return [made[slot] for slot, _ in known.results], known.extra
+        known = start.shortcuts.get(signature)
+        if known is not None:
+            self._step, self._count = known.step, known.slots
+            self._calls += known.calls
+            self._inputs += known.inputs
+            likes = sorted(dict(known.results).items())
+            made = {slot: self._placeholder(like, slot) for slot, like in likes}
+            return [made[slot] for slot, _ in known.results], known.extra
         calls, first, before = self._calls, self._count, len(self._inputs)
         arrays, extra = compute()
-        with MLX.lock:
-            slots = [self.slot(array) for array in arrays]
-            made_here = {slot for slot, _ in self._results if slot >= first}
-            if segment == self._segments and made_here.issuperset(slots):
-                if len(start.shortcuts) >= 4:
-                    start.shortcuts.clear()
-                with MLX.traced():
-                    results = [(s or 0, _blank(a)) for s, a in zip(slots, arrays, strict=True)]
-                inputs = self._inputs[before:]
-                known = _Shortcut(
-                    self._step, self._calls - calls, self._count, inputs, results, extra
-                )
-                start.shortcuts[signature] = known
+        slots = [self.slot(array) for array in arrays]
+        made_here = {slot for slot, _ in self._results if slot >= first}
+        if segment == self._segments and made_here.issuperset(slots):
+            if len(start.shortcuts) >= 4:
+                start.shortcuts.clear()
+            with MLX.traced():
+                results = [(s or 0, _blank(a)) for s, a in zip(slots, arrays, strict=True)]
+            start.shortcuts[signature] = _Shortcut(
+                self._step, self._calls - calls, self._count, self._inputs[before:], results, extra
+            )
         return arrays, extra
