@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from mpsarray.backends.mlx.recording import Recorder
 
 os.environ.setdefault("MLX_ENABLE_TF32", "0")
+# On CUDA, MLX would raise once a process has run some hundreds of different graphs or FFT sizes.
+os.environ.setdefault("MLX_ENABLE_CACHE_THRASHING_CHECK", "0")
 
 MAX_PENDING_OPS = 1024
 MAX_PENDING_BYTES = 1 << 30
