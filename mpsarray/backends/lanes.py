@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 from mpsarray.backends.protocol import Array
@@ -15,7 +16,7 @@ Along = Callable[[Array, int], Array]
 
 def part(array: Array, axis: int, *bounds: int | None) -> Array:
     """`array` cut by `slice(*bounds)` along one axis."""
-    return array[(*[slice(None)] * axis, slice(*bounds))]
+    return array[(slice(None),) * axis + (slice(*bounds),)]
 
 
 def regrouped(array: Array, first: int, last: int, *sizes: int) -> Array:
@@ -23,11 +24,13 @@ def regrouped(array: Array, first: int, last: int, *sizes: int) -> Array:
     return array.reshape((*array.shape[:first], *sizes, *array.shape[last + 1 :]))
 
 
+@lru_cache(maxsize=4096)
 def reduced_shape(shape: Shape, dims: tuple[int, ...], keepdim: bool) -> Shape:
     """The shape that a reduction over `dims` leaves."""
     return tuple([1 if d in dims else n for d, n in enumerate(shape) if keepdim or d not in dims])
 
 
+@lru_cache(maxsize=4096)
 def count_of(shape: Shape, dims: tuple[int, ...]) -> int:
     """How many elements go into each result of a reduction over `dims`."""
     return math.prod([shape[d] for d in dims])

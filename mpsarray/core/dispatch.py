@@ -10,8 +10,12 @@ import numpy as np
 from mpsarray.backends.numpy.adapter import NUMPY
 from mpsarray.backends.protocol import Array, Backend, HostArray
 from mpsarray.core.devices import ACCELERATOR, CPU, Device, place, serving
-from mpsarray.core.dtypes import DType
+from mpsarray.core.dtypes import FROM_HOST, DType
 from mpsarray.core.storage import Tensor, read, wrap
+
+_PLAIN = frozenset([bool, int, float, str, tuple, slice, type(None)])
+"""Testing for these is quicker than a failing `isinstance`."""
+_ON_CPU = {dtype: place(CPU, dtype) for dtype in FROM_HOST.values()}
 
 
 def device_of(operands: Iterable[Any]) -> Device:
@@ -26,6 +30,8 @@ def tensors_in(args: Iterable[Any]) -> list[Tensor]:
     """The tensors among `args`, and in the lists among them."""
     found = []
     for arg in args:
+        if type(arg) in _PLAIN:
+            continue
         if isinstance(arg, Tensor):
             found.append(arg)
         elif type(arg) is list:
@@ -51,31 +57,36 @@ def backend_for(device: Device, tensors: Sequence[Tensor], dtypes: Iterable[DTyp
 
 def lowered(args: Iterable[Any], backend: Backend) -> list[Any]:
     """`args` with tensors, also those in lists, as arrays of `backend`, and dtypes as NumPy's."""
-    return [
-        read(arg, backend)
-        if isinstance(arg, Tensor)
-        else lowered(arg, backend)
-        if type(arg) is list
-        else arg.host
-        if type(arg) is DType
-        else arg
-        for arg in args
-    ]
+    found = []
+    for arg in args:
+        kind = type(arg)
+        if kind in _PLAIN:
+            found.append(arg)
+        elif isinstance(arg, Tensor):
+            storage = arg._storage
+            whole = arg._layout is storage.layout and storage.place.backend is backend
+            found.append(storage.array if whole else read(arg, backend))
+        else:
+            found.append(
+                lowered(arg, backend) if kind is list else arg.host if kind is DType else arg
+            )
+    return found
 
 
 def adopt(
     array: Array, backend: Backend, device: Device, dtype: DType, inputs: Sequence[Tensor] = ()
 ) -> Tensor:
     """A tensor of `dtype` on a primitive's result, which never aliases one of `inputs`."""
-    where = place(device, dtype)
+    where = _ON_CPU[dtype] if device is CPU else place(device, dtype)
     if backend is not NUMPY:
         exact = backend.dtype_of(array) is dtype.host
         return wrap(array if exact else backend.run("astype", array, dtype.host), where)
-    array = np.asarray(array)
-    if array.dtype != dtype.host or (where.backend is NUMPY and _is_borrowed(array, inputs)):
+    array, stays = np.asarray(array), where.backend is NUMPY
+    if array.dtype != dtype.host or (stays and _is_borrowed(array, inputs)):
         array = NUMPY.run("astype", array, dtype.host)
-    ready = where.backend is NUMPY and array.flags.carray
-    return wrap(array if ready else where.backend.run("upload", array), where)
+    return wrap(
+        array if stays and array.flags.carray else where.backend.run("upload", array), where
+    )
 
 
 def _is_borrowed(array: HostArray, inputs: Sequence[Tensor]) -> bool:
@@ -90,7 +101,7 @@ def _is_borrowed(array: HostArray, inputs: Sequence[Tensor]) -> bool:
 def _run(
     name: str, args: Sequence[Any], dtypes: Sequence[DType], device: Device, tensors: list[Tensor]
 ) -> tuple[Any, Backend]:
-    if serving(device) is not NUMPY:
+    if device is not CPU and serving(device) is not NUMPY:
         backend = backend_for(device, tensors, [*dtypes, *[a for a in args if type(a) is DType]])
         if backend is not NUMPY and name in backend.primitives:
             results = backend.run(name, *lowered(args, backend))

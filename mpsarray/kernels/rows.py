@@ -28,16 +28,21 @@ _MANY_PASSES = (
 )
 
 
-def _by_rows(function: Primitive, block_bytes: int) -> Primitive:
+def _by_rows(function: Primitive, one_pass: bool) -> Primitive:
     """`function`, whose arrays are followed by its dimensions, in blocks if it spares the first."""
+    # Small blocks keep temporaries in cache. Without temporaries they only add calls.
+    block_bytes = 1 << (22 if one_pass else 20)
+    least = 4 * block_bytes
 
     def blocked(array: HostArray, *args: Any) -> Any:
-        if array.nbytes < 4 * block_bytes:
+        if array.nbytes < least:
             return function(array, *args)
         paired = isinstance(args[0], np.ndarray)
         arrays, rest = (array, *args[:paired]), args[paired:]
         dims = rest[0] if isinstance(rest[0], tuple) else rest[:1]
-        if 0 in dims or not array.flags.c_contiguous:
+        threads = threads_for(array.nbytes)
+        outermost = array.strides[0] >= max(map(abs, array.strides))
+        if 0 in dims or not outermost or (one_pass and threads == 1):
             return function(array, *args)
         step = max(1, block_bytes * len(array) // array.nbytes)
 
@@ -53,13 +58,11 @@ def _by_rows(function: Primitive, block_bytes: int) -> Primitive:
         first = block(0)
         results = tuple([np.empty((len(array), *part.shape[1:]), part.dtype) for part in first])
         starts = range(0, len(array), step)
-        threads = threads_for(array.nbytes)
         share(work, [starts[k::threads] for k in range(threads)])
         return results if len(results) > 1 else results[0]
 
     return blocked
 
 
-# Small blocks keep temporaries in cache. Without temporaries they only add calls.
-for _names, _bytes in ((_ONE_PASS, 1 << 22), (_MANY_PASSES, 1 << 20)):
-    NUMPY.primitives.update({name: _by_rows(NUMPY.primitives[name], _bytes) for name in _names})
+for _name in (*_ONE_PASS, *_MANY_PASSES):
+    NUMPY.primitives[_name] = _by_rows(NUMPY.primitives[_name], _name in _ONE_PASS)

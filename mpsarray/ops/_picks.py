@@ -111,8 +111,9 @@ def _checked(name: str, shape: Shape, key: Key, wraps: bool) -> Key:
 def _take_on_host(input: Tensor, key: Key) -> Tensor | None:
     """The picks, if NumPy's own check of the indices passes, which spares two passes over them."""
     arrays = lowered(key, NUMPY)
-    if any(item.dtype.kind == "u" for item in arrays if type(item) is np.ndarray):
-        return None  # NumPy would read the largest ones as negative.
+    for item in arrays:
+        if type(item) is np.ndarray and item.dtype.kind == "u":
+            return None  # NumPy would read the largest ones as negative.
     try:
         picked = NUMPY.run("take", host(input), arrays, False)
     except IndexError:

@@ -92,7 +92,7 @@ def _items(key: Any) -> list[Any]:
                 stacklevel=3,
             )
             key = tuple(key)
-    return [_item(item) for item in (key if isinstance(key, tuple) else (key,))]
+    return list(map(_item, key)) if isinstance(key, tuple) else [_item(key)]
 
 
 def _item(item: Any) -> Any:

@@ -25,6 +25,7 @@ from mpsarray.core.storage import (
     filled,
     known_bounds,
     on,
+    read,
     wrap,
 )
 from mpsarray.core.writes import deliver_all
@@ -57,11 +58,11 @@ class Reduction(NamedTuple):
         where = storage.place
         if not self.terms:  # Only then can the result outgrow the input.
             check_fits(primitive, self.result, where)
-        elif layout is not storage.layout:
-            if len(self.dims) == len(self.shape):
-                input = on(storage, permuted(layout, memory_order(layout)))
-        elif where.backend is NUMPY and where.dtype is dtype:  # Small sums are bound by dispatch.
-            array = NUMPY.run(primitive, storage.array, self.dims, self.keepdim, *args)
+        elif layout is not storage.layout and len(self.dims) == len(self.shape):
+            input = on(storage, _in_memory_order(layout))
+        # Small sums are bound by dispatch.
+        if where.backend is NUMPY and where.dtype is dtype and self.terms:
+            array = NUMPY.run(primitive, read(input, NUMPY), self.dims, self.keepdim, *args)
             if array.dtype is not dtype.host:
                 array = NUMPY.run("astype", array, dtype.host)
             return wrap(np.asarray(array, order="C"), where)
@@ -84,6 +85,11 @@ class Reduction(NamedTuple):
         others = [d for d in range(len(self.shape)) if d not in self.dims]
         sizes = [self.shape[d] for d in others]
         return input.permute((*others, *self.dims)).reshape(*sizes, self.terms), len(others)
+
+
+@lru_cache(maxsize=4096)
+def _in_memory_order(layout: Layout) -> Layout:
+    return permuted(layout, memory_order(layout))
 
 
 @lru_cache(maxsize=4096)

@@ -20,6 +20,8 @@ from mpsarray.backends.strided import Layout
 QUIET = contextvars.Context()
 """NumPy raises no floating-point warning in a copy of this. `np.errstate` is ten times dearer."""
 QUIET.run(np.seterr, all="ignore")
+# A ufunc copies rows through its buffer if several fit, which doubles the cost of long ones.
+QUIET.run(np.setbufsize, 1024)
 
 # Once glibc has freed a block this large it reuses smaller ones, instead of mapping fresh pages
 # for each array of a few megabytes. No page of it is touched.

@@ -29,8 +29,6 @@ NUMPY.primitives.update(
     trunc=np.trunc,
     round=np.rint,
     floor_divide=np.floor_divide,
-    remainder=np.remainder,
-    fmod=np.fmod,
     maximum=np.maximum,
     minimum=np.minimum,
     clamp_min=np.maximum,
@@ -58,6 +56,33 @@ NUMPY.primitives.update(
     bitwise_left_shift=np.left_shift,
     bitwise_right_shift=np.right_shift,
 )
+
+
+def _left_over(a: Array, b: Array, whole: np.ufunc, sign: Array, slowly: np.ufunc) -> Array:
+    """`a - whole(a / b) * b`, which for float32 and modest quotients is exact in double precision.
+
+    NumPy's own loops call the C library for each element.
+    """
+    if a.dtype != np.float32 or a.size < 2048:
+        return slowly(a, b)
+    dividend, divisor = a.astype(np.float64), b.astype(np.float64)
+    times = dividend / divisor
+    whole(times, out=times)
+    if not (times.size and -(2**28) < times.min() <= times.max() < 2**28 and np.isfinite(b).all()):
+        return slowly(a, b)
+    times *= divisor
+    rest = np.subtract(dividend, times, out=times).astype(np.float32)
+    return np.copysign(rest, sign, out=rest)
+
+
+@primitive
+def remainder(a: Array, b: Array) -> Array:
+    return _left_over(a, b, np.floor, b, np.remainder)
+
+
+@primitive
+def fmod(a: Array, b: Array) -> Array:
+    return _left_over(a, b, np.trunc, a, np.fmod)
 
 
 @primitive

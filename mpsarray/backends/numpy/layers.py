@@ -14,6 +14,7 @@ from mpsarray.backends.numpy.indexing import put
 from mpsarray.backends.numpy.memory import select
 from mpsarray.backends.numpy.products import addmm, matmul
 from mpsarray.backends.numpy.reduction import wide
+from mpsarray.backends.numpy.transcendental import from_log_odds, sigmoid
 from mpsarray.backends.protocol import Array, HostArray
 from mpsarray.backends.strided import Shape, dense
 
@@ -34,11 +35,7 @@ def _normal_cdf(x: Array) -> Array:
         odds *= square
     odds += _ODDS_AGAINST[-1]
     odds *= x
-    return 1 / (np.exp(odds) + 1)
-
-
-def _sigmoid(x: Array) -> Array:
-    return NUMPY.primitives["sigmoid"](x)
+    return from_log_odds(np.asarray(odds))
 
 
 def _expm1(x: Array) -> Array:
@@ -47,7 +44,7 @@ def _expm1(x: Array) -> Array:
 
 
 NUMPY.primitives.update(
-    activations(np, where=select, expm1=_expm1, sigmoid=_sigmoid, normal_cdf=_normal_cdf)
+    activations(np, where=select, expm1=_expm1, sigmoid=sigmoid, normal_cdf=_normal_cdf)
 )
 
 

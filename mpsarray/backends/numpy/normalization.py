@@ -14,7 +14,7 @@ from mpsarray.backends.protocol import HostArray
 
 Maybe = HostArray | None
 
-_BLOCK = 1 << 16
+_BLOCK = 1 << 17
 _LONG = 1 << 12
 """The longest row whose squares BLAS adds accurately."""
 
@@ -25,8 +25,7 @@ def _blocks(array: HostArray) -> list[slice]:
 
 
 def _total(array: HostArray, *dims: int) -> Any:
-    longer = tuple([dim for dim in dims if array.shape[dim] > 1])
-    return sum_(array, longer or dims, True, array.dtype)
+    return sum_(array, dims, True, array.dtype)
 
 
 def _dots(left: HostArray, right: HostArray, *dims: int) -> Any:

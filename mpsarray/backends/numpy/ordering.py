@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,8 @@ from mpsarray.backends.protocol import HostArray
 
 PACK_FROM = 1 << 10
 """From this many elements, packing keys costs less than NumPy's stable sort, which has no SIMD."""
+FEW = 16
+"""Up to this many passes of `argmax` cost less than packing and partitioning."""
 
 
 def _keys(array: HostArray) -> HostArray | None:
@@ -28,13 +29,36 @@ def _keys(array: HostArray) -> HostArray | None:
     return None
 
 
+def _leaders(array: HostArray, descending: bool, count: int) -> HostArray | None:
+    """The first indices in each row's order, by striking out one extreme float at a time."""
+    rows = array.reshape(-1, array.shape[-1])
+    rest = np.positive(rows, order="C") if descending else np.negative(rows, order="C")
+    flat, starts = rest.reshape(-1), np.arange(0, rest.size, rest.shape[1])
+    found = np.empty((len(rest), count), np.int64)
+    for rank in range(count):
+        found[:, rank] = places = rest.argmax(1)
+        places += starts
+        # NaN comes last in ascending order, and -inf cannot be told from what was struck out.
+        if rank in (0, count - 1) and not (flat[places] > -np.inf).all():
+            return None
+        flat[places] = -np.inf
+    return found.reshape(*array.shape[:-1], count)
+
+
 @primitive
 def argsort(array: HostArray, dim: int, descending: bool, start: int, stop: int) -> Any:
     """The indices of the elements whose ranks are from `start` to `stop`."""
     array, size = wide(array), array.shape[dim]
+    few = start == 0 < stop <= min(FEW, size // 4) and array.size >= 2 * PACK_FROM * stop
+    if few and array.dtype.kind == "f":
+        leaders = _leaders(array.swapaxes(dim, -1), descending, stop)
+        if leaders is not None:
+            return np.ascontiguousarray(leaders.swapaxes(dim, -1))
     keys = _keys(array) if array.size >= PACK_FROM and size < 2**32 and start < stop else None
     if keys is None:
-        order = stable_order(partial(np.argsort, kind="stable"), array, dim, descending)
+        order = stable_order(
+            lambda lanes, axis: lanes.argsort(axis, "stable"), array, dim, descending
+        )
         return np.ascontiguousarray(part(order, dim, start, stop))
     # With its index in the low half of each key there are no ties, so any sort is stable.
     packed = (~keys if descending else keys).swapaxes(dim, -1).astype(np.int64, order="C")

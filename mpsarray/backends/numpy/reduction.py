@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import math
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
 
-from mpsarray.backends.lanes import count_of, reduced_shape, regrouped, runs, sum_in_stages
+from mpsarray.backends.lanes import count_of, reduced_shape, runs, sum_in_stages
 from mpsarray.backends.numpy.adapter import primitive
 from mpsarray.backends.protocol import HostArray, HostType
-from mpsarray.backends.strided import inverse
+from mpsarray.backends.strided import Shape, inverse
 
 Axes = tuple[int, ...]
 
@@ -31,12 +31,25 @@ def wide(array: HostArray) -> HostArray:
     return array.astype(np.float32) if array.dtype in _HALVES else array
 
 
+def _starts(shape: Shape) -> HostArray:
+    """The address of each row's first element."""
+    return np.arange(0, math.prod(shape), shape[-1]).reshape(*shape[:-1], 1)
+
+
+_few_starts = lru_cache(maxsize=64)(_starts)
+
+
+def repays_take(array: HostArray, count: int) -> bool:
+    """Whether to pick `count` single elements by `take`, which first copies a view."""
+    return array.flags.c_contiguous or array.size <= 4 * count
+
+
 def taken(array: HostArray, indices: HostArray, dim: int) -> Any:
     """`np.take_along_axis`, by flat addresses where it can, which is several times faster."""
-    if dim < array.ndim - 1 or not array.flags.c_contiguous or not array.size:
+    small = array.size < BLAS_FROM
+    if dim < array.ndim - 1 or not array.size or not (small or repays_take(array, indices.size)):
         return np.take_along_axis(array, indices, dim)
-    starts = np.arange(0, array.size, array.shape[dim]).reshape(*array.shape[:dim], 1)
-    return array.take(indices + starts)
+    return array.take(indices + (_few_starts if small else _starts)(array.shape))
 
 
 @lru_cache(maxsize=64)
@@ -46,16 +59,50 @@ def _ones(size: int, dtype: HostType) -> HostArray:
 
 def _add(dtype: HostType, array: HostArray, axis: int) -> Any:
     if array.size >= BLAS_FROM and array.dtype == dtype and dtype.kind == "f":
-        size, after = array.shape[axis], array.ndim - 1 - axis
-        ones = _ones(size, dtype)
+        shape = array.shape
+        ones = _ones(shape[axis], dtype)
         if array.flags.c_contiguous:
-            inner = math.prod(array.shape[axis + 1 :])
-            rows = array.reshape(-1, size, inner)
+            inner = math.prod(shape[axis + 1 :])
+            rows = array.reshape(-1, shape[axis], inner)
             total = rows[..., 0] @ ones if inner == 1 else ones @ rows
-            return total.reshape(reduced_shape(array.shape, (axis,), False))
+            return total.reshape(shape[:axis] + shape[axis + 1 :])
         if array.strides[-1] == array.itemsize and min(array.strides) > 0:
-            return ones @ np.moveaxis(array, axis, -2) if after else array @ ones
+            return array @ ones if axis == array.ndim - 1 else ones @ np.moveaxis(array, axis, -2)
     return np.add.reduce(array, axis, dtype)
+
+
+class _Route(NamedTuple):
+    """How a sum goes through memory. Dimensions of size 1 take no part."""
+
+    terms: int
+    order: Axes
+    """The dimensions from the widest stride to the narrowest."""
+    merged: Shape
+    """The shape in that order, with each run of summed dimensions made one."""
+    axes: Axes
+    """The axes of `merged` to sum, last first."""
+    kept: Shape
+    back: Axes
+    result: Shape
+
+
+@lru_cache(maxsize=4096)
+def _route(shape: Shape, strides: Shape, dims: Axes, keepdim: bool) -> _Route:
+    order = sorted(range(len(shape)), key=lambda d: (shape[d] == 1, -abs(strides[d])))
+    sizes, steps = [shape[d] for d in order], [strides[d] for d in order]
+    summed = tuple([axis for axis, d in enumerate(order) if d in dims and shape[d] > 1])
+    groups = [(size, False) for size in sizes if size > 1]
+    for first, last in runs(summed, lambda d: steps[d] == steps[d + 1] * sizes[d + 1]):
+        groups[first : last + 1] = [(math.prod(sizes[first : last + 1]), True)]
+    return _Route(
+        count_of(shape, dims),
+        tuple(order),
+        tuple([size for size, _ in groups]),
+        tuple([axis for axis, (_, is_summed) in enumerate(groups) if is_summed][::-1]),
+        reduced_shape(tuple(sizes), summed, True),
+        inverse(order),
+        reduced_shape(shape, dims, keepdim),
+    )
 
 
 @primitive
@@ -64,18 +111,19 @@ def sum_(array: HostArray, dims: Axes, keepdim: bool, dtype: HostType) -> Any:
         if array.dtype.kind == "b" and len(dims) == array.ndim and not keepdim:
             return np.int64(np.count_nonzero(array))
         return np.add.reduce(array, dims, dtype, out=..., keepdims=keepdim)
-    if array.size < BLAS_FROM and array.flags.c_contiguous and len(dims) == array.ndim:
-        # NumPy adds these in pairs.
+    if array.size < BLAS_FROM and len(dims) == array.ndim:  # NumPy adds dense elements in pairs.
+        return np.add.reduce(np.ascontiguousarray(array), dims, dtype, out=..., keepdims=keepdim)
+    terms, order, merged, axes, kept, back, result = _route(
+        array.shape, array.strides, dims, keepdim
+    )
+    if terms == 1:
+        return array.astype(dtype).reshape(result)
+    if array.size < BLAS_FROM and terms <= STAGE:
         return np.add.reduce(array, dims, dtype, out=..., keepdims=keepdim)
-    shape = reduced_shape(array.shape, dims, keepdim)
-    order = sorted(range(array.ndim), key=lambda d: -abs(array.strides[d]))
-    total = array.transpose(order)
-    sizes, strides = total.shape, total.strides
-    axes = tuple([axis for axis, d in enumerate(order) if d in dims])
-    for first, last in runs(axes, lambda d: strides[d] == strides[d + 1] * sizes[d + 1]):
-        total = regrouped(total, first, last, -1)
-        total = sum_in_stages(partial(_add, dtype), total, first, STAGE)
-    return total.reshape(reduced_shape(sizes, axes, True)).transpose(inverse(order)).reshape(shape)
+    total = array.transpose(order).reshape(merged)
+    for axis in axes:
+        total = sum_in_stages(partial(_add, dtype), total, axis, STAGE)
+    return total.reshape(kept).transpose(back).reshape(result)
 
 
 @primitive

@@ -45,9 +45,16 @@ def rsqrt(a: Array) -> Array:
     return 1 / np.sqrt(a)
 
 
+def from_log_odds(against: Array) -> Array:
+    """`1 / (1 + exp(against))`, in the memory of `against`."""
+    odds = np.exp(against, out=against)
+    odds += 1
+    return np.divide(1, odds, out=odds)
+
+
 @primitive
 def sigmoid(a: Array) -> Array:
-    return 1 / (1 + np.exp(-a))
+    return from_log_odds(np.negative(a, out=...))
 
 
 @primitive
