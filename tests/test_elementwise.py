@@ -236,8 +236,8 @@ def test_gradients_beside_numbers_and_integers_keep_their_precision(backend):
 
 def test_every_primitive_fuses_at_any_shape(on_mlx, monkeypatch):
     """A GPU traces each chain once. Nothing fused is evaluated here, so no compiler is needed."""
-    seen, fused = set(), fusion.fused
-    monkeypatch.setattr(fusion, "fused", lambda *key: seen.add(key) or fused(*key))
+    seen, kernel_for = set(), fusion.kernel_for
+    monkeypatch.setattr(fusion, "kernel_for", lambda *key: seen.add(key) or kernel_for(*key))
     fusion._uncast.cache_clear()
     for row in (*table.families()["elementwise"], *table.families()["functions"]):
         for dtype in {mp.bool, mp.int32, mp.float32, mp.complex64}.intersection(row.dtypes):

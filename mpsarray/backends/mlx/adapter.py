@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import ml_dtypes
 import mlx.core as mx
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 os.environ.setdefault("MLX_ENABLE_TF32", "0")
 # On CUDA, MLX would raise once a process has run some hundreds of different graphs or FFT sizes.
 os.environ.setdefault("MLX_ENABLE_CACHE_THRASHING_CHECK", "0")
+
+_P = TypeVar("_P", bound=Primitive)
 
 MAX_PENDING_OPS = 1024
 MAX_PENDING_BYTES = 1 << 30
@@ -46,6 +48,11 @@ HOST_TYPES = {ours: host for host, ours in MLX_TYPES.items()}
 def kind(array: mx.array) -> str:
     """One of "b", "u", "i", "f" and "c", as in NumPy, with "f" for bfloat16."""
     return HOST_TYPES[array.dtype].kind.replace("V", "f")
+
+
+def wide(array: mx.array) -> mx.array:
+    """Half types as float32, since Metal would keep running totals in the half type."""
+    return array.astype(mx.float32) if array.dtype in (mx.float16, mx.bfloat16) else array
 
 
 class Only:
@@ -189,3 +196,16 @@ class MlxBackend(Backend):
 
 MLX = MlxBackend()
 primitive = MLX.primitive
+
+
+def serves(kinds: str) -> Callable[[_P], _P]:
+    """Register a primitive for a first array of these kinds. Empty arrays are left to NumPy."""
+
+    def register(function: _P) -> _P:
+        def guarded(array: mx.array, *args: Any) -> Any:
+            return function(array, *args) if array.size and kind(array) in kinds else NotImplemented
+
+        MLX.primitives[function.__name__.rstrip("_")] = guarded
+        return function
+
+    return register

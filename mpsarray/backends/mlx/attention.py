@@ -8,8 +8,9 @@ from typing import Any
 import mlx.core as mx
 
 from mpsarray.backends.heads import pooled, spread
-from mpsarray.backends.mlx.adapter import primitive
-from mpsarray.backends.mlx.reduction import fused, total, wide
+from mpsarray.backends.mlx.adapter import primitive, wide
+from mpsarray.backends.mlx.fusion import fused
+from mpsarray.backends.mlx.reduction import total
 from mpsarray.backends.mlx.softmax import softmax
 
 _FUSED_HEAD_SIZES = (64, 128)

@@ -11,8 +11,9 @@ from typing import Any
 
 import mlx.core as mx
 
-from mpsarray.backends.mlx.adapter import MLX
-from mpsarray.backends.mlx.reduction import fused, serves, total, wide
+from mpsarray.backends.mlx.adapter import MLX, serves, wide
+from mpsarray.backends.mlx.fusion import fused
+from mpsarray.backends.mlx.reduction import total
 from mpsarray.backends.sliding import Sliding, add_backward, addresses
 from mpsarray.backends.strided import dense
 

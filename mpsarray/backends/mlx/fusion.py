@@ -1,9 +1,10 @@
-"""Runs an elementwise primitive, with the casts around it, as one kernel."""
+"""Runs a chain of elementwise ops, such as a primitive and the casts around it, as one kernel."""
 
 from __future__ import annotations
 
 import threading
 import weakref
+from collections.abc import Callable
 from functools import cache
 
 import mlx.core as mx
@@ -42,6 +43,16 @@ def compiled(function: Primitive, *, shapeless: bool = False) -> Primitive:
     return call
 
 
+@cache
+def _shapeless(function: Callable[..., mx.array]) -> Callable[..., mx.array]:
+    return compiled(function, shapeless=True)
+
+
+def fused(function: Callable[..., mx.array], *arrays: mx.array) -> mx.array:
+    """A chain of elementwise ops, as one kernel on a GPU."""
+    return _shapeless(function)(*arrays)
+
+
 def chain(name: str, dtype: HostType, types: tuple[HostType, ...]) -> Primitive:
     """An elementwise primitive between the casts of its operands and of its result."""
 
@@ -53,7 +64,7 @@ def chain(name: str, dtype: HostType, types: tuple[HostType, ...]) -> Primitive:
 
 
 @cache
-def fused(
+def kernel_for(
     name: str, dtype: HostType, types: tuple[HostType, ...], given: tuple[mx.Dtype, ...]
 ) -> Primitive:
     """`chain` for operands of the `given` dtypes, compiled if it is more than one of MLX's ops."""
@@ -73,13 +84,13 @@ def map_(
     name: str, shape: Shape, dtype: HostType, types: tuple[HostType, ...], *arrays: mx.array
 ) -> mx.array:
     """An elementwise primitive on `arrays` cast to `types`, as a result of `shape` and `dtype`."""
-    result: mx.array = fused(name, dtype, types, tuple([a.dtype for a in arrays]))(*arrays)
+    result: mx.array = kernel_for(name, dtype, types, tuple([a.dtype for a in arrays]))(*arrays)
     return result
 
 
 @cache
 def _uncast(name: str, dtype: HostType, given: HostType, count: int) -> Primitive:
-    return fused(name, dtype, (given,) * count, (MLX_TYPES[given],) * count)
+    return kernel_for(name, dtype, (given,) * count, (MLX_TYPES[given],) * count)
 
 
 @primitive

@@ -8,9 +8,10 @@ from typing import Any
 import mlx.core as mx
 
 from mpsarray.backends.activations import activations
-from mpsarray.backends.mlx.adapter import MLX, primitive
-from mpsarray.backends.mlx.reduction import fused, total, wide
-from mpsarray.backends.mlx.sampling import _words
+from mpsarray.backends.mlx.adapter import MLX, primitive, wide
+from mpsarray.backends.mlx.fusion import fused
+from mpsarray.backends.mlx.reduction import total
+from mpsarray.backends.mlx.sampling import random_words
 from mpsarray.backends.mlx.softmax import log_softmax
 from mpsarray.backends.strided import Shape
 
@@ -58,7 +59,7 @@ def rescaled(array: mx.array, kept: mx.array, scale: float) -> mx.array:
 def dropout(
     array: mx.array, key: mx.array, shape: Shape, limit: int, scale: float
 ) -> tuple[mx.array, mx.array]:
-    kept = _words(key, shape) >= mx.array(limit, mx.uint32)
+    kept = random_words(key, shape) >= mx.array(limit, mx.uint32)
     return rescaled(array, kept, scale), kept
 
 

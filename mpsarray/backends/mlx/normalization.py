@@ -7,9 +7,10 @@ from typing import Any
 
 import mlx.core as mx
 
-from mpsarray.backends.mlx.adapter import primitive
+from mpsarray.backends.mlx.adapter import primitive, wide
+from mpsarray.backends.mlx.fusion import fused
 from mpsarray.backends.mlx.gradients import differentiated
-from mpsarray.backends.mlx.reduction import fused, total, wide
+from mpsarray.backends.mlx.reduction import total
 
 Maybe = mx.array | None
 

@@ -7,8 +7,7 @@ from typing import Any
 import mlx.core as mx
 
 from mpsarray.backends.lanes import bisect, part, stable_order
-from mpsarray.backends.mlx.adapter import kind
-from mpsarray.backends.mlx.reduction import serves
+from mpsarray.backends.mlx.adapter import kind, serves
 
 
 def _sortable(array: mx.array) -> mx.array:

@@ -2,52 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import cache
-from typing import Any, TypeVar
-
 import mlx.core as mx
 
 from mpsarray.backends.lanes import count_of, reduced_shape, regrouped, runs, sum_in_stages
-from mpsarray.backends.mlx.adapter import GPU, MAX_DIMENSION, MLX, MLX_TYPES, kind
-from mpsarray.backends.mlx.fusion import compiled
-from mpsarray.backends.protocol import HostType, Primitive
+from mpsarray.backends.mlx.adapter import GPU, MAX_DIMENSION, MLX_TYPES, kind, serves, wide
+from mpsarray.backends.mlx.fusion import fused
+from mpsarray.backends.protocol import HostType
 
 Axes = tuple[int, ...]
-_P = TypeVar("_P", bound=Primitive)
 
 STAGE = 512
 """How many terms go into each partial sum."""
 STAGED_FROM = 1 << 20 if GPU else 2 * STAGE
 """The fewest terms that need stages. A GPU already shares each sum among many threads."""
-
-
-def serves(kinds: str) -> Callable[[_P], _P]:
-    """Register a primitive for a first array of these kinds. Empty arrays are left to NumPy."""
-
-    def register(function: _P) -> _P:
-        def guarded(array: mx.array, *args: Any) -> Any:
-            return function(array, *args) if array.size and kind(array) in kinds else NotImplemented
-
-        MLX.primitives[function.__name__.rstrip("_")] = guarded
-        return function
-
-    return register
-
-
-def wide(array: mx.array) -> mx.array:
-    """Half types as float32, since Metal would keep running totals in the half type."""
-    return array.astype(mx.float32) if array.dtype in (mx.float16, mx.bfloat16) else array
-
-
-@cache
-def _compiled(chain: Callable[..., mx.array]) -> Callable[..., mx.array]:
-    return compiled(chain, shapeless=True)
-
-
-def fused(chain: Callable[..., mx.array], *arrays: mx.array) -> mx.array:
-    """A chain of elementwise ops, as one kernel on a GPU."""
-    return _compiled(chain)(*arrays)
 
 
 def total(array: mx.array, dims: Axes, keepdim: bool) -> mx.array:

@@ -16,7 +16,7 @@ _SPARE_BITS = 20
 _WORD = 2**32 - 1
 
 
-def _words(key: mx.array, shape: Shape) -> mx.array:
+def random_words(key: mx.array, shape: Shape) -> mx.array:
     """32 random bits for each element. MLX gives raw bits only as keys, of two words each."""
     count = math.prod(shape)
     MLX.check_fits("randint", (count + count % 2,), 0)
@@ -59,7 +59,7 @@ def randint(key: mx.array, shape: Shape, dtype: HostType, least: int, most: int)
     upper, lower = divmod(span, 2**32)
     values = None
     for part in mx.random.split(key, count) if count > 1 else [key]:
-        word = _words(part, shape).astype(mx.uint64)
+        word = random_words(part, shape).astype(mx.uint64)
         product = word * bits64(lower)
         if values is not None:
             product = product + (values & bits64(_WORD) if upper else values)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import mlx.core as mx
 
 from mpsarray.backends.lanes import part, regrouped
-from mpsarray.backends.mlx.adapter import MLX_TYPES, kind
-from mpsarray.backends.mlx.reduction import STAGE, STAGED_FROM, attains, serves, wide
+from mpsarray.backends.mlx.adapter import MLX_TYPES, kind, serves, wide
+from mpsarray.backends.mlx.reduction import STAGE, STAGED_FROM, attains
 from mpsarray.backends.protocol import HostType, Primitive
 
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 import mlx.core as mx
 
 from mpsarray.backends.lanes import count_of
-from mpsarray.backends.mlx.reduction import STAGED_FROM, Axes, fused, serves, total, wide
+from mpsarray.backends.mlx.adapter import serves, wide
+from mpsarray.backends.mlx.fusion import fused
+from mpsarray.backends.mlx.reduction import STAGED_FROM, Axes, total
 
 
 def _shift(array: mx.array, by: mx.array) -> mx.array:

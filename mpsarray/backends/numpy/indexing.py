@@ -11,6 +11,7 @@ from mpsarray.backends import keys
 from mpsarray.backends.keys import Key
 from mpsarray.backends.numpy.adapter import primitive
 from mpsarray.backends.numpy.memory import view
+from mpsarray.backends.numpy.reduction import wide
 from mpsarray.backends.protocol import HostArray
 from mpsarray.backends.strided import Layout, Shape, dense
 
@@ -43,17 +44,12 @@ def take(array: HostArray, key: Key, checked: bool = True) -> Any:
     return array[keys.spelled(np, key)]
 
 
-def _widened(array: HostArray) -> HostArray:
-    half = array.itemsize == 2 and array.dtype.kind in "fV"
-    return array.astype(np.float32) if half else array
-
-
 def _add_rows(target: HostArray, dim: int, index: HostArray, values: HostArray) -> None:
     """Add whole slices, summing those of one index by a sparse product."""
     from scipy.sparse import csc_array
 
     count, block = index.size, range(index.ndim)
-    rows = _widened(np.moveaxis(values, [dim + d for d in block], block).reshape(count, -1))
+    rows = wide(np.moveaxis(values, [dim + d for d in block], block).reshape(count, -1))
     target = np.moveaxis(target, dim, 0)
     slots, slot_of = np.unique(index.ravel() % np.intp(len(target)), return_inverse=True)
     adder = csc_array((np.ones(count, rows.dtype), slot_of, np.arange(count + 1)))
@@ -81,17 +77,17 @@ def put(
         _add_rows(target, dim, key[dim], values)
         return array
     # `ufunc.at` has a fast loop only for one index into one dimension.
-    flat, wide = array.reshape(-1), _widened(values.reshape(-1))
-    if wide.dtype == array.dtype and len(key) == 1:
-        _UFUNCS[reduce].at(target, key[0].reshape(-1), wide)
+    flat, terms = array.reshape(-1), wide(values.reshape(-1))
+    if terms.dtype == array.dtype and len(key) == 1:
+        _UFUNCS[reduce].at(target, key[0].reshape(-1), terms)
         return array
     addresses = keys.picked_addresses(np, layout, key).reshape(-1)
-    if wide.dtype == array.dtype:
-        _UFUNCS[reduce].at(flat, addresses, wide)
+    if terms.dtype == array.dtype:
+        _UFUNCS[reduce].at(flat, addresses, terms)
     else:
         slots, slot_of = np.unique(addresses, return_inverse=True)
-        totals = _widened(flat[slots])
-        _UFUNCS[reduce].at(totals, slot_of, wide)
+        totals = wide(flat[slots])
+        _UFUNCS[reduce].at(totals, slot_of, terms)
         flat[slots] = totals
     return array
 
