@@ -4,6 +4,7 @@ import importlib as _importlib
 import typing as _typing
 
 from mpsarray._compile import compile as compile
+from mpsarray._determinism import *
 from mpsarray._tensor import Tensor as Tensor
 from mpsarray._types import *
 from mpsarray.core.autocast import *

@@ -22,6 +22,17 @@ _VERSION = re.compile(
     r"(?P<late>[-_.]?post\d*)?(?P<local>\+[\w.]+)?"
 )
 
+# PyTorch gives a file of its own to each of these, whose classes share one here.
+_MERGED = {
+    **{
+        f"mpsarray.optim.{name}": "mpsarray.optim._first_order"
+        for name in ("adadelta", "adagrad", "adam", "adamw", "rmsprop", "sgd")
+    },
+    "mpsarray.nn.modules.fold": "mpsarray.nn.modules.conv",
+    "mpsarray.nn.modules.pixelshuffle": "mpsarray.nn.modules._resizing",
+    "mpsarray.nn.modules.upsampling": "mpsarray.nn.modules._resizing",
+}
+
 
 def _rank(version: object) -> tuple[list[int], int] | None:
     """Orders any version against a final release."""
@@ -67,6 +78,7 @@ def _submodule(parent: ModuleType, name: str) -> ModuleType | None:
         return found
     if name.startswith("__") or not name.isidentifier():
         return None
+    full = _MERGED.get(full, full)
     if full in sys.modules or ("__path__" in vars(parent) and importlib.util.find_spec(full)):
         return importlib.import_module(full)
     return None

@@ -30,9 +30,17 @@ def test_the_version_compares_as_pytorchs_does():
     assert {FOLLOWS: 1}[ours] == 1
 
 
+def class_paths():
+    """Where PyTorch defines each layer and optimizer that we have. Programs import from there."""
+    classes = [torch.nn.modules.linear.NonDynamicallyQuantizableLinear]
+    for ours, theirs in (mp.nn, torch.nn), (mp.optim, torch.optim):
+        classes += [getattr(theirs, name, None) for name in dir(ours)]
+    return [f"{cls.__module__}.{cls.__name__}" for cls in classes if isinstance(cls, type)]
+
+
 @pytest.mark.parametrize("name", ["imports", "libraries"])
 def test_a_process_with_the_alias(name):
-    done = python("-W", "error::ImportWarning", ROOT / f"tests/aliased/{name}.py")
+    done = python("-W", "error::ImportWarning", ROOT / f"tests/aliased/{name}.py", *class_paths())
     assert (done.returncode, done.stdout) == (0, "done\n"), done.stderr
 
 

@@ -25,6 +25,22 @@ def lists(xp, dtype="float32", shapes=SHAPES):
     return [[draw(xp, s, [side, n], dtype) for n, s in enumerate(shapes)] for side in (0, 1)]
 
 
+def test_lists_are_copied_and_signed_in_place(backend):
+    def program(xp):
+        first, second = lists(xp)
+        first.append(draw(xp, (4, 6), 4)[:, ::2])
+        second.append(draw(xp, (3,), 5, "float64"))
+        xp._foreach_copy_(first, second)
+        xp._foreach_sign_(second)
+        return first, second
+
+    as_in_torch(program)
+    targets = [mp.zeros(2), mp.zeros(2)]
+    with pytest.raises(RuntimeError, match="_foreach_copy_"):
+        mp._foreach_copy_(targets, [mp.ones(2), mp.ones(3)])
+    assert not mp.stack(targets).any()
+
+
 @pytest.mark.parametrize("call", CALLS)
 @pytest.mark.parametrize("suffix", ["", "_"])
 def test_lists_of_mixed_dtypes_and_layouts_match(backend, call, suffix):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from types import SimpleNamespace
 
 from mpsarray.backends.choice import GPU
@@ -16,3 +18,14 @@ matmul = SimpleNamespace(
 def is_built() -> bool:
     """Whether MLX computes on one of NVIDIA's GPUs here."""
     return GPU == "cuda"
+
+
+@contextlib.contextmanager
+def sdp_kernel(
+    enable_flash: bool = True,
+    enable_math: bool = True,
+    enable_mem_efficient: bool = True,
+    enable_cudnn: bool = True,
+) -> Iterator[None]:
+    """The older spelling of `nn.attention.sdpa_kernel`."""
+    yield

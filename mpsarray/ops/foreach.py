@@ -17,10 +17,12 @@ from mpsarray.core.writes import check_result, commit
 __all__ = [
     "_foreach_add",
     "_foreach_add_",
+    "_foreach_copy_",
     "_foreach_lerp",
     "_foreach_lerp_",
     "_foreach_mul",
     "_foreach_mul_",
+    "_foreach_sign_",
 ]
 
 Tensors = Sequence[Tensor]
@@ -66,8 +68,10 @@ def _are_apart(rows: list[Row]) -> bool:
     return len(written) == len(rows) and written.isdisjoint(read)
 
 
-def _in_place(name: str, method: Method, rows: list[Row], primitive: str, number: Any) -> None:
-    """`method` on each row. It has to be `primitive` on the row's tensors and then `number`."""
+def _in_place(
+    name: str, method: Method, rows: list[Row], primitive: str = "", number: Any = None
+) -> None:
+    """`method` on each row. Given a `number`, it is `primitive` on the row's tensors and that."""
     batches: dict[Place, list[Row]] = {}
     others = []
     is_batched = type(number) in (int, float) and _are_apart(rows)
@@ -129,4 +133,17 @@ def _foreach_mul_(self: Tensors, other: Operands) -> Tensors:
     """Multiply each tensor by its operand."""
     rows = _rows("_foreach_mul_", self, other)
     _in_place("_foreach_mul_", lambda a, b: a.mul_(b), rows, "mul", other)
+    return self
+
+
+def _foreach_copy_(self: Tensors, src: Tensors, non_blocking: bool = False) -> Tensors:
+    """Copy into each tensor its own source."""
+    rows = _rows("_foreach_copy_", self, src)
+    _in_place("_foreach_copy_", lambda a, b: a.copy_(b), rows)
+    return self
+
+
+def _foreach_sign_(self: Tensors) -> Tensors:
+    """Replace each tensor by its signs."""
+    _in_place("_foreach_sign_", lambda a: a.sign_(), _rows("_foreach_sign_", self))
     return self

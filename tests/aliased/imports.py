@@ -43,6 +43,10 @@ def main():
         module = importlib.import_module(f"torch.{name}")
         assert module is sys.modules[f"mpsarray.{name}"]
         assert module.__name__ == module.__spec__.name == f"mpsarray.{name}"
+    for path in sys.argv[1:]:
+        home, _, name = path.rpartition(".")
+        found = getattr(importlib.import_module(home), name)
+        assert found.__name__ == name and eval(path) is found
     exec("from torch import *; from torch.nn import *; zeros, Linear", {})
     assert {"zeros", "nn"} <= set(dir(torch))
 

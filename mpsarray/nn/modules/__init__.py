@@ -1,7 +1,6 @@
 """Every layer, by family."""
 
 from mpsarray.nn.modules.activation import *
-from mpsarray.nn.modules.attention import *
 from mpsarray.nn.modules.container import *
 from mpsarray.nn.modules.conv import *
 from mpsarray.nn.modules.distance import *
@@ -13,6 +12,6 @@ from mpsarray.nn.modules.module import *
 from mpsarray.nn.modules.normalization import *
 from mpsarray.nn.modules.padding import *
 from mpsarray.nn.modules.pooling import *
-from mpsarray.nn.modules.recurrent import *
+from mpsarray.nn.modules.rnn import *
 from mpsarray.nn.modules.sparse import *
 from mpsarray.nn.modules.transformer import *

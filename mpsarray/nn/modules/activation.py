@@ -9,6 +9,7 @@ from mpsarray import Tensor
 from mpsarray.nn import functional as F
 from mpsarray.nn.init import constant_
 from mpsarray.nn.modules._applied import Applied, Terse
+from mpsarray.nn.modules._attention import MultiheadAttention
 from mpsarray.nn.modules.module import Module
 from mpsarray.nn.parameter import Parameter
 
@@ -26,6 +27,7 @@ __all__ = [
     "LogSigmoid",
     "LogSoftmax",
     "Mish",
+    "MultiheadAttention",
     "PReLU",
     "ReLU",
     "ReLU6",

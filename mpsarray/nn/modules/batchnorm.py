@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 import mpsarray as mp
-from mpsarray import Tensor
+from mpsarray import Tensor, distributed
 from mpsarray.core.storage import expect
 from mpsarray.nn import functional as F
 from mpsarray.nn.modules._scaling import _Norm
+from mpsarray.nn.modules.module import Module
 
 
 class _NormBase(_Norm):
@@ -110,3 +111,45 @@ class BatchNorm3d(_BatchNorm):
     """Standardises each channel of `(N, C, D, H, W)`, by running statistics in evaluation."""
 
     _ranks = (5,)
+
+
+class SyncBatchNorm(_BatchNorm):
+    """Batch normalisation of `(N, C, ...)`. It cannot be trained by several processes."""
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        process_group: Any = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(num_features, eps, momentum, affine, track_running_stats, *args, **kwargs)
+        self.process_group = process_group
+
+    def _check_input_dim(self, input: Tensor) -> None:
+        if expect("SyncBatchNorm", input).ndim < 2:
+            raise ValueError(f"SyncBatchNorm: expected at least 2D input, got {input.ndim}D")
+        shared = self.training and distributed.is_initialized()
+        if shared and (ranks := distributed.get_world_size(self.process_group)) > 1:
+            raise NotImplementedError(
+                f"SyncBatchNorm: statistics are not shared among {ranks} processes. "
+                "BatchNorm2d and its kin keep each process's own."
+            )
+
+    @classmethod
+    def convert_sync_batchnorm(cls, module: Module, process_group: Any = None) -> Module:
+        """The module, with each batch normalisation replaced by one of these on its tensors."""
+        if isinstance(module, _BatchNorm):
+            twin = cls.__new__(cls)
+            for name, value in vars(module).items():
+                vars(twin)[name] = value.copy() if isinstance(value, dict | set) else value
+            twin.process_group = process_group
+            module = twin
+        for name, child in module._modules.items():
+            if child is not None:
+                module.add_module(name, cls.convert_sync_batchnorm(child, process_group))
+        return module

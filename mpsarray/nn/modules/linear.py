@@ -72,6 +72,10 @@ class Linear(_Affine):
         return f"in_features={self.in_features}, {super().extra_repr()}"
 
 
+class NonDynamicallyQuantizableLinear(Linear):
+    """PyTorch's name for the output projection, whose weights are used without calling it."""
+
+
 class Bilinear(_Affine):
     """`input1 @ weight[k] @ input2 + bias[k]` for each output `k`."""
 

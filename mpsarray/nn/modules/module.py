@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import mpsarray as mp
 from mpsarray import Tensor
+from mpsarray._compile import Compiled
 from mpsarray.nn.modules._hooks import Hooked
 from mpsarray.nn.modules._state import Stateful
 from mpsarray.nn.parameter import Buffer, Parameter
@@ -324,6 +325,11 @@ class Module(Hooked, Stateful):
     def type(self, dst_type: Any) -> Self:
         """Cast every tensor, integers too."""
         return self._apply(lambda tensor: mp.as_tensor(tensor.type(dst_type)))
+
+    def compile(self, **hints: Any) -> None:
+        """Run `forward` through `mp.compile` from now on. The keys of `state_dict` stay."""
+        if not isinstance(self.forward, Compiled):
+            self.forward = mp.compile(self.forward, **hints)
 
     def _get_name(self) -> str:
         return type(self).__name__

@@ -9,7 +9,7 @@ from mpsarray import Tensor
 from mpsarray.core.shapes import as_ints
 from mpsarray.nn import functional as F
 from mpsarray.nn.modules._scaling import _Norm
-from mpsarray.nn.modules.batchnorm import BatchNorm1d, BatchNorm2d, BatchNorm3d
+from mpsarray.nn.modules.batchnorm import BatchNorm1d, BatchNorm2d, BatchNorm3d, SyncBatchNorm
 from mpsarray.nn.modules.instancenorm import InstanceNorm1d, InstanceNorm2d, InstanceNorm3d
 
 __all__ = [
@@ -22,6 +22,7 @@ __all__ = [
     "InstanceNorm3d",
     "LayerNorm",
     "RMSNorm",
+    "SyncBatchNorm",
 ]
 
 

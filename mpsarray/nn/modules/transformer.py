@@ -11,7 +11,7 @@ import mpsarray as mp
 from mpsarray import Tensor
 from mpsarray.nn import functional as F
 from mpsarray.nn import init
-from mpsarray.nn.modules.attention import MultiheadAttention
+from mpsarray.nn.modules._attention import MultiheadAttention
 from mpsarray.nn.modules.container import ModuleList
 from mpsarray.nn.modules.dropout import Dropout
 from mpsarray.nn.modules.linear import Linear

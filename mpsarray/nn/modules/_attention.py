@@ -8,15 +8,9 @@ import mpsarray as mp
 from mpsarray import Tensor
 from mpsarray.nn import functional as F
 from mpsarray.nn import init
-from mpsarray.nn.modules.linear import Linear
+from mpsarray.nn.modules.linear import NonDynamicallyQuantizableLinear
 from mpsarray.nn.modules.module import Module
 from mpsarray.nn.parameter import Parameter
-
-__all__ = ["MultiheadAttention"]
-
-
-class NonDynamicallyQuantizableLinear(Linear):
-    """PyTorch's name for the output projection, whose weights are used without calling it."""
 
 
 class MultiheadAttention(Module):
