@@ -78,3 +78,12 @@ def test_large_views_go_by_blocks_of_rows():
     ):
         wanted = work(theirs, torch.tensor(index)).numpy()
         np.testing.assert_allclose(work(ours, on_cpu(index)), wanted, rtol=2e-6)
+
+
+@pytest.mark.parametrize("shape", [(3, 41, 301), (3, 20000)])
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_running_sums_of_many_rows_stay_apart(shape, dtype):
+    values = np.random.default_rng(0).standard_normal(shape).astype(dtype)
+    values[0, ..., 5], values[-1, ..., 99] = np.inf, np.nan
+    wanted = values.cumsum(-1, np.float64).astype(np.float32).astype(dtype)
+    assert_same_bits(on_cpu(values).cumsum(-1), wanted)

@@ -16,4 +16,6 @@ def fourier(array: HostArray, kind: str, sizes: Shape, dims: Shape, norm: str, t
     import scipy.fft
 
     workers = threads if array.size >= _THREADS_FROM else 1
+    if len(dims) == 1:  # These spend far less time on their arguments.
+        return getattr(scipy.fft, kind[:-1])(array, sizes[0], dims[0], norm, workers=workers)
     return getattr(scipy.fft, kind)(array, sizes, dims, norm, workers=workers)

@@ -21,7 +21,9 @@ def upload(array: HostArray) -> HostArray:
 @primitive
 def full(shape: Shape, value: HostArray) -> HostArray:
     if any(value.tobytes()):
-        return np.full(shape, value, value.dtype)
+        array = np.empty(shape, value.dtype)
+        array[...] = value
+        return array
     return np.zeros(shape, value.dtype)
 
 

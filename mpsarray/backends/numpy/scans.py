@@ -15,6 +15,18 @@ ROWS_FROM = 256
 """From this many elements behind the dimension, whole rows beat NumPy's walk down each column."""
 
 
+def _sum_in_pairs(rows: HostArray, out: HostArray) -> None:
+    """Two rows at once, as the parts of a complex one: each addition waits for the one before."""
+    step = 2 * max(1, CHUNK // 2 // rows.shape[1])
+    for start in range(0, len(rows), step):
+        block, sums = rows[start : start + step], out[start : start + step]
+        half = (len(block) + 1) // 2
+        pairs = np.empty((half, rows.shape[1]), np.complex128)
+        pairs.real, pairs.imag = block[:half], block[-half:]
+        np.add.accumulate(pairs, 1, out=pairs)
+        sums[:half], sums[-half:] = pairs.real, pairs.imag
+
+
 def _scan(combine: np.ufunc) -> Primitive:
     def scan(array: HostArray, dim: int, dtype: HostType) -> HostArray:
         size = array.shape[dim]
@@ -26,6 +38,10 @@ def _scan(combine: np.ufunc) -> Primitive:
         by_rows = result.strides[dim] >= ROWS_FROM * result.itemsize
         if not by_rows and exact == dtype:
             return combine.accumulate(array, dim, dtype, result)
+        in_rows = dim == array.ndim - 1 and size <= CHUNK
+        if in_rows and combine is np.add and exact == np.float64:
+            _sum_in_pairs(array.reshape(-1, size), result.reshape(-1, size))
+            return result
         step = 1 if by_rows else max(STAGE, CHUNK * size // array.size)
         carried = None
         for start in range(0, size, step):
