@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from mpsarray.backends import keys
 from mpsarray.backends.keys import Key
+from mpsarray.backends.lanes import part
 from mpsarray.backends.numpy.adapter import primitive
 from mpsarray.backends.numpy.memory import view
-from mpsarray.backends.numpy.reduction import wide
+from mpsarray.backends.numpy.reduction import repays_take, taken, wide
 from mpsarray.backends.protocol import HostArray
 from mpsarray.backends.strided import Layout, Shape, dense
 
@@ -35,11 +37,17 @@ def _is_scattered(key: Key) -> bool:
 @primitive
 def take(array: HostArray, key: Key, checked: bool = True) -> Any:
     """What `key` picks. If it has not been `checked`, an index out of range raises IndexError."""
-    dims = keys.picked_dims(key)
-    if array.flags.c_contiguous:  # Else `take` would first copy the array.
-        if len(dims) == 1:
-            return array.take(key[dims[0]], dims[0])
-        if checked and _is_scattered(key):
+    dims, last = keys.picked_dims(key), key[-1]
+    if len(dims) == 1:
+        index, is_last = key[dims[0]], last is not keys.WHOLE
+        count = is_last * index.size * math.prod(array.shape[:-1])
+        if repays_take(array, count):
+            return array.take(index, dims[0])
+    elif checked:
+        along_rows = key[0] is keys.ALONG and last is not keys.ALONG
+        if along_rows and last.shape[:-1] == array.shape[:-1] and last.min() >= 0:
+            return taken(array, last, array.ndim - 1)
+        if array.flags.c_contiguous and _is_scattered(key):
             return array.take(keys.picked_addresses(np, dense(array.shape), key))
     return array[keys.spelled(np, key)]
 
@@ -111,7 +119,11 @@ def stack(arrays: list[HostArray], dim: int, shape: Shape) -> HostArray:
 
 @primitive
 def roll(array: HostArray, shifts: tuple[int, ...], dims: tuple[int, ...]) -> HostArray:
-    return np.roll(array, shifts, dims)
+    if len(dims) != 1 or not array.size:
+        return np.roll(array, shifts, dims)
+    dim = dims[0]
+    cut = -shifts[0] % array.shape[dim]
+    return cat([part(array, dim, cut, None), part(array, dim, cut)], dim, array.shape)
 
 
 @primitive
@@ -119,6 +131,12 @@ def repeat_each(array: HostArray, count: int, dim: int) -> HostArray:
     return array.repeat(count, dim)
 
 
+_small_tri = lru_cache(maxsize=32)(np.tri)
+
+
 @primitive
 def triangle(array: HostArray, diagonal: int, lower: bool) -> HostArray:
-    return np.tril(array, diagonal) if lower else np.triu(array, diagonal)
+    rows, columns = array.shape[-2:]
+    tri = _small_tri if rows * columns < LARGE else np.tri
+    below, zero = tri(rows, columns, diagonal - (not lower), bool), np.zeros((), array.dtype)
+    return np.where(below, array, zero) if lower else np.where(below, zero, array)
