@@ -335,3 +335,12 @@ def test_a_compiled_module_keeps_no_attribute_apart_from_its_module():
     assert compiled.statistics == "its own"
     del compiled.statistics
     assert compiled.statistics.graphs == 0
+
+
+def test_the_forward_of_a_compiled_module_can_be_wrapped():
+    compiled = mp.compile(mp.nn.Identity())
+    inner = compiled.forward
+    compiled.forward = lambda x: 2 * inner(x)
+    assert compiled(mp.ones(1)).item() == 2
+    del compiled.forward
+    assert compiled(mp.ones(1)).item() == 1

@@ -29,14 +29,18 @@ class CompiledModule(Module):
         ours = name == "statistics" and not hasattr(self._orig_mod, name)
         return getattr(self._compiled if ours else self._orig_mod, name)
 
+    def __is_the_modules(self, name: str) -> bool:
+        """All but `forward`: in the module, a wrapper of this one's would call itself."""
+        return name != "forward" and "_compiled" in vars(self)
+
     def __setattr__(self, name: str, value: Any) -> None:
-        if "_compiled" in vars(self):
+        if self.__is_the_modules(name):
             setattr(self._orig_mod, name, value)
         else:
             super().__setattr__(name, value)
 
     def __delattr__(self, name: str) -> None:
-        if "_compiled" in vars(self):
+        if self.__is_the_modules(name):
             delattr(self._orig_mod, name)
         else:
             super().__delattr__(name)
