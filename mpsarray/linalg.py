@@ -31,6 +31,7 @@ from mpsarray.ops.decompositions import (
 )
 from mpsarray.ops.matrices import det, matrix_power, slogdet
 from mpsarray.ops.products import adjoint, check_same_dtype, matmul
+from mpsarray.ops.rules import as_real
 from mpsarray.ops.solving import (
     LinAlgError,
     as_matrices,
@@ -101,7 +102,7 @@ def vecdot(x: Tensor, y: Tensor, *, dim: int = -1, out: Tensor | None = None) ->
     check_kind(name, x.dtype, "fc")
     shape, wide = broadcast(name, x._layout.shape, y._layout.shape) or (1,), dtypes.widened(x.dtype)
     dim = as_dim(name, dim, len(shape))
-    check_fits(name, shape[:dim] + shape[dim + 1 :], x._storage.place)
+    check_fits(name, shape, x._storage.place)  # MLX makes all of the products.
     a, b = x.to(wide).expand(shape), y.to(wide).expand(shape)
     result = track(
         name,
@@ -279,7 +280,7 @@ def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | Non
     columns, (rows, unknowns) = columns.to(matrix.dtype), matrix.shape[-2:]
     if driver == "gels":
         rcond = 0
-    elif rcond is not None and rcond < 0:
+    elif rcond is not None and as_real(name, "rcond", rcond) < 0:
         rcond = float(np.finfo(matrix.dtype.host).eps)
     inverse, values, kept = _pseudoinverse(name, matrix, None, rcond)
     solution = inverse @ columns

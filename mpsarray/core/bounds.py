@@ -7,8 +7,9 @@ from collections.abc import Callable
 
 from mpsarray.backends.numpy.adapter import NUMPY
 from mpsarray.backends.protocol import HostArray
+from mpsarray.backends.strided import Layout
 from mpsarray.core.dtypes import INTEGER_RANGE
-from mpsarray.core.storage import Tensor, host, known_bounds
+from mpsarray.core.storage import Tensor, host, known_bounds, on
 
 _WHOLE_BASE_UP_TO = 1 << 20
 
@@ -21,8 +22,20 @@ def bounded(tensor: Tensor, bounds: tuple[int, int] | None) -> Tensor:
     return tensor
 
 
+def _distinct(tensor: Tensor) -> Tensor:
+    """`tensor` with a size of 1 in each dimension that it is expanded along."""
+    shape, strides, offset = tensor._layout
+    if 0 not in strides:
+        return tensor
+    sizes = tuple([size if stride else 1 for size, stride in zip(shape, strides, strict=True)])
+    return on(tensor._storage, Layout(sizes, strides, offset))
+
+
 def unproven(tensor: Tensor, proves: Callable[[int, int], bool]) -> HostArray | None:
-    """An integer tensor's values, or None if it is empty or `proves(low, high)` of its range."""
+    """An integer tensor's values, or None if it is empty or `proves(low, high)` of its range.
+
+    What an expanded tensor repeats is given once.
+    """
     storage = tensor._storage
     if 0 in tensor._layout.shape:
         return None
@@ -30,11 +43,11 @@ def unproven(tensor: Tensor, proves: Callable[[int, int], bool]) -> HostArray | 
     if proves(*bounds):
         return None
     if storage.place.backend is NUMPY or math.prod(storage.layout.shape) > _WHOLE_BASE_UP_TO:
-        return host(tensor)
+        return host(_distinct(tensor))
     # A base that has been computed is read at once, but a view of it would wait for the queue.
     base = storage.place.backend.download(storage.array)
     storage.bounds = int(base.min()), int(base.max())
-    values: HostArray = NUMPY.run("view", NUMPY.run("upload", base), tensor._layout)
+    values: HostArray = NUMPY.run("view", NUMPY.run("upload", base), _distinct(tensor)._layout)
     return values
 
 

@@ -68,6 +68,11 @@ def check_shape(name: str, shape: Shape) -> Shape:
     return shape
 
 
+def before_empty(shape: Shape) -> Shape:
+    """`shape` up to its first 0: the sizes that lists and loops grow with, even if it is empty."""
+    return shape[: shape.index(0)] if 0 in shape else shape
+
+
 def as_dim(name: str, dim: Any, rank: int) -> int:
     """A dimension counted from the front. A 0-d tensor accepts 0 and -1, as in PyTorch."""
     index = dim if type(dim) is int else as_int(name, dim)

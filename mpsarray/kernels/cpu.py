@@ -55,7 +55,7 @@ def lerp(start: HostArray, end: HostArray, weight: HostArray, out: Any = ...) ->
         exact = formula.lerp(np, start, end, weight, is_complex)
         return np.positive(exact, out=out, casting="unsafe")  # type: ignore[no-any-return]
     if shape and shape != step.shape:
-        step = np.broadcast_to(step, np.broadcast_shapes(shape, step.shape)) * factor
+        step = step * np.broadcast_to(factor, shape)
     else:
         step *= factor
     return np.add(base, step, out=step if out is ... else out, casting="unsafe")

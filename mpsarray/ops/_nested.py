@@ -16,7 +16,7 @@ from mpsarray.core import dtypes
 from mpsarray.core.arrays import sharing
 from mpsarray.core.devices import CPU, place
 from mpsarray.core.dtypes import DType, Scalar
-from mpsarray.core.shapes import MAX_RANK, check_shape
+from mpsarray.core.shapes import MAX_RANK, before_empty, check_shape
 from mpsarray.core.storage import Tensor, as_scalar, check_fits, host
 
 _NUMBERS = frozenset({bool, int, float, complex})
@@ -123,7 +123,7 @@ def _fitted(name: str, value: Scalar, dtype: DType) -> Scalar:
 def from_nested(name: str, data: Any, dtype: DType | None) -> HostArray:
     """A new array of the numbers in `data`, in `dtype` or else in the one that they promote to."""
     shape = _shape(name, data)
-    check_fits(name, shape, place(CPU, dtype or dtypes.int64))
+    check_fits(name, before_empty(shape), place(CPU, dtype or dtypes.int64))
     values, found = _leaves(name, data, shape)
     own = functools.reduce(dtypes.promote_types, found) if found else dtypes.get_default_dtype()
     dtype = dtype or own

@@ -162,6 +162,7 @@ def _counts(name: str, repeats: Tensor) -> HostArray:
         raise RuntimeError(
             f"{name}: expected a vector of repeats, got shape {repeats._layout.shape}"
         )
+    check_fits(name, repeats._layout.shape, place(CPU, dtypes.int64))
     counts = host(repeats).reshape(-1)
     if counts.min(initial=0) < 0:
         raise RuntimeError(f"{name}: cannot repeat {counts.min()} times")
@@ -187,7 +188,8 @@ def repeat_interleave(
     """
     name = "repeat_interleave"
     if repeats is None:
-        positions = from_host(np.arange(expect(name, input).numel()), input.device)
+        check_fits(name, expect(name, input)._layout.shape, place(CPU, dtypes.int64))
+        positions = from_host(np.arange(input.numel()), input.device)
         return repeat_interleave(positions, input, output_size=output_size).to(input.dtype)
     if dim is None:
         input, dim = expect(name, input).reshape(-1), 0

@@ -14,7 +14,7 @@ from mpsarray.core.graph import Rule, tie, track
 from mpsarray.core.pointwise import unary
 from mpsarray.core.promotion import Operand, Promotion, check_kind
 from mpsarray.core.reinterpret import alias
-from mpsarray.core.shapes import broadcast
+from mpsarray.core.shapes import broadcast, check_shape
 from mpsarray.core.storage import Tensor, check_fits, expect
 from mpsarray.core.writes import deliver
 from mpsarray.ops.arithmetic import conj_of
@@ -72,7 +72,8 @@ def view_as_real(input: Tensor) -> Tensor:
     """A view of a complex tensor with a last dimension of 2: the real and imaginary parts."""
     check_kind("view_as_real", expect("view_as_real", input).dtype, "c")
     shape, strides, offset = input._layout
-    layout = Layout((*shape, 2), (*[2 * stride for stride in strides], 1), 2 * offset)
+    shape = check_shape("view_as_real", (*shape, 2))
+    layout = Layout(shape, (*[2 * stride for stride in strides], 1), 2 * offset)
     return _aliased(
         "view_as_real",
         input,

@@ -60,7 +60,7 @@ def cdist(
     compute_mode: str = "use_mm_for_euclid_dist_if_necessary",
 ) -> Tensor:
     """The `p`-norm distance from each row of `x1` to each row of `x2`."""
-    if compute_mode not in _PRODUCT_ABOVE:
+    if str(compute_mode) not in _PRODUCT_ABOVE:
         raise ValueError(f"cdist: compute_mode {compute_mode!r} is not in {list(_PRODUCT_ABOVE)}")
     a, b = as_matrices("cdist", x1), as_matrices("cdist", x2)
     check_kind("cdist", x1.dtype, "f")

@@ -17,6 +17,7 @@ from mpsarray.core import dtypes
 from mpsarray.core.arrays import sharing
 from mpsarray.core.devices import ACCELERATOR, CPU, Device, place
 from mpsarray.core.graph import needs_grad
+from mpsarray.core.shapes import before_empty
 from mpsarray.core.storage import Tensor, as_scalar, check_fits, from_host, host, read, wrap
 from mpsarray.ops import _copying, _dlpack, _einops
 
@@ -165,7 +166,7 @@ class Methods(_copying.Methods):
 
     def tolist(self: Any) -> Any:
         """The elements as nested lists of Python numbers."""
-        check_fits("tolist", self._layout.shape, place(CPU, dtypes.int64))
+        check_fits("tolist", before_empty(self._layout.shape), place(CPU, dtypes.int64))
         return host(self).tolist()
 
     def data_ptr(self: Any) -> int:

@@ -149,8 +149,13 @@ def _length(name: str, input: Tensor, dim: int) -> tuple[int, int]:
     return dim, shape[dim]
 
 
+def _check_pieces(name: str, count: int) -> None:
+    NUMPY.check_fits(name, (count,), count * _VIEW_BYTES)
+
+
 def _cut(name: str, input: Tensor, dim: int, ends: Sequence[int]) -> tuple[Tensor, ...]:
     """The views between consecutive `ends`."""
+    _check_pieces(name, len(ends) - 1)
     pairs = itertools.pairwise(ends)
     return tuple([graph.view(name, input, sliced, dim, slice(*pair)) for pair in pairs])
 
@@ -209,7 +214,7 @@ def tensor_split(
     if isinstance(cuts, Sequence):
         return _cut(name, input, dim, [0, *as_ints(name, cuts), length])
     count = _count(name, cuts)
-    NUMPY.check_fits(name, (count,), count * _VIEW_BYTES)
+    _check_pieces(name, count)
     size, larger = divmod(length, count)
     return _cut(name, input, dim, [at * size + min(at, larger) for at in range(count + 1)])
 
@@ -218,6 +223,7 @@ def tensor_split(
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     """A view of each slice along `dim`, without that dimension."""
     dim, length = _length("unbind", input, dim)
+    _check_pieces("unbind", length)
     return tuple([graph.view("unbind", input, sliced, dim, at) for at in range(length)])
 
 

@@ -27,6 +27,7 @@ from mpsarray.ops.reducing import (
     chosen,
     comparable,
     flag,
+    operand,
     over,
     real_number,
     refuse,
@@ -194,7 +195,7 @@ def _fractions(q: float | Tensor, dtype: dtypes.DType) -> HostArray:
             f"got {q.dtype} of shape {tuple(q.shape)}"
         )
     else:
-        fractions = host(q).astype(np.float64)
+        fractions = host(operand("quantile", q)).astype(np.float64)
     if not ((fractions >= 0) & (fractions <= 1)).all():
         raise RuntimeError(f"quantile: q must be in the range [0, 1], got {fractions}")
     return fractions

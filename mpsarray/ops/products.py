@@ -81,6 +81,12 @@ def _product_shape(name: str, left: Shape, right: Shape) -> Shape:
     return check_shape(name, (*broadcast(name, left[:-2], right[:-2]), *left[-2:-1], *columns))
 
 
+def check_factors_fit(name: str, left: Shape, right: Shape, where: Place) -> None:
+    """Refuse expanded factors that BLAS would need laid out: each matrix, or a batch of rows."""
+    check_fits(name, left if len(right) <= 2 else left[-2:], where)
+    check_fits(name, right[-2:], where)
+
+
 @lru_cache(maxsize=4096)
 def _plan(name: str, left: Shape, right: Shape, first: Place, second: Place) -> tuple[Layout, bool]:
     """A checked product's layout, and whether the operands' own backend can take them."""
@@ -88,6 +94,7 @@ def _plan(name: str, left: Shape, right: Shape, first: Place, second: Place) -> 
     check_same_dtype(name, first.dtype, second.dtype)
     check_kind(name, first.dtype, "uifc")
     check_fits(name, shape, first)
+    check_factors_fit(name, left, right, first)
     shallow = max(len(left), len(right)) <= first.backend.max_rank
     return dense(shape), first is second and shallow and 0 not in left and 0 not in right
 

@@ -51,6 +51,8 @@ def as_number(name: str, keyword: str, value: object) -> Scalar:
 
 def as_real(name: str, keyword: str, value: object) -> float:
     """An argument that is a real number."""
+    if type(value) is float:
+        return value
     number = as_number(name, keyword, value)
     if isinstance(number, complex):
         raise TypeError(f"{name}: {keyword} must be real, got {number}")

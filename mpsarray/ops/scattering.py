@@ -18,6 +18,7 @@ from mpsarray.ops import _picks
 from mpsarray.ops._picks import at_least_1d, copy_for, put
 from mpsarray.ops.conversion import as_source
 from mpsarray.ops.masking import as_filler
+from mpsarray.ops.rules import as_number
 
 __all__ = ["index_add", "index_copy", "index_fill", "scatter", "scatter_add", "scatter_reduce"]
 
@@ -135,7 +136,7 @@ def scatter_reduce_(
 
     `reduce` is "sum", "prod", "mean", "amax" or "amin". A mean of integers is rounded down.
     """
-    name, reduce = "scatter_reduce", {"max": "amax", "min": "amin"}.get(reduce, reduce)
+    name, reduce = "scatter_reduce", {"max": "amax", "min": "amin"}.get(str(reduce), str(reduce))
     if reduce not in _KINDS:
         raise RuntimeError(f"{name}: reduce must be one of {', '.join(_KINDS)}, got {reduce!r}")
     target, key = _along(name, input, dim, index)
@@ -196,7 +197,9 @@ def index_add_(
     """Add `alpha` times the slices of `source` to those at `index`. Every repeat counts."""
     target, key = _across("index_add", input, dim, index, expect("index_add", source))
     if alpha != 1:
-        source = source * dtypes.fitted("index_add", alpha, source.dtype)
+        source = source * dtypes.fitted(
+            "index_add", as_number("index_add", "alpha", alpha), source.dtype
+        )
     put("index_add", target, key, source, "sum", wraps=False)
     return input
 

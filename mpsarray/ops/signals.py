@@ -60,7 +60,7 @@ def _padded(signal: Tensor, before: int, after: int, mode: str = "constant") -> 
         "reflect": length - 1,
         "circular": length,
     }
-    if mode not in reach:
+    if str(mode) not in reach:
         raise NotImplementedError(f"stft: pad_mode must be one of {list(reach)}, got {mode!r}")
     if max(before, after) > reach[mode]:
         raise RuntimeError(f"stft: {length} samples are too few for {mode} padding of {before}")

@@ -12,7 +12,7 @@ from mpsarray.core.dispatch import call, call_many
 from mpsarray.core.dtypes import DType
 from mpsarray.core.graph import track
 from mpsarray.core.promotion import check_kind
-from mpsarray.core.shapes import broadcast
+from mpsarray.core.shapes import before_empty, broadcast
 from mpsarray.core.storage import Tensor, check_fits, expect
 from mpsarray.core.writes import deliver
 from mpsarray.ops.products import adjoint, check_same_dtype
@@ -46,7 +46,7 @@ def as_matrices(name: str, input: Tensor, *, square: bool = False) -> Tensor:
     check_matrices(name, input, square=square)
     shape, dtype = input._layout.shape, input._storage.place.dtype
     check_kind(name, dtype, "fc")
-    check_fits(name, shape, input._storage.place)
+    check_fits(name, before_empty(shape), input._storage.place)
     return input.float() if dtype in dtypes.HALVES else input
 
 

@@ -229,7 +229,8 @@ def as_strided(
     wanted = dense(shape) if 0 in shape else Layout(shape, used, offset)
     root = input if base is None else base
     # Gradients exist only for the elements that the root of the view spans.
-    lowest, highest = extent(root._layout if graph.history(root) else storage.layout)
+    spanned = root._layout if graph.history(root) else storage.layout
+    lowest, highest = (0, -1) if 0 in spanned.shape else extent(spanned)
     if 0 not in shape and not lowest <= extent(wanted)[0] <= extent(wanted)[1] <= highest:
         raise RuntimeError(
             f"as_strided: size {shape}, stride {strides} and offset {offset} reach outside "

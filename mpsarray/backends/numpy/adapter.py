@@ -28,6 +28,10 @@ QUIET.run(np.setbufsize, 1024)
 np.empty((32 << 20) - 8192, np.uint8)
 
 
+_SURE_RANK = 32
+"""Parts of NumPy take no more dimensions than this, though its arrays can have 64."""
+
+
 @lru_cache(maxsize=4096)
 def _in_bytes(strides: tuple[int, ...], width: int) -> tuple[int, ...]:
     return tuple([stride * width for stride in strides])
@@ -42,6 +46,11 @@ class NumpyBackend(Backend):
             return QUIET.copy().run(self.primitives[name], *args)
         except MemoryError as error:
             raise OutOfMemoryError(f"{name}: {error}") from None
+        except (IndexError, RuntimeError, ValueError) as error:
+            rank = max([arg.ndim for arg in args if isinstance(arg, np.ndarray)], default=0)
+            if rank <= _SURE_RANK or isinstance(error, np.linalg.LinAlgError):
+                raise
+            raise RuntimeError(f"{name}: NumPy fails on {rank} dimensions: {error}") from None
 
     def view(self, array: HostArray, layout: Layout) -> HostArray:
         shape, strides, offset = layout

@@ -33,7 +33,7 @@ def _per_dimension(role: str, value: Any, input: Tensor) -> list[Any]:
 def _check_mode(input: Tensor, mode: str, corners: bool | None, antialias: bool) -> None:
     if corners is not None and mode in _ANY_RANK:
         raise ValueError(f"interpolate: align_corners has no meaning in mode {mode!r}")
-    rank = input.ndim - 2
+    rank, mode = input.ndim - 2, str(mode)
     if antialias and not _SMOOTH_RANKS.get(mode) == rank == 2:
         raise ValueError(f"interpolate: antialias needs bilinear or bicubic images, got {mode!r}")
     if not (1 <= rank <= 3 if mode in _ANY_RANK else rank == _SMOOTH_RANKS.get(mode)):

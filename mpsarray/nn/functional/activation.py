@@ -14,6 +14,7 @@ from mpsarray.core.autocast import keeps_float32, lowers
 from mpsarray.core.forms import inplace as in_place
 from mpsarray.core.pointwise import binary, pointwise, unary
 from mpsarray.core.promotion import check_kind
+from mpsarray.core.shapes import as_dim
 from mpsarray.core.storage import expect
 from mpsarray.ops.products import check_same_dtype
 from mpsarray.ops.rules import FLOATING, as_real
@@ -144,7 +145,7 @@ def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
 
 def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """`alpha * (exp(x / alpha) - 1)` in place of what is negative."""
-    if not alpha:
+    if not as_real("celu", "alpha", alpha):
         raise RuntimeError("celu: alpha cannot be 0")
     return _elu(input, inplace, alpha, 1.0, 1 / alpha)
 
@@ -186,7 +187,7 @@ def hardtanh(
     input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False
 ) -> Tensor:
     """The input clamped to a range, with no gradient at its ends."""
-    if min_val > max_val:
+    if as_real("hardtanh", "min_val", min_val) > as_real("hardtanh", "max_val", max_val):
         raise ValueError(f"hardtanh: min_val {min_val} is greater than max_val {max_val}")
     if expect("hardtanh", input).dtype.category == 1:
         return (input.clamp_ if inplace else input.clamp)(int(min_val), int(max_val))
@@ -239,19 +240,19 @@ def tanhshrink(input: Tensor) -> Tensor:
 def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """Zero in place of what is within `lambd` of it."""
     check_kind("hardshrink", expect("hardshrink", input).dtype, "f")
-    return mp.where(input.abs() <= lambd, 0, input)
+    return mp.where(input.abs() <= as_real("hardshrink", "lambd", lambd), 0, input)
 
 
 def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """The input moved by `lambd` toward zero, and no further."""
-    if lambd < 0:
-        raise RuntimeError(f"softshrink: lambd cannot be negative, got {lambd}")
+    if not 0 <= as_real("softshrink", "lambd", lambd) < math.inf:
+        raise RuntimeError(f"softshrink: lambd cannot be negative or infinite, got {lambd}")
     return hardshrink(input, lambd) - input.detach().clamp(-lambd, lambd) * (input.abs() > lambd)
 
 
 def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
     """`value` in place of what is not over `threshold`."""
-    below = expect("threshold", input) <= threshold
+    below = mp.le(expect("threshold", input), threshold)
     return (input.masked_fill_ if inplace else input.masked_fill)(below, value)
 
 
@@ -270,8 +271,9 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
 
 def glu(input: Tensor, dim: int = -1) -> Tensor:
     """The first half along `dim`, gated by the sigmoid of the second."""
-    if not expect("glu", input).ndim or input.size(dim) % 2:
+    if not expect("glu", input).ndim or input.shape[as_dim("glu", dim, input.ndim)] % 2:
         raise RuntimeError(f"glu: cannot halve dimension {dim} of shape {tuple(input.shape)}")
+    check_kind("glu", input.dtype, "f")
     values, gates = input.tensor_split(2, dim)
     return values * gates.sigmoid()
 
@@ -309,7 +311,7 @@ def gumbel_softmax(
     logits: Tensor, tau: float = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1
 ) -> Tensor:
     """A differentiable draw of a class. If `hard` it is one-hot, with the soft draw's gradient."""
-    soft = ((logits - mp.empty_like(logits).exponential_().log()) / tau).softmax(dim)
+    soft = (logits - mp.empty_like(logits).exponential_().log()).div(tau).softmax(dim)
     if not hard:
         return soft
     return mp.zeros_like(soft).scatter_(dim, soft.argmax(dim, True), 1) + (soft - soft.detach())

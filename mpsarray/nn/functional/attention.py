@@ -10,11 +10,12 @@ from mpsarray.core.autocast import lowers
 from mpsarray.core.dtypes import widened
 from mpsarray.core.fused import accelerated
 from mpsarray.core.graph import needs_grad
-from mpsarray.core.shapes import broadcast
+from mpsarray.core.shapes import as_int, broadcast
 from mpsarray.core.storage import expect
 from mpsarray.kernels import attention as _kernels  # noqa: F401  (it registers the primitives)
 from mpsarray.nn.functional.dense import linear
 from mpsarray.nn.functional.noise import dropout
+from mpsarray.ops.rules import as_real
 
 __all__ = ["multi_head_attention_forward", "scaled_dot_product_attention"]
 
@@ -136,7 +137,7 @@ def scaled_dot_product_attention(
     [[2.0], [3.0]]
     """
     batch = _batch_shape(query, key, value, enable_gqa)
-    if not 0 <= dropout_p <= 1:
+    if not 0 <= as_real(_NAME, "dropout_p", dropout_p) <= 1:
         raise RuntimeError(f"{_NAME}: dropout_p must be between 0 and 1, got {dropout_p}")
     (length, size), keys = query._layout.shape[-2:], key._layout.shape[-2]
     outer, heads, mask, noise = batch[:-1], batch[-1] if batch else 1, attn_mask, None
@@ -152,7 +153,7 @@ def scaled_dot_product_attention(
     if dropout_p:
         one = query.new_ones((), dtype=widened(query.dtype))
         noise = dropout(one.expand(*query.shape[:3], keys), dropout_p)
-    scale = max(size, 1) ** -0.5 if scale is None else float(scale)
+    scale = max(size, 1) ** -0.5 if scale is None else as_real(_NAME, "scale", scale)
     # The result is laid out as the query is, so that joining the heads again copies nothing.
     strides = query._layout.strides
     by_token = len(batch) == 2 and heads > 1 and length > 1 and 0 < strides[1] < strides[2]
@@ -167,7 +168,7 @@ def scaled_dot_product_attention(
 def _expect(
     what: str, given: Tensor, *shapes: tuple[int, ...], error: type[Exception] = AssertionError
 ) -> None:
-    shape = given._layout.shape
+    shape = expect("multi_head_attention", given)._layout.shape
     if shape not in shapes:
         kind = error if len(shape) in map(len, shapes) else AssertionError
         expected = " or ".join(map(str, shapes))
@@ -225,20 +226,23 @@ def multi_head_attention_forward(
 ) -> tuple[Tensor, Tensor | None]:
     """What `nn.MultiheadAttention` computes: the output, and the weights if `need_weights`."""
     name, width, heads = "multi_head_attention", embed_dim_to_check, num_heads
-    q, k, v = query._layout.shape, key._layout.shape, value._layout.shape
+    q, k, v = [expect(name, operand)._layout.shape for operand in (query, key, value)]
+    for optional in (in_proj_weight, in_proj_bias, bias_k, bias_v, static_k):
+        if optional is not None:
+            expect(name, optional)
     if len(q) not in (2, 3) or len(k) != len(q) or k[:-1] != v[:-1] or q[-1] != width:
         raise AssertionError(
             f"{name}: expected a 2-D or 3-D query with {width} features, and a key and a value "
             f"of its rank with equal batches and lengths, got {q}, {k} and {v}"
         )
-    if heads < 1 or width % heads:
+    if as_int(name, heads) < 1 or width % heads:
         raise AssertionError(f"{name}: {width} features do not split into {heads} heads")
     if (bias_k is None) != (bias_v is None):
         raise AssertionError(f"{name}: give both of bias_k and bias_v, or neither")
     if is_causal and attn_mask is None:
         raise RuntimeError(f"{name}: is_causal only describes attn_mask, which must be given too")
     batched, size = len(q) == 3, width // heads
-    time = int(batch_first or not batched)
+    time = 1 if batch_first or not batched else 0
     batch, length = (q[1 - time], q[time]) if batched else (1, q[0])
     if batched and k[1 - time] != batch:
         raise RuntimeError(f"{name}: query {q} and key {k} have different batch sizes")
@@ -262,7 +266,7 @@ def multi_head_attention_forward(
         )
         biases = (None,) * 3 if in_proj_bias is None else in_proj_bias.chunk(3)
         [query], [key], [value] = map(projected, (query, key, value), matrices, biases)
-    keys = key.shape[2] if static_k is None else static_k.shape[1]
+    keys = key.shape[2] if static_k is None else static_k.size(1)
     if static_k is not None:
         _expect("static_k", static_k, (batch * heads, keys, size))
         key = static_k.unflatten(0, (batch, heads))

@@ -10,9 +10,11 @@ from mpsarray.core.bounds import bounded, unproven
 from mpsarray.core.fused import accelerated
 from mpsarray.core.graph import needs_grad
 from mpsarray.core.promotion import check_kind
+from mpsarray.core.shapes import as_int
 from mpsarray.core.storage import expect
 from mpsarray.nn.functional.loss import Legacy, as_reduction, reduced
 from mpsarray.ops.products import check_same_dtype
+from mpsarray.ops.rules import as_real
 
 __all__ = ["cross_entropy", "nll_loss"]
 
@@ -90,12 +92,15 @@ def _over_labels(
         check_same_dtype(name, input.dtype, weight.dtype)
         if needs_grad(weight):
             raise RuntimeError(f"{name}: there is no gradient for the weights of classes")
+    if type(ignored) is not int or not -(2**63) <= ignored < 2**63:
+        ignored = as_int(name, ignored)
+        dtypes.fitted(name, ignored, mp.int64)
     _check_labels(name, target, classes, ignored)
     if single:
         input, target = input.unsqueeze(0), target.reshape(1)
     if target.dtype is not mp.int64 or target.device is not input.device:
         target = target.to(input.device, mp.int64)
-    args = input, target, weight, int(ignored), reduction, name == "cross_entropy"
+    args = input, target, weight, ignored, reduction, name == "cross_entropy"
     if smoothing:
         loss = _composite(*args, smoothing)
     else:
@@ -136,7 +141,7 @@ def cross_entropy(
     """
     name = "cross_entropy"
     reduction = as_reduction(name, reduction, size_average, reduce)
-    if not 0 <= label_smoothing <= 1:
+    if not 0 <= as_real(name, "label_smoothing", label_smoothing) <= 1:
         raise RuntimeError(f"{name}: label_smoothing must be from 0 to 1, got {label_smoothing}")
     if expect(name, target)._layout.shape != expect(name, input)._layout.shape:
         return _over_labels(name, input, target, weight, ignore_index, reduction, label_smoothing)

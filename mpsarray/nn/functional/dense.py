@@ -17,7 +17,8 @@ from mpsarray.core.graph import mode, track
 from mpsarray.core.shapes import as_int, check_shape
 from mpsarray.core.storage import Storage, check_fits, expect, on, read
 from mpsarray.ops._picks import BadIndexError
-from mpsarray.ops.products import check_same_dtype, product
+from mpsarray.ops.products import check_factors_fit, check_same_dtype, product
+from mpsarray.ops.rules import as_real
 
 __all__ = ["bilinear", "embedding", "linear", "one_hot"]
 
@@ -35,6 +36,7 @@ def _plan(input: Shape, weight: Shape, bias: Shape | None, *places: Place) -> La
         check_same_dtype("linear", where.dtype, other.dtype)
     shape = input[:-1] + weight[:-1]
     check_fits("linear", shape, where)
+    check_factors_fit("linear", input, weight, where)
     usual = len(weight) == 2 and bias in (None, weight[:1]) and where.dtype.is_floating_point
     held = len(input) <= where.backend.max_rank and all(other is where for other in places)
     return dense(shape) if usual and held and 0 not in input + weight else None
@@ -85,11 +87,13 @@ def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None
     """`input1 @ weight[k] @ input2 + bias[k]` for each output `k`."""
     first, second, own = [tuple(expect("bilinear", t).shape) for t in (input1, input2, weight)]
     fits = len(own) == 3 and first[:-1] == second[:-1] and first[-1:] + second[-1:] == own[1:]
-    if not fits or (bias is not None and bias.shape != own[:1]):
+    if (bias is not None and expect("bilinear", bias).shape != own[:1]) or not fits:
         raise RuntimeError(
             f"bilinear: inputs of shapes {first} and {second} do not fit a weight of shape {own}"
             + ("" if bias is None else f" and a bias of shape {tuple(bias.shape)}")
         )
+    if bias is not None:
+        check_same_dtype("bilinear", weight.dtype, bias.dtype)
     rows = linear(input2, weight.flatten(0, 1)).unflatten(-1, own[:2])
     result = (rows @ input1.unsqueeze(-1)).squeeze(-1)
     return result if bias is None else result + bias
@@ -132,13 +136,13 @@ def embedding(
         )
     rows, shape = table[0], check_shape(name, (*input._layout.shape, table[1]))
     padding = padding_row(padding_idx, rows)
+    check_fits(name, shape, weight._storage.place)
     if (token := outlier(input, 0, rows - 1)) is not None:
         raise BadIndexError(f"embedding: token {token} is out of range for {rows} embeddings")
     if 0 in shape or not dtype.is_floating_point:
         return weight[input.reshape(-1)].reshape(shape)
     if max_norm is not None:
-        _renormalise(weight, input.reshape(-1), max_norm, norm_type)
-    check_fits(name, shape, weight._storage.place)
+        _renormalise(weight, input.reshape(-1), as_real(name, "max_norm", max_norm), norm_type)
 
     def rule(g: Tensor, tokens: Tensor) -> Tensor:
         if scale_grad_by_freq:

@@ -5,7 +5,9 @@ from __future__ import annotations
 import mpsarray as mp
 from mpsarray import Tensor
 from mpsarray.core.autocast import keeps_float32
-from mpsarray.core.shapes import Dims
+from mpsarray.core.shapes import Dims, as_dim, broadcast
+from mpsarray.core.storage import expect
+from mpsarray.ops.rules import as_real
 
 __all__ = ["cosine_similarity", "normalize", "pairwise_distance"]
 
@@ -20,10 +22,12 @@ def normalize(
 @keeps_float32
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """The cosine of the angle between the vectors along `dim`."""
-    dtype, shape = mp.result_type(x1, x2), mp.broadcast_shapes(x1.shape, x2.shape)
-    if eps < 0 or not dtype.is_floating_point:
+    name = "cosine_similarity"
+    shape = broadcast(name, expect(name, x1)._layout.shape, expect(name, x2)._layout.shape)
+    dtype, dim = mp.result_type(x1, x2), as_dim(name, dim, len(shape))
+    if not as_real(name, "eps", eps) >= 0 or not dtype.is_floating_point:
         raise RuntimeError(
-            f"cosine_similarity: expected floating point and an eps that is not negative, "
+            f"{name}: expected floating point and an eps that is not negative, "
             f"got {dtype} and {eps}"
         )
 
@@ -31,9 +35,7 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
         vectors = vectors.to(mp.promote_types(dtype, mp.float32))
         vectors = vectors.reshape((1,) * (len(shape) - vectors.ndim) + tuple(vectors.shape))
         if shape:  # Only this dimension has to be broadcast before the norm.
-            vectors = vectors.expand(
-                [n if d == dim % len(shape) else -1 for d, n in enumerate(shape)]
-            )
+            vectors = vectors.expand([n if d == dim else -1 for d, n in enumerate(shape)])
         return normalize(vectors, 2, dim, eps)
 
     return (unit(x1) * unit(x2)).sum(dim).to(dtype)
@@ -43,4 +45,4 @@ def pairwise_distance(
     x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
 ) -> Tensor:
     """The `p`-norm of `x1 - x2 + eps` along the last dimension."""
-    return (mp.sub(x1, x2) + eps).norm(p, -1, keepdim)
+    return mp.sub(x1, x2).add(eps).norm(p, -1, keepdim)

@@ -16,7 +16,7 @@ from mpsarray.core.storage import expect
 from mpsarray.nn.functional.activation import curve, logsigmoid
 from mpsarray.nn.functional.distance import pairwise_distance
 from mpsarray.ops.products import check_same_dtype
-from mpsarray.ops.rules import FLOATING
+from mpsarray.ops.rules import FLOATING, as_real
 
 __all__ = [
     "binary_cross_entropy",
@@ -130,7 +130,7 @@ def smooth_l1_loss(
 ) -> Tensor:
     """The absolute error less `beta / 2`, rounded off by a parabola below `beta`."""
     reduction = as_reduction("smooth_l1_loss", reduction, size_average, reduce)
-    if beta < 0:
+    if not as_real("smooth_l1_loss", "beta", beta) >= 0:
         raise RuntimeError(f"smooth_l1_loss: beta cannot be negative, got {beta}")
     errors = _errors("smooth_l1_loss", input, target)
     return reduced(_smooth_l1(errors, False, beta) if beta else errors.abs(), reduction)
@@ -146,15 +146,17 @@ def huber_loss(
 ) -> Tensor:
     """Half the squared error up to `delta`, and a straight line from there."""
     reduction = as_reduction("huber_loss", reduction)
-    if delta <= 0:
+    if not as_real("huber_loss", "delta", delta) > 0:
         raise RuntimeError(f"huber_loss: delta must be positive, got {delta}")
     losses = _smooth_l1(_errors("huber_loss", input, target, weight), False, delta)
     losses = losses if delta == 1 else losses * delta
     return reduced(losses if weight is None else losses * weight, reduction)
 
 
-def _scaled(losses: Tensor, weight: Tensor | None) -> Tensor:
-    return losses if weight is None else (losses * weight.expand_as(losses)).to(losses.dtype)
+def _scaled(name: str, losses: Tensor, weight: Tensor | None) -> Tensor:
+    if weight is None:
+        return losses
+    return (losses * expect(name, weight).expand_as(losses)).to(losses.dtype)
 
 
 @keeps_float32
@@ -178,7 +180,7 @@ def binary_cross_entropy(
         return g * (a - b) / (a * (1 - a)).clamp_min(VARIANCE_FLOOR)
 
     losses = binary(name, FLOATING, input, target, None, slope, lambda g, a: -g * a.logit())
-    result = reduced(_scaled(losses, weight), reduction)
+    result = reduced(_scaled(name, losses, weight), reduction)
     if math.isnan((result.detach().sum() if result.ndim else result).item()):
         for what, tensor in (("input", input.detach()), ("target", target.detach())):
             if len(strays := tensor[~((tensor >= 0) & (tensor <= 1))]):
@@ -208,8 +210,8 @@ def binary_cross_entropy_with_logits(
     rules = (lambda g, a, b: g * (a.sigmoid() - b), lambda g, a: -g * a)
     losses = binary(name, FLOATING, input, target, None, *rules)
     if pos_weight is not None:
-        losses = losses - _scaled(target * logsigmoid(input), pos_weight - 1)
-    return reduced(_scaled(losses, weight), reduction)
+        losses = losses - _scaled(name, target * logsigmoid(input), expect(name, pos_weight) - 1)
+    return reduced(_scaled(name, losses, weight), reduction)
 
 
 @keeps_float32
@@ -250,7 +252,8 @@ def poisson_nll_loss(
 ) -> Tensor:
     """The negative log-likelihood of counts. `full` adds Stirling's `log(target!)`."""
     reduction = as_reduction("poisson_nll_loss", reduction, size_average, reduce)
-    losses = input.exp() - target * input if log_input else input - target * (input + eps).log()
+    input, target = expect("poisson_nll_loss", input), expect("poisson_nll_loss", target)
+    losses = input.exp() - target * input if log_input else input - target * input.add(eps).log()
     if full:
         counts = target.clamp_min(1)
         stirling = counts * counts.log() - counts + (2 * math.pi * counts).log() / 2
@@ -268,7 +271,9 @@ def soft_margin_loss(
 ) -> Tensor:
     """The logistic loss, for targets of 1 and -1."""
     reduction = as_reduction("soft_margin_loss", reduction, size_average, reduce)
-    return reduced(-logsigmoid(input * target.expand_as(input)), reduction)
+    return reduced(
+        -logsigmoid(expect("soft_margin_loss", target).expand_as(input) * input), reduction
+    )
 
 
 def _check_ranks(name: str, *tensors: Tensor) -> None:
@@ -290,6 +295,7 @@ def margin_ranking_loss(
     """How far `input1` is from leading by `margin`, or for a target of -1 from trailing by it."""
     reduction = as_reduction("margin_ranking_loss", reduction, size_average, reduce)
     _check_ranks("margin_ranking_loss", input1, input2, target)
+    margin = as_real("margin_ranking_loss", "margin", margin)
     return reduced((margin - target * (input1 - input2)).clamp_min(0), reduction)
 
 
@@ -303,8 +309,10 @@ def hinge_embedding_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """A distance itself for a target of 1, and what it lacks of `margin` for -1."""
-    reduction = as_reduction("hinge_embedding_loss", reduction, size_average, reduce)
-    far = mp.where(target != 1, (margin - input).clamp_min(0), 0)
+    name = "hinge_embedding_loss"
+    reduction = as_reduction(name, reduction, size_average, reduce)
+    lacking = as_real(name, "margin", margin) - expect(name, input)
+    far = mp.where(expect(name, target) != 1, lacking.clamp_min(0), 0)
     return reduced(mp.where(target != -1, input, 0) + far, reduction)
 
 
@@ -319,11 +327,12 @@ def cosine_embedding_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """One less the cosine for a target of 1, and the cosine's excess over `margin` for -1."""
-    reduction = as_reduction("cosine_embedding_loss", reduction, size_average, reduce)
-    _check_ranks("cosine_embedding_loss", input1, input2, target.unsqueeze(-1))
+    name = "cosine_embedding_loss"
+    reduction = as_reduction(name, reduction, size_average, reduce)
+    _check_ranks(name, input1, input2, expect(name, target).unsqueeze(-1))
     first, second = [x.square().sum(-1) + 1e-12 for x in (input1, input2)]
     cosine = (input1 * input2).sum(-1) / (first * second).sqrt()
-    unlike = mp.where(target == -1, (cosine - margin).clamp_min(0), 0)
+    unlike = mp.where(target == -1, (cosine - as_real(name, "margin", margin)).clamp_min(0), 0)
     return reduced(mp.where(target == 1, 1 - cosine, unlike), reduction)
 
 
@@ -343,7 +352,7 @@ def triplet_margin_loss(
     """How far `positive` is from being nearer to `anchor` than `negative` is, by `margin`."""
     reduction = as_reduction("triplet_margin_loss", reduction, size_average, reduce)
     _check_ranks("triplet_margin_loss", anchor, positive, negative)
-    if margin <= 0:
+    if as_real("triplet_margin_loss", "margin", margin) <= 0:
         raise ValueError(f"triplet_margin_loss: the margin must be positive, got {margin}")
     near, far = [pairwise_distance(anchor, other, p, eps) for other in (positive, negative)]
     if swap:

@@ -13,13 +13,14 @@ from mpsarray.core.promotion import check_kind
 from mpsarray.core.storage import check_fits, expect
 from mpsarray.core.writes import check_writable, replace
 from mpsarray.ops._generator import default_generator
+from mpsarray.ops.rules import as_real
 
 __all__ = ["dropout", "dropout1d", "dropout2d", "dropout3d"]
 
 
 def check_probability(name: str, p: float) -> None:
     """Refuse what is no probability."""
-    if not 0 <= p <= 1:
+    if not 0 <= as_real(name, "the probability", p) <= 1:
         raise ValueError(f"{name}: the probability must be between 0 and 1, got {p}")
 
 

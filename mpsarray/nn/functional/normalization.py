@@ -16,6 +16,7 @@ from mpsarray.core.graph import needs_grad
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import as_int, as_ints
 from mpsarray.core.storage import expect
+from mpsarray.ops.rules import as_real
 
 __all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "rms_norm"]
 
@@ -35,7 +36,11 @@ def _check(name: str, input: Tensor, shape: tuple[int, ...], **parameters: Maybe
                 f"got {tensor._layout.shape}"
             )
         own = tensor._storage.place.dtype
-        if own is not dtype and own is not widened(dtype) and name != "rms_norm":
+        if (
+            own is not dtype
+            and own is not widened(dtype)
+            and (name != "rms_norm" or own.is_complex)
+        ):
             raise RuntimeError(f"{name}: the input is {dtype}, but the {role} is {own}")
 
 
@@ -74,7 +79,7 @@ def _over_last(
         )
     _check(name, input, last, weight=weight, bias=bias)
     centred = name == "layer_norm"
-    return _fused_layer_norm(input, weight, bias, len(last), float(eps), centred)
+    return _fused_layer_norm(input, weight, bias, len(last), as_real(name, "eps", eps), centred)
 
 
 @keeps_float32
@@ -133,7 +138,7 @@ def group_norm(
     size = math.prod(input.shape[1:]) // groups
     _check_several("group_norm", input, len(input) * size)
     rows = input.to(widened(input.dtype)).reshape(len(input), groups, size)
-    values = _fused_layer_norm(rows, None, None, 1, float(eps), True)
+    values = _fused_layer_norm(rows, None, None, 1, as_real("group_norm", "eps", eps), True)
     weight, bias = _by_channel(input, weight, bias)
     return _scaled(values.reshape(input.shape), weight, bias, input)
 
@@ -167,7 +172,7 @@ def _over_channels(
     momentum: float | Tensor,
     eps: float,
 ) -> Tensor:
-    channels = _channels(name, input)
+    channels, eps = _channels(name, input), as_real(name, "eps", eps)
     running = {"running_mean": running_mean, "running_var": running_var}
     _check(name, input, (channels,), weight=weight, bias=bias, **running)
     if (running_mean is None) != (running_var is None):
@@ -177,7 +182,7 @@ def _over_channels(
     if not own:
         if running_mean is None:
             raise RuntimeError(f"{name}: running_mean and running_var are needed in evaluation")
-        args = weight, bias, running_mean, running_var, False, float(eps)
+        args = weight, bias, running_mean, running_var, False, eps
         return _fused_batch_norm(input, *args)
     shape, apart = input._layout.shape, name == "instance_norm"
     _check_several(name, input, math.prod(shape[2:]) * (1 if apart else shape[0]))
@@ -187,7 +192,7 @@ def _over_channels(
         input = input.reshape(1, shape[0] * channels, -1)
         weight, bias = [v if v is None else v.repeat(shape[0]) for v in (weight, bias)]
     mean, var, unbiased = call_many("channel_moments", input, dtypes=[widened(input.dtype)] * 3)
-    result = _fused_batch_norm(input, weight, bias, mean, var, True, float(eps))
+    result = _fused_batch_norm(input, weight, bias, mean, var, True, eps)
     for average, latest in (running_mean, mean), (running_var, unbiased):
         if average is not None:
             # Through `data`, since an earlier call in evaluation may have saved the statistics.
@@ -209,7 +214,7 @@ def batch_norm(
 
     Training uses the batch's statistics, and moves the running ones toward them by `momentum`.
     """
-    if eps < 0 or (training and eps == 0):
+    if as_real("batch_norm", "eps", eps) < 0 or (training and eps == 0):
         raise ValueError(f"batch_norm: eps must be positive, got {eps}")
     return _over_channels(
         "batch_norm", input, running_mean, running_var, weight, bias, training, momentum, eps

@@ -18,6 +18,7 @@ from mpsarray.core.dispatch import call, call_many
 from mpsarray.core.dtypes import INTEGER_RANGE, widened
 from mpsarray.core.graph import mode, needs_grad, track
 from mpsarray.core.promotion import check_kind
+from mpsarray.core.shapes import as_int
 from mpsarray.nn.functional._sliding import (
     Sizes,
     batched,
@@ -147,7 +148,7 @@ def _avg_pool(
     """The mean of each window, or its sum over `divisor_override`."""
     batch = batched(name, input, rank)
     check_kind(name, batch.dtype, "f")
-    if divisor_override == 0:
+    if divisor_override is not None and as_int(name, divisor_override) == 0:
         raise RuntimeError(f"{name}: divisor_override must not be 0")
     window = _window(name, batch._layout.shape[2:], kernel_size, stride, padding, 1, ceil_mode)
     sums = _sums(name, batch.to(widened(batch.dtype)), window)
