@@ -17,9 +17,10 @@ from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import Dims, as_dims, as_int, check_shape
 from mpsarray.core.storage import Tensor, check_fits, expect, from_host
 from mpsarray.core.writes import deliver
-from mpsarray.ops._factory import Factory, Options, as_real
+from mpsarray.ops._factory import Factory, Options
 from mpsarray.ops.complex_numbers import conj
 from mpsarray.ops.fourier import adjoint_norm, transform
+from mpsarray.ops.rules import as_real
 
 __all__ = [
     "fft",
@@ -262,7 +263,7 @@ def ifftshift(input: Tensor, dim: Dims = None) -> Tensor:
 
 
 def _frequencies(new: Factory, n: int, d: float, *, onesided: bool) -> Tensor:
-    (n,), d = check_shape(new.name, (as_int(new.name, n),)), as_real(new.name, d)
+    (n,), d = check_shape(new.name, (as_int(new.name, n),)), as_real(new.name, "d", d)
     check_kind(new.name, new.dtype, "f")
     check_fits(new.name, (n,), place(CPU, dtypes.float64))
     cycles = np.arange(n // 2 + 1) if onesided else np.fft.ifftshift(np.arange(n) - n // 2)

@@ -57,6 +57,13 @@ def as_ints(name: str, values: Any) -> tuple[int, ...]:
     return tuple([value if type(value) is int else as_int(name, value) for value in values])
 
 
+def given_ints(name: str, packed: tuple[Any, ...], keyword: Any) -> tuple[int, ...]:
+    """Ints that came separately, as one sequence, or by keyword."""
+    if bool(packed) == (keyword is not None):
+        raise TypeError(f"{name}: expected ints or one sequence of ints")
+    return as_ints(name, packed or keyword)
+
+
 def check_shape(name: str, shape: Shape) -> Shape:
     """Refuse a shape that no tensor can have."""
     if len(shape) > MAX_RANK:

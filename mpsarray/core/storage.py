@@ -100,6 +100,11 @@ def expect(name: str, value: Any) -> Tensor:
     return value
 
 
+def shape_of(name: str, value: Any) -> Shape:
+    """The shape of `value`, which must be a tensor."""
+    return expect(name, value)._layout.shape
+
+
 def check_fits(name: str, shape: Shape, where: Place) -> None:
     """Refuse to allocate `shape` where it cannot fit."""
     where.backend.check_fits(name, shape, math.prod(shape) * where.dtype.itemsize)

@@ -10,7 +10,7 @@ def extended(name: str, input: Tensor, dim: int, before: int, after: int, mode: 
     """`input` between mirror images of its ends, copies of its edges, its other ends, or zeros."""
     size = input.shape[dim]
     reach = {"constant": 2**63, "replicate": size << 63, "reflect": size - 1, "circular": size}
-    if mode not in reach:
+    if str(mode) not in reach:
         raise NotImplementedError(
             f"{name}: the padding mode must be in {list(reach)}, got {mode!r}"
         )

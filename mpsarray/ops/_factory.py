@@ -7,9 +7,9 @@ from functools import lru_cache
 from typing import Any, TypedDict
 
 from mpsarray.core.devices import Device, as_device
-from mpsarray.core.dtypes import DType, Scalar, as_dtype
-from mpsarray.core.shapes import as_ints, check_shape
-from mpsarray.core.storage import Tensor, as_scalar, expect
+from mpsarray.core.dtypes import DType, as_dtype
+from mpsarray.core.shapes import check_shape, given_ints
+from mpsarray.core.storage import Tensor, expect
 from mpsarray.core.writes import deliver
 
 
@@ -89,31 +89,4 @@ class Factory:
 
 def as_shape(name: str, packed: tuple[Any, ...], keyword: Any = None) -> tuple[int, ...]:
     """A shape that came as separate ints, as one sequence, or by keyword."""
-    if bool(packed) == (keyword is not None):
-        raise TypeError(f"{name}: expected a size, as ints or as one sequence of ints")
-    return _checked(name, as_ints(name, packed or keyword))
-
-
-def shape_of(name: str, input: Tensor) -> tuple[int, ...]:
-    """The shape of an argument that must be a tensor."""
-    return expect(name, input)._layout.shape
-
-
-def as_number(name: str, value: Any) -> Scalar:
-    """A number, which may be NumPy's or a 0-d tensor."""
-    if type(value) is int or type(value) is float:
-        return value
-    if getattr(value, "ndim", None) == 0:
-        value = value.item()
-    number = as_scalar(value)
-    if number is None:
-        raise TypeError(f"{name}: expected a number, got {type(value).__name__}")
-    return number
-
-
-def as_real(name: str, value: Any) -> int | float:
-    """`as_number`, refusing a complex one."""
-    number = as_number(name, value)
-    if isinstance(number, complex):
-        raise TypeError(f"{name}: expected a real number, got {number}")
-    return number
+    return _checked(name, given_ints(name, packed, keyword))

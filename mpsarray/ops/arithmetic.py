@@ -9,6 +9,7 @@ from mpsarray.core import dtypes
 from mpsarray.core.autocast import keeps_float32
 from mpsarray.core.dtypes import DType, Scalar
 from mpsarray.core.forms import inplace, operator, reflected
+from mpsarray.core.nodes import unchanged
 from mpsarray.core.pointwise import binary, pointwise, unary
 from mpsarray.core.promotion import (
     ARITHMETIC,
@@ -25,7 +26,7 @@ from mpsarray.core.storage import Tensor, expect
 from mpsarray.core.writes import deliver
 from mpsarray.ops.comparison import where
 from mpsarray.ops.rounding import rounded_quotient
-from mpsarray.ops.rules import as_number, flat, same
+from mpsarray.ops.rules import as_number, flat
 
 __all__ = [
     "abs",
@@ -117,7 +118,7 @@ def _scaled(name: str, input: Operand, other: Operand, alpha: Scalar, out: Tenso
     alpha = _factor(name, "alpha", alpha, (input, other))
     rule, slope = (ARITHMETIC, alpha) if name == "add" else (_SUBTRACTION, -alpha)
     return pointwise(
-        f"{name}_scaled", rule, (input, other, alpha), out, same, lambda g: g * conj_of(slope)
+        f"{name}_scaled", rule, (input, other, alpha), out, unchanged, lambda g: g * conj_of(slope)
     )
 
 
@@ -126,7 +127,7 @@ def add(
 ) -> Tensor:
     """`input + alpha * other`."""
     if alpha is _ONE:
-        return binary("add", ARITHMETIC, input, other, out, same, same)
+        return binary("add", ARITHMETIC, input, other, out, unchanged, unchanged)
     return _scaled("add", input, other, alpha, out)
 
 
@@ -135,7 +136,7 @@ def sub(
 ) -> Tensor:
     """`input - alpha * other`."""
     if alpha is _ONE:
-        return binary("sub", _SUBTRACTION, input, other, out, same, _negated)
+        return binary("sub", _SUBTRACTION, input, other, out, unchanged, _negated)
     return _scaled("sub", input, other, alpha, out)
 
 
@@ -194,7 +195,7 @@ def addcmul(
         SIGNED_ARITHMETIC,
         (*tensors, value),
         out,
-        same,
+        unchanged,
         lambda g, c: g * conj_of(value) * conj_of(c),
         lambda g, b: g * conj_of(value) * conj_of(b),
     )
@@ -213,7 +214,7 @@ def addcdiv(
         DIVISION,
         (*tensors, value),
         out,
-        same,
+        unchanged,
         lambda g, c: g * conj_of(value) / conj_of(c),
         lambda g, b, c: g * conj_of(-value * (b / c / c)),
     )

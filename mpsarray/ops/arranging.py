@@ -14,13 +14,13 @@ from mpsarray.core.dispatch import call, device_of
 from mpsarray.core.dtypes import Scalar
 from mpsarray.core.forms import inplace, numpy_keywords
 from mpsarray.core.promotion import check_kind
-from mpsarray.core.shapes import as_dim, as_dims, as_int, as_ints, check_shape
-from mpsarray.core.storage import Tensor, check_fits, expect, filled, from_host, host
+from mpsarray.core.shapes import as_dim, as_dims, as_int, as_ints, check_shape, given_ints
+from mpsarray.core.storage import Tensor, check_fits, expect, filled, from_host, host, shape_of
 from mpsarray.core.writes import assign, deliver
 from mpsarray.ops import _picks
 from mpsarray.ops.joining import keep_bounds
 from mpsarray.ops.masking import as_filler
-from mpsarray.ops.views import Ints, _given, _shape
+from mpsarray.ops.views import Ints
 
 __all__ = [
     "diag",
@@ -50,12 +50,12 @@ def _reversed(input: Tensor, dims: tuple[int, ...]) -> Tensor:
 
 def flip(input: Tensor, *along: Ints, dims: Ints | None = None) -> Tensor:
     """A copy in reverse order along `dims`. For a view, slice with a negative step."""
-    rank = len(_shape("flip", input))
-    return _reversed(input, as_dims("flip", _given("flip", along, dims), rank)).clone()
+    rank = len(shape_of("flip", input))
+    return _reversed(input, as_dims("flip", given_ints("flip", along, dims), rank)).clone()
 
 
 def _matrix_shape(name: str, input: Tensor, rank: int = 2) -> Shape:
-    shape = _shape(name, input)
+    shape = shape_of(name, input)
     if len(shape) < rank:
         raise RuntimeError(f"{name}: expected {rank} or more dimensions, got shape {shape}")
     return shape
@@ -89,7 +89,7 @@ def roll(input: Tensor, shifts: Ints, dims: Ints | None = None) -> Tensor:
     >>> mp.tensor([1, 2, 3, 4]).roll(1).tolist()
     [4, 1, 2, 3]
     """
-    shape, steps = _shape("roll", input), as_ints("roll", shifts)
+    shape, steps = shape_of("roll", input), as_ints("roll", shifts)
     axes = () if dims is None else as_ints("roll", dims)
     if len(steps) != (len(axes) or 1):
         raise RuntimeError(f"roll: shifts {steps} and dims {axes} differ in length")
@@ -130,7 +130,7 @@ def _repeated(name: str, input: Tensor, counts: Shape) -> Tensor:
 
 def repeat(input: Tensor, *sizes: Ints, repeats: Ints | None = None) -> Tensor:
     """Copies of the whole tensor side by side: a count for each dimension, and any leading ones."""
-    counts = _given("repeat", sizes, repeats)
+    counts = given_ints("repeat", sizes, repeats)
     if len(counts) < input.ndim:
         raise RuntimeError(f"repeat: {counts} are too few counts for shape {input._layout.shape}")
     return _repeated("repeat", input, counts)
@@ -138,8 +138,8 @@ def repeat(input: Tensor, *sizes: Ints, repeats: Ints | None = None) -> Tensor:
 
 def tile(input: Tensor, *sizes: Ints, dims: Ints | None = None) -> Tensor:
     """`Tensor.repeat`, in which leading dimensions that have no count stay as they are."""
-    counts = _given("tile", sizes, dims)
-    missing = len(_shape("tile", input)) - len(counts)
+    counts = given_ints("tile", sizes, dims)
+    missing = len(shape_of("tile", input)) - len(counts)
     return _repeated("tile", input, (1,) * missing + counts)
 
 
@@ -193,7 +193,7 @@ def repeat_interleave(
         return repeat_interleave(positions, input, output_size=output_size).to(input.dtype)
     if dim is None:
         input, dim = expect(name, input).reshape(-1), 0
-    shape = _shape(name, input)
+    shape = shape_of(name, input)
     if not shape:
         raise IndexError(f"{name}: a 0-d tensor has no dimension {dim}")
     dim = as_dim(name, dim, len(shape))
@@ -234,7 +234,7 @@ def triu(input: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tens
 def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     """Matrices in `dim1` and `dim2`, zero but for the last dimension of `input` on a diagonal."""
     name = "diag_embed"
-    shape, offset = _shape(name, input), as_int(name, offset)
+    shape, offset = shape_of(name, input), as_int(name, offset)
     if not shape:
         raise IndexError(f"{name}: a 0-d tensor has no dimension to lay on a diagonal")
     sizes = list(shape[:-1])
@@ -247,7 +247,7 @@ def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -
 
 def diag(input: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor:
     """The matrix with a vector on a diagonal, or a copy of that diagonal of a matrix."""
-    shape = _shape("diag", input)
+    shape = shape_of("diag", input)
     if len(shape) not in (1, 2):
         raise RuntimeError(f"diag: expected a vector or a matrix, got shape {shape}")
     result = diag_embed(input, diagonal) if len(shape) == 1 else input.diagonal(diagonal).clone()

@@ -19,11 +19,12 @@ from mpsarray.core.bounds import bounded
 from mpsarray.core.devices import Device, as_device, place
 from mpsarray.core.dtypes import DType, Scalar
 from mpsarray.core.shapes import Size, as_int, check_shape
-from mpsarray.core.storage import Tensor, check_fits, filled, from_host, wrap
+from mpsarray.core.storage import Tensor, check_fits, filled, from_host, shape_of, wrap
 from mpsarray.core.writes import converted
-from mpsarray.ops._factory import Factory, Options, as_number, as_shape, shape_of
+from mpsarray.ops._factory import Factory, Options, as_shape
 from mpsarray.ops._nested import as_array, from_nested
 from mpsarray.ops.interop import from_dlpack
+from mpsarray.ops.rules import as_number
 
 __all__ = [
     "as_tensor",
@@ -171,7 +172,7 @@ def full(
     **options: Unpack[Options],
 ) -> Tensor:
     """A tensor of one value, which gives the dtype unless that is named."""
-    value = as_number("full", fill_value)
+    value = as_number("full", "fill_value", fill_value)
     new = Factory("full", options, out, dtype=dtypes.scalar_dtype(value))
     return _constant(new, as_shape("full", (size,)), value)
 
@@ -193,7 +194,7 @@ def empty_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
 
 def full_like(input: Tensor, fill_value: Scalar | Tensor, **options: Unpack[Options]) -> Tensor:
     """One value, with the shape, dtype and device of `input`."""
-    shape, value = shape_of("full_like", input), as_number("full_like", fill_value)
+    shape, value = shape_of("full_like", input), as_number("full_like", "fill_value", fill_value)
     return _constant(Factory("full_like", options, like=input), shape, value)
 
 
@@ -224,7 +225,7 @@ def new_full(
     input: Tensor, size: Ints, fill_value: Scalar | Tensor, **options: Unpack[Options]
 ) -> Tensor:
     """One value, with this tensor's dtype and device."""
-    shape, value = as_shape("new_full", (size,)), as_number("new_full", fill_value)
+    shape, value = as_shape("new_full", (size,)), as_number("new_full", "fill_value", fill_value)
     return _constant(Factory("new_full", options, like=input), shape, value)
 
 

@@ -10,10 +10,10 @@ from mpsarray.core.graph import track
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import broadcast
 from mpsarray.core.storage import Tensor, check_fits
-from mpsarray.ops._factory import as_real
 from mpsarray.ops.comparison import where
 from mpsarray.ops.joining import cat
 from mpsarray.ops.products import check_same_dtype
+from mpsarray.ops.rules import as_exact_real
 from mpsarray.ops.solving import as_matrices, narrowed
 from mpsarray.ops.statistics import vector_norm
 
@@ -65,7 +65,7 @@ def cdist(
     a, b = as_matrices("cdist", x1), as_matrices("cdist", x2)
     check_kind("cdist", x1.dtype, "f")
     check_same_dtype("cdist", x1.dtype, x2.dtype)
-    p = as_real("cdist", p)
+    p = as_exact_real("cdist", "p", p)
     left, right = a._layout.shape, b._layout.shape
     if left[-1] != right[-1] or not p >= 0:
         raise RuntimeError(f"cdist: no distance of p={p} between rows of {left} and {right}")

@@ -13,7 +13,7 @@ from mpsarray.core.devices import get_default_device
 from mpsarray.core.graph import history
 from mpsarray.core.shapes import as_int
 from mpsarray.core.storage import Tensor, check_fits, host, on
-from mpsarray.ops._factory import as_real
+from mpsarray.ops.rules import as_exact_real
 
 __all__ = ["set_printoptions"]
 
@@ -55,9 +55,9 @@ def set_printoptions(
     old = _options if profile is None else _PROFILES[profile]
     new = _Options(
         old.precision if precision is None else as_int(name, precision),
-        old.threshold if threshold is None else as_real(name, threshold),
+        old.threshold if threshold is None else as_exact_real(name, "threshold", threshold),
         old.edgeitems if edgeitems is None else as_int(name, edgeitems),
-        old.linewidth if linewidth is None else as_real(name, linewidth),
+        old.linewidth if linewidth is None else as_exact_real(name, "linewidth", linewidth),
         sci_mode,
     )
     if min(new.precision, new.edgeitems) < 0:

@@ -27,8 +27,8 @@ from mpsarray.core.storage import (
     read,
 )
 from mpsarray.core.writes import deliver
-from mpsarray.ops._factory import as_number
 from mpsarray.ops.complex_numbers import conj
+from mpsarray.ops.rules import as_number
 
 __all__ = [
     "addmm",
@@ -256,7 +256,9 @@ def _added(name: str, term: Tensor, left: Tensor, right: Tensor, beta: Any, alph
         expanded(name, term._layout, layout.shape)
     if not (type(beta) is type(alpha) is int and beta == alpha == 1):
         wide = dtypes.widened(dtype)
-        beta, alpha = (dtypes.fitted(name, as_number(name, n), wide) for n in (beta, alpha))
+        beta, alpha = (
+            dtypes.fitted(name, as_number(name, "a factor", n), wide) for n in (beta, alpha)
+        )
     if beta == 0:
         shape, zero = term._layout.shape, filled(name, (), 0, dtype, third.device)
         term = track(name, zero, (term, lambda g: g.new_zeros(shape)))

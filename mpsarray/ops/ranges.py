@@ -16,7 +16,8 @@ from mpsarray.core.dtypes import Scalar
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import MAX_ELEMENTS, as_int, check_shape
 from mpsarray.core.storage import Tensor, check_fits, expect, from_host, wrap
-from mpsarray.ops._factory import Factory, Options, as_number, as_real
+from mpsarray.ops._factory import Factory, Options
+from mpsarray.ops.rules import as_exact_real, as_number, as_real
 
 __all__ = ["arange", "linspace", "logspace", "meshgrid", "tril_indices", "triu_indices"]
 
@@ -53,7 +54,8 @@ def arange(
     """
     if start is None or end is None:
         start, end = 0, start if end is None else end
-    first, limit, pace = as_real("arange", start), as_real("arange", end), as_real("arange", step)
+    given = {"start": start, "end": end, "step": step}
+    first, limit, pace = [as_exact_real("arange", key, value) for key, value in given.items()]
     whole = isinstance(first, int) and isinstance(limit, int) and isinstance(pace, int)
     new = Factory("arange", options, out, dtype=dtypes.int64 if whole else None)
     check_kind("arange", new.dtype, "uif")
@@ -100,7 +102,9 @@ def _spaced(
     for value in ends:
         if isinstance(value, Tensor) and value.ndim:
             raise RuntimeError(f"{name}: start and end must be 0-d, got shape {tuple(value.shape)}")
-    start, end = (as_number(name, value) for value in ends)
+    start, end = (
+        as_number(name, "an end", v.detach() if isinstance(v, Tensor) else v) for v in ends
+    )
     is_complex = isinstance(start + end, complex)
     new = Factory(name, options, out, dtype=dtypes.scalar_dtype(0j if is_complex else 0.0))
     check_kind(name, new.dtype, "uifc")
@@ -142,7 +146,7 @@ def logspace(
     **options: Unpack[Options],
 ) -> Tensor:
     """`base` to the powers `linspace(start, end, steps)`."""
-    return _spaced("logspace", (start, end), steps, float(as_real("logspace", base)), out, options)
+    return _spaced("logspace", (start, end), steps, as_real("logspace", "base", base), out, options)
 
 
 def meshgrid(

@@ -6,12 +6,13 @@ from mpsarray.core import dtypes
 from mpsarray.core.bounds import bounded, unproven
 from mpsarray.core.forms import inplace, operator, reflected
 from mpsarray.core.graph import Rule
+from mpsarray.core.nodes import unchanged
 from mpsarray.core.pointwise import binary, unary
 from mpsarray.core.promotion import Operand, Promotion, as_operand, check_kind, common_dtype
 from mpsarray.core.shapes import as_int
 from mpsarray.core.storage import Tensor, expect
 from mpsarray.core.writes import deliver
-from mpsarray.ops.rules import FLOATING, flat, same
+from mpsarray.ops.rules import FLOATING, flat
 
 __all__ = ["ceil", "fix", "floor", "floor_divide", "fmod", "frac", "remainder", "round", "trunc"]
 
@@ -57,7 +58,7 @@ def round(input: Tensor, *, decimals: int = 0, out: Tensor | None = None) -> Ten
 
 def frac(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`input - trunc(input)`."""
-    return unary("frac", FLOATING, input, out, same)
+    return unary("frac", FLOATING, input, out, unchanged)
 
 
 def _has_zero(divisor: Tensor) -> bool:
@@ -96,7 +97,9 @@ def floor_divide(input: Operand, other: Operand, *, out: Tensor | None = None) -
 
 def remainder(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input % other`, as in Python: it has the sign of `other`."""
-    result = _divided("remainder", input, other, out, same, lambda g, a, b: -g * floor_divide(a, b))
+    result = _divided(
+        "remainder", input, other, out, unchanged, lambda g, a, b: -g * floor_divide(a, b)
+    )
     limits = dtypes.INTEGER_RANGE.get(result._storage.place.dtype)
     if limits and out is None and type(other) is int and other <= limits[1]:
         bounded(result, (0, other - 1))
@@ -106,7 +109,12 @@ def remainder(input: Operand, other: Operand, *, out: Tensor | None = None) -> T
 def fmod(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """The remainder as in C: it has the sign of `input`."""
     return _divided(
-        "fmod", input, other, out, same, lambda g, a, b: -g * rounded_quotient(a, b, "trunc", None)
+        "fmod",
+        input,
+        other,
+        out,
+        unchanged,
+        lambda g, a, b: -g * rounded_quotient(a, b, "trunc", None),
     )
 
 

@@ -1,4 +1,4 @@
-"""Pieces that the rules of several elementwise families share."""
+"""Derivative rules and checks of numbers that several families share."""
 
 from __future__ import annotations
 
@@ -11,11 +11,6 @@ from mpsarray.core.storage import Tensor, as_scalar, filled
 
 REAL_TO_FLOAT = Promotion("buif", to_float=True)
 FLOATING = Promotion("f")
-
-
-def same(g: Tensor) -> Tensor:
-    """The derivative rule of a slope of one."""
-    return g
 
 
 def flat(g: Tensor) -> Tensor:
@@ -40,20 +35,27 @@ def check_ints(name: str, *operands: Operand | None) -> None:
 
 
 def as_number(name: str, keyword: str, value: object) -> Scalar:
-    """An argument that is a number, or a 0-d tensor that needs no gradient."""
+    """An argument that is a number, a 0-d array, or a 0-d tensor that needs no gradient."""
+    if type(value) is int or type(value) is float:
+        return value
     if isinstance(value, Tensor) and not value._layout.shape and not value.requires_grad:
         value = value.item()
+    elif isinstance(value, np.ndarray):
+        value = value[()]
     number = as_scalar(value)
     if number is None:
         raise TypeError(f"{name}: {keyword} must be a number, got {type(value).__name__}")
     return number
 
 
-def as_real(name: str, keyword: str, value: object) -> float:
-    """An argument that is a real number."""
-    if type(value) is float:
-        return value
+def as_exact_real(name: str, keyword: str, value: object) -> int | float:
+    """An argument that is a real number. An int stays one."""
     number = as_number(name, keyword, value)
     if isinstance(number, complex):
         raise TypeError(f"{name}: {keyword} must be real, got {number}")
-    return float(number)
+    return number
+
+
+def as_real(name: str, keyword: str, value: object) -> float:
+    """An argument that is a real number, as a float."""
+    return value if type(value) is float else float(as_exact_real(name, keyword, value))

@@ -14,10 +14,10 @@ from mpsarray.core.graph import track
 from mpsarray.core.layout import expanded
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import as_int, broadcast
-from mpsarray.core.storage import Tensor, expect, host
+from mpsarray.core.storage import Tensor, expect, host, shape_of
 from mpsarray.core.writes import assign, check_writable, deliver
 from mpsarray.ops._draws import Draws, most_counted
-from mpsarray.ops._factory import Factory, Options, as_real, as_shape, shape_of
+from mpsarray.ops._factory import Factory, Options, as_shape
 from mpsarray.ops._generator import (
     Generator,
     default_generator,
@@ -28,6 +28,7 @@ from mpsarray.ops._generator import (
     set_rng_state,
 )
 from mpsarray.ops.ordering import searchsorted
+from mpsarray.ops.rules import as_exact_real
 
 __all__ = [
     "Generator",
@@ -194,11 +195,14 @@ def normal(
     if size is not None:
         new = Factory("normal", options, out)
         draws = _new(new, as_shape("normal", (size,)), generator)
-        return new.finish(draws.normal(as_real("normal", mean), as_real("normal", std)))
+        return new.finish(
+            draws.normal(as_exact_real("normal", "mean", mean), as_exact_real("normal", "std", std))
+        )
     if options or not tensors:
         raise TypeError("normal: expected a tensor and no options, or two numbers and a size")
     centre, spread = (
-        v.detach() if isinstance(v, Tensor) else as_real("normal", v) for v in (mean, std)
+        v.detach() if isinstance(v, Tensor) else as_exact_real("normal", "mean or std", v)
+        for v in (mean, std)
     )
     _check_within("normal", "std", spread, math.inf)
     shape, dtype = broadcast("normal", *[t._layout.shape for t in tensors]), tensors[0].dtype
@@ -215,7 +219,7 @@ def _coins(name: str, like: Tensor, p: Tensor | float, generator: Generator | No
         expanded(name, p._layout, shape)
         dtype = dtypes.widened(p.dtype)
     else:
-        p = as_real(name, p)
+        p = as_exact_real(name, "p", p)
     _check_within(name, "p", p, 1)
     return Draws(name, shape, dtype, like.device, generator).uniform() < p
 
@@ -308,8 +312,8 @@ def uniform_(
 ) -> Tensor:
     """Fill with uniform draws from `from`, or 0, up to but not including `to`."""
     low, high = (
-        as_real("uniform_", _from("uniform_", from_, keywords, 0.0)),
-        as_real("uniform_", to),
+        as_exact_real("uniform_", "from", _from("uniform_", from_, keywords, 0.0)),
+        as_exact_real("uniform_", "to", to),
     )
     return assign("uniform_", input, _over("uniform_", input, generator).uniform(low, high))
 
@@ -319,7 +323,11 @@ def normal_(
 ) -> Tensor:
     """Fill with normal draws."""
     draws = _over("normal_", input, generator)
-    return assign("normal_", input, draws.normal(as_real("normal_", mean), as_real("normal_", std)))
+    return assign(
+        "normal_",
+        input,
+        draws.normal(as_exact_real("normal_", "mean", mean), as_exact_real("normal_", "std", std)),
+    )
 
 
 def exponential_(
@@ -327,7 +335,9 @@ def exponential_(
 ) -> Tensor:
     """Fill with exponential draws, whose mean is `1 / lambd`."""
     draws = _over("exponential_", input, generator)
-    return assign("exponential_", input, draws.exponential(as_real("exponential_", lambd)))
+    return assign(
+        "exponential_", input, draws.exponential(as_exact_real("exponential_", "lambd", lambd))
+    )
 
 
 _ABSENT: Any = object()

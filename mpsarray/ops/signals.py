@@ -15,10 +15,12 @@ from mpsarray.core.forms import numpy_keywords
 from mpsarray.core.promotion import as_operand, check_kind, common_dtype
 from mpsarray.core.shapes import Dims, as_dim, as_dims, as_int, broadcast, check_shape
 from mpsarray.core.storage import Tensor, check_fits, expect, from_host
-from mpsarray.ops._factory import Factory, Options, as_real
+from mpsarray.ops._extending import extended
+from mpsarray.ops._factory import Factory, Options
 from mpsarray.ops.complex_numbers import view_as_real
 from mpsarray.ops.fourier import transform
 from mpsarray.ops.joining import cat
+from mpsarray.ops.rules import as_real
 
 __all__ = ["gradient", "hamming_window", "hann_window", "stft", "trapezoid"]
 
@@ -29,7 +31,7 @@ def _window(
     new, (count,) = Factory(name, options), check_shape(name, (as_int(name, length),))
     check_kind(name, new.dtype, "f")
     check_fits(name, (count,), place(CPU, dtypes.float64))
-    alpha, beta = as_real(name, alpha), as_real(name, beta)
+    alpha, beta = as_real(name, "alpha", alpha), as_real(name, "beta", beta)
     angles = np.linspace(0, 2 * np.pi, count, endpoint=not periodic)
     values = np.ones(1) if count == 1 else alpha - beta * np.cos(angles)
     return new.finish(from_host(values.astype(new.dtype.host), new.device))
@@ -49,30 +51,6 @@ def hamming_window(
 ) -> Tensor:
     """`alpha - beta * cos(t)` over one turn. A `periodic` one leaves out the last point."""
     return _window("hamming_window", window_length, periodic, alpha, beta, options)
-
-
-def _padded(signal: Tensor, before: int, after: int, mode: str = "constant") -> Tensor:
-    """`signal` extended at both ends of its last dimension."""
-    *batch, length = signal.shape
-    reach = {
-        "constant": 2**63,
-        "replicate": length << 63,
-        "reflect": length - 1,
-        "circular": length,
-    }
-    if str(mode) not in reach:
-        raise NotImplementedError(f"stft: pad_mode must be one of {list(reach)}, got {mode!r}")
-    if max(before, after) > reach[mode]:
-        raise RuntimeError(f"stft: {length} samples are too few for {mode} padding of {before}")
-    if mode == "reflect":
-        ends = signal[..., before:0:-1], signal[..., -2 : -2 - after : -1]
-    elif mode == "circular":
-        ends = signal[..., length - before :], signal[..., :after]
-    elif mode == "replicate":
-        ends = signal[..., :1].expand(*batch, before), signal[..., -1:].expand(*batch, after)
-    else:
-        ends = signal.new_zeros((*batch, before)), signal.new_zeros((*batch, after))
-    return cat([ends[0], signal, ends[1]], -1)
 
 
 def stft(
@@ -109,15 +87,15 @@ def stft(
         raise RuntimeError("stft: align_to_window needs center=False")
     signal, margin = input.to(dtypes.widened(input.dtype)), (n_fft - width) // 2
     if center:
-        signal = _padded(signal, n_fft // 2, n_fft // 2, pad_mode)
+        signal = extended("stft", signal, -1, n_fft // 2, n_fft // 2, pad_mode)
     if signal.shape[-1] < n_fft:
         raise RuntimeError(f"stft: n_fft={n_fft} exceeds the {signal.shape[-1]} samples")
     if align_to_window:
-        signal = _padded(signal, margin, n_fft - width - margin)
+        signal = extended("stft", signal, -1, margin, n_fft - width - margin, "constant")
     frames = signal.unfold(-1, n_fft, hop)
     if width < n_fft:
         window = signal.new_ones(width) if window is None else window
-        window = _padded(window, margin, n_fft - width - margin)
+        window = extended("stft", window, -1, margin, n_fft - width - margin, "constant")
     frames = frames if window is None else frames * window
     kind = "fftn" if is_complex or (onesided is not None and not onesided) else "rfftn"
     result = transform("stft", kind, frames, None, -1, "ortho" if normalized else None).mT
@@ -208,7 +186,7 @@ def trapezoid(
     heights = _inexact(y).movedim(back, -1)
     pairs = heights[..., 1:] + heights[..., :-1]
     if x is None:
-        step = as_real("trapezoid", 1 if dx is None else dx)
+        step = as_real("trapezoid", "dx", 1 if dx is None else dx)
         return _rounded(pairs.sum(-1) * (step / 2), y)
     if dx is not None:
         raise TypeError("trapezoid: pass either x or dx")

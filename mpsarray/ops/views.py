@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec
 
-from mpsarray.backends.strided import Layout, Shape, dense, extent, permuted
+from mpsarray.backends.strided import Layout, dense, extent, permuted
 from mpsarray.core import graph, layout
 from mpsarray.core.dtypes import DType
 from mpsarray.core.forms import numpy_keywords
 from mpsarray.core.reinterpret import reinterpreted
-from mpsarray.core.shapes import Dims, as_dim, as_dims, as_int, as_ints, check_shape
-from mpsarray.core.storage import Tensor, expect, on
+from mpsarray.core.shapes import Dims, as_dim, as_dims, as_int, as_ints, check_shape, given_ints
+from mpsarray.core.storage import Tensor, expect, on, shape_of
 from mpsarray.core.writes import check_writable
 
 __all__ = [
@@ -40,22 +40,11 @@ Ints = int | Sequence[int]
 _P = ParamSpec("_P")
 
 
-def _shape(name: str, input: Tensor) -> Shape:
-    return expect(name, input)._layout.shape
-
-
-def _given(name: str, packed: tuple[Any, ...], keyword: Any) -> tuple[int, ...]:
-    """Ints that came separately, as one sequence, or by keyword."""
-    if bool(packed) == (keyword is not None):
-        raise TypeError(f"{name}: expected ints or one sequence of ints")
-    return as_ints(name, packed or keyword)
-
-
 def view(input: Tensor, *sizes: Ints | DType, size: Ints | None = None) -> Tensor:
     """The same elements in another shape, or their bytes in another dtype. Never a copy."""
     if len(sizes) == 1 and isinstance(sizes[0], DType):
         return reinterpreted("view", input, sizes[0])
-    shape = layout.inferred("view", _given("view", sizes, size), math.prod(input._layout.shape))
+    shape = layout.inferred("view", given_ints("view", sizes, size), math.prod(input._layout.shape))
     if layout.reshaped(input._layout, shape) is None:
         raise RuntimeError(
             f"view: shape {shape} is not compatible with shape {input._layout.shape} and strides "
@@ -66,8 +55,8 @@ def view(input: Tensor, *sizes: Ints | DType, size: Ints | None = None) -> Tenso
 
 def reshape(input: Tensor, *sizes: Ints, shape: Ints | None = None) -> Tensor:
     """The same elements in another shape: a view where the strides allow it, else a copy."""
-    count = math.prod(_shape("reshape", input))
-    wanted = layout.inferred("reshape", _given("reshape", sizes, shape), count)
+    count = math.prod(shape_of("reshape", input))
+    wanted = layout.inferred("reshape", given_ints("reshape", sizes, shape), count)
     if layout.reshaped(input._layout, wanted) is None:
         input = input.clone()
     return graph.view("reshape", input, layout.reshaped, wanted)
@@ -75,7 +64,7 @@ def reshape(input: Tensor, *sizes: Ints, shape: Ints | None = None) -> Tensor:
 
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     """Merge the dimensions from `start_dim` to `end_dim` into one."""
-    shape = _shape("flatten", input)
+    shape = shape_of("flatten", input)
     first, last = as_dim("flatten", start_dim, len(shape)), as_dim("flatten", end_dim, len(shape))
     if first > last:
         raise RuntimeError(f"flatten: start_dim {start_dim} comes after end_dim {end_dim}")
@@ -86,7 +75,7 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
 
 def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
     """Split one dimension into several, of which one may be -1."""
-    shape, parts = _shape("unflatten", input), as_ints("unflatten", sizes)
+    shape, parts = shape_of("unflatten", input), as_ints("unflatten", sizes)
     dim = as_dim("unflatten", dim, len(shape))
     if not shape or not parts:
         raise RuntimeError(f"unflatten: cannot split a dimension of shape {shape} into {parts}")
@@ -100,7 +89,7 @@ def permute(input: Tensor, *order: Ints, dims: Ints | None = None) -> Tensor:
     >>> mp.zeros(2, 3, 4).permute(2, 0, 1).shape
     mpsarray.Size([4, 2, 3])
     """
-    shape, given = _shape("permute", input), _given("permute", order, dims)
+    shape, given = shape_of("permute", input), given_ints("permute", order, dims)
     if len(given) != len(shape):
         raise RuntimeError(f"permute: {given} does not name each dimension of shape {shape} once")
     return graph.view("permute", input, permuted, as_dims("permute", given, len(shape)))
@@ -108,7 +97,7 @@ def permute(input: Tensor, *order: Ints, dims: Ints | None = None) -> Tensor:
 
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     """Swap two dimensions."""
-    order = list(range(len(_shape("transpose", input))))
+    order = list(range(len(shape_of("transpose", input))))
     first, second = as_dim("transpose", dim0, len(order)), as_dim("transpose", dim1, len(order))
     if order:
         order[first], order[second] = second, first
@@ -122,14 +111,14 @@ def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
 
 def t(input: Tensor) -> Tensor:
     """Transpose a matrix. A vector or a 0-d tensor stays as it is."""
-    if len(_shape("t", input)) > 2:
+    if len(shape_of("t", input)) > 2:
         raise RuntimeError(f"t: expected at most 2 dimensions, got shape {input._layout.shape}")
     return transpose(input, 0, -1)
 
 
 def movedim(input: Tensor, source: Ints, destination: Ints) -> Tensor:
     """Move some dimensions to new places. The others keep their order."""
-    rank = len(_shape("movedim", input))
+    rank = len(shape_of("movedim", input))
     sources, places = as_dims("movedim", source, rank), as_dims("movedim", destination, rank)
     if len(sources) != len(places):
         raise RuntimeError(f"movedim: {source} and {destination} differ in length")
@@ -141,7 +130,7 @@ def movedim(input: Tensor, source: Ints, destination: Ints) -> Tensor:
 
 def expand(input: Tensor, *sizes: Ints, size: Ints | None = None) -> Tensor:
     """Repeat dimensions of size 1, and add leading ones, without copying. -1 keeps a size."""
-    wanted = _given("expand", sizes, size)
+    wanted = given_ints("expand", sizes, size)
     return graph.view("expand", input, lambda own: layout.expanded("expand", own, wanted))
 
 
@@ -153,7 +142,7 @@ def broadcast_to(input: Tensor, size: Sequence[int]) -> Tensor:
 @numpy_keywords
 def squeeze(input: Tensor, *dims: Ints, dim: Dims = None) -> Tensor:
     """Drop the dimensions of size 1: all of them, or those among the given ones."""
-    shape = _shape("squeeze", input)
+    shape = shape_of("squeeze", input)
     everything = not dims and dim is None
     chosen = range(len(shape)) if everything else as_dims("squeeze", dims or dim, len(shape))
     ones = tuple([d for d in chosen if shape and shape[d] == 1])
@@ -163,14 +152,14 @@ def squeeze(input: Tensor, *dims: Ints, dim: Dims = None) -> Tensor:
 @numpy_keywords
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
     """Insert a dimension of size 1."""
-    dim = as_dim("unsqueeze", dim, len(_shape("unsqueeze", input)) + 1)
+    dim = as_dim("unsqueeze", dim, len(shape_of("unsqueeze", input)) + 1)
     return graph.view("unsqueeze", input, layout.sliced, dim, None)
 
 
 def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     """`length` elements along `dim`, from `start`."""
     shape, start, length = (
-        _shape("narrow", input),
+        shape_of("narrow", input),
         as_int("narrow", start),
         as_int("narrow", length),
     )
@@ -187,7 +176,7 @@ def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
 
 def select(input: Tensor, dim: int, index: int) -> Tensor:
     """The slice at `index` along `dim`, without that dimension."""
-    shape, index = _shape("select", input), as_int("select", index)
+    shape, index = shape_of("select", input), as_int("select", index)
     dim = as_dim("select", dim, len(shape))
     if not shape or not -shape[dim] <= index < shape[dim]:
         raise IndexError(f"select: {index} is out of range for dimension {dim} of shape {shape}")
@@ -207,7 +196,7 @@ def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
 
 def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     """The diagonal of two dimensions, `offset` above the main one, as a new last dimension."""
-    rows, columns = as_dims("diagonal", (dim1, dim2), len(_shape("diagonal", input)))
+    rows, columns = as_dims("diagonal", (dim1, dim2), len(shape_of("diagonal", input)))
     return graph.view("diagonal", input, layout.diagonal, as_int("diagonal", offset), rows, columns)
 
 
@@ -284,13 +273,13 @@ class Methods:
     view = view
 
     def view_as(self: Any, other: Tensor) -> Tensor:
-        return view(self, size=_shape("view_as", other))
+        return view(self, size=shape_of("view_as", other))
 
     def reshape_as(self: Any, other: Tensor) -> Tensor:
-        return reshape(self, shape=_shape("reshape_as", other))
+        return reshape(self, shape=shape_of("reshape_as", other))
 
     def expand_as(self: Any, other: Tensor) -> Tensor:
-        return expand(self, size=_shape("expand_as", other))
+        return expand(self, size=shape_of("expand_as", other))
 
     @property
     def T(self: Any) -> Tensor:

@@ -34,7 +34,7 @@ def bad_sizes(name: str, *first: Any) -> list[Reject]:
         Reject((*first, (2**40, 2**40)), RuntimeError, f"{name}: .* too many"),
         Reject((*first, (2**20, 2**25)), RuntimeError, f"{name}: .* memory"),
         Reject((*first, 2.0), TypeError, f"{name}: expected an int"),
-        Reject(Call(*first), TypeError, f"{name}: expected a size"),
+        Reject(Call(*first), TypeError, f"{name}: expected ints"),
         Reject(Call(*first, 2, colour=1), TypeError, f"{name}: .* 'colour'"),
         Reject(Call(*first, 2, dtype="float32"), TypeError, f"{name}: dtype"),
     ]
@@ -182,7 +182,7 @@ ROWS = [
         lambda shape, value, dtype=None: np.full(shape, value),
         rejects=[
             Reject(Call((2,), 300, dtype=mp.uint8), RuntimeError, "full: 300 .* overflow"),
-            Reject(((2,), "1"), TypeError, "full: expected a number"),
+            Reject(((2,), "1"), TypeError, "full: fill_value must be a number"),
         ],
     ),
     Row("full_like", lambda s: (s.tensor(), s.scalar()), lambda x, v: np.full(x.shape, v)),
