@@ -13,8 +13,8 @@ from mpsarray.core.dispatch import call
 from mpsarray.core.forms import numpy_keywords
 from mpsarray.core.graph import needs_grad
 from mpsarray.core.promotion import Operand, check_kind
-from mpsarray.core.shapes import as_int
-from mpsarray.core.storage import Tensor, expect, from_host, host
+from mpsarray.core.shapes import as_int, check_shape
+from mpsarray.core.storage import Tensor, check_fits, expect, from_host, host
 from mpsarray.core.writes import deliver
 from mpsarray.ops.comparison import where
 from mpsarray.ops.extremes import shared_by_ties
@@ -222,6 +222,8 @@ def quantile(
     if not input.numel():
         raise RuntimeError(f"quantile: a tensor of shape {reduction.shape} has no quantiles")
     fractions, last = _fractions(q, input.dtype), reduction.terms - 1
+    shape = check_shape("quantile", (fractions.size, *reduction.result))
+    check_fits("quantile", shape, input._storage.place)
     wide = dtypes.widened(input.dtype)
     # Ranks round as PyTorch's do, for as long as float32 can count them.
     ranks = fractions.reshape(-1).astype(wide.host if last < 2**24 else np.float64) * last

@@ -32,8 +32,14 @@ def sum_(array: mx.array, dims: Axes, keepdim: bool, dtype: HostType) -> mx.arra
     if dtype.kind in "fc":
         return total(array, dims, keepdim)
     # MLX adds narrow integers in 32 bits, which needs no wider copy while it cannot overflow.
-    fits = count_of(array.shape, dims) << (8 * array.itemsize) <= 2**31
-    return (array if fits else array.astype(MLX_TYPES[dtype])).sum(dims, keepdim)
+    safe, shape, exact = 2**31 >> (8 * array.itemsize), array.shape, MLX_TYPES[dtype]
+    if count_of(shape, dims) <= safe:
+        return array.sum(dims, keepdim)
+    if safe:
+        axis = max(dims, key=shape.__getitem__)
+        array = sum_in_stages(lambda a, d: a.sum(d).astype(exact), array, axis, safe // 2)
+        array = mx.expand_dims(array, axis)
+    return array.astype(exact).sum(dims, keepdim)
 
 
 @serves("fc")

@@ -14,6 +14,7 @@ from mpsarray.core.shapes import as_int
 from mpsarray.core.storage import expect
 from mpsarray.nn.functional.loss import Legacy, as_reduction, reduced
 from mpsarray.ops.products import check_same_dtype
+from mpsarray.ops.reducing import operand
 from mpsarray.ops.rules import as_real
 
 __all__ = ["cross_entropy", "nll_loss"]
@@ -21,7 +22,7 @@ __all__ = ["cross_entropy", "nll_loss"]
 
 def _classes(name: str, input: Tensor, weight: Tensor | None) -> int:
     """How many classes the checked scores and weights have."""
-    shape = expect(name, input)._layout.shape
+    shape = operand(name, input)._layout.shape
     if not shape:
         raise ValueError(f"{name}: expected scores for each class, got a 0-d tensor")
     check_kind(name, input.dtype, "f")

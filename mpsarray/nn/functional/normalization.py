@@ -16,6 +16,7 @@ from mpsarray.core.graph import needs_grad
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import as_int, as_ints
 from mpsarray.core.storage import expect
+from mpsarray.ops.reducing import operand
 from mpsarray.ops.rules import as_real
 
 __all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "rms_norm"]
@@ -108,7 +109,7 @@ def rms_norm(
 
 
 def _channels(name: str, input: Tensor) -> int:
-    shape = expect(name, input)._layout.shape
+    shape = operand(name, input)._layout.shape
     if len(shape) < 2:
         raise RuntimeError(f"{name}: expected a batch and a channel dimension, got shape {shape}")
     return shape[1]

@@ -29,6 +29,7 @@ from mpsarray.nn.functional._sliding import (
     slide,
 )
 from mpsarray.nn.functional._taps import bins, picked
+from mpsarray.ops.reducing import operand
 
 __all__ = [
     "adaptive_avg_pool1d",
@@ -163,7 +164,7 @@ def _avg_pool(
 
 def _targets(name: str, batch: Tensor, output_size: Targets) -> Shape:
     """The size of the result. None keeps that of the input."""
-    size = batch._layout.shape[2:]
+    size = operand(name, batch)._layout.shape[2:]
     check_kind(name, batch.dtype, "f")
     if isinstance(output_size, tuple | list) and len(output_size) == len(size):
         output_size = [n if m is None else m for n, m in zip(size, output_size, strict=True)]
