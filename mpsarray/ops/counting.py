@@ -19,7 +19,8 @@ from mpsarray.core.shapes import as_dim, as_int
 from mpsarray.core.storage import Tensor, check_fits, expect, from_host, host, known_bounds
 from mpsarray.core.writes import deliver, deliver_all
 from mpsarray.ops.extremes import aminmax
-from mpsarray.ops.reducing import Pair, comparable, flag, operand, real_number, shaped
+from mpsarray.ops.reducing import Pair, comparable, flag, operand, shaped
+from mpsarray.ops.rules import as_real
 
 __all__ = ["bincount", "histc", "histogram", "isin", "unique", "unique_consecutive"]
 
@@ -130,7 +131,7 @@ def _span(
         ends = [end.item() for end in aminmax(input)] if input.numel() else (0, 1)
     if len(ends) != 2:
         raise RuntimeError(f"{name}: range must hold two numbers, got {ends}")
-    low, high = [real_number(name, "range", end) for end in ends]
+    low, high = [as_real(name, "range", end) for end in ends]
     if not -math.inf < low <= high < math.inf:
         raise RuntimeError(f"{name}: the range [{low}, {high}] must be finite and ascending")
     return (low - margin, high + margin) if low == high else (low, high)

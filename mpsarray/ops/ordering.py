@@ -29,11 +29,11 @@ from mpsarray.ops.reducing import (
     flag,
     operand,
     over,
-    real_number,
     refuse,
     selection,
     shaped,
 )
+from mpsarray.ops.rules import as_real
 
 __all__ = [
     "argsort",
@@ -188,7 +188,7 @@ def nanmedian(
 
 def _fractions(q: float | Tensor, dtype: dtypes.DType) -> HostArray:
     if not isinstance(q, Tensor):
-        fractions = np.array(real_number("quantile", "q", q))
+        fractions = np.array(as_real("quantile", "q", q))
     elif q.ndim > 1 or q.dtype is not dtype:
         raise RuntimeError(
             f"quantile: q must be a number, or a scalar or vector of {dtype}, "

@@ -19,7 +19,6 @@ from mpsarray.core.promotion import ORDERING, Operand, as_operand
 from mpsarray.core.shapes import Dims, as_dim, reduced_dims
 from mpsarray.core.storage import (
     Tensor,
-    as_scalar,
     check_fits,
     expect,
     filled,
@@ -114,14 +113,6 @@ def flag(name: str, keyword: str, value: Any) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise TypeError(f"{name}: {keyword} must be a bool, got {type(value).__name__} {value!r}")
     return bool(value)
-
-
-def real_number(name: str, keyword: str, value: Any) -> float:
-    """A real argument, which may be a tensor of one element."""
-    number = value.item() if isinstance(value, Tensor) else as_scalar(value)
-    if not isinstance(number, int | float):
-        raise TypeError(f"{name}: {keyword} must be a real number, got {value!r}")
-    return float(number)
 
 
 def operand(name: str, input: Tensor) -> Tensor:

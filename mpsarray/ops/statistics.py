@@ -16,16 +16,8 @@ from mpsarray.core.storage import Tensor, expect
 from mpsarray.core.writes import deliver
 from mpsarray.ops.arithmetic import conj_of
 from mpsarray.ops.comparison import where
-from mpsarray.ops.reducing import (
-    Pair,
-    Reduction,
-    check_filled,
-    flag,
-    inexact,
-    over,
-    real_number,
-    refuse,
-)
+from mpsarray.ops.reducing import Pair, Reduction, check_filled, flag, inexact, over, refuse
+from mpsarray.ops.rules import as_real
 
 __all__ = ["corrcoef", "cov", "norm", "std", "std_mean", "var", "var_mean"]
 
@@ -53,7 +45,7 @@ def _deviation(
         correction = flag(name, "unbiased", unbiased)
     reduction = over(name, input, dim, keepdim)
     dtype, root = inexact(name, input.dtype), name.startswith("std")
-    lost = 1.0 if correction is None else real_number(name, "correction", correction)
+    lost = 1.0 if correction is None else as_real(name, "correction", correction)
     freedom = max(reduction.terms - lost, 0.0)
     result = reduction.run("var", input, dtype.to_real(), freedom, root)
 
@@ -138,7 +130,7 @@ def _power_norm(name: str, input: Tensor, order: float, reduction: Reduction) ->
 def _vector_norm(
     name: str, input: Tensor, ord: Any, dim: Dims, keepdim: bool, dtype: DType | None
 ) -> Tensor:
-    reduction, order = over(name, input, dim, keepdim), real_number(name, "the order", ord)
+    reduction, order = over(name, input, dim, keepdim), as_real(name, "the order", ord)
     own = inexact(name, input.dtype)
     dtype = dtypes.as_dtype(name, dtype, own)
     if dtype.kind != own.kind or dtypes.promote_types(own, dtype) is not dtype:
