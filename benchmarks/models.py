@@ -59,7 +59,8 @@ def _cuda_graph(work: Work) -> Work:
     torch.cuda.synchronize()
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         result = work()
-    return lambda: first.pop() if first else graph.replay() or result
+    # `work` holds the tensors that the graph reads and writes, so it has to stay alive.
+    return lambda work=work: first.pop() if first else graph.replay() or result
 
 
 def training_step(library: Library, kind: str) -> Work:

@@ -31,9 +31,13 @@ template <typename R> MP_FN R blend(R start, R end, R weight) {
   return is_finite(span) ? whole : halved;
 }
 
-template <typename T> MP_FN float decode(unsigned short bits) { return float(bit_cast<T>(bits)); }
-template <typename T> MP_FN float decode(unsigned int bits) { return bit_cast<float>(bits); }
-template <typename T> MP_FN Complex decode(unsigned long bits) {
+// Chosen by size, since targets differ in which built-in type a 64-bit integer is.
+template <int N> struct Bytes {};
+
+template <typename T, typename B, int N> MP_FN float decode(B bits, Bytes<N>) {
+  return float(bit_cast<T>(bits));
+}
+template <typename T, typename B> MP_FN Complex decode(B bits, Bytes<8>) {
   return {bit_cast<float>(static_cast<unsigned int>(bits)),
           bit_cast<float>(static_cast<unsigned int>(bits >> 32))};
 }
@@ -44,7 +48,10 @@ template <typename T, typename B> MP_FN B encode(Complex z) {
 }
 
 template <typename T, typename W, typename B, typename C> MP_FN B apply(B start, B end, C weight) {
-  return encode<T, B>(blend(decode<T>(start), decode<T>(end), decode<W>(weight)));
+  const Bytes<sizeof(B)> size = {};
+  const Bytes<sizeof(C)> weight_size = {};
+  return encode<T, B>(
+      blend(decode<T>(start, size), decode<T>(end, size), decode<W>(weight, weight_size)));
 }
 
 }  // namespace mp

@@ -6,6 +6,7 @@ import pickle
 import pytest
 
 import mpsarray as mp
+from mpsarray.backends.choice import GPU
 from mpsarray.backends.mlx import fusion, updates
 from tests.optim_support import SHAPES, as_in_torch, assert_same, backend_calls, draw
 
@@ -64,7 +65,8 @@ def test_each_lerp_is_the_single_one(backend, dtype, weight):
     first, second = lists(mp, dtype)
     wanted = [a.lerp(b, weight) for a, b in zip(first, second, strict=True)]
     mp._foreach_lerp_(first, second, weight)
-    assert_same(first, wanted, 0)
+    # Two kernels on a GPU need not fuse the same multiply with the same add.
+    assert_same(first, wanted, 2**-23 if GPU and backend == "mlx" else 0)
     assert [tensor._version for tensor in first] == [1] * len(first)
 
 

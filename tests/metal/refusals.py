@@ -62,6 +62,12 @@ def _outline(leaf):
     return leaf
 
 
+def _checked_contiguous(array, **options):
+    if not array.ndim:
+        raise MetalRefusal("on CUDA, mx.contiguous of a 0-d slice gives stray memory")
+    return array
+
+
 def _trace(name, args):
     """The MLX ops of one call, as events of `mx.export_function`."""
     events = []
@@ -74,7 +80,7 @@ def _trace(name, args):
     # The shaders have tests of their own, and their first-use check reads values.
     target, gpu.target = gpu.target, None
     # MLX cannot export this op, which changes no value.
-    contiguous, mx.contiguous = mx.contiguous, lambda array, **options: array
+    contiguous, mx.contiguous = mx.contiguous, _checked_contiguous
     try:
         mx.export_function(events.append, on_tracers, mx.array(0), *_arrays_in(args))
     except ValueError as error:

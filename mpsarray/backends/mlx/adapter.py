@@ -84,6 +84,11 @@ class MlxBackend(Backend):
 
     @cached_property
     def _stream(self) -> mx.Stream:
+        if self._forked:
+            raise RuntimeError(
+                "MLX cannot compute in a process forked after its parent used it. "
+                'Start workers with multiprocessing.get_context("spawn").'
+            )
         return mx.new_thread_unsafe_stream(mx.Device(mx.gpu if GPU else mx.cpu))
 
     @cached_property
@@ -94,6 +99,8 @@ class MlxBackend(Backend):
     def _after_fork(self) -> None:
         self.lock = threading.RLock()
         self._forked = self._evaluated
+        if self._forked:
+            vars(self).pop("_stream", None)
 
     def run(self, name: str, *args: Any) -> Any:
         function = self.primitives.get(name)
@@ -143,11 +150,6 @@ class MlxBackend(Backend):
     @contextmanager
     def evaluating(self) -> Iterator[None]:
         """Hold the right to evaluate arrays on the stream that all threads share."""
-        if self._forked:
-            raise RuntimeError(
-                "MLX cannot compute in a process forked after its parent used it. "
-                'Start workers with multiprocessing.get_context("spawn").'
-            )
         with self.lock, mx.stream(self._stream):
             if self.recorder is not None:
                 self.recorder.cut()

@@ -44,6 +44,11 @@ def astype(array: mx.array, dtype: HostType) -> mx.array:
     return array.astype(MLX_TYPES[dtype])
 
 
+def contiguous(array: mx.array) -> mx.array:
+    """`mx.contiguous`, which on CUDA leaves the copy of a 0-d slice unwritten."""
+    return mx.contiguous(array) if array.ndim else mx.contiguous(array.reshape(1)).reshape(())
+
+
 def _addresses(layout: Layout) -> mx.array:
     """The address of each element, in row-major order, computed on the device."""
     [(shape, strides, offset)] = merge([layout])
@@ -76,7 +81,7 @@ def gather(array: mx.array, layout: Layout) -> mx.array:
     """The elements of a view, as a dense array."""
     if len(layout.shape) > MLX.max_rank and 0 not in layout.shape:
         return array.reshape(-1)[_addresses(layout)].reshape(layout.shape)
-    return mx.contiguous(view(array, layout))
+    return contiguous(view(array, layout))
 
 
 def scatter(array: mx.array, index: mx.array | tuple[mx.array, ...], values: mx.array) -> mx.array:
@@ -104,7 +109,7 @@ def write(array: mx.array, layout: Layout, values: mx.array, accumulate: bool) -
     The view may overlap itself only when adding. `values` is no view of `array`.
     """
     if layout == dense(array.shape):
-        return array + values if accumulate else mx.contiguous(mx.broadcast_to(values, array.shape))
+        return array + values if accumulate else contiguous(mx.broadcast_to(values, array.shape))
     if not accumulate:  # Only the backward pass accumulates, into arrays that nothing has read.
         settle(array, values)
     values = mx.broadcast_to(values, layout.shape)
