@@ -58,7 +58,7 @@ def outlier(tensor: Tensor, low: int, high: int) -> int | None:
         return None
     if values.size <= 32:
         ends = min(listed := values.ravel().tolist()), max(listed)
-    elif low == 0 and values.dtype.name == "int64" and values.view("uint64").max() <= high < 2**63:
+    elif low == 0 and values.dtype == "int64" and values.view("uint64").max() <= high < 2**63:
         return None  # As unsigned, a negative number is a huge one, so one pass proves both limits.
     else:
         ends = values.min(), values.max()

@@ -68,9 +68,10 @@ def check_shape(name: str, shape: Shape) -> Shape:
     """Refuse a shape that no tensor can have."""
     if len(shape) > MAX_RANK:
         raise RuntimeError(f"{name}: {len(shape)} dimensions are over the limit of {MAX_RANK}")
-    if min(shape, default=0) < 0:
-        raise RuntimeError(f"{name}: shape {shape} has a negative size")
-    if math.prod(filter(None, shape)) >= MAX_ELEMENTS:
+    for size in shape:
+        if size < 0:
+            raise RuntimeError(f"{name}: shape {shape} has a negative size")
+    if (math.prod(shape) or math.prod(filter(None, shape))) >= MAX_ELEMENTS:
         raise RuntimeError(f"{name}: shape {shape} has too many elements")
     return shape
 

@@ -93,6 +93,11 @@ def _block_shape(arrays: Sequence[HostArray], cells: int) -> list[int]:
     return block
 
 
+def _runs_by_rows(array: HostArray) -> bool:
+    """Whether it needs no tiles: neighbours in its last dimension are neighbours in memory."""
+    return array.flags.c_contiguous or abs(array.strides[-1]) == array.itemsize
+
+
 def in_blocks(
     body: Callable[..., object], out: HostArray, *inputs: HostArray, one_pass: bool = False
 ) -> None:
@@ -100,9 +105,10 @@ def in_blocks(
 
     A body that makes `one_pass` has no temporaries to keep in cache, so its blocks are large.
     """
-    threads = threads_for(out.nbytes)
     if out.nbytes <= BLOCK_BYTES or (
-        one_pass and threads == 1 and all(array.flags.c_contiguous for array in (out, *inputs))
+        (threads := threads_for(out.nbytes)) == 1
+        and one_pass
+        and all(map(_runs_by_rows, (out, *inputs)))
     ):
         body(out, *inputs)
         return

@@ -12,7 +12,7 @@ import numpy as np
 from mpsarray.backends.numpy.adapter import NUMPY, primitive
 from mpsarray.backends.numpy.memory import castable, select, view
 from mpsarray.backends.protocol import HostArray, HostType
-from mpsarray.backends.strided import Layout, Shape, addresses, overlaps_itself
+from mpsarray.backends.strided import Layout, Shape, addresses, dense, overlaps_itself
 from mpsarray.kernels import formula
 from mpsarray.kernels.blocks import BLOCK_BYTES, in_blocks
 
@@ -41,8 +41,8 @@ def lerp(start: HostArray, end: HostArray, weight: HostArray, out: Any = ...) ->
         small = formula.is_small(factor, is_complex)
         share = np.count_nonzero(small) / (small.size or 1)
     else:
-        factor = weight[()]
-        share = small = formula.is_small(factor, is_complex)
+        factor = weight
+        share = small = bool(formula.is_small(weight[()], is_complex))
     if share == 1:
         base = start
     elif share == 0:
@@ -70,12 +70,13 @@ def identity(array: HostArray) -> HostArray:
 def block_body(name: str, types: tuple[HostType, ...]) -> Callable[..., object]:
     """The work on one block, from operands that are computed in `types`."""
     function = NUMPY.primitives[name]
+    takes_out = name in ("clamp", "lerp")
 
     def body(out: HostArray, *blocks: HostArray) -> None:
         cast = map(_cast, blocks, types)
         if isinstance(function, np.ufunc):
             function(*cast, out=out, casting="unsafe")
-        elif name == "lerp":
+        elif takes_out:
             function(*cast, out=out)
         else:
             _copy(out, np.asarray(function(*cast)))
@@ -84,9 +85,8 @@ def block_body(name: str, types: tuple[HostType, ...]) -> Callable[..., object]:
 
 
 def _map(name: str, types: tuple[HostType, ...], out: HostArray, *arrays: HostArray) -> None:
-    one_pass = name == "identity" or (
-        isinstance(NUMPY.primitives[name], np.ufunc) and tuple([a.dtype for a in arrays]) == types
-    )
+    is_ufunc = name == "clamp" or isinstance(NUMPY.primitives[name], np.ufunc)
+    one_pass = name == "identity" or (is_ufunc and tuple([a.dtype for a in arrays]) == types)
     in_blocks(block_body(name, types), out, *arrays, one_pass=one_pass)
 
 
@@ -125,14 +125,18 @@ def map_into(
     """`map`, straight into a view of `array`."""
     array = writable(array)
     out = view(array, layout)
-    _map(name, types, out, *[_apart(out, source) for source in arrays])
+    whole = array if layout is dense(array.shape) else None
+    _map(name, types, out, *[a if a is whole else _apart(out, a) for a in arrays])
     return array
 
 
 @primitive
 def gather(array: HostArray, layout: Layout) -> HostArray:
+    source = view(array, layout)
+    if source.nbytes <= BLOCK_BYTES:
+        return source.copy()
     out = np.empty(layout.shape, array.dtype)
-    in_blocks(_copy, out, view(array, layout), one_pass=True)
+    in_blocks(_copy, out, source, one_pass=True)
     return out
 
 

@@ -91,7 +91,9 @@ def div_trunc(a: Array, b: Array) -> Array:
 
 
 @primitive
-def clamp(a: Array, low: Array, high: Array) -> Array:
+def clamp(a: Array, low: Array, high: Array, out: Array = None) -> Array:
+    if out is not None:
+        return a.clip(low, high, out, casting="unsafe")
     return a.clip(low, high).astype(a.dtype, copy=False)
 
 
