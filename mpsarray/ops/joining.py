@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any, Protocol, overload
@@ -65,16 +64,18 @@ def _listed(
 
 def _joined(name: str, primitive: str, tensors: list[Tensor], dim: int, shape: Shape) -> Tensor:
     """The tensors, promoted and joined, with no history."""
-    dtype = functools.reduce(dtypes.promote_types, [t._storage.place.dtype for t in tensors])
+    dtype = tensors[0]._storage.place.dtype
+    parts, alike = tensors, True
+    for tensor in tensors:
+        own = tensor._storage.place.dtype
+        if own is not dtype or 0 in tensor._layout.shape:
+            dtype, alike = dtypes.promote_types(dtype, own), False
     device = device_of(tensors)
     if 0 in shape:
         return filled(name, shape, 0, dtype, device)
     check_fits(name, check_shape(name, shape), place(device, dtype))
-    parts = [
-        tensor if tensor._storage.place.dtype is dtype else tensor.to(dtype)
-        for tensor in tensors
-        if 0 not in tensor._layout.shape
-    ]
+    if not alike:
+        parts = [tensor.to(dtype) for tensor in tensors if 0 not in tensor._layout.shape]
     return keep_bounds(call(primitive, parts, dim, shape, dtype=dtype, device=device), parts)
 
 
