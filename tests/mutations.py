@@ -41,6 +41,7 @@ VALUES = {
     **{f"2**{bits}": 2**bits for bits in (31, 40, 63, 70)},
     "-2**70": -(2**70),
     "object": object(),
+    "65 ones": (1,) * 65,
 }
 TENSORS = {
     "empty": lambda x: x.new_zeros(0),
