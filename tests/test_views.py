@@ -1,5 +1,7 @@
 """Views that the random chains do not reach: many dimensions, other dtypes, raw strides."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -125,3 +127,14 @@ def test_in_place_view_ops_change_only_the_tensor_itself(backend):
     assert (base.shape, alias.shape) == ((3, 1), (1, 3))
     base.squeeze_().unsqueeze_(0)[0, 1] = 9
     assert alias.tolist() == [[1, 9, 3]]
+
+
+def test_every_overlapping_copy_within_a_vector_reads_its_source_first(backend):
+    starts = itertools.product(range(8), [1, 2, 3, -1, -2])
+    picks = [slice(start, None, step) for start, step in starts if len(range(8)[start::step]) > 2]
+    for target, source in itertools.product(picks, picks):
+        array = np.arange(8, dtype=np.float32)
+        tensor = mp.tensor(array)
+        tensor[target][:3] = tensor[source][:3]
+        array[target][:3] = array[source][:3].copy()
+        assert tensor.tolist() == array.tolist(), (target, source)

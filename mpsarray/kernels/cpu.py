@@ -146,7 +146,7 @@ def write(array: HostArray, layout: Layout, values: HostArray, accumulate: bool)
     if accumulate and overlaps_itself(layout):
         np.add.at(array.ravel(), addresses(layout), np.broadcast_to(values, layout.shape).ravel())
     elif (out := view(array, layout)).nbytes <= BLOCK_BYTES and not accumulate:
-        out[...] = values  # NumPy itself copies a source that overlaps.
+        out[...] = _apart(out, values)
     else:
         in_blocks(_add if accumulate else _copy, out, _apart(out, values), one_pass=True)
     return array
