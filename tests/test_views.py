@@ -138,3 +138,15 @@ def test_every_overlapping_copy_within_a_vector_reads_its_source_first(backend):
         tensor[target][:3] = tensor[source][:3]
         array[target][:3] = array[source][:3].copy()
         assert tensor.tolist() == array.tolist(), (target, source)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float16, np.float32, np.complex128])
+@pytest.mark.parametrize("shape", [(3, 300, 512), (70, 33, 256), (2, 601, 603)])
+def test_large_transposes_are_copied_and_used_whole(dtype, shape):
+    array = np.random.default_rng(0).integers(100, size=shape).astype(dtype)
+    tensor = mp.from_numpy(array)
+    for order in itertools.permutations(range(3)):
+        twin = array.transpose(order)[:, ::-1]
+        view = tensor.permute(order)[:, ::-1]
+        assert np.array_equal(view.contiguous().numpy(), twin)
+        assert np.array_equal((mp.ones_like(view) + view).numpy(), twin + 1)

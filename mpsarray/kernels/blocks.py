@@ -15,12 +15,12 @@ import numpy as np
 
 from mpsarray.backends.numpy.adapter import QUIET
 from mpsarray.backends.protocol import HostArray
-from mpsarray.backends.strided import Layout, merge
+from mpsarray.backends.strided import Layout, inverse, merge
 
 BLOCK_BYTES = 1 << 18
 THREAD_BYTES = 1 << 21
 """Each thread gets at least this much of the result."""
-TILE_SIDE = 128
+TILE_SIDE = 256
 """A transposed block spans at most this many rows of its source, so that they stay in cache."""
 
 _T = TypeVar("_T")
@@ -74,18 +74,35 @@ def _simplified(arrays: Sequence[HostArray]) -> list[HostArray]:
     return [a.reshape(merged, copy=False) for a in full]
 
 
+def _closest(array: HostArray) -> int | None:
+    """For a transposed array, the dimension along which its elements lie closest."""
+    strides = [abs(stride) or sys.maxsize for stride in array.strides]
+    closest = strides.index(min(strides))
+    return closest if closest != array.ndim - 1 and array.strides[-1] else None
+
+
+def _padded(block: HostArray, closest: int) -> HostArray:
+    """A copy of a transposed block, whose rows are an odd number of cache lines apart.
+
+    Rows that are a power of two apart compete for a few cache sets, and read several times slower.
+    """
+    order = [dim for dim in range(block.ndim) if dim != closest] + [closest]
+    rows = block.transpose(order)
+    *outer, length = rows.shape
+    lines = -(-length * block.itemsize // 64) | 1
+    copy = np.empty((*outer, lines * 64 // block.itemsize), block.dtype)[..., :length]
+    copy[...] = rows
+    return copy.transpose(inverse(order))
+
+
 def _block_shape(arrays: Sequence[HostArray], cells: int) -> list[int]:
-    """About `cells` elements, or a tile that fits the cache if an input is transposed."""
+    """About `cells` elements: whole rows, or a tile if an input is transposed."""
     shape = arrays[0].shape
     block = [1] * len(shape)
-    last = len(shape) - 1
-    growing = list(range(last, -1, -1))
+    growing = list(reversed(range(len(shape))))
     for array in arrays[1:]:
-        strides = [abs(stride) or sys.maxsize for stride in array.strides]
-        closest = strides.index(min(strides))
-        if closest != last and array.strides[last]:
-            cells = min(cells, BLOCK_BYTES // max(4, arrays[0].itemsize))
-            block[last] = min(shape[last], max(TILE_SIDE, 4096 // strides[last]))
+        if (closest := _closest(array)) is not None:
+            block[-1] = min(shape[-1], max(TILE_SIDE, 4096 // abs(array.strides[-1])))
             growing.insert(0, closest)
     for dim in growing:
         others = math.prod(block) // block[dim]
@@ -112,8 +129,14 @@ def in_blocks(
     ):
         body(out, *inputs)
         return
-    cells = -(-out.size // (4 * threads)) if one_pass else BLOCK_BYTES // max(4, out.itemsize)
     arrays = _simplified([out, *(array for array in inputs if array.ndim)])
+    if one_pass and all(_closest(array) is None for array in arrays):
+        cells = -(-out.size // (4 * threads))
+    else:
+        # Larger blocks pass the GIL less often. Their temporaries stay a small part of the result.
+        width = max(4, out.itemsize)
+        affordable = out.nbytes * out.itemsize // (64 * threads * width)
+        cells = min(max(affordable, BLOCK_BYTES), 4 * BLOCK_BYTES) // width
     cut = iter(arrays)
     operands = [next(cut) if array.ndim else array for array in (out, *inputs)]
     cuts = [
@@ -121,9 +144,19 @@ def in_blocks(
         for size, step in zip(arrays[0].shape, _block_shape(arrays, cells), strict=True)
     ]
 
+    crowded = [
+        (index, closest)
+        for index, array in enumerate(operands)
+        if array.ndim and array.strides[-1] % 256 == 0 and array.shape[-1] > 8
+        if (closest := _closest(array)) is not None
+    ]
+
     def work(keys: Iterator[tuple[slice, ...]]) -> None:
         for key in keys:
-            body(*[array[key] if array.ndim else array for array in operands])
+            blocks = [array[key] if array.ndim else array for array in operands]
+            for index, closest in crowded:
+                blocks[index] = _padded(blocks[index], closest)
+            body(*blocks)
 
     count = math.prod(map(len, cuts))
     bounds = itertools.pairwise(count * k // threads for k in range(threads + 1))
