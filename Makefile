@@ -4,7 +4,7 @@ BIN := .venv/bin
 
 .PHONY: demo notebook test lint bench docs
 
-demo: .venv/notebooks
+demo: .venv/demo
 	$(BIN)/python examples/crossfade.py
 
 notebook: .venv/jupyterlab
@@ -27,7 +27,7 @@ docs: .venv/dev
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-.venv/notebooks .venv/dev: .venv/%: pyproject.toml | $(BIN)/python
+.venv/demo .venv/notebooks .venv/dev: .venv/%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@
 

@@ -9,7 +9,6 @@ from typing import Any, Self
 
 from mpsarray.core import graph
 from mpsarray.core.engine import run_backward
-from mpsarray.core.replay import replayed
 from mpsarray.core.graph import history
 from mpsarray.core.modes import (
     enable_grad,
@@ -20,6 +19,7 @@ from mpsarray.core.modes import (
     set_grad_enabled,
 )
 from mpsarray.core.nodes import Hook, Node, Version, counter, detached
+from mpsarray.core.replay import replayed
 from mpsarray.core.storage import Tensor, expect, filled, on
 
 __all__ = [
