@@ -131,8 +131,11 @@ def host(tensor: Tensor) -> HostArray:
 def gathered(name: str, tensor: Tensor) -> Tensor:
     """A dense copy, with no history."""
     storage, layout = tensor._storage, tensor._layout
-    check_fits(name, layout.shape, storage.place)
-    result = wrap(storage.place.backend.run("gather", storage.array, layout), storage.place)
+    where, array = storage.place, storage.array
+    if where.backend is NUMPY or layout != storage.layout:  # MLX's arrays never change.
+        check_fits(name, layout.shape, where)
+        array = where.backend.run("gather", array, layout)
+    result = wrap(array, where)
     result._storage.bounds = storage.bounds
     return result
 
