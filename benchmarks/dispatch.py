@@ -77,7 +77,7 @@ def gpu() -> None:
 
 
 def cpu() -> None:
-    _table("CPU", libraries.on_cpu())
+    _table("CPU", libraries.on_cpu()[:3])
     tracemalloc.start()
     _memory(
         "cpu",

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 
 from benchmarks import libraries
 from benchmarks.libraries import Library
@@ -41,10 +42,12 @@ def race(
     firsts = [library.values(work()) for library, work in entrants.items() if tolerance is not None]
     for library, result in zip(entrants, firsts, strict=False):
         wanted = firsts[min(1, len(firsts) - 1)]
-        same = result.shape == wanted.shape and (
-            np.array_equal(result, wanted) or np.allclose(result, wanted, tolerance, tolerance)
-        )
-        if not same:
+        pair = [
+            torch.from_numpy(np.require(array, requirements="CW")) for array in (result, wanted)
+        ]
+        if result.shape != wanted.shape or not torch.allclose(
+            pair[0].to(pair[1]), pair[1], tolerance, tolerance
+        ):
             raise AssertionError(f"{library.name} disagrees with its peers")
     del firsts
     libraries.forget_buffers()
