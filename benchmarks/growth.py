@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import subprocess
 import sys
+import tempfile
 from functools import partial
 
 import mpsarray as mp
@@ -39,7 +40,7 @@ def _steps(count: int):
 CASES = {
     "Elements of a sliced lerp": (_elements, 10_000_000),
     "Tensors in an AdamW step": (_tensors, 100),
-    "Steps of a recurrence, forward and backward": (_steps, 200),
+    "Steps of a recurrence, forward and backward": (_steps, 2000),
 }
 
 
@@ -62,5 +63,7 @@ def gpu() -> None:
 def cpu() -> None:
     _table("CPU", libraries.on_cpu()[0])
     code = "from time import perf_counter as t; s = t(); import mpsarray; print(t() - s)"
-    seconds = sorted(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(5))
+    with tempfile.TemporaryDirectory() as cache:  # The first run fills it, as an install would.
+        command = [sys.executable, "-E", "-X", f"pycache_prefix={cache}", "-c", code]
+        seconds = sorted(float(subprocess.check_output(command)) for _ in range(5))
     print(f"\n`import mpsarray` takes {seconds[2]:.2f} s.")

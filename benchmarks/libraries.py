@@ -132,7 +132,7 @@ def on_cpu() -> list[Library]:
 
 def forget_buffers() -> None:
     """Drop MLX's spare buffers. On CUDA, those that were read have moved to the host's memory."""
-    if GPU:
+    if MLX is not None:
         mx.clear_cache()
 
 

@@ -120,10 +120,11 @@ def in_blocks(
 ) -> None:
     """Call `body(out_block, *input_blocks)` over all of `out`. Inputs broadcast; 0-d ones stay.
 
-    A body that makes `one_pass` has no temporaries to keep in cache, so its blocks are large.
+    A body that makes `one_pass` is bound by memory and has no temporaries to keep in cache. So its
+    blocks are large, and it takes more data to pay for a thread.
     """
     if out.nbytes <= BLOCK_BYTES or (
-        (threads := threads_for(out.nbytes)) == 1
+        (threads := threads_for(out.nbytes // (4 if one_pass else 1))) == 1
         and one_pass
         and all(map(_runs_by_rows, (out, *inputs)))
     ):

@@ -16,6 +16,12 @@ from mpsarray.backends.strided import Layout, Shape, addresses, dense, overlaps_
 from mpsarray.kernels import formula
 from mpsarray.kernels.blocks import BLOCK_BYTES, in_blocks
 
+_CHEAP = {
+    *[np.add, np.subtract, np.multiply, np.divide, np.negative, np.absolute, np.square, np.sqrt],
+    *[np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal],
+    *[np.maximum, np.minimum, np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert],
+}
+"""The ufuncs that are bound by memory."""
 _WATCHFUL = contextvars.Context()
 _WATCHFUL.run(np.seterr, all="ignore", over="raise")
 
@@ -26,6 +32,11 @@ def _copy(out: HostArray, source: HostArray) -> None:
 
 def _cast(block: HostArray, dtype: HostType) -> HostArray:
     return block if block.dtype is dtype else block.astype(dtype)
+
+
+def _packed(block: HostArray) -> HostArray:
+    """A sliced block made dense: copying its rows costs less than a ufunc's loop over them."""
+    return block if block.flags.c_contiguous or 0 in block.strides else block.copy()
 
 
 def _add(out: HostArray, source: HostArray) -> None:
@@ -70,14 +81,17 @@ def identity(array: HostArray) -> HostArray:
 def block_body(name: str, types: tuple[HostType, ...]) -> Callable[..., object]:
     """The work on one block, from operands that are computed in `types`."""
     function = NUMPY.primitives[name]
-    takes_out = name in ("clamp", "lerp")
 
     def body(out: HostArray, *blocks: HostArray) -> None:
         cast = map(_cast, blocks, types)
         if isinstance(function, np.ufunc):
             function(*cast, out=out, casting="unsafe")
-        elif takes_out:
+        elif name == "clamp":
             function(*cast, out=out)
+        elif name == "lerp" and out.flags.c_contiguous:
+            function(*map(_packed, cast), out=out)
+        elif name == "lerp":
+            _copy(out, function(*map(_packed, cast)))
         else:
             _copy(out, np.asarray(function(*cast)))
 
@@ -85,8 +99,8 @@ def block_body(name: str, types: tuple[HostType, ...]) -> Callable[..., object]:
 
 
 def _map(name: str, types: tuple[HostType, ...], out: HostArray, *arrays: HostArray) -> None:
-    is_ufunc = name == "clamp" or isinstance(NUMPY.primitives[name], np.ufunc)
-    one_pass = name == "identity" or (is_ufunc and tuple([a.dtype for a in arrays]) == types)
+    is_cheap = name == "clamp" or NUMPY.primitives[name] in _CHEAP
+    one_pass = name == "identity" or (is_cheap and tuple([a.dtype for a in arrays]) == types)
     in_blocks(block_body(name, types), out, *arrays, one_pass=one_pass)
 
 
