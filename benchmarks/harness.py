@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import statistics
+import math
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,7 +13,7 @@ import torch
 from benchmarks import libraries
 from benchmarks.libraries import Library
 
-ROUNDS = 5
+ROUNDS = 3
 
 Work = Callable[[], Any]
 
@@ -35,7 +35,7 @@ def _seconds(library: Library, work: Work, calls: int) -> float:
 def race(
     entrants: dict[Library, Work], tolerance: float | None = 1e-5, seconds: float = 0.03
 ) -> dict[str, float]:
-    """Seconds per call, by library: the median of rounds in which the libraries take turns.
+    """Seconds per call, by library: the best of three rounds in which the libraries take turns.
 
     The first results must agree with the second library's, unless `tolerance` is None.
     """
@@ -55,14 +55,12 @@ def race(
     for library, work in entrants.items():
         _seconds(library, work, 3 if library.submit else 1)  # Compiles what has to be.
         calls[library] = max(1, int(seconds / _seconds(library, work, 2)))
-    rounds = [
-        {
-            library.name: _seconds(library, work, calls[library])
-            for library, work in entrants.items()
-        }
-        for _ in range(ROUNDS)
-    ]
-    return {name: statistics.median(one[name] for one in rounds) for name in rounds[0]}
+    best = dict.fromkeys([library.name for library in entrants], math.inf)
+    for _ in range(ROUNDS):
+        for library, work in entrants.items():
+            _seconds(library, work, 1)  # Memory that lay idle during the others' turns is slow.
+            best[library.name] = min(best[library.name], _seconds(library, work, calls[library]))
+    return best
 
 
 def microseconds(seconds: float) -> str:
