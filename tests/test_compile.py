@@ -344,3 +344,16 @@ def test_the_forward_of_a_compiled_module_can_be_wrapped():
     assert compiled(mp.ones(1)).item() == 2
     del compiled.forward
     assert compiled(mp.ones(1)).item() == 1
+
+
+def test_complex_numbers_are_never_fused(monkeypatch):
+    """CUDA cannot compile a fused cast from complex to real, which `abs` holds."""
+    fused = []
+    monkeypatch.setattr(fusion, "compiled", lambda f, shapeless=False: fused.append(f) or f)
+    fusion.kernel_for.cache_clear()
+    z = mp.tensor([3 + 4j, 1j])
+    assert mp.isclose(z, z * (1 + 1e-7)).all()
+    compiled = mp.compile(lambda x: mp.fft.fft(x).abs() + 1)
+    assert [compiled(mp.ones(2)).tolist() for _ in range(3)] == [[3, 1]] * 3
+    assert not fused
+    fusion.kernel_for.cache_clear()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 
 import mlx.core as mx
@@ -28,6 +28,11 @@ class _Worker(threading.local):
 
 
 _worker = _Worker()
+
+
+def can_fuse(dtypes: Iterable[mx.Dtype]) -> bool:
+    """On CUDA, a fused kernel that casts a complex number to a real one does not compile."""
+    return all(dtype != mx.complex64 for dtype in dtypes)
 
 
 def compiled(function: Primitive, *, shapeless: bool = False) -> Primitive:
@@ -76,7 +81,8 @@ def kernel_for(
     uncast = tuple([HOST_TYPES[kind] for kind in given]) == types
     if uncast and isinstance(function, type(mx.add)):
         return function if HOST_TYPES[function(*samples).dtype] == dtype else chained
-    return chained if name == "identity" else compiled(chained, shapeless=True)
+    is_fusable = name != "identity" and can_fuse([*given, *[MLX_TYPES[kind] for kind in types]])
+    return compiled(chained, shapeless=True) if is_fusable else chained
 
 
 @primitive

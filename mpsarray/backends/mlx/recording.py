@@ -42,11 +42,24 @@ class _Slot(NamedTuple):
 class _Step:
     """One primitive, after the sequence that leads to it."""
 
-    __slots__ = ("args", "before", "depth", "graphs", "inputs", "like", "name", "next", "shortcuts")
+    __slots__ = (
+        "args",
+        "before",
+        "depth",
+        "fusable",
+        "graphs",
+        "inputs",
+        "like",
+        "name",
+        "next",
+        "shortcuts",
+    )
 
     def __init__(self, before: _Step | None, name: str, args: Any, inputs: int, like: Any) -> None:
         self.before, self.name, self.args = before, name, args
         self.depth: int = 0 if before is None else before.depth + _COSTS.get(name, 1)
+        self.fusable: bool = before is None or before.fusable
+        """Whether the sequence up to here can be compiled."""
         self.inputs = inputs
         """How many of its arguments the segment had not met before."""
         self.like = like
@@ -173,7 +186,8 @@ class Recorder:
             if graph is not None:
                 self.statistics.hits += 1
             elif is_repeat:
-                graph = fusion.compiled(_program(step, live))
+                graph = _program(step, live)
+                graph = fusion.compiled(graph) if step.fusable else graph
                 self.statistics.graphs += 1
             else:  # Compiling waits for a second run: the first shows which numbers change.
                 graph = _program(step, live)
@@ -278,6 +292,11 @@ class Recorder:
                     MLX.check_fits(name, array.shape, array.nbytes)
                 like = tuple(map(_blank, like)) if type(like) is tuple else _blank(like)
         step = self._step.next[key] = _Step(self._step, name, slotted(list(args)), inputs, like)
+        new = [
+            *self._inputs[len(self._inputs) - inputs :],
+            *(like if type(like) is tuple else [like]),
+        ]
+        step.fusable &= fusion.can_fuse(array.dtype for array in new if type(array) is _array)
         return step
 
     def shortcut(
