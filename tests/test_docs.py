@@ -1,6 +1,7 @@
 """The manual's examples run, and its links lead somewhere."""
 
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -16,7 +17,8 @@ def examples(page):
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_a_pages_examples_run_in_order(backend, page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec(compile("\n".join(examples(page)), str(page), "exec"), {"__name__": "__main__"})
+    (script := tmp_path / "examples.py").write_text("\n".join(examples(page)))
+    runpy.run_path(str(script), run_name="__main__")
 
 
 def test_every_link_leads_to_a_file_and_every_page_is_linked():

@@ -41,6 +41,14 @@ def test_works_without_mlx_and_imports_nothing_heavy():
     assert done.stdout == "numpy mps [[0.0, 0.0, 0.0], [0.25, 0.0, 0.25]]\nset()\n", done.stderr
 
 
+def test_a_folder_named_mlx_is_not_taken_for_it(tmp_path):
+    done = run(
+        f"import mlx; mlx.__path__ = [{str(tmp_path)!r}]\n"
+        "import mpsarray as mp; print(mp.backend_name())"
+    )
+    assert done.stdout == "numpy\n", done.stderr
+
+
 def test_forcing_a_missing_or_unknown_backend_is_an_error():
     missing = run(WITHOUT_MLX + "import mpsarray", MPSARRAY_BACKEND="mlx")
     assert "MLX is not installed" in missing.stderr

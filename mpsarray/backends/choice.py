@@ -17,7 +17,8 @@ def _register(adapter: str) -> None:
 
 
 def _load_mlx() -> tuple[Backend | None, str | None]:
-    if importlib.util.find_spec("mlx") is None:
+    # Any folder named mlx would pass for the package itself.
+    if not (importlib.util.find_spec("mlx") and importlib.util.find_spec("mlx.core")):
         return None, None
     from mpsarray.backends.mlx import adapter
 
