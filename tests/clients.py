@@ -101,7 +101,7 @@ ESTIMATORS = {
     "RidgeCV": regressed(linear_model.RidgeCV()),
     "pipeline": regressed(SCALED_RIDGE),
     "RidgeClassifier": classified(linear_model.RidgeClassifier(solver="svd"), "decision_function"),
-    "LogisticRegression": classified(linear_model.LogisticRegression(C=0.01, tol=1e-2)),
+    "LogisticRegression": classified(linear_model.LogisticRegression(tol=1e-2)),
     "LinearDiscriminantAnalysis": classified(discriminant_analysis.LinearDiscriminantAnalysis()),
     "GaussianNB": classified(naive_bayes.GaussianNB()),
     "GaussianMixture": classified(mixture.GaussianMixture(2, init_params="random", random_state=0)),

@@ -44,6 +44,9 @@ def test_modes_decorate_functions(xp):
     assert xp.is_grad_enabled()
 
 
+@pytest.mark.filterwarnings(
+    "ignore:.*signature of throw:DeprecationWarning:torch.utils._contextlib"
+)
 def test_a_decorated_generator_holds_its_mode_only_while_it_runs(xp):
     seen = []
 
