@@ -32,14 +32,12 @@ from mpsarray.core.dispatch import backend_for, device_of
 from mpsarray.core.dtypes import DType, Scalar, plans
 from mpsarray.core.graph import Link, Node, Rule, Saved, history, mode, needs_grad
 from mpsarray.core.promotion import Promotion, as_operand
-from mpsarray.core.shapes import broadcast
+from mpsarray.core.shapes import SHALLOW, broadcast
 from mpsarray.core.storage import Storage, Tensor, check_fits, expect, gathered, on, read
 from mpsarray.core.writes import check_writable, commit, deliver
 
 SMALL = 1 << 16
 """Below this many elements dispatch matters more than blocking or threads."""
-_SHALLOW = 6
-"""A rank that every backend takes."""
 
 
 def unary(
@@ -104,7 +102,7 @@ def _small(*views: tuple[Shape, Shape]) -> Layout | None:
         shape = broadcast("", *[shape for shape, _ in views])
     except RuntimeError:
         return None
-    fits = math.prod(shape) < SMALL and len(shape) <= _SHALLOW and max(shape, default=0) < SMALL
+    fits = math.prod(shape) < SMALL and len(shape) <= SHALLOW and max(shape, default=0) < SMALL
     return dense(shape) if fits and _order(Layout(*views[0], 0), shape) is None else None
 
 

@@ -17,6 +17,7 @@ from mpsarray.core.dtypes import INTEGER_RANGE, DType, can_cast
 from mpsarray.core.graph import Saved, history, mode, needs_grad
 from mpsarray.core.graph import rebase as rebase
 from mpsarray.core.layout import expanded
+from mpsarray.core.shapes import SHALLOW
 from mpsarray.core.storage import (
     Storage,
     Tensor,
@@ -115,7 +116,7 @@ def _stored_plainly(target: Tensor, source: Tensor) -> bool:
 
 @lru_cache(maxsize=4096)
 def _is_ordinary(view: tuple[Shape, Shape]) -> bool:
-    return 0 not in view[0] and len(view[0]) <= 6 and not overlaps_itself(Layout(*view, 0))
+    return 0 not in view[0] and len(view[0]) <= SHALLOW and not overlaps_itself(Layout(*view, 0))
 
 
 def assign(name: str, target: Tensor, source: Tensor) -> Tensor:
