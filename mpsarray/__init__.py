@@ -48,13 +48,6 @@ from mpsarray.ops.views import *
 
 __version__ = "0.1.0"
 
-# PyTorch has these at the top level too.
-_FUNCTIONAL = {
-    *[f"{op}{rank}d" for op in ("conv", "conv_transpose", "max_pool") for rank in (1, 2, 3)],
-    *["avg_pool1d", "adaptive_avg_pool1d", "layer_norm", "group_norm", "rms_norm"],
-    *["pixel_shuffle", "pixel_unshuffle", "cosine_similarity", "pairwise_distance", "selu"],
-}
-
 if _typing.TYPE_CHECKING:
     from mpsarray import accelerator as accelerator
     from mpsarray import amp as amp
@@ -75,6 +68,7 @@ if _typing.TYPE_CHECKING:
     from mpsarray import testing as testing
     from mpsarray import utils as utils
     from mpsarray._alias import alias_torch as alias_torch
+    from mpsarray._layer_ops import *
     from mpsarray.serialization import load as load
     from mpsarray.serialization import save as save
 else:
@@ -86,6 +80,6 @@ else:
             return getattr(_importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
         if name.isidentifier() and _importlib.util.find_spec(f"{__name__}.{name}"):
             return _importlib.import_module(f"{__name__}.{name}")
-        if name in _FUNCTIONAL:
-            return getattr(_importlib.import_module(f"{__name__}.nn.functional"), name)
+        if name[:1] != "_" and hasattr(ops := __getattr__("_layer_ops"), name):
+            return getattr(ops, name)
         raise AttributeError(f"mpsarray lacks {name!r}", name=name)
