@@ -29,3 +29,13 @@ def _load_mlx() -> tuple[Backend | None, str | None]:
 _register("numpy")
 MLX, GPU = _load_mlx()
 """The MLX backend, if MLX is installed, and "mps" or "cuda" if it has such a GPU."""
+
+
+def describe_gpu() -> str:
+    """The GPU as MLX reports it, such as its name, architecture and memory, or "none"."""
+    if GPU is None:
+        return "none"
+    import mlx.core as mx
+
+    facts = ", ".join(f"{key}={value}" for key, value in sorted(mx.device_info().items()))
+    return f"{'Metal' if GPU == 'mps' else 'CUDA'}: {facts}"
