@@ -24,6 +24,11 @@ def picked_dims(key: Key) -> list[int]:
     return [dim for dim, item in enumerate(key) if item is not WHOLE]
 
 
+def is_along(key: Key) -> bool:
+    """Whether all items but one are `ALONG`."""
+    return key[0] is ALONG or key[-1] is ALONG
+
+
 def block_start(dims: list[int]) -> int:
     """Where in the result the block of the indices of `dims` stands."""
     return dims[0] if dims[-1] - dims[0] < len(dims) else 0
@@ -48,8 +53,11 @@ def _positions(xp: Any, shape: Shape, dim: int) -> Array:
 
 def spelled(xp: Any, key: Key) -> tuple[Any, ...]:
     """`key` as an index of the array library `xp`."""
+    if not is_along(key):
+        return tuple(key)
+    block = block_of(key)
     return tuple(
-        [_positions(xp, block_of(key), d) if item is ALONG else item for d, item in enumerate(key)]
+        [_positions(xp, block, d) if item is ALONG else item for d, item in enumerate(key)]
     )
 
 

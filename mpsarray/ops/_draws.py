@@ -6,7 +6,6 @@ import math
 from functools import lru_cache
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from mpsarray.backends.numpy.adapter import QUIET
@@ -18,13 +17,7 @@ from mpsarray.core.dtypes import DType
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.storage import Tensor, check_fits, filled, wrap
 from mpsarray.ops._generator import Generator, default_generator
-
-FLOATS = {
-    dtype: ml_dtypes.finfo(dtype.host)  # type: ignore[no-untyped-call]
-    for dtype in dtypes.ALL
-    if dtype.category >= 2
-}
-_LARGEST = {dtype: float(info.max) for dtype, info in FLOATS.items()}
+from mpsarray.ops.rules import FLOATS, LARGEST
 
 
 @lru_cache(maxsize=256)
@@ -71,7 +64,7 @@ class Draws:
 
     def uniform(self, low: float = 0.0, high: float = 1.0) -> Tensor:
         check_kind(self.name, self.dtype, "fc")
-        largest = _LARGEST[self.dtype]
+        largest = LARGEST[self.dtype]
         if not (-largest <= low <= high <= largest and high - low <= largest):
             raise RuntimeError(f"{self.name}: [{low}, {high}) is no range of {self.dtype}")
         top = _below(high, self.dtype.to_real())
@@ -103,7 +96,7 @@ class Draws:
         lowest, highest = dtypes.INTEGER_RANGE.get(dtype, (0, 1))
         least, most = low, high - 1
         if dtype.is_floating_point:
-            highest = int(min(_LARGEST[dtype], 2**63 - 1))
+            highest = int(min(LARGEST[dtype], 2**63 - 1))
             lowest = -highest - (highest == 2**63 - 1)
             if lowest <= least <= most <= highest:  # Rounding must not lead out of the range.
                 least, most = -math.floor(_below(1 - low, dtype)), math.floor(_below(high, dtype))

@@ -6,8 +6,8 @@ import enum
 from functools import lru_cache
 from typing import Any, TypedDict
 
-from mpsarray.core.devices import Device, as_device
-from mpsarray.core.dtypes import DType, as_dtype
+from mpsarray.core.devices import Device, as_device, get_default_device
+from mpsarray.core.dtypes import DType, as_dtype, get_default_dtype
 from mpsarray.core.shapes import check_shape, given_ints
 from mpsarray.core.storage import Tensor, expect
 from mpsarray.core.writes import deliver
@@ -63,15 +63,19 @@ class Factory:
         like: Tensor | None = None,
         dtype: DType | None = None,
     ) -> None:
-        if not _KEYWORDS.issuperset(options):
-            raise TypeError(f"{name}: unexpected keyword {min(options.keys() - _KEYWORDS)!r}")
-        if "layout" in options and options["layout"] not in (None, TensorLayout.strided):
-            raise TypeError(f"{name}: the only layout is strided, got {options['layout']!r}")
         model, device = like if out is None else out, None
         if model is not None:
             where = expect(name, model)._storage.place
             dtype, device = where.dtype, where.device
         self.name, self.out = name, out
+        if not options:
+            self.dtype, self.device = dtype or get_default_dtype(), device or get_default_device()
+            self.requires_grad = False
+            return
+        if not _KEYWORDS.issuperset(options):
+            raise TypeError(f"{name}: unexpected keyword {min(options.keys() - _KEYWORDS)!r}")
+        if "layout" in options and options["layout"] not in (None, TensorLayout.strided):
+            raise TypeError(f"{name}: the only layout is strided, got {options['layout']!r}")
         self.dtype = as_dtype(name, options.get("dtype"), dtype)
         self.device = as_device(options.get("device"), device)
         self.requires_grad = options.get("requires_grad", False)

@@ -6,22 +6,22 @@ A key is as in `backends.keys`, with integer tensors for arrays.
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from mpsarray.backends import keys
 from mpsarray.backends.keys import ALONG, WHOLE, Key
 from mpsarray.backends.numpy.adapter import NUMPY
-from mpsarray.backends.strided import Shape
+from mpsarray.backends.strided import Shape, stretched
 from mpsarray.core import dtypes
 from mpsarray.core.bounds import bounded, outlier
-from mpsarray.core.devices import CPU, place
+from mpsarray.core.devices import CPU, Device, Place, place
 from mpsarray.core.dispatch import call, call_many, device_of, lowered
 from mpsarray.core.graph import Edge, counter, needs_grad, track
 from mpsarray.core.layout import expanded
 from mpsarray.core.shapes import broadcast, check_shape
-from mpsarray.core.storage import Tensor, check_fits, expect, filled, host, known_bounds, on, wrap
+from mpsarray.core.storage import Tensor, check_fits, expect, filled, known_bounds, on, read, wrap
 from mpsarray.core.writes import check_writable, mutate, rebase
 from mpsarray.ops.arithmetic import conj_of
 from mpsarray.ops.comparison import where
@@ -48,20 +48,28 @@ def at_least_1d(tensor: Tensor) -> Tensor:
 
 def key_at(rank: int, dim: int, index: Tensor, others: slice | None = WHOLE) -> Key:
     """The key with `index` in one dimension."""
-    return [index if d == dim else others for d in range(rank)]
+    key: Key = [others] * rank
+    key[dim] = index
+    return key
+
+
+@lru_cache(maxsize=1024)
+def _reaches(shape: Shape, dim: int, sizes: Shape) -> bool:
+    """Whether an index of shape `sizes` stays inside `shape` in all dimensions but `dim`."""
+    return len(sizes) == len(shape) and all(sizes[d] <= n for d, n in enumerate(shape) if d != dim)
 
 
 def key_along(name: str, shape: Shape, dim: int, index: Tensor) -> Key:
     """The key of `gather` and `scatter`, whose index has an element for each one picked."""
-    sizes = at_least_1d(as_index(name, index))._layout.shape
+    sizes = as_index(name, index)._layout.shape
     if 0 in sizes:
-        return key_at(len(shape), dim, index.reshape((0,) * len(shape)), ALONG)
-    if len(sizes) != len(shape) or any(sizes[d] > n for d, n in enumerate(shape) if d != dim):
+        index = index.reshape((0,) * len(shape))
+    elif not _reaches(shape, dim, sizes or (1,)):
         raise RuntimeError(
-            f"{name}: an index of shape {index._layout.shape} must have as many dimensions as "
+            f"{name}: an index of shape {sizes} must have as many dimensions as "
             f"shape {shape}, and be no larger except in dimension {dim}"
         )
-    return key_at(len(shape), dim, at_least_1d(index), ALONG)
+    return key_at(len(shape), dim, index if sizes else index.unsqueeze(0), ALONG)
 
 
 def key_across(name: str, rank: int, dim: int, index: Tensor) -> Key:
@@ -73,49 +81,64 @@ def key_across(name: str, rank: int, dim: int, index: Tensor) -> Key:
     return key_at(rank, dim, at_least_1d(index))
 
 
-def picked_shape(name: str, shape: Shape, key: Key) -> Shape:
-    """The shape of what `key` picks from a tensor of `shape`."""
-    items = [item._layout.shape if isinstance(item, Tensor) else item is WHOLE for item in key]
-    return _picked_shape(name, shape, tuple(items))
+class _Plan(NamedTuple):
+    """All that follows from the shapes and places of a tensor and of the indices in its key."""
+
+    shape: Shape
+    """That of the picks."""
+    device: Device
+    dims: tuple[int, ...]
+    """Where the key has tensors."""
+    native: bool
+    """Whether a backend takes all of their dtypes."""
+
+
+def plan_of(name: str, tensor: Tensor, key: Key) -> _Plan:
+    """Check the shapes of a key for `tensor`."""
+    items = []
+    for item in key:
+        is_index = item is not WHOLE and item is not ALONG
+        items.append((item._layout.shape, item._storage.place) if is_index else item is WHOLE)
+    return _plan(name, tensor._layout.shape, tensor._storage.place, *items)
 
 
 @lru_cache(maxsize=1024)
-def _picked_shape(name: str, shape: Shape, items: tuple[Shape | bool, ...]) -> Shape:
-    """`items` has the shape of each tensor of a key, and for the others whether they are whole."""
+def _plan(name: str, shape: Shape, where: Place, *items: tuple[Shape, Place] | bool) -> _Plan:
+    """`items` describes each tensor of a key, and says of the others whether they are whole."""
+    indices = {dim: item for dim, item in enumerate(items) if isinstance(item, tuple)}
+    shapes, places = zip(*indices.values(), strict=True)
     try:
-        block = broadcast(name, *[item for item in items if isinstance(item, tuple)])
+        block = broadcast(name, *shapes)
     except RuntimeError as error:
         raise BadIndexError(error) from None
     key = [WHOLE if item is True else item for item in items]
     for size, item in zip(shape, key, strict=True):
         if not size and item is not WHOLE and 0 not in block:
             raise BadIndexError(f"{name}: any index is out of range for size 0, in shape {shape}")
-    return check_shape(name, keys.picked_shape(shape, key, block))
+    picked = check_shape(name, keys.picked_shape(shape, key, block))
+    device = next((own.device for own in (where, *places) if own.device is not CPU), CPU)
+    if 0 not in picked:
+        check_fits(name, picked, place(device, where.dtype))
+    return _Plan(picked, device, tuple(indices), all(own.dtype in _NATIVE for own in places))
 
 
-def _checked(name: str, shape: Shape, key: Key, wraps: bool) -> Key:
+def _checked(name: str, shape: Shape, key: Key, plan: _Plan, wraps: bool) -> Key:
     """`key` as a backend may be given it. Negative indices count from the end if it `wraps`."""
-    ready = list(key)
-    for dim, item in enumerate(key):
-        if isinstance(item, Tensor):
-            found = outlier(item, -shape[dim] if wraps else 0, shape[dim] - 1)
-            if found is not None:
-                raise BadIndexError(
-                    f"{name}: index {found} is out of range for dimension {dim} of shape {shape}"
-                )
-            if item._storage.place.dtype not in _NATIVE:
-                ready[dim] = item.to(dtypes.int64)
-    return ready
+    for dim in plan.dims:
+        found = outlier(key[dim], -shape[dim] if wraps else 0, shape[dim] - 1)
+        if found is not None:
+            raise BadIndexError(
+                f"{name}: index {found} is out of range for dimension {dim} of shape {shape}"
+            )
+    if plan.native:
+        return key
+    return [item.to(dtypes.int64) if isinstance(item, Tensor) else item for item in key]
 
 
 def _take_on_host(input: Tensor, key: Key) -> Tensor | None:
     """The picks, if NumPy's own check of the indices passes, which spares two passes over them."""
-    arrays = lowered(key, NUMPY)
-    for item in arrays:
-        if type(item) is np.ndarray and item.dtype.kind == "u":
-            return None  # NumPy would read the largest ones as negative.
     try:
-        picked = NUMPY.run("take", host(input), arrays, False)
+        picked = NUMPY.run("take", read(input, NUMPY), lowered(key, NUMPY), False)
     except IndexError:
         return None
     return wrap(np.asarray(picked, order="C"), input._storage.place)
@@ -124,16 +147,15 @@ def _take_on_host(input: Tensor, key: Key) -> Tensor | None:
 def take(name: str, input: Tensor, key: Key, *, wraps: bool = True) -> Tensor:
     """A new tensor of the elements that `key` picks."""
     source, dtype = input._layout.shape, input._storage.place.dtype
-    shape, device = picked_shape(name, source, key), device_of([input, *key])
-    result: Tensor | None
-    if 0 in shape:
-        result = filled(name, shape, 0, dtype, device)
-    else:
-        check_fits(name, shape, place(device, dtype))
-        result = _take_on_host(input, key) if wraps and device is CPU else None
-        if result is None:
-            ready = _checked(name, source, key, wraps)
-            result = call("take", input, ready, dtype=dtype, device=device)
+    plan, result = plan_of(name, input, key), None
+    if 0 in plan.shape:
+        result = filled(name, plan.shape, 0, dtype, plan.device)
+    elif wraps and plan.device is CPU and plan.native:
+        result = _take_on_host(input, key)
+    if result is None:
+        ready = _checked(name, source, key, plan, wraps)
+        result = call("take", input, ready, dtype=dtype, device=plan.device)
+        if dtype.category == 1:
             bounded(result, known_bounds(input))
     if not input._storage.tracked:
         return result
@@ -158,7 +180,8 @@ def put(
     `reduce` is "sum", "prod", "amax" or "amin". Half types are combined in float32.
     """
     storage, layout = target._storage, target._layout
-    shape = picked_shape(name, layout.shape, key)
+    plan = plan_of(name, target, key)
+    shape = plan.shape
     check_dtype(name, target, values)
     if values._layout.shape not in (shape, ()):
         expanded(name, values._layout, shape)
@@ -167,8 +190,9 @@ def put(
         values = values.clone()
     edges = _edges(name, target, key, values, reduce) if needs_grad(target, values) else ()
     if 0 not in shape:
-        check_fits(name, shape, storage.place)
-        key = _checked(name, layout.shape, key, wraps)
+        key = _checked(name, layout.shape, key, plan, wraps)
+        if reduce is not None and values._layout.shape != shape:
+            values = on(values._storage, stretched(values._layout, shape))
         # Given the whole storage and the layout, MLX need not copy the view out and back.
         whole = on(storage, storage.layout, target if target._base is None else target._base)
         mutate(name, "put", whole, layout, key, values, reduce, counter(target).version > 0)

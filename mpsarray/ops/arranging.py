@@ -3,19 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
 from mpsarray.backends.protocol import HostArray
 from mpsarray.backends.strided import Layout, Shape
 from mpsarray.core import dtypes, graph
-from mpsarray.core.devices import CPU, place
+from mpsarray.core.devices import CPU, Place, place
 from mpsarray.core.dispatch import call, device_of
 from mpsarray.core.dtypes import Scalar
 from mpsarray.core.forms import inplace, numpy_keywords
+from mpsarray.core.layout import indexed
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import as_dim, as_dims, as_int, as_ints, check_shape, given_ints
-from mpsarray.core.storage import Tensor, check_fits, expect, filled, from_host, host, shape_of
+from mpsarray.core.storage import (
+    Tensor,
+    check_fits,
+    expect,
+    filled,
+    from_host,
+    gathered,
+    host,
+    on,
+    shape_of,
+)
 from mpsarray.core.writes import assign, deliver
 from mpsarray.ops import _picks
 from mpsarray.ops.joining import keep_bounds
@@ -43,15 +55,19 @@ def ravel(input: Tensor) -> Tensor:
     return expect("ravel", input).contiguous().view(-1)
 
 
-def _reversed(input: Tensor, dims: tuple[int, ...]) -> Tensor:
-    """The view that runs backward along `dims`."""
-    return input[tuple([slice(None, None, -1 if d in dims else 1) for d in range(input.ndim)])]
+@lru_cache(maxsize=1024)
+def _mirrored(layout: Layout, name: str, dims: tuple[int, ...]) -> Layout:
+    """`layout` run backward along `dims`, which this checks."""
+    dims = as_dims(name, dims, len(layout.shape))
+    steps = [-1 if dim in dims else 1 for dim in range(len(layout.shape))]
+    return indexed(layout, tuple([slice(None, None, step) for step in steps]))
 
 
 def flip(input: Tensor, *along: Ints, dims: Ints | None = None) -> Tensor:
     """A copy in reverse order along `dims`. For a view, slice with a negative step."""
-    rank = len(shape_of("flip", input))
-    return _reversed(input, as_dims("flip", given_ints("flip", along, dims), rank)).clone()
+    storage, axes = expect("flip", input)._storage, given_ints("flip", along, dims)
+    result = gathered("flip", on(storage, _mirrored(input._layout, "flip", axes)))
+    return graph.track("flip", result, (input, lambda g: flip(g, dims=axes)))
 
 
 def _matrix_shape(name: str, input: Tensor, rank: int = 2) -> Shape:
@@ -79,7 +95,9 @@ def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
     if len(plane) != 2:
         raise RuntimeError(f"rot90: expected two dimensions to turn, got {dims}")
     turns = as_int("rot90", k) % 4
-    mirrored = _reversed(input, ((), plane[1:], plane, plane[:1])[turns])
+    mirrored = graph.view(
+        "rot90", input, _mirrored, "rot90", ((), plane[1:], plane, plane[:1])[turns]
+    )
     return (mirrored.transpose(*plane) if turns % 2 else mirrored).clone()
 
 
@@ -95,37 +113,58 @@ def roll(input: Tensor, shifts: Ints, dims: Ints | None = None) -> Tensor:
         raise RuntimeError(f"roll: shifts {steps} and dims {axes} differ in length")
     if not axes:
         return roll(input.reshape(-1), steps, 0).view(size=shape)
-    if not shape:
-        raise IndexError(f"roll: a 0-d tensor has no dimension {axes[0]}")
-    along = tuple([as_dim("roll", axis, len(shape)) for axis in axes])
+    steps, along = _turns(shape, steps, axes)
     if 0 in shape:
         return input.clone()
-    steps = tuple([step % shape[dim] for step, dim in zip(steps, along, strict=True)])
     result = _moved("roll", "roll", shape, input, steps, along)
     return graph.track("roll", result, (input, lambda g: roll(g, [-n for n in steps], along)))
 
 
+@lru_cache(maxsize=1024)
+def _turns(shape: Shape, steps: Shape, axes: Shape) -> tuple[Shape, Shape]:
+    """The steps and dimensions of a roll, as the least numbers that are not negative."""
+    if not shape:
+        raise IndexError(f"roll: a 0-d tensor has no dimension {axes[0]}")
+    along = tuple([as_dim("roll", axis, len(shape)) for axis in axes])
+    return tuple([step % (shape[dim] or 1) for step, dim in zip(steps, along, strict=True)]), along
+
+
+@lru_cache(maxsize=1024)
+def _check_room(name: str, shape: Shape, where: Place) -> None:
+    check_fits(name, check_shape(name, shape), where)
+
+
 def _moved(name: str, primitive: str, shape: Shape, input: Tensor, *args: Ints) -> Tensor:
     """The result, of `shape`, of a primitive that only copies elements of `input`."""
-    check_fits(name, check_shape(name, shape), input._storage.place)
-    return keep_bounds(call(primitive, input, *args, dtype=input.dtype), (input,))
+    where = input._storage.place
+    _check_room(name, shape, where)
+    result = call(primitive, input, *args, dtype=where.dtype)
+    return keep_bounds(result, (input,)) if where.dtype.category == 1 else result
+
+
+@lru_cache(maxsize=1024)
+def _repeated_shape(name: str, own: Shape, counts: Shape, where: Place) -> Shape:
+    if min(counts, default=0) < 0:
+        raise RuntimeError(f"{name}: cannot repeat a negative number of times, in {counts}")
+    sizes = (1,) * (len(counts) - len(own)) + own
+    shape = tuple([n * size for n, size in zip(counts, sizes, strict=True)])
+    _check_room(name, shape, where)
+    return shape
+
+
+@lru_cache(maxsize=1024)
+def _interleaved(layout: Layout, counts: Shape) -> Layout:
+    """`layout` with a dimension of repeats before each of its own, and none of size 1."""
+    own = [(1, 0)] * (len(counts) - len(layout.shape)) + list(zip(*layout[:2], strict=True))
+    pairs = zip([(n, 0) for n in counts], own, strict=True)
+    dims = [dim for pair in pairs for dim in pair if dim[0] != 1]
+    return Layout(tuple([n for n, _ in dims]), tuple([s for _, s in dims]), layout.offset)
 
 
 def _repeated(name: str, input: Tensor, counts: Shape) -> Tensor:
     """`input`, given leading dimensions of size 1, repeated whole."""
-    if min(counts, default=0) < 0:
-        raise RuntimeError(f"{name}: cannot repeat a negative number of times, in {counts}")
-    sizes = (1,) * (len(counts) - input.ndim) + input._layout.shape
-    shape = check_shape(name, tuple([n * size for n, size in zip(counts, sizes, strict=True)]))
-    check_fits(name, shape, input._storage.place)
-
-    def interleaved(layout: Layout) -> Layout:
-        strides = (0,) * (len(counts) - len(layout.shape)) + layout.strides
-        pairs = zip([(n, 0) for n in counts], zip(sizes, strides, strict=True), strict=True)
-        dims = [dim for pair in pairs for dim in pair if dim[0] != 1]
-        return Layout(tuple([n for n, _ in dims]), tuple([s for _, s in dims]), layout.offset)
-
-    return graph.view(name, input, interleaved).clone().view(size=shape)
+    shape = _repeated_shape(name, input._layout.shape, counts, input._storage.place)
+    return graph.view(name, input, _interleaved, counts).clone().view(size=shape)
 
 
 def repeat(input: Tensor, *sizes: Ints, repeats: Ints | None = None) -> Tensor:
@@ -216,8 +255,9 @@ def _triangle(name: str, input: Tensor, diagonal: int) -> Tensor:
     diagonal = max(-shape[-2], min(as_int(name, diagonal), shape[-1]))
     if 0 in shape:
         return input.clone()
-    check_fits(name, shape, input._storage.place)
-    result = call("triangle", input, diagonal, name == "tril", dtype=input.dtype)
+    where = input._storage.place
+    _check_room(name, shape, where)
+    result = call("triangle", input, diagonal, name == "tril", dtype=where.dtype)
     return graph.track(name, result, (input, lambda g: _triangle(name, g, diagonal)))
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Collection, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Collection, Sequence
+from functools import lru_cache, partial
 from itertools import combinations
 from string import ascii_lowercase, ascii_uppercase
 from typing import Any, NamedTuple
@@ -16,6 +16,8 @@ from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import as_dims, as_int, check_shape
 from mpsarray.core.storage import Tensor, expect
 from mpsarray.core.writes import deliver
+from mpsarray.ops import views
+from mpsarray.ops.arithmetic import mul
 from mpsarray.ops.products import check_same_dtype, product
 
 __all__ = ["einsum", "inner", "kron", "tensordot"]
@@ -26,91 +28,128 @@ Labels = tuple[int, ...]
 """A name for each dimension. Those under an ellipsis are negative, counted from its end."""
 
 
+_Step = tuple[Callable[..., Tensor], int, int | None, tuple[Any, ...]]
+"""An op, the operand that it replaces, any second operand, and its other arguments."""
+
+
 class _Term(NamedTuple):
-    tensor: Tensor
+    """What an operand will be once the steps so far have run."""
+
+    slot: int
     labels: Labels
-
-    def arranged(self, labels: Sequence[int], shape: Sequence[int]) -> Tensor:
-        """The tensor with its dimensions in the order of `labels`, then in `shape`."""
-        tensor, order = self.tensor, [self.labels.index(x) for x in labels if x in self.labels]
-        if order != sorted(order):
-            tensor = tensor.permute(order)
-        return tensor if tensor._layout.shape == tuple(shape) else tensor.reshape(shape)
-
-    def keeping(self, labels: Collection[int]) -> _Term:
-        """The sum over every other label."""
-        dims = [dim for dim, label in enumerate(self.labels) if label not in labels]
-        if not dims:
-            return self
-        kept = tuple([label for label in self.labels if label in labels])
-        return _Term(self.tensor.sum(dims, dtype=self.tensor.dtype), kept)
+    shape: Shape
 
 
-def _simplified(term: _Term) -> _Term:
-    """`term` with a diagonal for each repeated label, and no dimension of size 1 to broadcast."""
-    tensor, labels = term.tensor, list(term.labels)
-    for label in term.labels:
-        if labels.count(label) > 1:
-            first = labels.index(label)
-            second = labels.index(label, first + 1)
-            tensor = tensor.diagonal(0, first, second)
-            labels = [x for dim, x in enumerate(labels) if dim not in (first, second)] + [label]
-    shape = tensor._layout.shape
-    kept = tuple([label for label, size in zip(labels, shape, strict=True) if size != 1])
-    return _Term(tensor.squeeze() if 1 in shape else tensor, kept)
+def _summed(tensor: Tensor, dims: Shape) -> Tensor:
+    return tensor.sum(dims, dtype=tensor.dtype)
 
 
-def _paired(name: str, a: _Term, b: _Term, needed: set[int], sizes: dict[int, int]) -> _Term:
-    """The product of two terms, summed over the labels that are not `needed`."""
-    a, b = a.keeping(needed.union(b.labels)), b.keeping(needed.union(a.labels))
-    batch = [label for label in a.labels if label in b.labels and label in needed]
-    summed = [label for label in a.labels if label not in needed]
-    rows = [label for label in a.labels if label not in b.labels]
-    columns = [label for label in b.labels if label not in a.labels]
-    m, k, n = [math.prod([sizes[label] for label in group]) for group in (rows, summed, columns)]
-    front, labels = [sizes[label] for label in batch], (*batch, *rows, *columns)
-    left = a.arranged(batch + rows + summed, (*front, m, k))
-    right = b.arranged(batch + summed + columns, (*front, k, n))
-    result = product(name, left, right) if summed else left * right
-    return _Term(result.reshape([sizes[label] for label in labels]), labels)
-
-
-def _sizes(name: str, terms: Sequence[_Term]) -> dict[int, int]:
+def _sizes(name: str, inputs: Sequence[Labels], shapes: Sequence[Shape]) -> dict[int, int]:
     """The size of each label, to which a size of 1 in another term broadcasts."""
     sizes: dict[int, int] = {}
-    for tensor, labels in terms:
+    for labels, shape in zip(inputs, shapes, strict=True):
         own: dict[int, int] = {}
-        for label, size in zip(labels, tensor._layout.shape, strict=True):
+        for label, size in zip(labels, shape, strict=True):
             known = sizes.get(label, 1)
             if own.setdefault(label, size) != size or 1 != known != size != 1:
-                shapes = " and ".join(str(term.tensor._layout.shape) for term in terms)
                 raise RuntimeError(
-                    f"{name}: in shapes {shapes}, a dimension of size {size} has to match one of "
-                    f"size {known if own[label] == size else own[label]}"
+                    f"{name}: in shapes {' and '.join(map(str, shapes))}, a dimension of size "
+                    f"{size} has to match one of size {known if own[label] == size else own[label]}"
                 )
             sizes[label] = known if size == 1 else size
     return sizes
 
 
-def _contracted(name: str, terms: list[_Term], output: Labels) -> Tensor:
-    """The sum of products. Pairs go first whose product is smallest beside its factors."""
-    sizes = _sizes(name, terms)
-    shape = check_shape(name, tuple([sizes[label] for label in output]))
-    terms = [_simplified(term) for term in terms]
+class _Planner:
+    """Works out the steps of a contraction from shapes alone."""
+
+    def __init__(self, name: str, sizes: dict[int, int]) -> None:
+        self.name, self.sizes = name, sizes
+        self.steps: list[_Step] = []
+
+    def _then(self, term: _Term, labels: Sequence[int], op: Any, *args: Any) -> _Term:
+        """Add a step that leaves `labels` of `term`."""
+        self.steps.append((op, term.slot, None, args))
+        own = dict(zip(term.labels, term.shape, strict=True))
+        return _Term(term.slot, tuple(labels), tuple([own[label] for label in labels]))
+
+    def reshape(self, slot: int, own: Shape, shape: Shape) -> None:
+        if own != shape:
+            self.steps.append((views.reshape, slot, None, (shape,)))
+
+    def arrange(self, term: _Term, labels: Sequence[int], shape: Shape) -> None:
+        """Put the dimensions in the order of `labels`, then in `shape`."""
+        present = [label for label in labels if label in term.labels]
+        if tuple(present) != term.labels:
+            term = self._then(term, present, views.permute, tuple(map(term.labels.index, present)))
+        self.reshape(term.slot, term.shape, shape)
+
+    def keeping(self, term: _Term, labels: Collection[int]) -> _Term:
+        """The sum over every other label."""
+        dims = tuple([dim for dim, label in enumerate(term.labels) if label not in labels])
+        kept = [label for label in term.labels if label in labels]
+        return self._then(term, kept, _summed, dims) if dims else term
+
+    def simplified(self, term: _Term) -> _Term:
+        """With a diagonal for each repeated label, and no dimension of size 1 to broadcast."""
+        for label in term.labels:
+            if term.labels.count(label) > 1:
+                first = term.labels.index(label)
+                second = term.labels.index(label, first + 1)
+                rest = [x for dim, x in enumerate(term.labels) if dim not in (first, second)]
+                term = self._then(term, [*rest, label], views.diagonal, 0, first, second)
+        kept = [label for label, size in zip(term.labels, term.shape, strict=True) if size != 1]
+        return self._then(term, kept, views.squeeze) if 1 in term.shape else term
+
+    def paired(self, a: _Term, b: _Term, needed: set[int]) -> _Term:
+        """The product of two terms, summed over the labels that are not `needed`."""
+        a, b = self.keeping(a, needed.union(b.labels)), self.keeping(b, needed.union(a.labels))
+        batch = [label for label in a.labels if label in b.labels and label in needed]
+        summed = [label for label in a.labels if label not in needed]
+        rows = [label for label in a.labels if label not in b.labels]
+        columns = [label for label in b.labels if label not in a.labels]
+        m, k, n = [math.prod(self.shape_of(group)) for group in (rows, summed, columns)]
+        front, labels = self.shape_of(batch), (*batch, *rows, *columns)
+        self.arrange(a, batch + rows + summed, (*front, m, k))
+        self.arrange(b, batch + summed + columns, (*front, k, n))
+        self.steps.append((partial(product, self.name) if summed else mul, a.slot, b.slot, ()))
+        self.reshape(a.slot, (*front, m, n), self.shape_of(labels))
+        return _Term(a.slot, labels, self.shape_of(labels))
+
+    def shape_of(self, labels: Sequence[int]) -> Shape:
+        return tuple([self.sizes[label] for label in labels])
+
+
+@lru_cache(maxsize=1024)
+def _steps(
+    name: str, inputs: tuple[Labels, ...], shapes: tuple[Shape, ...], output: Labels
+) -> list[_Step]:
+    """The steps to a sum of products. Pairs go first whose product is smallest beside them."""
+    planner = _Planner(name, _sizes(name, inputs, shapes))
+    shape = check_shape(name, planner.shape_of(output))
+    terms = list(map(planner.simplified, map(_Term, range(len(inputs)), inputs, shapes)))
 
     def needed(pair: tuple[int, int]) -> set[int]:
         return set(output).union(*[term.labels for i, term in enumerate(terms) if i not in pair])
 
     def growth(pair: tuple[int, int]) -> int:
         a, b = terms[pair[0]], terms[pair[1]]
-        kept = needed(pair).intersection(a.labels + b.labels)
-        return math.prod([sizes[label] for label in kept]) - a.tensor.numel() - b.tensor.numel()
+        kept = tuple(needed(pair).intersection(a.labels + b.labels))
+        return math.prod(planner.shape_of(kept)) - math.prod(a.shape) - math.prod(b.shape)
 
     while len(terms) > 1:
-        i, j = min(combinations(range(len(terms)), 2), key=growth) if terms[2:] else (0, 1)
-        terms[i] = _paired(name, terms[i], terms[j], needed((i, j)), sizes)
+        i, j = min(combinations(range(len(terms)), 2), key=growth)
+        terms[i] = planner.paired(terms[i], terms[j], needed((i, j)))
         del terms[j]
-    return terms[0].keeping(output).arranged(output, shape)
+    planner.arrange(planner.keeping(terms[0], output), output, shape)
+    return planner.steps
+
+
+def _contracted(steps: list[_Step], operands: Sequence[Tensor]) -> Tensor:
+    slots = dict(enumerate(operands))
+    for op, slot, other, args in steps:
+        slots[slot] = op(slots[slot], *args) if other is None else op(slots[slot], slots.pop(other))
+    return slots[0]
 
 
 def _labels(subscripts: str, spanned: int) -> Labels:
@@ -123,7 +162,7 @@ def _labels(subscripts: str, spanned: int) -> Labels:
 
 
 @lru_cache(maxsize=1024)
-def _parsed(equation: str, shapes: tuple[Shape, ...]) -> tuple[list[Labels], Labels]:
+def _parsed(equation: str, shapes: tuple[Shape, ...]) -> tuple[tuple[Labels, ...], Labels]:
     """The labels of each operand, and of the result."""
     left, arrow, right = equation.replace(" ", "").partition("->")
     parts = left.split(",")
@@ -136,13 +175,13 @@ def _parsed(equation: str, shapes: tuple[Shape, ...]) -> tuple[list[Labels], Lab
             raise RuntimeError(f"einsum: subscripts {part!r} do not fit shape {shape}")
     used = [label for labels in inputs for label in labels]
     if not arrow:
-        return inputs, tuple(sorted({x for x in used if x < 0 or used.count(x) == 1}))
+        return tuple(inputs), tuple(sorted({x for x in used if x < 0 or used.count(x) == 1}))
     output = _labels(right, -min([0, *used]))
     if len(set(output) & set(used)) != len(output):
         raise RuntimeError(
             f"einsum: each output subscript of {equation!r} must occur once there, and in an input"
         )
-    return inputs, output
+    return tuple(inputs), output
 
 
 def _spelled(sublist: Any) -> str:
@@ -153,12 +192,12 @@ def _spelled(sublist: Any) -> str:
     return "".join(["..." if item is ... else _LETTERS[item] for item in sublist])
 
 
-def _has_plain_sum(terms: list[_Term], output: Labels) -> bool:
+def _has_plain_sum(inputs: Sequence[Labels], shapes: Sequence[Shape], output: Labels) -> bool:
     """Whether PyTorch would `sum` a term on its own, which turns integers into int64."""
     return any(
-        label not in output and sum(label in term.labels for term in terms) == 1
-        for label, size in _sizes("einsum", terms).items()
-        if size != 1 or len(terms) == 1
+        label not in output and sum(label in labels for labels in inputs) == 1
+        for label, size in _sizes("einsum", inputs, shapes).items()
+        if size != 1 or len(inputs) == 1
     )
 
 
@@ -180,11 +219,12 @@ def einsum(*args: Any) -> Tensor:
         raise TypeError(f"einsum: expected an equation, got {type(equation).__name__}")
     elif len(operands) == 1 and isinstance(operands[0], list | tuple):
         operands = tuple(operands[0])
-    inputs, output = _parsed(equation, tuple([expect("einsum", t)._layout.shape for t in operands]))
-    terms = list(map(_Term, operands, inputs))
-    if all(t.dtype.category < 2 for t in operands) and _has_plain_sum(terms, output):
-        terms = [_Term(tensor.long(), labels) for tensor, labels in terms]
-    return _contracted("einsum", terms, output)
+    shapes = tuple([expect("einsum", t)._layout.shape for t in operands])
+    inputs, output = _parsed(equation, shapes)
+    whole = operands[0].dtype.category < 2 and all(t.dtype.category < 2 for t in operands)
+    if whole and _has_plain_sum(inputs, shapes, output):
+        operands = tuple([tensor.long() for tensor in operands])
+    return _contracted(_steps("einsum", inputs, shapes, output), operands)
 
 
 def _dotted(name: str, a: Tensor, b: Tensor, first: Labels, second: Labels) -> Tensor:
@@ -194,7 +234,8 @@ def _dotted(name: str, a: Tensor, b: Tensor, first: Labels, second: Labels) -> T
     left = tuple(range(a.ndim))
     right = tuple([first[second.index(d)] if d in second else a.ndim + d for d in range(b.ndim)])
     output = tuple([label for label in left + right if label not in first])
-    return _contracted(name, [_Term(a, left), _Term(b, right)], output).contiguous()
+    steps = _steps(name, (left, right), (a._layout.shape, b._layout.shape), output)
+    return _contracted(steps, (a, b)).contiguous()
 
 
 @widens

@@ -10,6 +10,7 @@ from mpsarray.core import dtypes
 from mpsarray.core.devices import ACCELERATOR, CPU, Device
 from mpsarray.core.dtypes import DType, Scalar
 from mpsarray.core.graph import track
+from mpsarray.core.nodes import unchanged
 from mpsarray.core.promotion import Operand, as_operand
 from mpsarray.core.storage import Tensor, expect, filled, gathered
 from mpsarray.core.writes import assign, converted
@@ -19,7 +20,7 @@ __all__ = ["clone"]
 
 def clone(input: Tensor, *, memory_format: Any = None) -> Tensor:
     """A contiguous copy."""
-    return track("clone", gathered("clone", expect("clone", input)), (input, lambda g: g))
+    return track("clone", gathered("clone", expect("clone", input)), (input, unchanged))
 
 
 def contiguous(input: Tensor, memory_format: Any = None) -> Tensor:
@@ -37,20 +38,27 @@ def to(
     memory_format: Any = None,
 ) -> Tensor:
     """The tensor on a device, in a dtype, or both; itself if nothing changes, else a copy."""
-    flags = [target for target in targets if isinstance(target, bool)]
+    flags = 0
     for target in targets:
-        if isinstance(target, Tensor):
-            device, dtype = target.device, target.dtype
-        elif isinstance(target, DType | type):
+        if type(target) is DType or isinstance(target, type):
             dtype = target
-        elif target is not None and not isinstance(target, bool):
-            device = target
+        elif isinstance(target, Tensor):
+            device, dtype = target.device, target.dtype
+        elif isinstance(target, bool):  # The first is `non_blocking`.
+            copy, flags = copy or (target and flags > 0), flags + 1
+        elif target is not None:
+            device = target  # type: ignore[assignment]
     where = input._storage.place
-    new_dtype = dtypes.as_dtype("to", dtype, where.dtype)
-    new_device = where.device if device is None else Device(device)
-    if new_dtype is where.dtype and new_device is where.device:
-        return clone(input) if copy or any(flags[1:]) else input
-    return track("to", converted("to", input, new_dtype, new_device), (input, lambda g: g))
+    new_dtype = dtype if type(dtype) is DType else dtypes.as_dtype("to", dtype, where.dtype)
+    result = _as(input, new_dtype, where.device if device is None else Device(device))
+    return clone(input) if copy and result is input else result
+
+
+def _as(input: Tensor, dtype: DType, device: Device) -> Tensor:
+    where = input._storage.place
+    if dtype is where.dtype and device is where.device:
+        return input
+    return track("to", converted("to", input, dtype, device), (input, unchanged))
 
 
 def as_source(name: str, value: Operand, target: Tensor) -> Tensor:
@@ -83,7 +91,10 @@ def zero_(input: Tensor) -> Tensor:
 
 def _shorthand(target: DType | Device) -> Callable[[Tensor], Tensor]:
     def method(self: Tensor, *, memory_format: Any = None) -> Tensor:
-        return to(self, target)
+        where = self._storage.place
+        if isinstance(target, DType):
+            return _as(self, target, where.device)
+        return _as(self, where.dtype, target)
 
     method.__doc__ = f"`self.to({target!r})`."
     return method

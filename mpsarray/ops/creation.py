@@ -6,7 +6,6 @@ Besides their own arguments, these ops take `dtype`, `device`, `requires_grad`, 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any, Self, Unpack
 
 import numpy as np
@@ -25,6 +24,7 @@ from mpsarray.ops._factory import Factory, Options, as_shape
 from mpsarray.ops._nested import as_array, from_nested
 from mpsarray.ops.interop import from_dlpack
 from mpsarray.ops.rules import as_number
+from mpsarray.ops.views import Ints
 
 __all__ = [
     "as_tensor",
@@ -42,7 +42,6 @@ __all__ = [
     "zeros_like",
 ]
 
-Ints = int | Sequence[int]
 Where = Device | str | int | None
 
 

@@ -49,11 +49,14 @@ def shared_by_ties(name: str, result: Tensor, input: Tensor, reduction: Reductio
 
 def _extreme(name: str, input: Tensor, dim: Dims, keepdim: bool, largest: bool) -> Tensor:
     reduction = over(name, input, dim, keepdim)
-    check_kind(name, input.dtype, "buif")
+    dtype = input._storage.place.dtype
+    check_kind(name, dtype, "buif")
     if not reduction.terms:
         check_filled(name, reduction, RuntimeError if dim in (None, (), []) else IndexError)
-    result = reduction.run("extreme", input, input.dtype, largest)
-    return shared_by_ties(name, result, input, reduction)
+    result = reduction.run("extreme", input, dtype, largest)
+    if dtype.category == 1 or input._storage.tracked:
+        shared_by_ties(name, result, input, reduction)
+    return result
 
 
 @numpy_keywords

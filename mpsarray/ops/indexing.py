@@ -26,6 +26,8 @@ __all__ = ["index_put", "index_put_"]
 
 _LONGEST_PACKED_KEY = 31
 """PyTorch reads no longer list as a tuple of indices."""
+_COUNTED_FROM = 1 << 13
+"""From this many elements, finding a mask's picks on the host beats rewriting them all."""
 
 
 def getitem(input: Tensor, key: Any) -> Tensor:
@@ -35,26 +37,54 @@ def getitem(input: Tensor, key: Any) -> Tensor:
     >>> x[:, [2, 0]].tolist(), x[x > 4].tolist()
     ([[3, 1], [6, 4]], [5, 6])
     """
-    try:
-        return graph.view("index", input, indexed, key if type(key) is tuple else (key,))
-    except AdvancedIndex:
-        pass
+    items = key if type(key) is tuple else (key,)
+    if not isinstance(key, Tensor):
+        try:
+            return graph.view("index", input, indexed, items)
+        except AdvancedIndex:
+            pass
+    if ready := _as_key(input, items):
+        return _picks.take("index", input, ready)
     view, picks = _split("index", input, _items(key))
     return _picks.take("index", *keyed("index", view, picks)) if picks else view
 
 
 def setitem(input: Tensor, key: Any, value: Any) -> None:
     """Write `value`, broadcast, to the elements that `key` picks."""
+    items = key if type(key) is tuple else (key,)
     try:
-        view = graph.view("index", input, indexed, key if type(key) is tuple else (key,))
+        view = None if isinstance(key, Tensor) else graph.view("index", input, indexed, items)
     except AdvancedIndex:
         view = None
+    if view is None and (ready := _as_key(input, items)):
+        return _put("index", input, ready, _values(value, input), False)
     view, picks = _split("index", input, _items(key)) if view is None else (view, {})
-    source = as_source("index", value, input)
-    if not picks:
-        assign("index", view, _trimmed(source, len(view._layout.shape)))
-    else:
-        _write("index", view, picks, source if source is value else source.to(input.dtype), False)
+    if picks:
+        return _write("index", view, picks, _values(value, input), False)
+    assign("index", view, _trimmed(as_source("index", value, input), len(view._layout.shape)))
+
+
+def _values(value: Any, target: Tensor) -> Tensor:
+    """What to write by indices. As in PyTorch, a tensor is not cast."""
+    return (
+        value if isinstance(value, Tensor) else as_source("index", value, target).to(target.dtype)
+    )
+
+
+def _as_key(input: Tensor, items: tuple[Any, ...]) -> Key | None:
+    """The items as a key for `input` itself, if each is `:` or an int64 tensor with dimensions."""
+    key: Key = []
+    for item in items:
+        if isinstance(item, Tensor):
+            if item._storage.place.dtype is not dtypes.int64 or not item._layout.shape:
+                return None
+            key.append(item)
+        elif type(item) is slice and item == WHOLE:
+            key.append(WHOLE)
+        else:
+            return None
+    spare = len(input._layout.shape) - len(key)
+    return None if spare < 0 else key + [WHOLE] * spare
 
 
 def index_put_(
@@ -215,13 +245,20 @@ def _write(
         if source.numel() == 1:
             source = source.to(view.dtype)
         # Values that are the same for every pick need no count of the picks, and so no wait.
-        if len(source._layout.shape) <= len(after) and not _picks.on_host(mask):
+        dear = _picks.on_host(mask) and view.numel() >= _COUNTED_FROM
+        if len(source._layout.shape) <= len(after) and not dear:
             _picks.check_dtype(name, view, source)
-            expanded(name, source._layout, after)
-            replace(name, view, where(mask[(..., *[None] * len(after))], source, view))
+            if after:
+                expanded(name, source._layout, after)
+                mask = mask[(..., *[None] * len(after))]
+            replace(name, view, where(mask, source, view))
             return
-    view, key = keyed(name, view, picks)
-    source = _trimmed(source, len(_picks.picked_shape(name, view._layout.shape, key)))
+    _put(name, *keyed(name, view, picks), source, accumulate)
+
+
+def _put(name: str, view: Tensor, key: Key, source: Tensor, accumulate: bool) -> None:
+    if source._layout.shape[:1] == (1,):
+        source = _trimmed(source, len(_picks.plan_of(name, view, key).shape))
     _picks.put(name, view, key, source, "sum" if accumulate else None)
 
 

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
-from typing import Any, Protocol, overload
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple, Protocol, overload
 
 from mpsarray.backends.numpy.adapter import NUMPY
 from mpsarray.backends.strided import Shape
 from mpsarray.core import dtypes, graph
 from mpsarray.core.bounds import bounded
-from mpsarray.core.devices import place
-from mpsarray.core.dispatch import call, device_of
+from mpsarray.core.devices import CPU, Device, Place, place
+from mpsarray.core.dispatch import call
 from mpsarray.core.forms import numpy_keywords
 from mpsarray.core.layout import sliced
 from mpsarray.core.shapes import Size, as_dim, as_int, as_ints, broadcast, check_shape
@@ -53,57 +54,106 @@ def keep_bounds(result: Tensor, sources: Sequence[Tensor]) -> Tensor:
 def _listed(
     name: str, tensors: Sequence[Tensor], error: type[Exception] = RuntimeError
 ) -> list[Tensor]:
-    if not isinstance(tensors, tuple | list):
+    if not isinstance(tensors, (tuple, list)):
         raise TypeError(
             f"{name}: expected a list or tuple of tensors, got {type(tensors).__name__}"
         )
     if not tensors:
         raise error(f"{name}: expected at least one tensor")
-    return [expect(name, tensor) for tensor in tensors]
+    return list(tensors)
 
 
-def _joined(name: str, primitive: str, tensors: list[Tensor], dim: int, shape: Shape) -> Tensor:
-    """The tensors, promoted and joined, with no history."""
-    dtype = tensors[0]._storage.place.dtype
-    parts, alike = tensors, True
-    for tensor in tensors:
-        own = tensor._storage.place.dtype
-        if own is not dtype or 0 in tensor._layout.shape:
-            dtype, alike = dtypes.promote_types(dtype, own), False
-    device = device_of(tensors)
-    if 0 in shape:
-        return filled(name, shape, 0, dtype, device)
+class _Joint(NamedTuple):
+    """All that follows from the shapes and places of the tensors to be joined."""
+
+    shape: Shape
+    dim: int
+    dtype: dtypes.DType
+    device: Device
+    alike: bool
+    """Whether all have that dtype, and none is empty."""
+
+
+def _stacked(shapes: Sequence[Shape], dim: int) -> tuple[Shape, int]:
+    first = shapes[0]
+    dim = as_dim("stack", dim, len(first) + 1)
+    for shape in shapes:
+        if shape != first:
+            raise RuntimeError(f"stack: shapes {first} and {shape} differ")
+    return (*first[:dim], len(shapes), *first[dim:]), dim
+
+
+def _chained(name: str, shapes: Sequence[Shape], dim: int) -> tuple[Shape, int]:
+    if () in shapes:
+        raise RuntimeError(f"{name}: tensor {shapes.index(())} is 0-d, and cannot be concatenated")
+    # As in PyTorch, an empty vector may stand beside tensors of any shape.
+    shapes = [shape for shape in shapes if shape != (0,)]
+    if not shapes:
+        return (0,), 0
+    first, total = shapes[0], 0
+    dim = as_dim(name, dim, len(first))
+    before, after = first[:dim], first[dim + 1 :]
+    for shape in shapes:
+        if len(shape) != len(first) or shape[:dim] != before or shape[dim + 1 :] != after:
+            raise RuntimeError(
+                f"{name}: shapes {first} and {shape} must match except in dimension {dim}"
+            )
+        total += shape[dim]
+    return (*before, total, *after), dim
+
+
+@lru_cache(maxsize=256)
+def _joint(name: str, dim: int, *parts: Any) -> _Joint:
+    """`parts` has the shape of each tensor, then its place."""
+    shapes: tuple[Shape, ...] = parts[::2]
+    shape, dim = _stacked(shapes, dim) if name == "stack" else _chained(name, shapes, dim)
+    dtype, device = parts[1].dtype, CPU
+    places: dict[Place, None] = dict.fromkeys(parts[1::2])
+    for own in places:
+        dtype = dtypes.promote_types(dtype, own.dtype)
+        device = own.device if device is CPU else device
     check_fits(name, check_shape(name, shape), place(device, dtype))
-    if not alike:
-        parts = [tensor.to(dtype) for tensor in tensors if 0 not in tensor._layout.shape]
-    return keep_bounds(call(primitive, parts, dim, shape, dtype=dtype, device=device), parts)
+    alike = all(own.dtype is dtype for own in places) and not any(0 in own for own in shapes)
+    return _Joint(shape, dim, dtype, device, alike)
 
 
 def _part(dim: int, item: int | slice) -> graph.Rule:
     return lambda g: graph.view("split", g, sliced, dim, item)
 
 
-def _cat(name: str, tensors: list[Tensor], dim: int) -> Tensor:
-    shapes = [tensor._layout.shape for tensor in tensors]
-    if () in shapes:
-        raise RuntimeError(f"{name}: tensor {shapes.index(())} is 0-d, and cannot be concatenated")
-    # As in PyTorch, an empty vector may stand beside tensors of any shape.
-    first = next((shape for shape in shapes if shape != (0,)), (0,))
-    dim = 0 if first == (0,) else as_dim(name, dim, len(first))
-    before, after, total = first[:dim], first[dim + 1 :], 0
-    edges: list[graph.Edge] = []
-    for tensor, shape in zip(tensors, shapes, strict=True):
-        if shape == (0,):
-            edges.append((tensor, lambda g: g.new_zeros(0)))
-            continue
-        if len(shape) != len(first) or shape[:dim] != before or shape[dim + 1 :] != after:
-            raise RuntimeError(
-                f"{name}: shapes {first} and {shape} must match except in dimension {dim}"
-            )
-        if tensor._storage.tracked:
-            edges.append((tensor, _part(dim, slice(total, total + shape[dim]))))
-        total += shape[dim]
-    return graph.track(name, _joined(name, "cat", tensors, dim, (*before, total, *after)), *edges)
+def _edges(name: str, tensors: list[Tensor], dim: int) -> Iterator[graph.Edge]:
+    start = 0
+    for at, tensor in enumerate(tensors):
+        shape = tensor._layout.shape
+        if name == "stack":
+            yield tensor, _part(dim, at)
+        elif shape == (0,):
+            yield tensor, lambda g: g.new_zeros(0)
+        else:
+            yield tensor, _part(dim, slice(start, start + shape[dim]))
+            start += shape[dim]
+
+
+def _joined(name: str, tensors: list[Tensor], dim: int, out: Tensor | None) -> Tensor:
+    """The tensors, promoted, and joined along a new dimension if `name` is "stack"."""
+    described: list[Any] = []
+    tracked = False
+    for tensor in tensors:
+        storage = expect(name, tensor)._storage
+        described += tensor._layout.shape, storage.place
+        tracked = tracked or storage.tracked
+    shape, dim, dtype, device, alike = _joint(name, as_int(name, dim), *described)
+    if 0 in shape:
+        result = filled(name, shape, 0, dtype, device)
+    else:
+        parts = tensors if alike else [t.to(dtype) for t in tensors if 0 not in t._layout.shape]
+        primitive = "stack" if name == "stack" else "cat"
+        result = call(primitive, parts, dim, shape, dtype=dtype, device=device)
+        if dtype.category == 1:
+            keep_bounds(result, parts)
+    if tracked:
+        graph.track(name, result, *_edges(name, tensors, dim))
+    return result if out is None else deliver(name, result, out)
 
 
 @numpy_keywords
@@ -113,32 +163,25 @@ def cat(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None) -
     >>> mp.cat([mp.zeros(2, 3), mp.zeros(2, 1)], dim=1).shape
     mpsarray.Size([2, 4])
     """
-    return deliver("cat", _cat("cat", _listed("cat", tensors, ValueError), dim), out)
+    return _joined("cat", _listed("cat", tensors, ValueError), dim, out)
 
 
 @numpy_keywords
 def stack(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None) -> Tensor:
     """Join tensors of one shape along a new dimension."""
-    parts = _listed("stack", tensors)
-    first = parts[0]._layout.shape
-    dim = as_dim("stack", dim, len(first) + 1)
-    for part in parts:
-        if part._layout.shape != first:
-            raise RuntimeError(f"stack: shapes {first} and {part._layout.shape} differ")
-    result = _joined("stack", "stack", parts, dim, (*first[:dim], len(parts), *first[dim:]))
-    edges = [(part, _part(dim, at)) for at, part in enumerate(parts) if part._storage.tracked]
-    return deliver("stack", graph.track("stack", result, *edges), out)
+    return _joined("stack", _listed("stack", tensors), dim, out)
 
 
 def hstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
     """Join vectors end to end, and other tensors along their second dimension."""
-    parts = list(atleast_1d(_listed("hstack", tensors)))
-    return deliver("hstack", _cat("hstack", parts, int(parts[0].ndim > 1)), out)
+    parts = [atleast_1d(expect("hstack", tensor)) for tensor in _listed("hstack", tensors)]
+    return _joined("hstack", parts, int(parts[0].ndim > 1), out)
 
 
 def vstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
     """Join tensors along their first dimension, with each vector as a row."""
-    return deliver("vstack", _cat("vstack", list(atleast_2d(_listed("vstack", tensors))), 0), out)
+    parts = [atleast_2d(expect("vstack", tensor)) for tensor in _listed("vstack", tensors)]
+    return _joined("vstack", parts, 0, out)
 
 
 def _length(name: str, input: Tensor, dim: int) -> tuple[int, int]:
@@ -174,7 +217,7 @@ def split(
 ) -> tuple[Tensor, ...]:
     """Views of one size along `dim`, of which the last may be smaller, or of the listed sizes."""
     dim, length = _length("split", tensor, dim)
-    if isinstance(split_size_or_sections, Sequence):
+    if type(split_size_or_sections) is not int and isinstance(split_size_or_sections, Sequence):
         sizes = as_ints("split", split_size_or_sections)
         if min(sizes, default=0) < 0 or sum(sizes) != length:
             raise RuntimeError(f"split: sizes {sizes} do not divide up a dimension of {length}")
@@ -190,7 +233,10 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """At most `chunks` views of one size along `dim`, of which the last may be smaller."""
     dim, length = _length("chunk", input, dim)
     count = _count("chunk", chunks)
-    return split(input, -(-length // count), dim) if length else tensor_split(input, count, dim)
+    if not length:
+        return tensor_split(input, count, dim)
+    size = -(-length // count)
+    return _cut("chunk", input, dim, range(0, length + size, size))
 
 
 @numpy_keywords

@@ -17,10 +17,9 @@ from mpsarray.ops.comparison import where
 from mpsarray.ops.conversion import as_source
 from mpsarray.ops.indexing import keyed
 from mpsarray.ops.joining import keep_bounds, stack
+from mpsarray.ops.rules import LARGEST
 
 __all__ = ["argwhere", "masked_fill", "masked_scatter", "masked_select", "nonzero"]
-
-_LARGEST = {dtypes.float16: (2 - 2**-10) * 2**15, dtypes.bfloat16: (2 - 2**-7) * 2**127}
 
 
 def as_filler(name: str, value: Scalar | Tensor, target: Tensor) -> Tensor:
@@ -30,7 +29,11 @@ def as_filler(name: str, value: Scalar | Tensor, target: Tensor) -> Tensor:
         raise RuntimeError(
             f"{name}: expected a number or a 0-d tensor, got shape {source._layout.shape}"
         )
-    if not isinstance(value, Tensor) and _LARGEST.get(dtype, math.inf) < abs(value) < math.inf:
+    if (
+        dtype in dtypes.HALVES
+        and not isinstance(value, Tensor)
+        and LARGEST[dtype] < abs(value) < math.inf
+    ):
         raise RuntimeError(f"{name}: {value!r} cannot be converted to {dtype} without overflow")
     return source if source._storage.place.dtype is dtype else source.to(dtype)
 

@@ -154,7 +154,12 @@ def _median(
         return deliver(name, input.mean(None, keepdim), out)
     check_filled(name, reduction, RuntimeError)
     ordered = call("sort", input.detach().reshape(-1), 0, dtype=input.dtype)
-    result = shaped(ordered.gather(0, _middle(ordered, 0, name == "nanmedian")), reduction.result)
+    if name == "nanmedian":
+        middle = ordered.gather(0, _middle(ordered, 0, True))
+    else:
+        top = ordered[-1]
+        middle = where(top == top, ordered[(reduction.terms - 1) // 2], top)
+    result = shaped(middle, reduction.result)
     return deliver(name, shared_by_ties(name, result, input, reduction), out)
 
 

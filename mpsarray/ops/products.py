@@ -272,8 +272,10 @@ def _added(name: str, term: Tensor, left: Tensor, right: Tensor, beta: Any, alph
         result = call("addmm", term, left, right, beta, alpha, dtype=dtype)
     else:
         result = on(Storage(array, first, layout), layout)
-    passed = term, lambda g: _scaled(g, beta.conjugate())
-    return track(name, result, passed, *_edges(left, right, alpha))
+    if term._storage.tracked or left._storage.tracked or right._storage.tracked:
+        passed = term, lambda g: _scaled(g, beta.conjugate())
+        track(name, result, passed, *_edges(left, right, alpha))
+    return result
 
 
 @lowers

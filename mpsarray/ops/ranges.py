@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, Unpack
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from mpsarray.backends.numpy.adapter import NUMPY
 from mpsarray.core import dtypes
 from mpsarray.core.bounds import bounded
-from mpsarray.core.devices import CPU, place
+from mpsarray.core.devices import CPU, Place, place
 from mpsarray.core.dtypes import Scalar
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import MAX_ELEMENTS, as_int, check_shape
@@ -37,6 +38,33 @@ def _count(start: float, end: float, step: float) -> int:
     return math.ceil(count)
 
 
+@lru_cache(maxsize=1024, typed=True)
+def _steps(
+    first: float, limit: float, pace: float, where: Place
+) -> tuple[int, float, tuple[int, int] | None]:
+    """The length and step of an `arange`, and its least and greatest values if all are whole."""
+    dtype = where.dtype
+    check_kind("arange", dtype, "uif")
+    count = _count(first, limit, pace)
+    if dtype.category == 1:
+        # PyTorch truncates the arguments, and for int64 counts again afterwards.
+        if not 1 <= abs(pace) < math.inf:
+            raise ValueError(f"arange: a step of {pace} is no step for {dtype}")
+        first, pace = int(first), int(pace)
+        count = _count(first, int(limit), pace) if dtype is dtypes.int64 else count
+    pace = pace if count > 1 else 1
+    last = first + (count - 1) * pace
+    low, high = (first, last) if first < last else (last, first)
+    if dtype.category == 1:
+        widest = dtypes.uint64 if dtype is dtypes.uint64 else dtypes.int64
+        least, most = dtypes.INTEGER_RANGE[widest]
+        if count and not least <= low <= high <= most:
+            raise RuntimeError(f"arange: values from {first} to {last} overflow {widest}")
+    check_fits("arange", (count,), where)
+    whole = dtype.category == 1 or (first % 1 == pace % 1 == 0 and max(-low, high) < 2**53)
+    return count, pace, (int(low), int(high)) if whole else None
+
+
 def arange(
     start: float | Tensor | None = None,
     end: float | Tensor | None = None,
@@ -54,41 +82,17 @@ def arange(
     """
     if start is None or end is None:
         start, end = 0, start if end is None else end
-    given = {"start": start, "end": end, "step": step}
-    first, limit, pace = [as_exact_real("arange", key, value) for key, value in given.items()]
+    first = as_exact_real("arange", "start", start)
+    limit, pace = as_exact_real("arange", "end", end), as_exact_real("arange", "step", step)
     whole = isinstance(first, int) and isinstance(limit, int) and isinstance(pace, int)
     new = Factory("arange", options, out, dtype=dtypes.int64 if whole else None)
-    check_kind("arange", new.dtype, "uif")
-    count = _count(first, limit, pace)
-    if new.dtype.category == 1:
-        # PyTorch truncates the arguments, and for int64 counts again afterwards.
-        if not 1 <= abs(pace) < math.inf:
-            raise ValueError(f"arange: a step of {pace} is no step for {new.dtype}")
-        first, pace = int(first), int(pace)
-        count = _count(first, int(limit), pace) if new.dtype is dtypes.int64 else count
-    pace = pace if count > 1 else 1
-    last = first + (count - 1) * pace
-    low, high = (first, last) if first < last else (last, first)
-    if new.dtype.category == 1:
-        widest = dtypes.uint64 if new.dtype is dtypes.uint64 else dtypes.int64
-        if (
-            count
-            and not dtypes.INTEGER_RANGE[widest][0]
-            <= low
-            <= high
-            <= dtypes.INTEGER_RANGE[widest][1]
-        ):
-            raise RuntimeError(f"arange: values from {first} to {last} overflow {widest}")
     where = place(new.device, new.dtype)
-    check_fits("arange", (count,), where)
-    if new.dtype.category == 1 or (first % 1 == pace % 1 == 0 and max(-low, high) < 2**53):
-        result = wrap(
-            where.backend.run("arange", int(first), int(pace), count, new.dtype.host), where
-        )
-        return new.finish(bounded(result, (int(low), int(high))))
-    # A GPU lacks the float64 that fractional steps need.
-    values = NUMPY.run("ramp", float(first), float(pace), count, new.dtype.host)
-    return new.finish(from_host(values, new.device))
+    count, pace, bounds = _steps(first, limit, pace, where)
+    if bounds is None:  # A GPU lacks the float64 that fractional steps need.
+        values = NUMPY.run("ramp", float(first), float(pace), count, new.dtype.host)
+        return new.finish(from_host(values, new.device))
+    array = where.backend.run("arange", int(first), int(pace), count, new.dtype.host)
+    return new.finish(bounded(wrap(array, where), bounds))
 
 
 def _spaced(

@@ -7,16 +7,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mpsarray.backends.keys import ALONG
 from mpsarray.backends.lanes import count_of, reduced_shape
 from mpsarray.backends.numpy.adapter import NUMPY
 from mpsarray.backends.strided import Layout, Shape, dense, memory_order, permuted, stretched
 from mpsarray.core import dtypes, graph
 from mpsarray.core.bounds import bounded
+from mpsarray.core.devices import Place
 from mpsarray.core.dispatch import call, call_many, device_of
 from mpsarray.core.dtypes import DType
 from mpsarray.core.layout import reshaped
 from mpsarray.core.promotion import ORDERING, Operand, as_operand
-from mpsarray.core.shapes import Dims, as_dim, reduced_dims
+from mpsarray.core.shapes import Dims, as_dim, as_ints, reduced_dims
 from mpsarray.core.storage import (
     Tensor,
     check_fits,
@@ -28,6 +30,7 @@ from mpsarray.core.storage import (
     wrap,
 )
 from mpsarray.core.writes import deliver_all
+from mpsarray.ops._picks import key_at, put
 
 Pair = tuple[Tensor, Tensor]
 
@@ -104,13 +107,18 @@ def plan(shape: Shape, dims: tuple[int, ...], keepdim: bool) -> Reduction:
 
 
 @lru_cache(maxsize=4096)
-def _checked_plan(name: str, shape: Shape, dim: int | None, keepdim: bool) -> Reduction:
+def _checked_plan(
+    name: str, shape: Shape, dim: int | Shape | None, keepdim: bool, view_at: Place | None
+) -> Reduction:
+    """`view_at` is the place of an input that is a view, and so may have been expanded."""
+    if view_at is not None:
+        check_fits(name, shape, view_at)
     return plan(shape, reduced_dims(name, dim, len(shape)), keepdim)
 
 
 def flag(name: str, keyword: str, value: Any) -> bool:
     """A bool argument. Anything else there is a misplaced dimension more often than not."""
-    if not isinstance(value, bool | np.bool_):
+    if not isinstance(value, (bool, np.bool_)):
         raise TypeError(f"{name}: {keyword} must be a bool, got {type(value).__name__} {value!r}")
     return bool(value)
 
@@ -124,15 +132,15 @@ def operand(name: str, input: Tensor) -> Tensor:
 
 def over(name: str, input: Tensor, dim: Dims, keepdim: bool) -> Reduction:
     """Check the arguments of a reduction over some dimensions. None and () mean all."""
-    whole = isinstance(input, Tensor) and input._layout is input._storage.layout
-    shape = (input if whole else operand(name, input))._layout.shape
+    storage, layout = expect(name, input)._storage, input._layout
     if type(keepdim) is not bool:
         keepdim = flag(name, "keepdim", keepdim)
-    if dim is None or type(dim) is int:
-        return _checked_plan(name, shape, dim, keepdim)
-    if type(dim) is bool:
-        raise TypeError(f"{name}: dim must be an int or ints, got {dim}")
-    return plan(shape, reduced_dims(name, dim, len(shape)), keepdim)
+    if dim is not None and type(dim) is not int:
+        if type(dim) is bool:
+            raise TypeError(f"{name}: dim must be an int or ints, got {dim}")
+        dim = as_ints(name, dim)
+    view_at = None if layout is storage.layout else storage.place
+    return _checked_plan(name, layout.shape, dim, keepdim, view_at)
 
 
 def along(name: str, input: Tensor, dim: int) -> tuple[Tensor, int]:
@@ -150,13 +158,16 @@ def shaped(result: Tensor, shape: Shape) -> Tensor:
         result = result.clone()
     storage = result._storage
     storage.layout = dense(shape)
-    storage.array = storage.place.backend.run("view", storage.array, storage.layout)
-    return graph.track("view", on(storage, storage.layout), (result, lambda g: g.reshape(own)))
+    storage.array = storage.place.backend.view(storage.array, storage.layout)
+    whole = on(storage, storage.layout)
+    if storage.tracked:
+        graph.track("view", whole, (result, lambda g: g.reshape(own)))
+    return whole
 
 
 def refuse(name: str, input: Tensor, kinds: str) -> None:
     """Refuse these kinds of dtype, where PyTorch raises a plain RuntimeError."""
-    if input.dtype.kind in kinds:
+    if input._storage.place.dtype.kind in kinds:
         raise RuntimeError(f"{name}: input of dtype {input.dtype} is not supported")
 
 
@@ -212,14 +223,23 @@ def bound_sums(result: Tensor, terms: Tensor, count: int) -> None:
 
 def chosen(name: str, primitive: str, input: Tensor, dim: int, *args: Any) -> Pair:
     """The values and indices that a primitive picks along `dim`, with the values' history."""
-    shape = input._layout.shape
-    values, indices = call_many(primitive, input, dim, *args, dtypes=(input.dtype, dtypes.int64))
-    bounded(values, known_bounds(input))
+    shape, where = input._layout.shape, input._storage.place
+    values, indices = call_many(primitive, input, dim, *args, dtypes=(where.dtype, dtypes.int64))
+    if where.backend is not NUMPY:
+        bounded(values, known_bounds(input))
     bounded(indices, (0, shape[dim] - 1))
-    rule = (input, lambda g, at: g.new_zeros(shape).scatter_add(dim, at, g), indices)
-    return graph.track(name, values, rule), indices
+    if input._storage.tracked:
+        reduce = "sum" if primitive == "running_extreme" else None  # Only it repeats an index.
+
+        def rule(g: Tensor, at: Tensor) -> Tensor:
+            zeros = filled(name, shape, 0, g.dtype, g.device)
+            return put(name, zeros, key_at(len(shape), dim, at, ALONG), g, reduce)
+
+        graph.track(name, values, (input, rule, indices))
+    return values, indices
 
 
 def selection(name: str, results: Pair, shape: Shape, out: Pair | None) -> Selection:
     """An op's last step: its values and indices in `shape`, or `out` holding them."""
-    return Selection(*deliver_all(name, [shaped(result, shape) for result in results], out))
+    pair = shaped(results[0], shape), shaped(results[1], shape)
+    return Selection._make(pair if out is None else deliver_all(name, pair, out))

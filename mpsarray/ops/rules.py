@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ml_dtypes
 import numpy as np
 
 from mpsarray.core import dtypes
@@ -11,6 +12,13 @@ from mpsarray.core.storage import Tensor, as_scalar, filled
 
 REAL_TO_FLOAT = Promotion("buif", to_float=True)
 FLOATING = Promotion("f")
+FLOATS = {
+    dtype: ml_dtypes.finfo(dtype.host)  # type: ignore[no-untyped-call]
+    for dtype in dtypes.ALL
+    if dtype.category >= 2
+}
+LARGEST = {dtype: float(info.max) for dtype, info in FLOATS.items()}
+_INTS = (int, np.integer)
 
 
 def flat(g: Tensor) -> Tensor:
@@ -25,10 +33,15 @@ def like(value: Tensor | Scalar, model: Tensor) -> Tensor:
     return filled("ones", (), 1, model.dtype, model.device) * value
 
 
+def floating(dtype: dtypes.DType) -> dtypes.DType:
+    """`dtype`, or the default float in place of bool and the integers."""
+    return dtype if dtype.category > 1 else dtypes.get_default_dtype()
+
+
 def check_ints(name: str, *operands: Operand | None) -> None:
     """Refuse an int that an integer result cannot hold, which arithmetic would wrap around."""
     for value in operands:
-        if isinstance(value, int | np.integer) and not -128 <= value <= 127:
+        if isinstance(value, _INTS) and not -128 <= value <= 127:
             dtype = common_dtype([as_operand(name, o) for o in operands if o is not None])
             if dtype.category == 1:
                 dtypes.fitted(name, int(value), dtype)
@@ -50,7 +63,7 @@ def as_number(name: str, keyword: str, value: object) -> Scalar:
 
 def as_exact_real(name: str, keyword: str, value: object) -> int | float:
     """An argument that is a real number. An int stays one."""
-    number = as_number(name, keyword, value)
+    number = value if type(value) is int else as_number(name, keyword, value)
     if isinstance(number, complex):
         raise TypeError(f"{name}: {keyword} must be real, got {number}")
     return number

@@ -29,6 +29,7 @@ from mpsarray.ops._generator import (
 )
 from mpsarray.ops.ordering import searchsorted
 from mpsarray.ops.rules import as_exact_real
+from mpsarray.ops.views import Ints
 
 __all__ = [
     "Generator",
@@ -49,8 +50,6 @@ __all__ = [
     "seed",
     "set_rng_state",
 ]
-
-Ints = int | Sequence[int]
 
 
 def _new(new: Factory, shape: Shape, generator: Generator | None) -> Draws:

@@ -54,8 +54,10 @@ def cumsum(
     terms, dim = along("cumsum", input, dim)
     terms, dtype, wide = accumulation("cumsum", terms, dtype, out)
     result = call("cumsum", terms, dim, wide.host, dtype=dtype)
-    bound_sums(result, terms, terms._layout.shape[dim])
-    track("cumsum", result, (terms, lambda g: _from_the_end(cumsum, g, dim)))
+    if dtype.category == 1:
+        bound_sums(result, terms, terms._layout.shape[dim])
+    elif terms._storage.tracked:
+        track("cumsum", result, (terms, lambda g: _from_the_end(cumsum, g, dim)))
     return deliver("cumsum", shaped(result, input._layout.shape), out)
 
 

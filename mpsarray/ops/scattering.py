@@ -38,9 +38,11 @@ def _corner(name: str, target: Tensor, index: Tensor, src: Tensor) -> Tensor:
     wanted, given = index._layout.shape or (1,), src._layout.shape or (1,)
     if 0 in wanted:
         return src.flatten()[:0].view((0,) * len(target._layout.shape))
+    if wanted == given:
+        return src
     if len(wanted) != len(given) or any(a > b for a, b in zip(wanted, given, strict=True)):
         raise RuntimeError(f"{name}: an index of shape {wanted} does not fit in src's {given}")
-    return src if wanted == given else src[tuple(map(slice, wanted))]
+    return src[tuple(map(slice, wanted))]
 
 
 @numpy_keywords

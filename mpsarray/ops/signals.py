@@ -20,7 +20,7 @@ from mpsarray.ops._factory import Factory, Options
 from mpsarray.ops.complex_numbers import view_as_real
 from mpsarray.ops.fourier import transform
 from mpsarray.ops.joining import cat
-from mpsarray.ops.rules import as_real
+from mpsarray.ops.rules import as_real, floating
 
 __all__ = ["gradient", "hamming_window", "hann_window", "stft", "trapezoid"]
 
@@ -104,8 +104,7 @@ def stft(
 
 def _inexact(tensor: Tensor) -> Tensor:
     """`tensor` in a dtype in which sums and differences neither wrap nor round coarsely."""
-    dtype = tensor.dtype
-    return tensor.to(dtypes.widened(dtype if dtype.category > 1 else dtypes.get_default_dtype()))
+    return tensor.to(dtypes.widened(floating(tensor.dtype)))
 
 
 def _rounded(result: Tensor, *operands: Tensor | Scalar) -> Tensor:

@@ -14,6 +14,7 @@ from mpsarray.core.storage import Tensor
 from mpsarray.core.writes import deliver
 from mpsarray.ops.arithmetic import conj_of
 from mpsarray.ops.reducing import along, over, shaped
+from mpsarray.ops.rules import floating
 
 __all__ = ["log_softmax", "logsumexp", "softmax"]
 
@@ -25,8 +26,7 @@ def logsumexp(
 ) -> Tensor:
     """The logarithm of the sum of exponentials over `dim`, without overflow."""
     reduction = over("logsumexp", input, dim, keepdim)
-    if input.dtype.category < 2:
-        input = input.to(dtypes.get_default_dtype())
+    input = input.to(floating(input.dtype))
     result = reduction.run("logsumexp", input, input.dtype)
 
     def rule(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
@@ -42,10 +42,11 @@ def _normalised(
     scores, dim = along(name, input, dim)
     if dtype is not None:
         scores = scores.to(dtypes.as_dtype(name, dtype))
-    check_kind(name, scores.dtype, "f")
+    dtype = scores._storage.place.dtype
+    check_kind(name, dtype, "f")
     if 0 in scores._layout.shape:
         return deliver(name, scores.clone(), out)
-    result = call(name, scores, dim, dtype=scores.dtype)
+    result = call(name, scores, dim, dtype=dtype)
 
     def rule(g: Tensor, y: Tensor) -> Tensor:
         if not mode.enabled:

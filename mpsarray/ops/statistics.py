@@ -17,7 +17,7 @@ from mpsarray.core.writes import deliver
 from mpsarray.ops.arithmetic import conj_of
 from mpsarray.ops.comparison import where
 from mpsarray.ops.reducing import Pair, Reduction, check_filled, flag, inexact, over, refuse
-from mpsarray.ops.rules import as_real
+from mpsarray.ops.rules import as_real, floating
 
 __all__ = ["corrcoef", "cov", "norm", "std", "std_mean", "var", "var_mean"]
 
@@ -137,7 +137,7 @@ def _vector_norm(
         raise RuntimeError(f"{name}: dtype {dtype} must be of the kind of {own}, and no narrower")
     if order < 0 or order == math.inf:
         check_filled(name, reduction, RuntimeError)
-    input, dims = input.to(dtype), reduction.dims
+    input, dims = input if dtype is own else input.to(dtype), reduction.dims
     if order == 0:
         count = (input != 0).sum(dims, keepdim).to(dtype.to_real())
         return track(name, count, (input, lambda g: g.new_zeros(reduction.shape)))
@@ -206,12 +206,8 @@ def _variables(name: str, input: Tensor) -> Tensor:
         raise RuntimeError(f"{name}: expected at most 2 dimensions, got shape {tuple(input.shape)}")
     refuse(name, input, "b")
     return (input if input.ndim == 2 else input.reshape(1, input.numel())).to(
-        dtypes.widened(_floating(input))
+        dtypes.widened(floating(input.dtype))
     )
-
-
-def _floating(input: Tensor) -> DType:
-    return input.dtype if input.dtype.category > 1 else dtypes.get_default_dtype()
 
 
 @keeps_dtype
@@ -242,19 +238,19 @@ def cov(
         lost = 1 if aweights is None else (weights * aweights).sum() / total
         freedom = (total - correction * lost).clamp(min=0)
     products: Tensor = centered @ conj_of(weighted).T
-    return (products / freedom).squeeze().to(_floating(input))
+    return (products / freedom).squeeze().to(floating(input.dtype))
 
 
 def corrcoef(input: Tensor) -> Tensor:
     """The correlation of each row with each other one."""
     matrix = cov(_variables("corrcoef", input))
     if not matrix.ndim:
-        return (matrix / matrix).to(_floating(input))
+        return (matrix / matrix).to(floating(input.dtype))
     scale = matrix.diagonal().real.sqrt()
     matrix = matrix / scale.unsqueeze(1) / scale
     if matrix.dtype.is_complex:
         return matrix.real.clamp(-1, 1) + 1j * matrix.imag.clamp(-1, 1)
-    return matrix.clamp(-1, 1).to(_floating(input))
+    return matrix.clamp(-1, 1).to(floating(input.dtype))
 
 
 class Methods:

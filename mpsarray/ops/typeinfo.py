@@ -12,10 +12,10 @@ from mpsarray.core.devices import Device
 from mpsarray.core.dtypes import DType
 from mpsarray.core.promotion import Operand, as_operand, common_dtype
 from mpsarray.core.storage import Tensor, expect
-from mpsarray.ops._draws import FLOATS
 from mpsarray.ops._factory import MemoryFormat as memory_format
 from mpsarray.ops._factory import TensorLayout as layout
 from mpsarray.ops.creation import construct
+from mpsarray.ops.rules import FLOATS
 
 __all__ = [
     "BFloat16Tensor",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 from collections.abc import Sequence
 from typing import Any
 
@@ -43,7 +44,9 @@ def arange(start: int, step: int, count: int, dtype: HostType) -> HostArray:
 
 def _fill(out: HostArray, start: complex, step: complex, base: float | None = None) -> None:
     """Store `start + step * index`, or `base` to that power, rounded once from double precision."""
-    index = np.arange(min(_BLOCK, len(out)), dtype=np.result_type(np.float64, start, step))
+    index = np.arange(
+        min(_BLOCK, len(out)), dtype=complex if isinstance(start + step, complex) else float
+    )
     for at in range(0, len(out), _BLOCK):
         values = index[: len(out) - at] + at
         values *= step
@@ -67,7 +70,7 @@ def spaced(
     ends = [complex(value) if dtype.kind == "c" else float(value.real) for value in (start, end)]
     gaps, half = max(count - 1, 1), max(count // 2, 1)
     step = (ends[1] - ends[0]) / gaps if count > 1 else 0.0
-    if np.isinf(step):
+    if cmath.isinf(step):
         step = ends[1] / gaps - ends[0] / gaps
     _fill(out[:half], ends[0], step, base)
     _fill(out[half:][::-1], ends[1], -step, base)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mpsarray.backends import keys
-from mpsarray.backends.keys import Key
+from mpsarray.backends.keys import ALONG, WHOLE, Key
 from mpsarray.backends.lanes import part
 from mpsarray.backends.numpy.adapter import primitive
 from mpsarray.backends.numpy.memory import view
@@ -25,30 +25,60 @@ _UFUNCS: dict[str, Any] = {
 }
 LARGE = 1 << 15
 """From this many elements, a faster loop repays its set-up."""
+SMALL = 1 << 12
+"""Below this many elements, calls cost more than copies."""
 ROW_LENGTH = 16
 """Shorter rows do not repay the sorting of their indices."""
 
 
 def _is_scattered(key: Key) -> bool:
     """Whether `key` picks so many single elements that one index beats several."""
-    return all(item is not keys.WHOLE for item in key) and math.prod(keys.block_of(key)) >= LARGE
+    for item in key:
+        if item is WHOLE:
+            return False
+    return math.prod(keys.block_of(key)) >= LARGE
+
+
+@lru_cache(maxsize=64)
+def _origins(layout: Layout, dim: int, block: Shape, along: bool) -> HostArray | None:
+    """The addresses that a key's one array would pick if it were all zeros, if they are few."""
+    key: Key = [ALONG if along else WHOLE] * len(layout.shape)
+    key[dim] = np.broadcast_to(np.int64(0), block)
+    if math.prod(keys.picked_shape(layout.shape, key, block)) >= SMALL:
+        return None
+    origins: HostArray = keys.picked_addresses(np, layout, key)
+    return origins
+
+
+def _addresses(layout: Layout, key: Key) -> Any:
+    """`keys.picked_addresses`, whose set-up would outweigh a few picks by one array."""
+    dims = [dim for dim, item in enumerate(key) if item is not WHOLE and item is not ALONG]
+    dim, along = dims[0], keys.is_along(key)
+    index, stride = key[dim], layout.strides[dim]
+    origins = _origins(layout, dim, index.shape, along) if len(dims) == 1 else None
+    if origins is None or index.item(index.argmin()) < 0:
+        return keys.picked_addresses(np, layout, key)
+    if not along:
+        index = index.reshape(index.shape + (1,) * (len(key) - 1 - dim))
+    return origins + (index if stride == 1 else index * np.int64(stride))
 
 
 @primitive
 def take(array: HostArray, key: Key, checked: bool = True) -> Any:
     """What `key` picks. If it has not been `checked`, an index out of range raises IndexError."""
-    dims, last = keys.picked_dims(key), key[-1]
-    if len(dims) == 1:
-        index, is_last = key[dims[0]], last is not keys.WHOLE
-        count = is_last * index.size * math.prod(array.shape[:-1])
-        if repays_take(array, count):
+    last, small = key[-1], array.size < SMALL
+    if checked and keys.is_along(key):
+        if not small and last is not ALONG and last.shape[:-1] == array.shape[:-1]:
+            if last.min() >= 0:
+                return taken(array, last, array.ndim - 1)
+        elif small or array.flags.c_contiguous:
+            return array.take(_addresses(dense(array.shape), key))
+    elif len(dims := keys.picked_dims(key)) == 1:
+        index = key[dims[0]]
+        if small or repays_take(array, (last is index) * index.size * math.prod(array.shape[:-1])):
             return array.take(index, dims[0])
-    elif checked:
-        along_rows = key[0] is keys.ALONG and last is not keys.ALONG
-        if along_rows and last.shape[:-1] == array.shape[:-1] and last.min() >= 0:
-            return taken(array, last, array.ndim - 1)
-        if array.flags.c_contiguous and _is_scattered(key):
-            return array.take(keys.picked_addresses(np, dense(array.shape), key))
+    elif checked and array.flags.c_contiguous and _is_scattered(key):
+        return array.take(_addresses(dense(array.shape), key))
     return array[keys.spelled(np, key)]
 
 
@@ -70,26 +100,27 @@ def _add_rows(target: HostArray, dim: int, index: HostArray, values: HostArray) 
 def put(
     array: HostArray, layout: Layout, key: Key, values: HostArray, reduce: str | None, old: bool
 ) -> HostArray:
-    """Store `values` in what `key` picks from a view, or combine them with it by `reduce`."""
-    target = view(array, layout)
+    """Store `values` in what `key` picks from a view, or combine them with it by `reduce`.
+
+    Values to be combined have the shape of the picks.
+    """
     if reduce is None:
-        if len(key) > 1 and _is_scattered(key):
-            target, key = array.reshape(-1), [keys.picked_addresses(np, layout, key)]
-        target[keys.spelled(np, key)] = values
+        if keys.is_along(key) or (len(key) > 1 and _is_scattered(key)):
+            array.reshape(-1)[_addresses(layout, key)] = values
+        else:
+            view(array, layout)[tuple(key)] = values
         return array
-    shape = keys.picked_shape(layout.shape, key, keys.block_of(key))
-    values = values if values.shape == shape else np.broadcast_to(values, shape)
-    dim, *others = keys.picked_dims(key)
-    rows = not others and values.size >= max(LARGE, ROW_LENGTH * key[dim].size)
-    if rows and reduce == "sum" and array.dtype.kind in "fV":
-        _add_rows(target, dim, key[dim], values)
-        return array
+    if values.size >= LARGE and reduce == "sum" and array.dtype.kind in "fV":
+        dim, *others = keys.picked_dims(key)
+        if not others and values.size >= ROW_LENGTH * key[dim].size:
+            _add_rows(view(array, layout), dim, key[dim], values)
+            return array
     # `ufunc.at` has a fast loop only for one index into one dimension.
     flat, terms = array.reshape(-1), wide(values.reshape(-1))
     if terms.dtype == array.dtype and len(key) == 1:
-        _UFUNCS[reduce].at(target, key[0].reshape(-1), terms)
+        _UFUNCS[reduce].at(view(array, layout), key[0].reshape(-1), terms)
         return array
-    addresses = keys.picked_addresses(np, layout, key).reshape(-1)
+    addresses = _addresses(layout, key).reshape(-1)
     if terms.dtype == array.dtype:
         _UFUNCS[reduce].at(flat, addresses, terms)
     else:
@@ -102,7 +133,7 @@ def put(
 
 @primitive
 def nonzero(array: HostArray) -> tuple[HostArray, ...]:
-    found = np.flatnonzero(array if array.dtype.kind == "b" else array != 0)
+    found = (array if array.dtype.kind == "b" else array != 0).ravel().nonzero()[0]
     return (found,) if array.ndim == 1 else np.unravel_index(found, array.shape)
 
 
@@ -113,7 +144,9 @@ def cat(arrays: list[HostArray], dim: int, shape: Shape) -> HostArray:
 
 @primitive
 def stack(arrays: list[HostArray], dim: int, shape: Shape) -> HostArray:
-    key = (keys.WHOLE,) * dim + (None,)
+    if dim == 0:
+        return np.array(arrays)
+    key = (WHOLE,) * dim + (None,)
     return cat([array[key] for array in arrays], dim, shape)
 
 
