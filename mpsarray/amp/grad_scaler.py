@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, overload
 
 import mpsarray as mp
 from mpsarray import Tensor
@@ -57,6 +57,10 @@ class GradScaler:
         """For each optimizer that was unscaled since `update`, whether its gradients are finite."""
         self._stepped: set[int] = set()
 
+    @overload
+    def scale(self, outputs: Tensor) -> Tensor: ...
+    @overload
+    def scale(self, outputs: Iterable[Tensor]) -> Any: ...
     def scale(self, outputs: Any) -> Any:
         """A tensor, or each of several, times the scale."""
         if not self._enabled:

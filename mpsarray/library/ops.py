@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial, update_wrapper
-from typing import Any, overload
+from typing import Any, TypeVar, overload
 
 from mpsarray.autograd.recording import Backward, FunctionCtx, checked, record
 from mpsarray.core import graph
@@ -20,6 +20,7 @@ from mpsarray.library.memory import lent, near, overlapping
 from mpsarray.library.schema import Schema, labelled, mapped, tensors_of
 
 Body = Callable[..., Any]
+_Body = TypeVar("_Body", bound=Body)
 Backends = str | Sequence[str] | None
 _BACKENDS = {"numpy": "numpy", "cpu": "numpy", "mlx": "mlx", "mps": "mlx", "cuda": "mlx"}
 _ops: dict[str, CustomOpDef] = {}
@@ -58,6 +59,10 @@ class CustomOpDef:
     def __repr__(self) -> str:
         return f"<CustomOpDef({self.name})>"
 
+    @overload
+    def register_kernel(self, device_types: Backends, /) -> Callable[[_Body], _Body]: ...
+    @overload
+    def register_kernel(self, device_types: Backends, fn: Body | None, /) -> Any: ...
     def register_kernel(self, device_types: Backends, fn: Body | None = None, /) -> Any:
         """Give "mlx" or "numpy" a body of its own. This also works as a decorator.
 

@@ -112,7 +112,7 @@ def _max_pool(
     dilation: Sizes = 1,
     ceil_mode: bool = False,
     return_indices: bool = False,
-) -> Any:
+) -> Tensor | Any:
     """The maximum of each window, and with `return_indices` its flat position in its channel."""
     batch = batched(name, input, rank)
     window = _window(
@@ -199,7 +199,7 @@ def _adaptive_avg_pool(name: str, rank: int, input: Tensor, output_size: Targets
 
 def _adaptive_max_pool(
     name: str, rank: int, input: Tensor, output_size: Targets, return_indices: bool = False
-) -> Any:
+) -> Tensor | Any:
     """The maxima of windows that are chosen to give a result of `output_size`."""
     batch = batched(name, input, rank)
     size, targets = batch._layout.shape[2:], _targets(name, batch, output_size)

@@ -6,13 +6,15 @@ import itertools
 import operator
 from collections import OrderedDict
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
-from typing import Any, Self
+from typing import Any, Generic, Self, TypeVar, overload
 
 from mpsarray import Tensor
 from mpsarray.nn.modules.module import Module, described
 from mpsarray.nn.parameter import Parameter
 
 __all__ = ["ModuleDict", "ModuleList", "ParameterDict", "ParameterList", "Sequential"]
+
+_Entry = TypeVar("_Entry")
 
 
 class _Container(Module):
@@ -77,7 +79,7 @@ class _OfParameters(_Container):
         )
 
 
-class _List(_Container):
+class _List(_Container, Generic[_Entry]):
     def _key_at(self, index: int) -> str:
         names = list(self._entries())
         if not -len(names) <= operator.index(index) < len(names):
@@ -93,9 +95,13 @@ class _List(_Container):
             delattr(self, name)
         self.extend(values)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[_Entry]:
         return iter(self._entries().values())
 
+    @overload
+    def __getitem__(self, index: int) -> _Entry: ...
+    @overload
+    def __getitem__(self, index: slice) -> Self: ...
     def __getitem__(self, index: int | slice) -> Any:
         entries = self._entries()
         if isinstance(index, slice):
@@ -146,7 +152,7 @@ class _List(_Container):
         return value
 
 
-class Sequential(_List):
+class Sequential(_List[Module]):
     """Passes its input through each module in turn. One `OrderedDict` gives them names."""
 
     def __init__(self, *args: Any) -> None:
@@ -176,7 +182,7 @@ class Sequential(_List):
         return input
 
 
-class ModuleList(_List):
+class ModuleList(_List[Module]):
     """A list of modules."""
 
     def __init__(self, modules: Iterable[Module] | None = None) -> None:
@@ -196,7 +202,7 @@ class ModuleList(_List):
         return described(self._get_name(), [], lines)
 
 
-class ParameterList(_List, _OfParameters):
+class ParameterList(_List[Any], _OfParameters):
     """A list of parameters."""
 
     def __init__(self, values: Iterable[Any] | None = None) -> None:
@@ -204,9 +210,10 @@ class ParameterList(_List, _OfParameters):
         self.extend(() if values is None else values)
 
 
-class _Dict(_Container):
-    def __getitem__(self, key: str) -> Any:
-        return self._entries()[key]
+class _Dict(_Container, Generic[_Entry]):
+    def __getitem__(self, key: str) -> _Entry:
+        entry: _Entry = self._entries()[key]
+        return entry
 
     def __setitem__(self, key: str, value: Any) -> None:
         self._put_entry(key, value)
@@ -223,10 +230,10 @@ class _Dict(_Container):
     def keys(self) -> KeysView[str]:
         return self._entries().keys()
 
-    def values(self) -> ValuesView[Any]:
+    def values(self) -> ValuesView[_Entry]:
         return self._entries().values()
 
-    def items(self) -> ItemsView[str, Any]:
+    def items(self) -> ItemsView[str, _Entry]:
         return self._entries().items()
 
     def pop(self, key: str) -> Any:
@@ -246,7 +253,7 @@ class _Dict(_Container):
             self[key] = value
 
 
-class ModuleDict(_Dict):
+class ModuleDict(_Dict[Module]):
     """A dict of modules."""
 
     def __init__(self, modules: Mapping[str, Module] | Iterable[Any] | None = None) -> None:
@@ -254,7 +261,7 @@ class ModuleDict(_Dict):
         self.update(() if modules is None else modules)
 
 
-class ParameterDict(_Dict, _OfParameters):
+class ParameterDict(_Dict[Any], _OfParameters):
     """A dict of parameters."""
 
     def __init__(self, parameters: Mapping[str, Any] | Iterable[Any] | None = None) -> None:

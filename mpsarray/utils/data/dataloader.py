@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 from mpsarray import Generator
@@ -45,7 +45,7 @@ class DataLoader(Generic[_T]):
 
     def __init__(
         self,
-        dataset: Dataset[_T] | Any,
+        dataset: Dataset[_T] | Sequence[_T],
         batch_size: int | None = 1,
         shuffle: bool | None = None,
         sampler: Iterable[Any] | None = None,

@@ -173,14 +173,17 @@ def gathered_at(dataset: Any, indices: Any) -> list[Tensor] | None:
 
 
 def random_split(
-    dataset: Any, lengths: Sequence[Any], generator: mp.Generator | None = mp.default_generator
-) -> list[Subset[Any]]:
+    dataset: Dataset[_T] | Sequence[_T],
+    lengths: Sequence[Any],
+    generator: mp.Generator | None = mp.default_generator,
+) -> list[Subset[_T]]:
     """Deal the samples out at random into subsets of these lengths, or of these fractions.
 
     >>> [len(part) for part in mp.utils.data.random_split(range(10), [0.75, 0.25])]
     [8, 2]
     """
-    total, sizes = len(dataset), list(lengths)
+    source: Any = dataset  # A Dataset does not declare its length.
+    total, sizes = len(source), list(lengths)
     if math.isclose(sum(sizes), 1) and all(0 <= share <= 1 for share in sizes):
         sizes = [math.floor(total * share) for share in sizes]
         for extra in range(total - sum(sizes)):
@@ -190,4 +193,4 @@ def random_split(
     if sum(sizes) != total or any(size < 0 for size in sizes):
         raise ValueError(f"random_split: lengths {list(lengths)} do not divide {total} samples")
     order, ends = permutation(total, generator), itertools.accumulate(sizes)
-    return [Subset(dataset, order[end - size : end]) for size, end in zip(sizes, ends, strict=True)]
+    return [Subset(source, order[end - size : end]) for size, end in zip(sizes, ends, strict=True)]
