@@ -378,3 +378,18 @@ def test_the_notebooks_metal_kernel_agrees_with_its_fallback(backend, monkeypatc
     outcomes = opcheck(names["gated_softsign"], (ramp(3, 100).T - 9, ramp(100, 3)))
     assert set(outcomes.values()) == {"SUCCESS"}
     assert names["emulator"].launches > 1
+
+
+def test_a_list_of_only_nones_is_still_a_list_to_the_backward_function(backend):
+    @mp.library.custom_op("lists::doubled", mutates_args={"spare"})
+    def doubled(x: mp.Tensor, spare: list[mp.Tensor | None]) -> mp.Tensor:
+        return x * 2
+
+    def backward(ctx, g, of_spare):
+        assert (of_spare, ctx.needs_input_grad) == ([None, None], (True, [False, False]))
+        return g * 2, of_spare
+
+    doubled.register_autograd(backward)
+    x = mp.ones(2, requires_grad=True)
+    doubled(x, [None, None]).sum().backward()
+    assert x.grad.tolist() == [2, 2]

@@ -97,6 +97,7 @@ def test_sync_batch_norm_refuses_to_train_in_several_processes(monkeypatch):
 def test_trees_flatten_as_pytorchs_do(is_leaf):
     pair = collections.namedtuple("Pair", "a b")(1, [None, "text"])
     tree = {"z": pair, "a": collections.OrderedDict(k=(2, 3), e=[]), "r": range(2)}
+    tree["q"] = collections.deque([4, [5]])
     seen = []
     for tools in _pytree, torch.utils._pytree:
         leaves, spec = tools.tree_flatten(tree, is_leaf)

@@ -71,3 +71,9 @@ def test_a_function_that_changes_its_result_is_refused(backend):
     y = checkpoint(lambda x: x[: next(sizes)].sin(), mp.ones(3, requires_grad=True))
     with pytest.raises(RuntimeError, match="computed again"):
         y.sum().backward()
+
+
+def test_results_that_hold_no_tensor_come_back_as_they_are():
+    x, extras = mp.ones(2, requires_grad=True), (range(3), [1], {"a": b"b"})
+    _, *got = checkpoint(lambda x: (x * 2, *extras), x)
+    assert [a is b for a, b in zip(got, extras, strict=True)] == [True] * 3

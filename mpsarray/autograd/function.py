@@ -10,14 +10,11 @@ from typing import Any
 from mpsarray.autograd.recording import FunctionCtx, checked, record
 from mpsarray.core.graph import check_recordable, needs_grad
 from mpsarray.core.modes import no_grad
+from mpsarray.core.nested import as_tuple
 from mpsarray.core.nodes import counter
 from mpsarray.core.storage import Tensor
 
 __all__ = ["Function", "FunctionCtx", "once_differentiable"]
-
-
-def _tuple(value: Any) -> tuple[Any, ...]:
-    return value if isinstance(value, tuple) else (value,)
 
 
 def _tensors(values: Iterable[Any]) -> list[Tensor]:
@@ -27,7 +24,7 @@ def _tensors(values: Iterable[Any]) -> list[Tensor]:
 def _replaced(value: Any, tensors: Sequence[Tensor]) -> Any:
     """One value or a tuple of them, with `tensors` in place of its own."""
     others = iter(tensors)
-    items = tuple([next(others) if isinstance(item, Tensor) else item for item in _tuple(value)])
+    items = tuple([next(others) if isinstance(item, Tensor) else item for item in as_tuple(value)])
     return items if isinstance(value, tuple) else items[0]
 
 
@@ -84,7 +81,7 @@ class Function:
             output = cls.forward(*args, **kwargs) if separate else cls.forward(ctx, *args, **kwargs)
             if separate:
                 cls.setup_context(ctx, args, output)
-        inputs, outputs = _tensors(args), _tensors(_tuple(output))
+        inputs, outputs = _tensors(args), _tensors(as_tuple(output))
         for tensor in ctx._dirty:
             counter(tensor).version += 1
             if not all(any(tensor is t for t in side) for side in (inputs, outputs)):
@@ -92,11 +89,13 @@ class Function:
             check_recordable(name, tensor, *inputs)
 
         shapes = [arg._layout.shape if isinstance(arg, Tensor) else None for arg in args]
-        is_tensor = [isinstance(item, Tensor) for item in _tuple(output)]
+        is_tensor = [isinstance(item, Tensor) for item in as_tuple(output)]
 
         def backward(gradients: list[Tensor | None]) -> list[Tensor | None]:
             given = iter(gradients)
-            results = _tuple(cls.backward(ctx, *[next(given) if it else None for it in is_tensor]))
+            results = as_tuple(
+                cls.backward(ctx, *[next(given) if it else None for it in is_tensor])
+            )
             if len(results) < len(shapes) or any(g is not None for g in results[len(shapes) :]):
                 raise RuntimeError(
                     f"{name}: backward returned an incorrect number of gradients: "
@@ -124,7 +123,7 @@ def once_differentiable(backward: Callable[..., Any]) -> Callable[..., Any]:
             results = backward(ctx, *gradients)
         if not needs_grad(*gradients):
             return results
-        outputs = _tensors(_tuple(results))
+        outputs = _tensors(as_tuple(results))
         return _replaced(
             results, record(FunctionCtx("error"), refuse, _tensors(gradients), outputs)
         )

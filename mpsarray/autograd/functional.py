@@ -8,6 +8,7 @@ from typing import Any
 import mpsarray as mp
 from mpsarray.autograd.passes import grad, stacked
 from mpsarray.core.modes import enable_grad
+from mpsarray.core.nested import as_tuple
 from mpsarray.core.storage import Tensor, expect
 
 __all__ = ["hessian", "jacobian", "vjp"]
@@ -17,7 +18,7 @@ Func = Callable[..., Any]
 
 
 def _tensors(name: str, value: Any) -> list[Tensor]:
-    return [expect(name, item) for item in (value if isinstance(value, tuple) else (value,))]
+    return [expect(name, item) for item in as_tuple(value)]
 
 
 def _like(model: Any, items: Sequence[Any]) -> Any:

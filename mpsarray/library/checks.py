@@ -14,10 +14,11 @@ from mpsarray.core import dtypes
 from mpsarray.core.devices import ACCELERATOR, CPU, Device, backend_name, set_backend
 from mpsarray.core.dtypes import DType
 from mpsarray.core.modes import no_grad
+from mpsarray.core.nested import map_tensors, tensors_of
 from mpsarray.core.storage import Tensor, host, on
 from mpsarray.core.writes import converted
 from mpsarray.library.ops import CustomOpDef, lookup
-from mpsarray.library.schema import labelled, mapped, tensors_of
+from mpsarray.library.schema import labelled
 
 TESTS = ("test_schema", "test_kernels", "test_autograd")
 _TOLERANCE = {dtypes.float16: 2e-3, dtypes.bfloat16: 2e-2, dtypes.float32: 1e-5}
@@ -59,7 +60,9 @@ class _Check:
         op = self.op
         with _device_of(body) as device, no_grad():
             copies = {
-                key: mapped(lambda t: _copy(t, t.device if body == "default" else device), value)
+                key: map_tensors(
+                    lambda t: _copy(t, t.device if body == "default" else device), value
+                )
                 for key, value in self.arguments.items()
             }
             if body == "mlx" and any(
@@ -116,7 +119,7 @@ class _Check:
 
         def function(*tensors: Tensor) -> list[Tensor]:
             copies = (tensor.clone() for tensor in tensors)
-            bound = {k: mapped(lambda _: next(copies), v) for k, v in self.arguments.items()}
+            bound = {k: map_tensors(lambda _: next(copies), v) for k, v in self.arguments.items()}
             positional, keywords = schema.split(bound)
             result = op(*positional, **keywords)
             return tensors_of([result, *[bound[key] for key in schema.mutated]])

@@ -13,11 +13,12 @@ from mpsarray.core.devices import get_default_device, place
 from mpsarray.core.dispatch import backend_for, device_of
 from mpsarray.core.dtypes import float32
 from mpsarray.core.modes import no_grad
+from mpsarray.core.nested import as_tuple, map_tensors, mapped, tensors_of
 from mpsarray.core.nodes import counter, detached
 from mpsarray.core.storage import Tensor
 from mpsarray.core.writes import check_writable
 from mpsarray.library.memory import lent, near, overlapping
-from mpsarray.library.schema import Schema, labelled, mapped, tensors_of
+from mpsarray.library.schema import Schema, labelled
 
 Body = Callable[..., Any]
 _Body = TypeVar("_Body", bound=Body)
@@ -120,7 +121,7 @@ class CustomOpDef:
         arguments = {
             key: value
             if key in schema.mutated
-            else mapped(lambda t: t.clone() if near(t, written) else t, value)
+            else map_tensors(lambda t: t.clone() if near(t, written) else t, value)
             for key, value in arguments.items()
         }
         result = NotImplemented
@@ -136,7 +137,12 @@ class CustomOpDef:
             return result
 
         ctx = FunctionCtx(self.name)
-        ctx.needs_input_grad = tuple([mapped(graph.needs_grad, v, False) for v in positional])
+        ctx.needs_input_grad = tuple(
+            [
+                key in schema.tensors and mapped(graph.needs_grad, arguments[key])
+                for key in schema.positional
+            ]
+        )
         if self.setup_context is not None:
             with no_grad():
                 if keywords:
@@ -148,7 +154,7 @@ class CustomOpDef:
         recorded = iter(
             record(ctx, self._derivative(ctx, slots, arguments), inputs, tensors_of(slots))
         )
-        return mapped(lambda _: next(recorded), result)
+        return map_tensors(lambda _: next(recorded), result)
 
     def _to_change(self, arguments: dict[str, Any]) -> list[Tensor]:
         """The tensors that the op mutates, checked."""
@@ -170,7 +176,8 @@ class CustomOpDef:
         """Run `body` on stand-ins for the tensors, and return its result in the caller's terms."""
         schema = self.schema
         given = {
-            k: mapped(detached if k in schema.mutated else lent, v) for k, v in arguments.items()
+            k: map_tensors(detached if k in schema.mutated else lent, v)
+            for k, v in arguments.items()
         }
         loans = [
             _Loan(label, tensor, stand_in, key in schema.mutated)
@@ -197,16 +204,16 @@ class CustomOpDef:
             output = detached(output)
             return output.clone() if near(output, memories) else output
 
-        return mapped(returned, result)
+        return map_tensors(returned, result)
 
     def _derivative(
         self, ctx: FunctionCtx, slots: list[Any], arguments: dict[str, Any]
     ) -> Backward:
         """The user's backward function in terms of flat lists. It holds no tensor."""
         name, function = self.name, self.backward
-        pattern = [mapped(lambda _: True, slot, None) for slot in slots]
+        pattern = mapped(lambda item: isinstance(item, Tensor), slots)
         shapes = {
-            key: mapped(lambda t: t._layout.shape, arguments[key], None)
+            key: map_tensors(lambda t: t._layout.shape, arguments[key])
             if key in self.schema.tensors
             else None
             for key in self.schema.positional
@@ -216,20 +223,15 @@ class CustomOpDef:
             if function is None:
                 raise RuntimeError(f"{name}: it has no gradients. Call register_autograd on it.")
             given = iter(gradients)
-
-            def fill(item: Any) -> Any:
-                if isinstance(item, list | tuple):
-                    return [fill(part) for part in item]
-                return next(given) if item else None
-
-            return _flattened(name, function(ctx, *fill(pattern)), shapes)
+            filled = mapped(lambda is_tensor: next(given) if is_tensor else None, pattern)
+            return _flattened(name, function(ctx, *filled), shapes)
 
         return backward
 
 
 def _flattened(name: str, result: Any, shapes: dict[str, Any]) -> list[Tensor | None]:
     """What a backward function returned, checked, as a gradient for each tensor argument."""
-    results = result if isinstance(result, tuple) else (result,)
+    results = as_tuple(result)
     if len(results) != len(shapes):
         raise RuntimeError(
             f"{name}: backward returned {len(results)} gradients for the {len(shapes)} "

@@ -69,23 +69,6 @@ def _described(value: Any) -> str:
     return type(value).__name__
 
 
-def tensors_of(value: Any) -> list[Tensor]:
-    """The tensors in a value, or in any nest of lists and tuples."""
-    if isinstance(value, list | tuple):
-        return [tensor for item in value for tensor in tensors_of(item)]
-    return [value] if isinstance(value, Tensor) else []
-
-
-def mapped(function: Callable[[Tensor], Any], value: Any, other: Any = ...) -> Any:
-    """`value` with `function` applied to its tensors, and the rest replaced by `other` if given."""
-    if isinstance(value, Tensor):
-        return function(value)
-    if isinstance(value, list | tuple) and (tensors_of(value) or not value):
-        items = [mapped(function, item, other) for item in value]
-        return tuple(items) if isinstance(value, tuple) else items
-    return value if other is ... else other
-
-
 def _hints(name: str, function: Callable[..., Any]) -> dict[str, Any]:
     try:
         return typing.get_type_hints(function)

@@ -11,8 +11,9 @@ from mpsarray import Tensor
 from mpsarray.backends.protocol import HostArray
 from mpsarray.core import dtypes
 from mpsarray.core.dtypes import DType
+from mpsarray.core.nested import leaves
 from mpsarray.core.storage import host
-from mpsarray.testing.rows import Row, leaves, mapped
+from mpsarray.testing.rows import Row, mapped
 
 _WIDE = {"b": np.bool_, "u": np.int64, "i": np.int64, "f": np.float64, "c": np.complex128}
 

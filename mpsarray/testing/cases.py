@@ -15,10 +15,12 @@ import mpsarray as mp
 from mpsarray.backends.protocol import HostArray
 from mpsarray.core import dtypes
 from mpsarray.core.dtypes import DType
+from mpsarray.core.graph import memory_of
+from mpsarray.core.nested import leaves, tensors_of
 from mpsarray.core.storage import host, known_bounds
 from mpsarray.testing import layouts
 from mpsarray.testing.accuracy import compare, largest, on_host, require, widened
-from mpsarray.testing.rows import Call, Function, Raw, Row, find, leaves, mapped
+from mpsarray.testing.rows import Call, Function, Raw, Row, find, mapped
 from mpsarray.testing.sampler import Sampler
 
 Mode = Literal["plain", "special", "smooth", "large"]
@@ -43,13 +45,9 @@ def realised(call: Call, make: Function) -> Call:
     return call.map(convert)
 
 
-def tensors_of(value: Any) -> list[mp.Tensor]:
-    return [leaf for leaf in leaves(value) if isinstance(leaf, mp.Tensor)]
-
-
 def shares(first: mp.Tensor, second: mp.Tensor) -> bool:
     """Whether a write to the storage of one tensor would show in that of the other."""
-    ours, theirs = (getattr(t._storage, "parent", t._storage) for t in (first, second))
+    ours, theirs = memory_of(first), memory_of(second)
     in_numpy = isinstance(ours.array, np.ndarray) and isinstance(theirs.array, np.ndarray)
     return ours is theirs or (in_numpy and np.may_share_memory(ours.array, theirs.array))
 

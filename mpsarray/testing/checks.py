@@ -13,11 +13,12 @@ import numpy as np
 
 import mpsarray as mp
 from mpsarray.core import dtypes
+from mpsarray.core.nested import leaves
 from mpsarray.testing import table
 from mpsarray.testing.accuracy import require
 from mpsarray.testing.cases import Case, Mode, Operand, described, realised
 from mpsarray.testing.forms import Inapplicable, forms_of
-from mpsarray.testing.rows import Call, Row, find, leaves
+from mpsarray.testing.rows import Call, Row, find
 
 EFFORT = int(os.environ.get("MPSARRAY_EFFORT", "1"))
 """Multiplies the number of samples."""

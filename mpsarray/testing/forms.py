@@ -10,10 +10,11 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 import mpsarray as mp
+from mpsarray.core.nested import tensors_of
 from mpsarray.core.storage import host
 from mpsarray.testing import table
 from mpsarray.testing.accuracy import require
-from mpsarray.testing.cases import Case, tensors_of
+from mpsarray.testing.cases import Case
 from mpsarray.testing.rows import Function, Row, find
 
 

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from mpsarray.backends.protocol import HostArray
-from mpsarray.core import dtypes
+from mpsarray.core import dtypes, nested
+from mpsarray.core.nested import leaves
 
 if TYPE_CHECKING:
     from mpsarray.testing.sampler import Sampler
@@ -24,20 +25,12 @@ Aspect = Literal[
 
 
 def mapped(function: Function, value: Any) -> Any:
-    """`value` with `function` applied to each item of its nested lists, tuples and dicts."""
-    if isinstance(value, dict):
-        return {key: mapped(function, item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        items = [mapped(function, item) for item in value]
-        return items if isinstance(value, list) else tuple(items)
-    return function(value)
-
-
-def leaves(value: Any) -> list[Any]:
-    """The items of nested lists, tuples and dicts, in order."""
-    found: list[Any] = []
-    mapped(found.append, value)
-    return found
+    """`nested.mapped` into plain lists, tuples and dicts, so that any library's results compare."""
+    return nested.mapped(
+        function,
+        value,
+        rebuild=lambda like, items: tuple(items) if isinstance(like, tuple) else items,
+    )
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from mpsarray.utils._nested import rebuilt
+from mpsarray.core.nested import mapped
 
 __all__ = ["TreeSpec", "tree_flatten", "tree_leaves", "tree_map", "tree_unflatten"]
 
@@ -22,13 +23,12 @@ class TreeSpec:
 
 
 def _mapped(function: Callable[[Any], Any], tree: Any, is_leaf: _IsLeaf = None) -> Any:
-    # A subclass, such as `Size`, is a leaf, except for named tuples and dicts.
-    is_node = type(tree) in (list, tuple) or isinstance(tree, dict) or hasattr(tree, "_fields")
-    if not is_node or (is_leaf is not None and is_leaf(tree)):
-        return function(tree)
-    if isinstance(tree, dict):
-        return rebuilt(tree, {key: _mapped(function, item, is_leaf) for key, item in tree.items()})
-    return rebuilt(tree, [_mapped(function, item, is_leaf) for item in tree])
+    def is_node(value: Any) -> bool:
+        # A subclass, such as `Size`, is a leaf, except for named tuples and dicts.
+        plain = type(value) in (list, tuple, deque) or isinstance(value, dict)
+        return (plain or hasattr(value, "_fields")) and not (is_leaf and is_leaf(value))
+
+    return mapped(function, tree, is_node)
 
 
 def tree_flatten(tree: Any, is_leaf: _IsLeaf = None) -> tuple[list[Any], TreeSpec]:

@@ -13,17 +13,11 @@ from mpsarray.core import autocast
 from mpsarray.core.devices import CPU, place
 from mpsarray.core.engine import run_backward
 from mpsarray.core.graph import base_of, history
+from mpsarray.core.nested import map_tensors, tensors_of
 from mpsarray.core.nodes import Node, unchanged
 from mpsarray.core.storage import filled
-from mpsarray.utils._nested import mapped
 
 __all__ = ["checkpoint"]
-
-
-def _tensors(value: Any) -> list[Tensor]:
-    found: list[Tensor] = []
-    mapped(lambda item: found.append(item) if isinstance(item, Tensor) else None, value)
-    return found
 
 
 def _crossings(
@@ -85,7 +79,7 @@ def checkpoint(
     def is_outside(node: Node | None) -> bool:
         return node is None or not node.links or node.time < start
 
-    tensors = _tensors(result)
+    tensors = tensors_of(result)
     owners = [tensor if (base := base_of(tensor)) is None else base for tensor in tensors]
     made = {id(t): at for at, t in enumerate(tensors) if not is_outside(history(owners[at]))}
     positions = list(made.values())
@@ -95,14 +89,14 @@ def checkpoint(
     sources = list(dict.fromkeys(node.links[at][0] for node, at in crossings))
     ctx = FunctionCtx("checkpoint")
     ctx.set_materialize_grads(False)
-    ctx.save_for_backward(*_tensors([args, kwargs]))
+    ctx.save_for_backward(*tensors_of([args, kwargs]))
 
     def backward(gradients: list[Tensor | None]) -> list[Tensor | None]:
         _ = ctx.saved_tensors  # Raises if an argument has changed since.
         # The pass ends at stand-ins, since one source may also lead to another.
         ends = {s: Node(s.name, s.shape, s.place, [(s, unchanged, [])]) for s in sources}
         with _as_before(random, low):
-            again = _tensors(function(*args, **kwargs))
+            again = tensors_of(function(*args, **kwargs))
         again = [again[at] for at in positions if at < len(again)]
         if [tensor.shape for tensor in again] != shapes:
             raise RuntimeError(
@@ -124,4 +118,4 @@ def checkpoint(
         return [found.get(end) for end in ends.values()]
 
     kept = dict(zip(made, record(ctx, backward, list(map(_bearer, sources)), outputs), strict=True))
-    return mapped(lambda item: kept.get(id(item), item), result)
+    return map_tensors(lambda tensor: kept.get(id(tensor), tensor), result)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from mpsarray import Tensor
 from mpsarray.core import graph
+from mpsarray.core.nested import as_tuple
 from mpsarray.core.nodes import Joint, Node, Share, unchanged
 from mpsarray.ops.gradients import RemovableHandle
 
@@ -29,10 +30,6 @@ def _add(hooks: dict[object, _Hook], hook: _Hook, prepend: bool) -> RemovableHan
     for key in earlier:
         hooks[key] = hooks.pop(key)
     return handle
-
-
-def _tupled(value: Any) -> tuple[Any, ...]:
-    return value if isinstance(value, tuple) else (value,)
 
 
 class _Tap(Joint):
@@ -142,7 +139,7 @@ class Hooked:
             for hook in list(self._forward_pre_hooks.values()):
                 changed = hook.function(self, args, *[kwargs] * hook.with_kwargs)
                 if changed is not None:
-                    args, kwargs = changed if hook.with_kwargs else (_tupled(changed), kwargs)
+                    args, kwargs = changed if hook.with_kwargs else (as_tuple(changed), kwargs)
             if graph.mode.enabled and (self._backward_hooks or self._backward_pre_hooks):
                 backward, given = _Backward(self, args), args
                 args = _tapped(given, backward.at_inputs)
@@ -159,7 +156,7 @@ class Hooked:
             raise
         if backward is None:
             return result
-        outputs = _tapped(_tupled(result), backward.at_outputs)
+        outputs = _tapped(as_tuple(result), backward.at_outputs)
         return outputs if isinstance(result, tuple) else outputs[0]
 
     def register_forward_pre_hook(

@@ -9,11 +9,15 @@ import numpy as np
 
 import mpsarray as mp
 from mpsarray import Tensor
-from mpsarray.utils._nested import is_container, rebuilt
+from mpsarray.core.nested import mapped, rebuilt
 
 
 def _is_numeric(value: Any) -> bool:
     return isinstance(value, np.ndarray | np.generic) and value.dtype.kind not in "SUO"
+
+
+def _is_container(value: Any) -> bool:
+    return isinstance(value, Mapping | Sequence) and not isinstance(value, str | bytes)
 
 
 def _like(sample: Any, items: Any) -> Any:
@@ -24,11 +28,11 @@ def _like(sample: Any, items: Any) -> Any:
 
 def default_convert(data: Any) -> Any:
     """One sample, with tensors for its NumPy arrays."""
-    if isinstance(data, Mapping):
-        return _like(data, {key: default_convert(item) for key, item in data.items()})
-    if is_container(data):
-        return _like(data, [default_convert(item) for item in data])
-    return mp.as_tensor(data, device="cpu") if _is_numeric(data) else data
+
+    def convert(leaf: Any) -> Any:
+        return mp.as_tensor(leaf, device="cpu") if _is_numeric(leaf) else leaf
+
+    return mapped(convert, data, _is_container, _like)
 
 
 def _check_alike(what: str, sizes: list[Any]) -> None:
@@ -62,7 +66,7 @@ def default_collate(batch: Sequence[Any]) -> Any:
         )
     if isinstance(first, Mapping):
         return _like(first, {key: default_collate([s[key] for s in batch]) for key in first})
-    if is_container(first):
+    if _is_container(first):
         _check_alike("lengths", [len(sample) for sample in batch])
         return _like(first, [default_collate(column) for column in zip(*batch, strict=True)])
     raise TypeError(

@@ -1,0 +1,71 @@
+"""Walks through values that hold others, such as a function's arguments and results."""
+
+from __future__ import annotations
+
+import copy
+from collections import deque
+from collections.abc import Callable, Mapping, MutableMapping
+from typing import Any
+
+from mpsarray.core.storage import Tensor
+
+Opens = Callable[[Any], bool]
+"""Tells a container to look inside from a leaf."""
+
+
+def is_container(value: Any) -> bool:
+    return isinstance(value, (list, tuple, deque, Mapping))
+
+
+def as_tuple(value: Any) -> tuple[Any, ...]:
+    """The results of a function that returns either one, or a tuple of them."""
+    return value if isinstance(value, tuple) else (value,)
+
+
+def rebuilt(like: Any, items: Any) -> Any:
+    """`items`, a dict or a list, in the type of `like` if that can be made to hold them."""
+    try:
+        if isinstance(like, MutableMapping):
+            result = copy.copy(like)
+            for key, item in items.items():
+                result[key] = item
+            return result
+        return type(like)(*items) if hasattr(like, "_fields") else type(like)(items)
+    except TypeError:
+        return items
+
+
+def mapped(
+    function: Callable[[Any], Any],
+    value: Any,
+    opens: Opens = is_container,
+    rebuild: Callable[[Any, Any], Any] = rebuilt,
+) -> Any:
+    """`value`, with `function` applied to each leaf."""
+    if not opens(value):
+        return function(value)
+    if isinstance(value, Mapping):
+        return rebuild(value, {k: mapped(function, v, opens, rebuild) for k, v in value.items()})
+    return rebuild(value, [mapped(function, item, opens, rebuild) for item in value])
+
+
+def leaves(value: Any) -> list[Any]:
+    """All that `value` holds, at any depth, in order."""
+    if not is_container(value):
+        return [value]
+    items = value.values() if isinstance(value, Mapping) else value
+    return [leaf for item in items for leaf in leaves(item)]
+
+
+def tensors_of(value: Any) -> list[Tensor]:
+    """The tensors among the leaves."""
+    return [leaf for leaf in leaves(value) if isinstance(leaf, Tensor)]
+
+
+def map_tensors(function: Callable[[Tensor], Any], value: Any) -> Any:
+    """`value`, with `function` applied to each tensor. What holds none stays the same object."""
+    return mapped(
+        lambda leaf: function(leaf) if isinstance(leaf, Tensor) else leaf,
+        value,
+        lambda item: is_container(item) and bool(tensors_of(item)),
+    )
