@@ -23,15 +23,8 @@ _VERSION = re.compile(
 )
 
 # PyTorch gives a file of its own to each of these, whose classes share one here.
-_MERGED = {
-    **{
-        f"mpsarray.optim.{name}": "mpsarray.optim._first_order"
-        for name in ("adadelta", "adagrad", "adam", "adamw", "rmsprop", "sgd")
-    },
-    "mpsarray.nn.modules.fold": "mpsarray.nn.modules.conv",
-    "mpsarray.nn.modules.pixelshuffle": "mpsarray.nn.modules._resizing",
-    "mpsarray.nn.modules.upsampling": "mpsarray.nn.modules._resizing",
-}
+_OPTIMIZERS = ("adadelta", "adagrad", "adam", "adamw", "rmsprop", "sgd")
+_MERGED = {f"mpsarray.optim.{name}": "mpsarray.optim._first_order" for name in _OPTIMIZERS}
 
 
 def _rank(version: object) -> tuple[list[int], int] | None:

@@ -10,4 +10,6 @@ from mpsarray.nn.functional.loss import *
 from mpsarray.nn.functional.noise import *
 from mpsarray.nn.functional.normalization import *
 from mpsarray.nn.functional.padding import *
+from mpsarray.nn.functional.patches import *
 from mpsarray.nn.functional.pooling import *
+from mpsarray.nn.functional.resizing import *

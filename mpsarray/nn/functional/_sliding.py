@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache, partial
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -35,6 +35,11 @@ def of_ranks(general: Callable[Concatenate[str, int, _P], _R]) -> list[Callable[
         return function
 
     return [special(rank) for rank in (1, 2, 3)]
+
+
+def repeated(value: Any, count: int) -> tuple[Any, ...]:
+    """A layer's setting, unchecked: a sequence as a tuple, or `count` times a single value."""
+    return tuple(value) if isinstance(value, Iterable) else (value,) * count
 
 
 def each(name: str, role: str, value: Any, rank: int, least: int = 1) -> Shape:

@@ -1,4 +1,4 @@
-"""Padding, and the other functions that change the size of an image."""
+"""Padding."""
 
 from __future__ import annotations
 
@@ -7,10 +7,9 @@ from collections.abc import Sequence
 from mpsarray import Tensor
 from mpsarray.core.shapes import as_ints, check_shape
 from mpsarray.core.storage import check_fits, expect
-from mpsarray.nn.functional._resizing import interpolate, pixel_shuffle, pixel_unshuffle
 from mpsarray.ops._extending import extended
 
-__all__ = ["interpolate", "pad", "pixel_shuffle", "pixel_unshuffle"]
+__all__ = ["pad"]
 
 Margins = list[tuple[int, int]]
 

@@ -11,6 +11,8 @@ from mpsarray.nn import functional as F
 from mpsarray.nn.modules._scaling import _Norm
 from mpsarray.nn.modules.module import Module
 
+__all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "SyncBatchNorm"]
+
 
 class _NormBase(_Norm):
     """A layer that may keep running statistics of each channel."""

@@ -11,8 +11,7 @@ from mpsarray import Tensor
 from mpsarray.core.shapes import as_ints
 from mpsarray.nn import functional as F
 from mpsarray.nn import init
-from mpsarray.nn.functional._sliding import Sizes, batched, each
-from mpsarray.nn.modules._plain import Plain, repeated
+from mpsarray.nn.functional._sliding import Sizes, batched, each, repeated
 from mpsarray.nn.modules.module import Module
 from mpsarray.nn.parameter import Parameter
 
@@ -23,8 +22,6 @@ __all__ = [
     "ConvTranspose1d",
     "ConvTranspose2d",
     "ConvTranspose3d",
-    "Fold",
-    "Unfold",
 ]
 
 _MODES = "zeros", "reflect", "replicate", "circular"
@@ -207,37 +204,3 @@ class ConvTranspose3d(_ConvTransposeNd):
     """The transpose of `Conv3d`, which enlarges volumes."""
 
     _rank = 3
-
-
-class Unfold(Plain):
-    """Lays out the patches of images as columns."""
-
-    _shown = "kernel_size", "dilation", "padding", "stride"
-
-    def __init__(
-        self, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
-    ) -> None:
-        super().__init__(kernel_size=kernel_size, dilation=dilation, padding=padding, stride=stride)
-
-    def forward(self, input: Tensor) -> Tensor:
-        return F.unfold(input, self.kernel_size, self.dilation, self.padding, self.stride)
-
-
-class Fold(Plain):
-    """Adds up columns of patches into images."""
-
-    _shown = "output_size", *Unfold._shown
-
-    def __init__(
-        self,
-        output_size: Sizes,
-        kernel_size: Sizes,
-        dilation: Sizes = 1,
-        padding: Sizes = 0,
-        stride: Sizes = 1,
-    ) -> None:
-        super().__init__(kernel_size=kernel_size, dilation=dilation, padding=padding, stride=stride)
-        self.output_size = output_size
-
-    def forward(self, input: Tensor) -> Tensor:
-        return F.fold(input, *[getattr(self, name) for name in self._shown])

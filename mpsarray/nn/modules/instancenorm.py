@@ -8,6 +8,8 @@ from mpsarray import Tensor
 from mpsarray.nn import functional as F
 from mpsarray.nn.modules.batchnorm import _NormBase
 
+__all__ = ["InstanceNorm1d", "InstanceNorm2d", "InstanceNorm3d"]
+
 
 class _InstanceNorm(_NormBase):
     def __init__(

@@ -1,18 +1,10 @@
-"""Padding, and the other layers that change the size of an image."""
+"""Padding layers."""
 
 from __future__ import annotations
 
 from mpsarray import Tensor
 from mpsarray.nn import functional as F
-from mpsarray.nn.functional._sliding import Sizes
-from mpsarray.nn.modules._plain import repeated
-from mpsarray.nn.modules._resizing import (
-    PixelShuffle,
-    PixelUnshuffle,
-    Upsample,
-    UpsamplingBilinear2d,
-    UpsamplingNearest2d,
-)
+from mpsarray.nn.functional._sliding import Sizes, repeated
 from mpsarray.nn.modules.module import Module
 
 __all__ = [
@@ -22,17 +14,12 @@ __all__ = [
     "ConstantPad1d",
     "ConstantPad2d",
     "ConstantPad3d",
-    "PixelShuffle",
-    "PixelUnshuffle",
     "ReflectionPad1d",
     "ReflectionPad2d",
     "ReflectionPad3d",
     "ReplicationPad1d",
     "ReplicationPad2d",
     "ReplicationPad3d",
-    "Upsample",
-    "UpsamplingBilinear2d",
-    "UpsamplingNearest2d",
     "ZeroPad1d",
     "ZeroPad2d",
     "ZeroPad3d",

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from mpsarray.nn.modules._plain import repeated
+from mpsarray.nn.functional._sliding import repeated
 
 
 def _ntuple(n: int) -> Callable[[Any], tuple[Any, ...]]:

@@ -17,6 +17,8 @@ from mpsarray.core.storage import expect
 from mpsarray.nn.functional import _taps, pooling
 from mpsarray.nn.functional._sliding import Sizes, batched, check_room, each
 
+__all__ = ["interpolate", "pixel_shuffle", "pixel_unshuffle"]
+
 _SMOOTH_RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
 _ANY_RANK = "nearest", "nearest-exact", "area"
 
