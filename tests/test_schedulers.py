@@ -42,6 +42,9 @@ COMBINED = {
     "warm-up": lambda s, o: s.SequentialLR(
         o, [s.LinearLR(o, 0.1), s.CosineAnnealingLR(o, 5), s.ExponentialLR(o, 0.5)], [3, 8]
     ),
+    "empty warm-up": lambda s, o: s.SequentialLR(
+        o, [s.LinearLR(o, 0.1), s.ConstantLR(o), s.ExponentialLR(o, 0.9)], [0, 0]
+    ),
     "restarts": lambda s, o: s.SequentialLR(
         o, [s.ConstantLR(o), s.CosineAnnealingWarmRestarts(o, 3), s.LambdaLR(o, Decay(2))], [2, 9]
     ),

@@ -175,8 +175,9 @@ class SequentialLR(_Combined):
         self._milestones, self.last_epoch = milestones, last_epoch + 1
         self._set([group["initial_lr"] for group in optimizer.param_groups])
         _rewind(self)
-        schedulers[0]._initial_step()
-        self._last_lr = schedulers[0].get_last_lr()
+        first = schedulers[bisect.bisect_right(milestones, 0)]  # A warm-up may have no epochs.
+        first._initial_step()
+        self._last_lr = first.get_last_lr()
 
     def step(self) -> None:  # type: ignore[override]
         self.last_epoch += 1
