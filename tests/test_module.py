@@ -326,6 +326,28 @@ def test_dicts_and_lists_of_parameters(lib):
     yield len(named), named.state_dict()
 
 
+@in_both
+def test_a_sequential_is_repeated_in_place(lib):
+    layers = held = lib.nn.Sequential(lib.nn.ReLU(), lib.nn.Tanh())
+    layers *= 3
+    yield layers is held, repr(held)
+
+
+def test_a_compiled_container_is_still_a_container():
+    layers = nn.Sequential(nn.ReLU(), nn.Tanh(), nn.Sigmoid())
+    compiled = mp.compile(layers)
+    assert (len(compiled), list(compiled), compiled[-1]) == (3, list(layers), layers[2])
+    assert layers[0] in compiled and list(compiled[1:]) == list(layers)[1:]
+    compiled[0] = nn.Hardtanh(2, 3)
+    del compiled[1:]
+    assert (len(layers), compiled(mp.zeros(1)).item()) == (1, 2)
+    assert "a" in mp.compile(nn.ModuleDict({"a": nn.ReLU()}))
+    assert mp.compile(nn.ReLU()) and not mp.compile(nn.Sequential())
+    for use in len, iter:
+        with pytest.raises(TypeError, match="ReLU"):
+            use(mp.compile(nn.ReLU()))
+
+
 def test_a_sequential_runs_its_layers_in_order():
     check_layer(lambda nn: nn.Sequential(nn.Linear(2, 2), nn.Tanh()) * 2, randn(3, 2))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 from mpsarray._compile import Compiled
@@ -14,11 +15,34 @@ class CompiledModule(Module):
     def __init__(self, module: Module) -> None:
         super().__init__()
         del self.training  # It is the module's, like every attribute that this lacks.
-        self._orig_mod = module
+        self._orig_mod: Any = module
         self._compiled = Compiled(module)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         return self._compiled(*args, **kwargs)
+
+    # Python looks these up on the class, so `__getattr__` cannot pass them on.
+    def __len__(self) -> int:
+        return len(self._orig_mod)
+
+    def __bool__(self) -> bool:
+        return bool(self._orig_mod)
+
+    def __iter__(self) -> Iterator[Any]:
+        entries: Iterator[Any] = iter(self._orig_mod)
+        return entries
+
+    def __contains__(self, item: object) -> bool:
+        return item in self._orig_mod
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._orig_mod[key]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._orig_mod[key] = value
+
+    def __delitem__(self, key: Any) -> None:
+        del self._orig_mod[key]
 
     def __getattr__(self, name: str) -> Any:
         try:

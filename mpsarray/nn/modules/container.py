@@ -176,6 +176,9 @@ class Sequential(_List[Module]):
 
     __rmul__ = __mul__
 
+    def __imul__(self, count: int) -> Self:
+        return self.extend(list(self * count)[len(self) :])
+
     def forward(self, input: Any) -> Any:
         for module in self:
             input = module(input)
