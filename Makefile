@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo notebook test lint bench docs
+.PHONY: demo notebook test soak lint bench docs
 
 demo: .venv/demo
 	$(BIN)/python examples/crossfade.py
@@ -12,6 +12,9 @@ notebook: .venv/jupyterlab
 
 test: .venv/dev
 	$(BIN)/pytest -q -n auto --dist worksteal
+
+soak: .venv/dev
+	$(BIN)/python -m tests.soak $(ARGS)
 
 lint: .venv/dev
 	$(BIN)/ruff check .

@@ -7,12 +7,12 @@ import pytest
 import torch
 
 import mpsarray as mp
-from tests.conftest import _using
+from tests.switches import using
 
 
 @pytest.fixture(params=["numpy", "mlx", "torch"])
 def xp(request):
-    with nullcontext() if request.param == "torch" else _using(request.param):
+    with nullcontext() if request.param == "torch" else using(request.param):
         yield torch if request.param == "torch" else mp
 
 

@@ -4,51 +4,21 @@ from contextlib import contextmanager
 
 import pytest
 
-import mpsarray as mp
-from mpsarray.backends.choice import GPU, MLX
+from mpsarray.backends.choice import GPU
 from mpsarray.kernels import gpu
-from mpsarray.kernels.launch import Target
-from tests.metal.emulator import Emulator
-from tests.metal.refusals import run_as_on_metal
-
-_EMULATOR = Emulator()
-_EMULATED = Target("metal", _EMULATOR)
-
-
-@contextmanager
-def _using(name):
-    before = mp.backend_name()
-    mp.set_backend(name)
-    try:
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setitem(vars(MLX), "run", run_as_on_metal)
-            yield
-    finally:
-        mp.set_backend(before)
-
-
-@contextmanager
-def _shaders_on(target):
-    """Sends work of every size to the shaders of `target`, none of which may fall back."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(gpu, "target", target)
-        for name in vars(gpu):
-            if name.endswith("_FROM"):
-                patch.setattr(gpu, name, 0)
-        yield
-    assert all(target.verdicts.values())
+from tests.switches import EMULATED, EMULATOR, shaders_on, using
 
 
 @contextmanager
 def _path(name):
-    with _using("numpy" if name == "numpy" else "mlx"):
+    with using("numpy" if name == "numpy" else "mlx"):
         if name == "metal":
-            before = _EMULATOR.launches
-            with _shaders_on(_EMULATED):
+            before = EMULATOR.launches
+            with shaders_on(EMULATED):
                 yield
-            assert _EMULATOR.launches > before, "no shader ran: use the `backend` fixture"
+            assert EMULATOR.launches > before, "no shader ran: use the `backend` fixture"
         elif name == "mlx" and GPU:
-            with _shaders_on(gpu.target):
+            with shaders_on(gpu.target):
                 yield
         else:
             yield
@@ -57,7 +27,7 @@ def _path(name):
 @pytest.fixture(params=["numpy", "mlx"])
 def backend(request):
     """Runs a test on each backend. MLX refuses whatever it would refuse on Metal."""
-    with _using(request.param):
+    with using(request.param):
         yield request.param
 
 
@@ -81,5 +51,5 @@ def shaders(request):
 @pytest.fixture
 def on_mlx():
     """Runs a test on MLX alone."""
-    with _using("mlx"):
+    with using("mlx"):
         yield

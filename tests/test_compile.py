@@ -9,33 +9,20 @@ import weakref
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
 
 import mpsarray as mp
 from mpsarray.backends.mlx import adapter, fusion, recording
 from mpsarray.core import replay
-from tests.programs import programs
+from tests.soak.paths import soak
 
 pytestmark = pytest.mark.usefixtures("on_mlx")
 
 
-def check_program(program):
-    eager, state = program.start(mp), program.start(mp)
-    compiled = mp.compile(functools.partial(program, mp))
-    for call in range(5):
-        for got, wanted in zip(compiled(*state, call), program(mp, *eager, call), strict=True):
-            np.testing.assert_allclose(got.numpy(), wanted.numpy(), rtol=2e-4, atol=2e-4)
-
-
-@settings(max_examples=150)
-@given(programs())
-def test_random_programs_match_eager(program):
-    check_program(program)
-
-
-def test_random_programs_match_eager_under_the_real_compiler(monkeypatch):
-    monkeypatch.setattr(fusion, "COMPILES", True)
-    settings(max_examples=4)(given(programs())(check_program))()
+@pytest.mark.parametrize(("path", "seeds"), [("compile", range(150)), ("fused", [1])])
+def test_random_programs_match_their_reference(path, seeds):
+    tally, reports = soak(seeds, [path])
+    assert not reports, "\n".join(reports)
+    assert tally["runs of a cached graph"] >= len(seeds)
 
 
 def test_changing_numbers_and_offsets_are_inputs_of_one_graph():

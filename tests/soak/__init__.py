@@ -1,0 +1,1 @@
+"""Runs seeded random programs on every path, against PyTorch and NumPy. See docs/testing.md."""

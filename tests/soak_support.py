@@ -1,0 +1,12 @@
+"""A worker of the soak that dies. It is apart from the tests so that it starts without PyTorch."""
+
+import os
+from collections import Counter
+
+
+def dying_at_three(pipe, current, paths):
+    while seeds := pipe.recv():
+        for current.value in seeds:
+            if current.value == 3:
+                os._exit(9)
+        pipe.send((Counter(seeds), []))
