@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib
 import os
-import re
 import warnings
 from functools import cache
 from typing import Any
@@ -29,11 +28,11 @@ class Device:
     def __new__(cls, type: Any, index: int | None = None) -> Device:
         if isinstance(type, Device):
             return type
-        if not isinstance(type, str | int):
+        if not isinstance(type, (str, int)):
             raise TypeError(f"device: expected a string such as 'cpu' or 'mps', got {type!r}")
         text = f"mps:{type}" if isinstance(type, int) else type
         text += "" if index is None else f":{index}"
-        if not re.fullmatch("(cpu|mps|cuda)(:0)?", text):
+        if text.removesuffix(":0") not in ("cpu", "mps", "cuda"):
             raise RuntimeError(f"device: expected 'cpu', 'mps' or 'cuda' (index 0), got {text!r}")
         return CPU if text.startswith("cpu") else ACCELERATOR
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mpsarray.backends.numpy.adapter import NUMPY
-from mpsarray.backends.protocol import Array, Backend, HostArray
+from mpsarray.backends.protocol import Array, Backend
 from mpsarray.core.devices import ACCELERATOR, CPU, Device, place, serving
 from mpsarray.core.dtypes import FROM_HOST, DType
 from mpsarray.core.storage import Tensor, read, wrap
@@ -82,32 +82,31 @@ def adopt(
         exact = backend.dtype_of(array) is dtype.host
         return wrap(array if exact else backend.run("astype", array, dtype.host), where)
     array, stays = np.asarray(array), where.backend is NUMPY
-    if array.dtype != dtype.host or (stays and _is_borrowed(array, inputs)):
+    copies, is_view = array.dtype != dtype.host, array.base is not None
+    for tensor in inputs if stays else ():
+        if tensor._storage.place.backend is NUMPY:
+            theirs = tensor._storage.array
+            copies = copies or array is theirs or (is_view and np.may_share_memory(array, theirs))
+    if copies:
         array = NUMPY.run("astype", array, dtype.host)
     return wrap(
         array if stays and array.flags.carray else where.backend.run("upload", array), where
     )
 
 
-def _is_borrowed(array: HostArray, inputs: Sequence[Tensor]) -> bool:
-    for tensor in inputs:
-        if tensor._storage.place.backend is NUMPY:
-            theirs = tensor._storage.array
-            if array is theirs or (array.base is not None and np.may_share_memory(array, theirs)):
-                return True
-    return False
-
-
 def _run(
-    name: str, args: Sequence[Any], dtypes: Sequence[DType], device: Device, tensors: list[Tensor]
-) -> tuple[Any, Backend]:
-    if device is not CPU and serving(device) is not NUMPY:
+    name: str, args: Sequence[Any], dtypes: Sequence[DType], device: Device | None
+) -> tuple[Any, Backend, Device, list[Tensor]]:
+    """A primitive's results, who computed them, their device, and the tensors among `args`."""
+    tensors = tensors_in(args)
+    device = device or device_of(tensors)
+    if device is not CPU and name in serving(device).primitives:
         backend = backend_for(device, tensors, [*dtypes, *[a for a in args if type(a) is DType]])
-        if backend is not NUMPY and name in backend.primitives:
+        if backend is not NUMPY:
             results = backend.run(name, *lowered(args, backend))
             if results is not NotImplemented:
-                return results, backend
-    return NUMPY.run(name, *lowered(args, NUMPY)), NUMPY
+                return results, backend, device, tensors
+    return NUMPY.run(name, *lowered(args, NUMPY)), NUMPY, device, tensors
 
 
 def call(name: str, *args: Any, dtype: DType, device: Device | None = None) -> Tensor:
@@ -116,9 +115,7 @@ def call(name: str, *args: Any, dtype: DType, device: Device | None = None) -> T
     The primitive gets arrays for tensors, lists of arrays for lists of tensors, NumPy's dtypes for
     dtypes, and other values as they are. `device` is needed only when no argument is a tensor.
     """
-    tensors = tensors_in(args)
-    device = device or device_of(tensors)
-    array, backend = _run(name, args, (dtype,), device, tensors)
+    array, backend, device, tensors = _run(name, args, (dtype,), device)
     return adopt(array, backend, device, dtype, tensors)
 
 
@@ -126,8 +123,6 @@ def call_many(
     name: str, *args: Any, dtypes: Sequence[DType], device: Device | None = None
 ) -> tuple[Tensor, ...]:
     """`call`, for a primitive that returns a tuple of arrays."""
-    tensors = tensors_in(args)
-    device = device or device_of(tensors)
-    arrays, backend = _run(name, args, dtypes, device, tensors)
+    arrays, backend, device, tensors = _run(name, args, dtypes, device)
     pairs = zip(arrays if isinstance(arrays, tuple) else (arrays,), dtypes, strict=True)
     return tuple([adopt(array, backend, device, dtype, tensors) for array, dtype in pairs])

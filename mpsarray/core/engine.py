@@ -15,9 +15,8 @@ from mpsarray.core import autocast
 from mpsarray.core.graph import memory_of, pick, track
 from mpsarray.core.layout import without
 from mpsarray.core.modes import mode
-from mpsarray.core.nodes import Hole, Joint, Node, Patch, Saved, Share, freed
-from mpsarray.core.pointwise import SMALL
-from mpsarray.core.storage import Storage, Tensor, filled, on
+from mpsarray.core.nodes import Combined, Hole, Joint, Node, Patch, Saved, Share, freed
+from mpsarray.core.storage import SMALL, Tensor, filled, is_whole, on, wrap
 from mpsarray.core.strips import Strips
 from mpsarray.core.writes import store
 
@@ -49,10 +48,6 @@ def _plan(layout: Layout, shape: Shape) -> tuple[Layout, tuple[int, ...], tuple[
     return layout, repeats, order if covers else None
 
 
-def _is_whole(tensor: Tensor) -> bool:
-    return tensor._layout == tensor._storage.layout and type(tensor._storage) is Storage
-
-
 def _is_worth_a_copy(gradient: Tensor) -> bool:
     """Whether it is a small broadcast, which would keep every rule off NumPy's quick path."""
     shape, strides, _ = gradient._layout
@@ -67,7 +62,7 @@ def _sum(total: Tensor, part: Tensor) -> Tensor:
         if layout.shape and second.place is where and first.array.size < SMALL:
             array = where.backend.run("add", first.array, second.array)
             if array is not NotImplemented:
-                return on(Storage(array, where, layout), layout)
+                return wrap(array, where, layout)
     return total + part
 
 
@@ -89,17 +84,17 @@ def _hooked(node: Node, gradient: Tensor) -> Tensor:
 
 def deposit(tensor: Tensor, gradient: Tensor, private: bool) -> None:
     """Add to `tensor.grad`, which never aliases anything else."""
-    for other in (tensor, tensor._grad):
-        if other is not None and other._layout.shape != gradient._layout.shape:
-            raise RuntimeError(
-                f"backward: a gradient has shape {gradient._layout.shape}, but its tensor or that "
-                f"tensor's .grad has shape {other._layout.shape}. Was .data reassigned?"
-            )
+    shape, old = gradient._layout.shape, tensor._grad
+    if (own := tensor._layout.shape) != shape or (old is not None and (own := old.shape) != shape):
+        raise RuntimeError(
+            f"backward: a gradient has shape {shape}, but its tensor or that tensor's .grad has "
+            f"shape {tuple(own)}. Was .data reassigned?"
+        )
     if gradient._storage.place is not tensor._storage.place:
         gradient = gradient.to(tensor)
     with _deposits:
         if tensor._grad is None:
-            if private and _is_whole(gradient):
+            if private and is_whole(gradient):
                 tensor._grad = on(gradient._storage, gradient._storage.layout)
             else:
                 tensor._grad = gradient.clone()
@@ -183,7 +178,7 @@ class _Pass:
             return (values, False) if total is None else (_sum(total, values), True)
         if total is None:
             total = filled(node.name, node.shape, 0, node.place.dtype, node.place.device)
-        elif node not in self.private or not _is_whole(total):
+        elif node not in self.private or not is_whole(total):
             total = total.clone()
         store(node.name, on(total._storage, layout), values, accumulate=True)
         if mode.enabled:
@@ -215,8 +210,8 @@ class _Pass:
                 first = not source.links and source not in self.sums
                 self.add(source, part, first and _is_new(part, args))
 
-    def propagate_joint(self, node: Joint, shares: dict[int, Tensor]) -> None:
-        parts = node.backward(shares, self.retain_graph)
+    def hand_out(self, node: Node, parts: Sequence[Tensor | None]) -> None:
+        """Give each wanted input the gradient that `node` has computed for it."""
         for (source, _, _), part in zip(node.links, parts, strict=True):
             if part is not None and (self.wanted is None or source in self.wanted):
                 self.add(source, part)
@@ -231,7 +226,7 @@ def _is_new(part: Any, args: list[Any]) -> bool:
 
 
 def _holed(gradient: Tensor, hole: Hole, private: bool) -> Tensor:
-    rest = gradient if private and _is_whole(gradient) else gradient.clone()
+    rest = gradient if private and is_whole(gradient) else gradient.clone()
     where = rest._storage.place
     store("view", on(rest._storage, hole.layout), filled("view", (), 0, where.dtype, where.device))
     return track("view", on(rest._storage, rest._layout), (gradient, lambda g: hole))
@@ -261,7 +256,7 @@ def run_backward(
         while queue:
             node = heappop(queue)[1]
             if isinstance(node, Joint):
-                walk.propagate_joint(node, sums.pop(node))
+                walk.hand_out(node, node.backward(sums.pop(node), retain_graph))
                 continue
             total = sums.pop(node)
             gradient = walk.joined(node, total) if type(total) is Strips else total
@@ -273,7 +268,10 @@ def run_backward(
             if node.owner and (accumulate or node.links) and (owner := node.owner()) is not None:
                 deposit(owner, gradient, private and not node.links)
                 private = False
-            walk.propagate(node, gradient, private)
+            if isinstance(node, Combined):
+                walk.hand_out(node, node.backward(gradient, retain_graph))
+            elif node.links:
+                walk.propagate(node, gradient, private)
     finally:
         mode.enabled, autocast.state.low = previous, low
     return found

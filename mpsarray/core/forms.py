@@ -28,7 +28,7 @@ def inplace(
 
     @wraps(op)
     def method(self: Tensor, /, *args: _P.args, **kwargs: _P.kwargs) -> Tensor:
-        if needs_grad(self, *args, *kwargs.values()):
+        if needs_grad(self, *args) or (kwargs and needs_grad(*kwargs.values())):
             check_writable(name, self, *args, *kwargs.values())
             before = snapshot(name, self)  # The derivative may need the values about to go.
             held = weakref.ref(before._storage)
@@ -38,7 +38,7 @@ def inplace(
                 saved.array = saved.place.backend.run("gather", saved.array, saved.layout)
             return replace(name, self, result)
         if takes_out and 0 not in self._layout.shape:  # An empty `out` would be resized.
-            return call(self, *args, **kwargs, out=self)
+            return call(self, *args, out=self, **kwargs)
         return replace(name, self, call(self, *args, **kwargs))
 
     method.__name__ = method.__qualname__ = name

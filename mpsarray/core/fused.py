@@ -9,7 +9,6 @@ all that `name` returned, and the op's arguments. It returns a tuple of the want
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,8 +19,8 @@ from mpsarray.core.dispatch import adopt, lowered
 from mpsarray.core.dtypes import FROM_HOST
 from mpsarray.core.engine import run_backward
 from mpsarray.core.modes import mode
-from mpsarray.core.nodes import Joint, Node, Saved, Share, freed, unchanged
-from mpsarray.core.storage import Tensor
+from mpsarray.core.nodes import Combined, Link, Saved, freed, unchanged
+from mpsarray.core.storage import Tensor, wrap
 
 
 def attempt(name: str, args: Sequence[Any], tensors: Sequence[Tensor]) -> list[Tensor] | None:
@@ -39,12 +38,18 @@ def attempt(name: str, args: Sequence[Any], tensors: Sequence[Tensor]) -> list[T
     arrays = backend.run(name, *lowered(args, backend))
     if arrays is NotImplemented:
         return None
-    arrays = arrays if type(arrays) is tuple else (arrays,)
-    arrays = map(np.asarray, arrays) if backend is NUMPY else arrays
-    return [adopt(a, backend, device, FROM_HOST[backend.dtype_of(a)], tensors) for a in arrays]
+    results = []
+    for array in arrays if type(arrays) is tuple else (arrays,):
+        array = np.asarray(array) if backend is NUMPY else array
+        dtype = FROM_HOST[backend.dtype_of(array)]
+        is_ready = backend is not NUMPY and dtype is where.dtype
+        results.append(
+            wrap(array, where) if is_ready else adopt(array, backend, device, dtype, tensors)
+        )
+    return results
 
 
-class Fused(Joint):
+class Fused(Combined):
     """The node of a kernel, whose backward kernel gives all of its gradients at once."""
 
     __slots__ = ("composite", "results", "saved", "wanted")
@@ -54,10 +59,10 @@ class Fused(Joint):
     """What the kernel returned, then the op's arguments."""
     wanted: tuple[bool, ...]
 
-    def backward(self, shares: dict[int, Tensor], retain_graph: bool) -> Sequence[Tensor | None]:
+    def backward(self, gradient: Tensor, retain_graph: bool) -> Sequence[Tensor | None]:
         if self.saved is None:
             raise freed(self.name)
-        saved, count, gradient = self.saved, self.results, shares[0]
+        saved, count = self.saved, self.results
         results = [item and item.tensor for item in saved[:count]]
         args = [item.unpack(self) if type(item) is Saved else item for item in saved[count:]]
         # A kernel that reads the result needs it as it was. The composite does without.
@@ -110,19 +115,18 @@ def accelerated(
     if results is None:
         return composite(*args)
     result = results[0]
-    if mode.enabled:
-        sources = [graph.history(t) if t._storage.tracked else None for t in tensors]
-        if any(sources):
-            shape, where = result._layout.shape, result._storage.place
-            node = Fused(name, shape, where, [(s, unchanged, []) for s in sources if s is not None])
-            node.composite, node.results = composite, len(results)
-            node.wanted = tuple([source is not None for source in sources])
-            node.saved = [Saved(tensor, tensor is result) for tensor in results]
-            if not reads_result:
-                node.saved[0] = None
-            node.saved += [Saved(arg, False) if isinstance(arg, Tensor) else arg for arg in args]
-            graph.set_history(result, Node(name, shape, where, [(node, _ONLY_OUTPUT, [])]))
+    links: list[Link] = []
+    wanted = []
+    for tensor in tensors if mode.enabled else ():
+        source = graph.history(tensor) if tensor._storage.tracked else None
+        wanted.append(source is not None)
+        if source is not None:
+            links.append((source, unchanged, []))
+    if links:
+        node = Fused(name, result._layout.shape, result._storage.place, links)
+        node.composite, node.results, node.wanted = composite, len(results), tuple(wanted)
+        node.saved = saved = [Saved(result, True) if reads_result else None]
+        for item in (*results[1:], *args):
+            saved.append(Saved(item, False) if isinstance(item, Tensor) else item)
+        result._node, result._storage.tracked = node, True
     return result
-
-
-_ONLY_OUTPUT = partial(Share, 0)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
-from functools import partial
+from types import MethodType
 from typing import Any
 
 from mpsarray.backends.strided import Layout, dense, extent, is_contiguous, overlaps_itself
@@ -18,7 +18,7 @@ from mpsarray.core.nodes import Patch as Patch
 from mpsarray.core.nodes import Rule as Rule
 from mpsarray.core.nodes import Saved as Saved
 from mpsarray.core.nodes import counter as counter
-from mpsarray.core.storage import Storage, Tensor, gathered, on, wrap
+from mpsarray.core.storage import Storage, Tensor, gathered, is_whole, on, wrap
 
 Edge = tuple[Any, ...]
 """An input, its rule, then the tensors to save for the rule. The result may be among them."""
@@ -107,8 +107,7 @@ def snapshot(name: str, tensor: Tensor) -> Tensor:
     It has a storage of its own, but borrows a whole array, which must be copied if it is saved.
     """
     storage = tensor._storage
-    whole = tensor._layout is storage.layout and type(storage) is Storage
-    copy = wrap(storage.array, storage.place) if whole else gathered(name, tensor)
+    copy = wrap(storage.array, storage.place) if is_whole(tensor) else gathered(name, tensor)
     copy._node, copy._storage.tracked = history(tensor), True
     return copy
 
@@ -141,16 +140,16 @@ def view(name: str, input: Tensor, transform: Callable[..., Any], *args: Any) ->
     result = on(storage, layout, input if base is None else base)
     if not storage.tracked and (base is None or base._storage is storage):
         return result
-    if mode.enabled and (source := history(input)) is not None:
-        whole = dense(input._layout.shape)
-        relative = layout if input._layout is whole else transform(whole, *args)
+    if mode.enabled and (source := input._node if base is None else history(input)) is not None:
+        own = input._layout
+        relative = layout if own is storage.layout else transform(dense(own.shape), *args)
         result._node = Node(name, layout.shape, storage.place, [_patch_link(source, relative)])
     return tie(result, input)
 
 
 def _patch_link(source: Node, layout: Layout) -> Link:
     """The link of a view that is `layout` of `source`, were that dense."""
-    return source, partial(Patch, layout), []
+    return source, MethodType(Patch, layout), []
 
 
 def pick(tensor: Tensor, layout: Layout) -> Tensor:

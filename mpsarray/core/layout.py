@@ -97,7 +97,7 @@ def reshaped(layout: Layout, shape: Shape) -> Layout | None:
     """The same elements in `shape`, which has their count, or None if only a copy can do that."""
     [(runs, pitches, offset)] = merge([layout])
     if 0 in shape or pitches in ((), (1,)):
-        return dense(shape)._replace(offset=offset) if offset else dense(shape)
+        return shifted(dense(shape), offset)
     strides, run = [], len(runs) - 1
     left, stride = runs[run], pitches[run]
     for size in reversed(shape):
@@ -152,4 +152,4 @@ def diagonal(layout: Layout, above: int, rows: int, columns: int) -> Layout:
 
 def shifted(layout: Layout, by: int) -> Layout:
     """`layout`, `by` elements further on."""
-    return layout._replace(offset=layout.offset + by) if by else layout
+    return _new(Layout, (layout.shape, layout.strides, layout.offset + by)) if by else layout

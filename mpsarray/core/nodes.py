@@ -87,6 +87,16 @@ class Joint(Node):
         raise NotImplementedError
 
 
+class Combined(Node):
+    """An op with one output, which computes the gradients of all its inputs together."""
+
+    __slots__ = ()
+
+    def backward(self, gradient: Tensor, retain_graph: bool) -> Sequence[Tensor | None]:
+        """One gradient for each link."""
+        raise NotImplementedError
+
+
 class Version:
     """A count of writes that no storage keeps."""
 

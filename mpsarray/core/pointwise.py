@@ -33,26 +33,26 @@ from mpsarray.core.dtypes import DType, Scalar, plans
 from mpsarray.core.graph import Link, Node, Rule, Saved, history, mode, needs_grad
 from mpsarray.core.promotion import Promotion, as_operand
 from mpsarray.core.shapes import SHALLOW, broadcast
-from mpsarray.core.storage import Storage, Tensor, check_fits, expect, gathered, on, read
-from mpsarray.core.writes import check_writable, commit, deliver
+from mpsarray.core.storage import SMALL, Tensor, check_fits, expect, gathered, on, read, wrap
+from mpsarray.core.writes import check_writable, commit, deliver, takes_plainly
 
-SMALL = 1 << 16
-"""Below this many elements dispatch matters more than blocking or threads."""
+_SURELY_FITS = 1 << 26
+"""A result of fewer elements needs no check of its size."""
+_WIDE = frozenset([dtypes.float32, dtypes.float64, dtypes.int32, dtypes.int64])
 
 
 def unary(
     name: str, rule: Promotion, input: Tensor, out: Tensor | None, derivative: Rule | None = None
 ) -> Tensor:
     """The elementwise primitive `name` on one tensor."""
-    storage, result = expect(name, input)._storage, None
-    where = rule.direct(storage.place)
-    if where is not None and (layout := _small(input._layout[:2])):
-        result = _direct(name, storage.place, where, layout, read(input, where.backend))
+    result = None
+    if isinstance(input, Tensor) and (where := rule.direct[(storage := input._storage).place]):
+        result = _alone(name, input, where, None if storage.tracked and mode.enabled else out)
     if result is None:
-        return pointwise(name, rule, (input,), out, derivative)
+        return pointwise(name, rule, (expect(name, input),), out, derivative)
     if storage.tracked:
         _track(name, result, (input,), (derivative,))
-    return result if out is None else deliver(name, result, out)
+    return result if out is None or out is result else deliver(name, result, out)
 
 
 def binary(
@@ -65,44 +65,63 @@ def binary(
 ) -> Tensor:
     """The elementwise primitive `name` on two operands."""
     result = None
-    if isinstance(input, Tensor) and (where := rule.direct(given := input._storage.place)):
+    if isinstance(input, Tensor) and (where := rule.direct[given := input._storage.place]):
         first, own, backend = input._storage, input._layout, where.backend
-        tracked = first.tracked
-        if not isinstance(other, Tensor):
-            if given.dtype is dtypes.float32 and _is_real(other) and (layout := _small(own[:2])):
-                number = backend.scalar(float(other), given.dtype.host)
-                result = _direct(name, given, where, layout, read(input, backend), number)
+        is_tensor = isinstance(other, Tensor)
+        tracked = (first.tracked or (is_tensor and other._storage.tracked)) and mode.enabled
+        into = None if tracked else out
+        if not is_tensor:
+            if _is_exact(other, given.dtype):
+                result = _alone(name, input, where, into, other)
         elif (second := other._storage).place is given:
-            tracked = tracked or second.tracked
             if own is first.layout is other._layout is second.layout and first.array.size < SMALL:
-                if backend is NUMPY and own.shape:  # The hottest case of all, so it is spelled out.
-                    result = on(
-                        Storage(NUMPY.run(name, first.array, second.array), where, own), own
-                    )
+                # The hottest case of all, so it is spelled out.
+                if backend is NUMPY and own.shape and out is None:
+                    result = wrap(NUMPY.run(name, first.array, second.array), where, own)
                 else:
-                    result = _direct(name, given, where, own, first.array, second.array)
-            elif layout := _small(own[:2], other._layout[:2]):
+                    result = _direct(name, given, where, own, into, first.array, second.array)
+            elif layout := _plain(backend, own[:2], other._layout[:2]):
                 arrays = read(input, backend), read(other, backend)
-                result = _direct(name, given, where, layout, *arrays)
+                result = _direct(name, given, where, layout, into, *arrays)
     if result is None:
         return pointwise(name, rule, (input, other), out, *derivatives)
     if tracked:
         _track(name, result, (input, other), derivatives)
-    return result if out is None else deliver(name, result, out)
+    return result if out is None or out is result else deliver(name, result, out)
 
 
-def _is_real(value: Any) -> bool:
-    return type(value) is float or (type(value) is int and abs(value) < 2**53)
+def _is_exact(number: Any, dtype: DType) -> bool:
+    """Whether an op between a tensor of `dtype` and `number` is computed in `dtype`."""
+    if type(number) is float:
+        return dtype is dtypes.float32 or dtype is dtypes.float64
+    return type(number) is int and dtype in _WIDE and -(2**24) < number < 2**24
+
+
+def _alone(
+    name: str, input: Tensor, where: Place, out: Any, number: float | None = None
+) -> Tensor | None:
+    """`_direct` on one tensor, and perhaps a number."""
+    storage, layout, backend = input._storage, input._layout, where.backend
+    is_plain = layout is storage.layout and len(layout.shape) <= SHALLOW
+    if not (is_plain and 0 < (array := storage.array).size < SMALL):
+        if not (plain := _plain(backend, layout[:2])):
+            return None
+        array, layout = read(input, backend), plain
+    given = storage.place
+    if number is None:
+        return _direct(name, given, where, layout, out, array)
+    return _direct(name, given, where, layout, out, array, backend.scalar(number, given.dtype.host))
 
 
 @lru_cache(maxsize=4096)
-def _small(*views: tuple[Shape, Shape]) -> Layout | None:
-    """The result's layout for operands of these shapes and strides, if small and row-major."""
+def _plain(backend: Backend, *views: tuple[Shape, Shape]) -> Layout | None:
+    """The result's layout for operands of these shapes and strides, if one bare call gives it."""
     try:
         shape = broadcast("", *[shape for shape, _ in views])
     except RuntimeError:
         return None
-    fits = math.prod(shape) < SMALL and len(shape) <= SHALLOW and max(shape, default=0) < SMALL
+    limit = SMALL if backend is NUMPY else _SURELY_FITS
+    fits = len(shape) <= SHALLOW and max([math.prod(shape), *shape]) < limit
     return dense(shape) if fits and _order(Layout(*views[0], 0), shape) is None else None
 
 
@@ -114,15 +133,22 @@ def _order(first: Layout, shape: Shape) -> tuple[int, ...] | None:
     return None if order == tuple(sorted(order)) else order
 
 
-def _direct(name: str, given: Place, where: Place, layout: Layout, *arrays: Array) -> Tensor | None:
-    """The fast path, for small operands of one place that need no cast."""
+def _direct(
+    name: str, given: Place, where: Place, layout: Layout, out: Any, *arrays: Array
+) -> Tensor | None:
+    """The fast path, for operands of one place that need no cast. It may fill and return `out`."""
     if where.backend is NUMPY:
-        array = np.asarray(NUMPY.run(name, *arrays), order="C")
-    else:
-        array = where.backend.run("map_alike", name, where.dtype.host, given.dtype.host, *arrays)
-        if array is NotImplemented:
-            return None
-    return on(Storage(array, where, layout), layout)
+        if (
+            out is not None
+            and isinstance(out, Tensor)
+            and takes_plainly(out, where, layout.shape)
+            and NUMPY.run_into(name, read(out, NUMPY), *arrays)
+        ):
+            commit(out, out._storage.array)
+            return out
+        return wrap(np.asarray(NUMPY.run(name, *arrays), None, "C"), where, layout)
+    array = where.backend.run("map_alike", name, where.dtype.host, given.dtype.host, *arrays)
+    return None if array is NotImplemented else wrap(array, where, layout)
 
 
 @cache
@@ -185,27 +211,12 @@ def _new_plan(name: str, rule: Promotion, operands: Sequence[Tensor | Scalar]) -
     return _Plan(types, tuple([kind.host for kind in types]), shape, where, backend, order, quick)
 
 
-def _plan(name: str, rule: Promotion, operands: Sequence[Tensor | Scalar]) -> _Plan:
-    key: list[Any] = [rule]
-    for operand in operands:
-        if isinstance(operand, Tensor):
-            key += operand._storage.place, operand._layout[:2]
-        else:  # The dtype of a comparison depends on the size of an int.
-            key += type(operand), type(operand) is int and rule.result == "bool" and operand
-    plan: _Plan | None = plans.get(frozen := tuple(key))
-    if plan is None:
-        if len(plans) >= 4096:
-            plans.clear()
-        plan = plans[frozen] = _new_plan(name, rule, operands)
-    return plan
-
-
 def _array(operand: Tensor | Scalar, dtype: DType, backend: Backend) -> Array:
     if isinstance(operand, Tensor):
         return read(operand, backend)
     if dtype.category == 1:
         operand = dtypes.wrapped(int(operand.real), dtype)
-    elif dtype.category > 1:
+    elif dtype.category > 1 and (type(operand) is not float or dtype.is_complex):
         operand = complex(operand) if dtype.is_complex else float(operand.real)
     return backend.scalar(operand, dtype.host)
 
@@ -252,10 +263,25 @@ def pointwise(
     name: str, rule: Promotion, values: Sequence[Any], out: Tensor | None, *derivatives: Rule | None
 ) -> Tensor:
     """The elementwise primitive `name` on any operands: tensors, views, numbers and arrays."""
-    operands = [v if isinstance(v, Tensor) else as_operand(name, v) for v in values]
-    plan = _plan(name, rule, operands)
+    key: list[Any] = [rule]
+    operands, tracked = [], False
+    for operand in values:
+        if not isinstance(operand, Tensor):
+            operand = operand if type(operand) is float else as_operand(name, operand)
+        if isinstance(operand, Tensor):
+            storage = operand._storage
+            key += storage.place, operand._layout[:2]
+            tracked = tracked or storage.tracked
+        else:  # The dtype of a comparison depends on the size of an int.
+            key += type(operand), type(operand) is int and rule.result == "bool" and operand
+        operands.append(operand)
+    plan: _Plan | None = plans.get(frozen := tuple(key))
+    if plan is None:
+        if len(plans) >= 4096:
+            plans.clear()
+        plan = plans[frozen] = _new_plan(name, rule, operands)
     _, hosts, shape, where, _, order, quick = plan
-    tracked = needs_grad(*operands)
+    tracked = tracked and needs_grad(*operands)
 
     if out is not None and not quick and not tracked and not needs_grad(expect(name, out)):
         target = out._storage
@@ -266,10 +292,12 @@ def pointwise(
             return out
 
     if quick:
-        array = np.asarray(NUMPY.run(name, *_arrays(operands, plan, NUMPY)), order="C")
-        layout = dense(shape)
+        result = wrap(
+            np.asarray(NUMPY.run(name, *_arrays(operands, plan, NUMPY)), None, "C"), where
+        )
     elif order is None:
-        array, layout = _compute(name, operands, plan, shape), dense(shape)
+        result = wrap(_compute(name, operands, plan, shape), where)
+        result._layout = dense(shape)
     else:
         turned = [
             on(o._storage, permuted(stretched(o._layout, shape), order))
@@ -278,8 +306,8 @@ def pointwise(
             for o in operands
         ]
         stored = dense(tuple([shape[dim] for dim in order]))
-        array, layout = _compute(name, turned, plan, stored.shape), permuted(stored, inverse(order))
-    result = on(Storage(array, where, dense(array.shape)), layout)
+        result = wrap(_compute(name, turned, plan, stored.shape), where)
+        result._layout = permuted(stored, inverse(order))
     if tracked:
         _track(name, result, operands, derivatives)
     return result if out is None else deliver(name, result, out)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
@@ -60,6 +60,16 @@ def check_kind(name: str, dtype: DType, kinds: str) -> None:
         raise NotImplementedError(f"{name}: expected {wanted} input, got {dtype}")
 
 
+class _Memo(dict[Place, Place | None]):
+    """A cache whose hits cost a third of those of `functools.cache`."""
+
+    def __init__(self, compute: Callable[[Place], Place | None]) -> None:
+        self.compute = compute
+
+    def __missing__(self, key: Place) -> Place | None:
+        return self.setdefault(key, self.compute(key))
+
+
 @dataclass(frozen=True, eq=False)
 class Promotion:
     """Gives an elementwise op the dtypes that it computes in and returns, from its operands."""
@@ -74,9 +84,12 @@ class Promotion:
     masks: int = 0
     """How many leading operands keep their own dtype and take no part in promotion."""
 
-    @cache  # noqa: B019  (rules live as long as the process)
-    def direct(self, operands: Place) -> Place | None:
-        """The result's place, if tensors that are all of one place need no cast."""
+    @cached_property
+    def direct(self) -> Mapping[Place, Place | None]:
+        """The result's place by that of the operands, or None if they would need a cast."""
+        return _Memo(self._direct)
+
+    def _direct(self, operands: Place) -> Place | None:
         dtype = operands.dtype
         if dtype.kind not in self.kinds or (self.to_float and dtype.category < 2):
             return None

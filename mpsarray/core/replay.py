@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Hashable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from types import EllipsisType, FunctionType, MethodType, NoneType
 from typing import TYPE_CHECKING, Any
@@ -16,14 +16,15 @@ from mpsarray.core.dtypes import DType
 from mpsarray.core.engine import deposit, run_backward
 from mpsarray.core.fused import Fused
 from mpsarray.core.modes import mode
-from mpsarray.core.nodes import Node, Saved
+from mpsarray.core.nodes import Node, Saved, counter
 from mpsarray.core.shapes import Size
-from mpsarray.core.storage import Storage, Tensor, on
+from mpsarray.core.storage import Storage, Tensor, wrap
 
 if TYPE_CHECKING:
     from mpsarray.backends.mlx.recording import Recorder
 
 _PLAIN = {
+    bool,
     int,
     str,
     NoneType,
@@ -37,78 +38,86 @@ _PLAIN = {
     Place,
     Sliding,
 }
-_NUMBERS = {bool, float, complex, slice}
 
 
 class _Opaque(Exception):
     """The pass would run code, or read data, that a signature cannot vouch for."""
 
 
-def _described(values: Sequence[Any], recorder: Recorder) -> Hashable:
-    """Something that is equal for two lists only if a pass would do the same with them."""
-    found: list[Hashable] = []
+def _describe(values: Iterable[Any], recorder: Recorder, signature: list[Any]) -> None:
+    """Add what is equal for two lists of values only if a pass would do the same with them."""
     for value in values:
         kind = type(value)
         if kind is Saved:
-            storage = value.tensor._storage
+            tensor = value.tensor
+            storage = tensor._storage
             slot = recorder.slot(storage.array) if type(storage) is Storage else None
-            if slot is None or not value.is_intact():
+            if slot is None or counter(tensor).version != value.version:
                 raise _Opaque
-            found.append((slot, value.tensor._layout))
+            signature += Saved, slot, tensor._layout
         elif kind in _PLAIN:
-            found.append(value)
-        elif kind in _NUMBERS:
-            found.append((kind.__name__, repr(value)))
+            signature += kind, value
+        elif kind is float or kind is complex or kind is slice:
+            signature += kind, repr(value)
         elif kind is FunctionType:
-            found.append(value if value.__closure__ or value.__defaults__ else value.__code__)
+            signature.append(value if value.__closure__ or value.__defaults__ else value.__code__)
         elif kind is MethodType:
-            found.append((value.__func__, _described([value.__self__], recorder)))
-        elif isinstance(value, tuple | list):
-            found.append(_described(value, recorder))
+            signature += kind, value.__func__
+            _describe([value.__self__], recorder, signature)
+        elif isinstance(value, (tuple, list)):
+            signature += tuple, len(value)
+            _describe(value, recorder, signature)
         else:
             raise _Opaque
-    return tuple(found)
 
 
-def _rule(rule: Any, recorder: Recorder, outermost: bool = True) -> Any:
+def _describe_rule(rule: Any, recorder: Recorder, signature: list[Any], depth: int = 0) -> None:
     """A rule, and any function in its closure, is new for each op: it is known by its contents."""
     if type(rule) is partial:
-        return rule.func, _described([*rule.args, *rule.keywords.items()], recorder)
-    if type(rule) is FunctionType and (rule.__closure__ or rule.__defaults__):
-        held = [cell.cell_contents for cell in rule.__closure__ or ()]
-        inner = [item for item in held if outermost and type(item) is FunctionType]
-        plain = [item for item in held if not (outermost and type(item) is FunctionType)]
-        helpers = [_rule(item, recorder, False) for item in inner]
-        return rule.__code__, _described([*plain, rule.__defaults__], recorder), *helpers
-    return rule.__code__ if type(rule) is FunctionType else _described([rule], recorder)
+        signature += partial, rule.func
+        _describe([rule.args, list(rule.keywords.items())], recorder, signature)
+    elif type(rule) is FunctionType and depth < 2:
+        signature.append(rule.__code__)
+        for cell in rule.__closure__ or ():
+            _describe_rule(cell.cell_contents, recorder, signature, depth + 1)
+        _describe([rule.__defaults__], recorder, signature)
+    else:
+        _describe([rule], recorder, signature)
 
 
 def _survey(
     roots: Sequence[tuple[Node, Tensor]], recorder: Recorder
-) -> tuple[Hashable, list[Node]]:
+) -> tuple[list[Any], list[Node]]:
     """All that determines a pass from `roots`, and the nodes that it visits."""
     nodes = list(dict.fromkeys(node for node, _ in roots))
     numbers = {node: number for number, node in enumerate(nodes)}
-    signature: list[Hashable] = [
-        (numbers[node], _described([Saved(gradient, False)], recorder)) for node, gradient in roots
-    ]
+    signature: list[Any] = []
+    for node, gradient in roots:
+        _describe([numbers[node], Saved(gradient, False)], recorder, signature)
     for node in nodes:  # It grows as the walk goes.
-        if node.hooks or (node.owner and node.links):
+        links = node.links
+        if node.hooks or (links and node.owner):
             raise _Opaque
-        signature += node.shape, node.place, len(node.links)
-        if type(node) is Fused and node.saved is not None:
-            signature += node.name, node.wanted, _described(node.saved, recorder)
-        elif type(node) is not Node:
-            raise _Opaque
-        for source, rule, saved in node.links:
-            if saved is None:
+        signature += node.shape, node.place, len(links)
+        if type(node) is not Node:
+            if type(node) is not Fused or node.saved is None:
                 raise _Opaque
-            number = numbers.setdefault(source, len(nodes))
-            if number == len(nodes):
+            signature += node.name, node.wanted
+            _describe(node.saved, recorder, signature)
+        for source, rule, saved in links:
+            if (number := numbers.get(source)) is None:
+                number = numbers[source] = len(nodes)
                 nodes.append(source)
-            signature += number, _rule(rule, recorder)
-            signature.append(_described(saved, recorder) if saved else None)
-    return tuple(signature), nodes
+            signature.append(number)
+            if type(rule) is FunctionType and not (rule.__closure__ or rule.__defaults__):
+                signature.append(rule.__code__)
+            else:
+                _describe_rule(rule, recorder, signature)
+            if saved:
+                _describe(saved, recorder, signature)
+            elif saved is None:
+                raise _Opaque
+    return signature, nodes
 
 
 def replayed(roots: Sequence[tuple[Node, Tensor]], retain_graph: bool) -> bool:
@@ -130,18 +139,20 @@ def replayed(roots: Sequence[tuple[Node, Tensor]], retain_graph: bool) -> bool:
             except _Opaque:
                 return False
             leaves = [node for node in nodes if not node.links]
-            if any(leaf.place.backend is not MLX for leaf in leaves):
+            if {leaf.place.backend for leaf in leaves} != {MLX}:
                 return False
             arrays, reached = recorder.shortcut(signature, compute)
         for array, number in zip(arrays, reached, strict=True):
             leaf = leaves[number]
             if leaf.owner and (owner := leaf.owner()) is not None:
-                layout = dense(leaf.shape)
-                deposit(owner, on(Storage(array, leaf.place, layout), layout), private=True)
+                deposit(owner, wrap(array, leaf.place, dense(leaf.shape)), private=True)
     finally:
         mode.enabled = previous
     for node in () if retain_graph else nodes:
         if type(node) is Fused:
             node.saved = None
-        node.links[:] = [(s, rule, None if saved else saved) for s, rule, saved in node.links]
+        elif links := node.links:
+            for index, (source, rule, saved) in enumerate(links):
+                if saved:
+                    links[index] = source, rule, None
     return True

@@ -52,11 +52,14 @@ def as_int(name: str, value: Any) -> int:
 
 def as_ints(name: str, values: Any) -> tuple[int, ...]:
     """One int, several, or one sequence of them packed in `*args`, as a tuple."""
-    if not isinstance(values, tuple | list | range):
+    if not isinstance(values, (tuple, list, range)):
         values = values if getattr(values, "ndim", 0) else (values,)
     elif len(values) == 1 and type(values[0]) is not int:
         return as_ints(name, values[0])
-    return tuple([value if type(value) is int else as_int(name, value) for value in values])
+    try:
+        return tuple(map(operator.index, values))
+    except TypeError:
+        return tuple([as_int(name, value) for value in values])  # It names the culprit.
 
 
 def given_ints(name: str, packed: tuple[Any, ...], keyword: Any) -> tuple[int, ...]:

@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 
 __all__ = ["Counter", "Storage", "Tensor", "TensorBase"]
 
+SMALL = 1 << 16
+"""Below this many elements dispatch matters more than blocking or threads."""
+
 
 class Counter(Protocol):
     """Counts writes, so that autograd can tell that a saved tensor has changed."""
@@ -87,10 +90,21 @@ def on(storage: Storage, layout: Layout, base: Tensor | None = None) -> Tensor:
     return tensor
 
 
-def wrap(array: Array, where: Place) -> Tensor:
-    """A tensor on a new array of the backend and dtype of `where`."""
-    layout = dense(array.shape)
-    return on(Storage(array, where, layout), layout)
+def wrap(array: Array, where: Place, layout: Layout | None = None) -> Tensor:
+    """A tensor on a new array of the backend and dtype of `where`.
+
+    A caller that has the dense layout of the array's shape at hand gives it.
+    """
+    tensor: Tensor = _new(_facade)
+    tensor._layout = layout = layout or dense(array.shape)
+    tensor._storage, tensor._base = Storage(array, where, layout), None
+    return tensor
+
+
+def is_whole(tensor: Tensor) -> bool:
+    """Whether a tensor is exactly the array that its storage owns."""
+    storage = tensor._storage
+    return tensor._layout == storage.layout and type(storage) is Storage
 
 
 def expect(name: str, value: Any) -> Tensor:
@@ -107,7 +121,8 @@ def shape_of(name: str, value: Any) -> Shape:
 
 def check_fits(name: str, shape: Shape, where: Place) -> None:
     """Refuse to allocate `shape` where it cannot fit."""
-    where.backend.check_fits(name, shape, math.prod(shape) * where.dtype.itemsize)
+    if not 0 < (count := math.prod(shape)) < SMALL:
+        where.backend.check_fits(name, shape, count * where.dtype.itemsize)
 
 
 def read(tensor: Tensor, backend: Backend) -> Array:
@@ -152,9 +167,10 @@ def from_host(array: HostArray, device: Device) -> Tensor:
 def filled(name: str, shape: Shape, value: Scalar, dtype: DType, device: Device) -> Tensor:
     """A new tensor of one value, which must fit `dtype`."""
     where = place(device, dtype)
-    check_fits(name, check_shape(name, shape), where)
+    if shape:
+        check_fits(name, check_shape(name, shape), where)
     value = dtypes.fitted(name, value, dtype)
-    array = where.backend.run("scalar", value, dtype.host)
+    array = where.backend.scalar(value, dtype.host)
     result = wrap(where.backend.run("full", shape, array) if shape else array, where)
     if type(value) is int:
         result._storage.bounds = value, value

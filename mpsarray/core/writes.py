@@ -11,7 +11,7 @@ from mpsarray.backends.protocol import Array
 from mpsarray.backends.strided import Layout, Shape, overlaps_itself
 from mpsarray.core import graph
 from mpsarray.core.bounds import bounded
-from mpsarray.core.devices import Device, place
+from mpsarray.core.devices import Device, Place, place
 from mpsarray.core.dispatch import backend_for, lowered, tensors_in
 from mpsarray.core.dtypes import INTEGER_RANGE, DType, can_cast
 from mpsarray.core.graph import Saved, history, mode, needs_grad
@@ -19,6 +19,7 @@ from mpsarray.core.graph import rebase as rebase
 from mpsarray.core.layout import expanded
 from mpsarray.core.shapes import SHALLOW
 from mpsarray.core.storage import (
+    SMALL,
     Storage,
     Tensor,
     check_fits,
@@ -41,7 +42,9 @@ def converted(name: str, tensor: Tensor, dtype: DType, device: Device) -> Tensor
     if backend is not NUMPY and (source.dtype is dtype or len(shape) > backend.max_rank):
         tensor = gathered(name, tensor)
     array = read(tensor, backend)
-    if backend is target.backend or source.dtype is not dtype:
+    if backend is target.backend is NUMPY and array.size < SMALL:
+        array = NUMPY.run("astype", array, dtype.host)
+    elif backend is target.backend or source.dtype is not dtype:
         array = backend.run("map", "identity", shape, dtype.host, (dtype.host,), array)
     result = wrap(
         array if backend is target.backend else target.backend.run("upload", array), target
@@ -91,24 +94,28 @@ def store(name: str, target: Tensor, source: Tensor, *, accumulate: bool = False
         storage.bounds = known_bounds(source)
 
 
-def _stored_plainly(target: Tensor, source: Tensor) -> bool:
-    """The fast path of a write from another storage, if it needs no cast, history or check."""
-    storage, layout, where = target._storage, target._layout, source._storage.place
-    if (
-        storage.place is not where
-        or layout.shape != source._layout.shape
-        or not where.dtype.is_floating_point
-        or (mode.enabled and (storage.tracked or source._storage.tracked))
-        or type(storage) is not Storage
-        or not (layout is storage.layout or _is_ordinary(layout[:2]))
-    ):
+def takes_plainly(target: Tensor, where: Place, shape: Shape) -> bool:
+    """Whether values of `where` and `shape` go into `target` with no cast, history or check."""
+    storage, layout = target._storage, target._layout
+    return (
+        storage.place is where
+        and layout.shape == shape
+        and (where.backend is NUMPY or where.dtype.is_floating_point)  # Else there are bounds.
+        and not (storage.tracked and mode.enabled)
+        and type(storage) is Storage
+        and (layout is storage.layout or _is_ordinary(layout[:2]))
+    )
+
+
+def _stored_plainly(target: Tensor, source: Tensor, shape: Shape) -> bool:
+    """The fast path of a write from another storage, whose values are broadcast to `shape`."""
+    storage, layout, theirs = target._storage, target._layout, source._storage
+    if not takes_plainly(target, theirs.place, shape) or (theirs.tracked and mode.enabled):
         return False
-    backend = where.backend
+    backend = theirs.place.backend
     array = read(source, backend)
     # MLX's arrays never change, so one that is whole can simply be shared.
-    if backend is NUMPY or not (
-        layout is storage.layout is source._layout is source._storage.layout
-    ):
+    if backend is NUMPY or not layout is storage.layout is source._layout is theirs.layout:
         array = backend.run("write", storage.array, layout, array, False)
     commit(target, array)
     return True
@@ -121,9 +128,10 @@ def _is_ordinary(view: tuple[Shape, Shape]) -> bool:
 
 def assign(name: str, target: Tensor, source: Tensor) -> Tensor:
     """Copy `source` into `target`, with broadcasting and any cast, and return `target`."""
-    if source._storage is not target._storage and _stored_plainly(target, source):
+    shape = source._layout.shape or target._layout.shape
+    if source._storage is not target._storage and _stored_plainly(target, source, shape):
         return target
-    if source._layout.shape and source._layout.shape != target._layout.shape:
+    if shape != target._layout.shape:
         expanded(name, source._layout, target._layout.shape)
     check_writable(name, target, source)
     tracked = target._storage.tracked or source._storage.tracked
@@ -173,7 +181,7 @@ def deliver(name: str, result: Tensor, out: Tensor | None) -> Tensor:
     """An op's last step: return `result`, or `out` holding it. An empty `out` is resized."""
     if out is None:
         return result
-    if isinstance(out, Tensor) and _stored_plainly(out, result):
+    if isinstance(out, Tensor) and _stored_plainly(out, result, result._layout.shape):
         return out
     _check_out(name, result, out)
     if result._layout.shape == out._layout.shape:
@@ -191,19 +199,17 @@ def mutate(name: str, primitive: str, target: Tensor, *args: Any) -> None:
     NumPy's changes it in place, MLX's makes a new one. No history: follow with `rebase`.
     """
     check_writable(name, target)
-    storage, tensors = target._storage, tensors_in(args)
-    where = storage.place
-    backend = backend_for(where.device, [target, *tensors], ())
-    if backend is where.backend is not NUMPY:
+    storage, backend = target._storage, target._storage.place.backend
+    if backend is NUMPY:
+        array = NUMPY.run("mutate", storage.array, target._layout, primitive, *lowered(args, NUMPY))
+        return commit(target, array)
+    array = NotImplemented
+    if backend is backend_for(storage.place.device, [target, *tensors_in(args)], ()):
         array = backend.run(primitive, *lowered([target, *args], backend))
-        if array is not NotImplemented:
-            return store(name, target, wrap(array, where))
-    if where.backend is not NUMPY:
+    if array is NotImplemented:
         array = NUMPY.run(primitive, host(target).copy(), *lowered(args, NUMPY))
-        return store(name, target, wrap(where.backend.run("upload", array), where))
-    return commit(
-        target, NUMPY.run("mutate", storage.array, target._layout, primitive, *lowered(args, NUMPY))
-    )
+        array = backend.run("upload", array)
+    return store(name, target, wrap(array, storage.place))
 
 
 def deliver_all(

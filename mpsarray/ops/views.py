@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import wraps
+from functools import lru_cache, wraps
 from typing import Any, Concatenate, ParamSpec
 
-from mpsarray.backends.strided import Layout, dense, extent, permuted
+from mpsarray.backends.strided import Layout, Shape, dense, extent, permuted
 from mpsarray.core import graph, layout
 from mpsarray.core.dtypes import DType
 from mpsarray.core.forms import numpy_keywords
@@ -40,12 +40,19 @@ Ints = int | Sequence[int]
 _P = ParamSpec("_P")
 
 
+@lru_cache(maxsize=4096)
+def _resolved(name: str, own: Layout, sizes: Shape) -> tuple[Shape, bool]:
+    """The shape that `sizes` ask for, and whether a view can have it."""
+    shape = layout.inferred(name, sizes, math.prod(own.shape))
+    return shape, layout.reshaped(own, shape) is not None
+
+
 def view(input: Tensor, *sizes: Ints | DType, size: Ints | None = None) -> Tensor:
     """The same elements in another shape, or their bytes in another dtype. Never a copy."""
-    if len(sizes) == 1 and isinstance(sizes[0], DType):
+    if len(sizes) == 1 and type(sizes[0]) is DType:
         return reinterpreted("view", input, sizes[0])
-    shape = layout.inferred("view", given_ints("view", sizes, size), math.prod(input._layout.shape))
-    if layout.reshaped(input._layout, shape) is None:
+    shape, is_view = _resolved("view", input._layout, given_ints("view", sizes, size))
+    if not is_view:
         raise RuntimeError(
             f"view: shape {shape} is not compatible with shape {input._layout.shape} and strides "
             f"{input._layout.strides}. Use reshape(), which copies when it must."
@@ -53,13 +60,14 @@ def view(input: Tensor, *sizes: Ints | DType, size: Ints | None = None) -> Tenso
     return graph.view("view", input, layout.reshaped, shape)
 
 
+def _reshaped(input: Tensor, sizes: Shape) -> Tensor:
+    shape, is_view = _resolved("reshape", input._layout, sizes)
+    return graph.view("reshape", input if is_view else input.clone(), layout.reshaped, shape)
+
+
 def reshape(input: Tensor, *sizes: Ints, shape: Ints | None = None) -> Tensor:
     """The same elements in another shape: a view where the strides allow it, else a copy."""
-    count = math.prod(shape_of("reshape", input))
-    wanted = layout.inferred("reshape", given_ints("reshape", sizes, shape), count)
-    if layout.reshaped(input._layout, wanted) is None:
-        input = input.clone()
-    return graph.view("reshape", input, layout.reshaped, wanted)
+    return _reshaped(expect("reshape", input), given_ints("reshape", sizes, shape))
 
 
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
@@ -70,7 +78,8 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
         raise RuntimeError(f"flatten: start_dim {start_dim} comes after end_dim {end_dim}")
     if first == last and shape:
         return input
-    return reshape(input, (*shape[:first], math.prod(shape[first : last + 1]), *shape[last + 1 :]))
+    merged = math.prod(shape[first : last + 1])
+    return _reshaped(input, (*shape[:first], merged, *shape[last + 1 :]))
 
 
 def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
@@ -80,7 +89,16 @@ def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
     if not shape or not parts:
         raise RuntimeError(f"unflatten: cannot split a dimension of shape {shape} into {parts}")
     parts = layout.inferred("unflatten", parts, shape[dim])
-    return reshape(input, (*shape[:dim], *parts, *shape[dim + 1 :]))
+    return _reshaped(input, (*shape[:dim], *parts, *shape[dim + 1 :]))
+
+
+@lru_cache(maxsize=4096)
+def _permuted(own: Layout, dims: Sequence[int]) -> Layout:
+    if len(dims) != len(own.shape):
+        raise RuntimeError(
+            f"permute: {dims} does not name each dimension of shape {own.shape} once"
+        )
+    return permuted(own, as_dims("permute", dims, len(dims)))
 
 
 def permute(input: Tensor, *order: Ints, dims: Ints | None = None) -> Tensor:
@@ -89,19 +107,23 @@ def permute(input: Tensor, *order: Ints, dims: Ints | None = None) -> Tensor:
     >>> mp.zeros(2, 3, 4).permute(2, 0, 1).shape
     mpsarray.Size([4, 2, 3])
     """
-    shape, given = shape_of("permute", input), given_ints("permute", order, dims)
-    if len(given) != len(shape):
-        raise RuntimeError(f"permute: {given} does not name each dimension of shape {shape} once")
-    return graph.view("permute", input, permuted, as_dims("permute", given, len(shape)))
+    given = given_ints("permute", order, dims)
+    return graph.view("permute", expect("permute", input), _permuted, given)
+
+
+@lru_cache(maxsize=4096)
+def _transposed(own: Layout, dims: Shape) -> Layout:
+    order = list(range(len(own.shape)))
+    first, second = [as_dim("transpose", dim, len(order)) for dim in dims]
+    if order:
+        order[first], order[second] = second, first
+    return permuted(own, order)
 
 
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     """Swap two dimensions."""
-    order = list(range(len(shape_of("transpose", input))))
-    first, second = as_dim("transpose", dim0, len(order)), as_dim("transpose", dim1, len(order))
-    if order:
-        order[first], order[second] = second, first
-    return graph.view("transpose", input, permuted, order)
+    dims = as_ints("transpose", (dim0, dim1))
+    return graph.view("transpose", expect("transpose", input), _transposed, dims)
 
 
 def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
@@ -113,7 +135,7 @@ def t(input: Tensor) -> Tensor:
     """Transpose a matrix. A vector or a 0-d tensor stays as it is."""
     if len(shape_of("t", input)) > 2:
         raise RuntimeError(f"t: expected at most 2 dimensions, got shape {input._layout.shape}")
-    return transpose(input, 0, -1)
+    return graph.view("transpose", input, _transposed, (0, -1))
 
 
 def movedim(input: Tensor, source: Ints, destination: Ints) -> Tensor:
@@ -128,10 +150,14 @@ def movedim(input: Tensor, source: Ints, destination: Ints) -> Tensor:
     return graph.view("movedim", input, permuted, order[:rank])
 
 
+@lru_cache(maxsize=4096)
+def _expanded(own: Layout, sizes: Shape) -> Layout:
+    return layout.expanded("expand", own, sizes)
+
+
 def expand(input: Tensor, *sizes: Ints, size: Ints | None = None) -> Tensor:
     """Repeat dimensions of size 1, and add leading ones, without copying. -1 keeps a size."""
-    wanted = given_ints("expand", sizes, size)
-    return graph.view("expand", input, lambda own: layout.expanded("expand", own, wanted))
+    return graph.view("expand", input, _expanded, given_ints("expand", sizes, size))
 
 
 def broadcast_to(input: Tensor, size: Sequence[int]) -> Tensor:
@@ -139,21 +165,30 @@ def broadcast_to(input: Tensor, size: Sequence[int]) -> Tensor:
     return expand(expect("broadcast_to", input), size=size)
 
 
+@lru_cache(maxsize=4096)
+def _squeezed(own: Layout, dims: Shape | None) -> Layout:
+    rank = len(own.shape)
+    chosen = range(rank) if dims is None else as_dims("squeeze", dims, rank)
+    return layout.without(own, tuple([dim for dim in chosen if rank and own.shape[dim] == 1]))
+
+
 @numpy_keywords
 def squeeze(input: Tensor, *dims: Ints, dim: Dims = None) -> Tensor:
     """Drop the dimensions of size 1: all of them, or those among the given ones."""
-    shape = shape_of("squeeze", input)
-    everything = not dims and dim is None
-    chosen = range(len(shape)) if everything else as_dims("squeeze", dims or dim, len(shape))
-    ones = tuple([d for d in chosen if shape and shape[d] == 1])
-    return graph.view("squeeze", input, layout.without, ones)
+    chosen = None if not dims and dim is None else as_ints("squeeze", dims or dim)
+    return graph.view("squeeze", expect("squeeze", input), _squeezed, chosen)
+
+
+@lru_cache(maxsize=4096)
+def _unsqueezed(own: Layout, dim: int) -> Layout:
+    return layout.sliced(own, as_dim("unsqueeze", dim, len(own.shape) + 1), None)
 
 
 @numpy_keywords
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
     """Insert a dimension of size 1."""
-    dim = as_dim("unsqueeze", dim, len(shape_of("unsqueeze", input)) + 1)
-    return graph.view("unsqueeze", input, layout.sliced, dim, None)
+    dim = as_int("unsqueeze", dim)
+    return graph.view("unsqueeze", expect("unsqueeze", input), _unsqueezed, dim)
 
 
 def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
@@ -284,7 +319,7 @@ class Methods:
     @property
     def T(self: Any) -> Tensor:
         """The dimensions in reverse order."""
-        return graph.view("permute", self, permuted, range(len(self._layout.shape))[::-1])
+        return graph.view("permute", self, _permuted, range(len(self._layout.shape))[::-1])
 
     @property
     def mT(self: Any) -> Tensor:

@@ -22,7 +22,7 @@ from mpsarray.backends.protocol import Array
 from mpsarray.backends.strided import dense
 from mpsarray.core.devices import CPU, Place, place
 from mpsarray.core.layout import shifted
-from mpsarray.core.storage import Storage, gathered, on, read, wrap
+from mpsarray.core.storage import Storage, gathered, is_whole, on, read, wrap
 from mpsarray.core.writes import check_writable, commit, store
 
 BUCKET_ELEMENTS = 1 << 22
@@ -56,10 +56,6 @@ def _check_step(name: str, param: Tensor, grad: Tensor) -> None:
             f"updated by a gradient of shape {tuple(grad.shape)} and {grad.dtype}"
         )
     check_writable(name, param)
-
-
-def _is_whole(tensor: Tensor) -> bool:
-    return tensor._layout == tensor._storage.layout
 
 
 def _move(tensor: Tensor, home: Tensor) -> None:
@@ -157,7 +153,7 @@ class Bucket:
             count = self.counts.array.item(0) + 1
         numbers, self.is_new = numbers_at(count), False
         if not self.is_empty:
-            if _is_whole(param := self.params[0]):
+            if is_whole(param := self.params[0]):
                 self._run(rule, numbers, self.params)
             else:
                 self._run(rule, numbers, [copy := gathered("step", param)])
@@ -199,7 +195,7 @@ def _sorted(params: list[Tensor], state: State, entries: Entries) -> Iterator[li
     # Sizes with many factors of two come first, so that the pieces of a flat array stay aligned.
     for param in sorted(params, key=lambda p: -(p.numel() & -p.numel())):
         size, own = param.numel(), state.get(param, {})
-        if param._storage in seen or not _is_whole(param) or not 0 < size < BUCKET_ELEMENTS // 4:
+        if param._storage in seen or not is_whole(param) or not 0 < size < BUCKET_ELEMENTS // 4:
             alone.append([param])
             continue
         seen.add(param._storage)

@@ -106,8 +106,13 @@ class MlxBackend(Backend):
         function = self.primitives.get(name)
         if function is None:
             return NotImplemented
-        if self.recorder is not None and (result := self._recorded(name, args)) is not None:
-            return result
+        if self.recorder is not None:
+            with self.lock:
+                recorder = self.recorder
+                if recorder is not None and recorder.thread == threading.get_ident():
+                    result = recorder.run(name, args)
+                    if result is not None:
+                        return result
         with self.lock, mx.stream(self._stream):
             if self.recorder is not None and self.recorder.thread != threading.get_ident():
                 self.recorder.cut()
@@ -126,16 +131,9 @@ class MlxBackend(Backend):
                 self._pending_bytes += 0 if name in ("write", "put") else nbytes
         return result
 
-    def _recorded(self, name: str, args: tuple[Any, ...]) -> Any:
-        with self.lock:
-            recorder = self.recorder
-            if recorder is not None and recorder.thread == threading.get_ident():
-                return recorder.run(name, args)
-        return None
-
-    def expect(self, array: mx.array) -> None:
-        """Have the next flush compute `array`, if it is still wanted then."""
-        self._pending.append(weakref.ref(array))
+    def expect(self, arrays: list[weakref.ref[mx.array]]) -> None:
+        """Have the next flush compute those of `arrays` that are still wanted then."""
+        self._pending += arrays
 
     @contextmanager
     def traced(self) -> Iterator[None]:

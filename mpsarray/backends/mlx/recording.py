@@ -67,17 +67,20 @@ class _Step:
         self.next: dict[Hashable, _Step] = {}
         self.graphs: dict[tuple[int, ...], Primitive | None] = {}
         """For a segment that ends here, by its live results. None until it has run twice."""
-        self.shortcuts: dict[Hashable, _Shortcut] = {}
+        self.shortcuts: list[_Shortcut] = []
 
 
 class _Shortcut(NamedTuple):
     """A stretch of steps that is known to follow, and how to stand at its end."""
 
+    signature: object
     step: _Step
     calls: int
     slots: int
     inputs: list[mx.array]
-    results: list[tuple[int, mx.array]]
+    likes: dict[int, mx.array]
+    """By slot, in order, an array like each distinct result."""
+    results: list[int]
     extra: Any
 
 
@@ -195,7 +198,7 @@ class Recorder:
             with MLX.traced():
                 for (_, placeholder), result in zip(alive, graph(*self._inputs), strict=True):
                     placeholder[...] = result
-                    MLX.expect(placeholder)
+            MLX.expect([ref for _, ref in self._results])
             step.graphs[live] = graph if is_repeat else None
         elif step is not self._root and () not in step.graphs:
             step.graphs[()] = None
@@ -209,14 +212,15 @@ class Recorder:
 
     def _key(self, args: Sequence[Any], key: list[Any]) -> list[Any]:
         """Describe `args`, and take in the arrays among them that are new to the segment."""
+        known = self._known
         for arg in args:
             kind = type(arg)
             if kind is _array:
-                entry = self._known.get(id(arg))
+                entry = known.get(id(arg))
                 if entry is not None and entry[1]() is arg:
                     key.append(entry[0])
                 else:
-                    self._known[id(arg)] = self._count, weakref.ref(arg)
+                    known[id(arg)] = self._count, weakref.ref(arg)
                     self._count += 1
                     self._inputs.append(arg)
                     key.append((arg.shape, arg.dtype))
@@ -262,15 +266,15 @@ class Recorder:
             self._execute()
             raise
         self._step, like = step, step.like
+        if like is NotImplemented:
+            return like
+        first, self._count = self._count, self._count + (len(like) if type(like) is tuple else 1)
         if type(like) is tuple:
-            return tuple([self._placeholder(array) for array in like])
-        return like if like is NotImplemented else self._placeholder(like)
+            return tuple(map(self._placeholder, like, range(first, self._count)))
+        return self._placeholder(like, first)
 
-    def _placeholder(self, like: mx.array, slot: int | None = None) -> mx.array:
-        if slot is None:
-            slot = self._count
-            self._count += 1
-        array = like.astype(like.dtype)  # Another Python object on the same array.
+    def _placeholder(self, like: mx.array, slot: int) -> mx.array:
+        array = like.__copy__()  # Another Python object on the same array.
         self._known[id(array)] = entry = slot, weakref.ref(array)
         self._results.append(entry)
         return array
@@ -300,7 +304,7 @@ class Recorder:
         return step
 
     def shortcut(
-        self, signature: Hashable, compute: Callable[[], tuple[list[mx.array], _T]]
+        self, signature: object, compute: Callable[[], tuple[list[mx.array], _T]]
     ) -> tuple[list[mx.array], _T]:
         """`compute()`, or what it gave when it last followed these steps with this `signature`.
 
@@ -309,24 +313,24 @@ class Recorder:
         The caller has held `lock` since it read the slots in the signature.
         """
         start, segment = self._step, self._segments
-        known = start.shortcuts.get(signature)
-        if known is not None:
-            self._step, self._count = known.step, known.slots
-            self._calls += known.calls
-            self._inputs += known.inputs
-            likes = sorted(dict(known.results).items())
-            made = {slot: self._placeholder(like, slot) for slot, like in likes}
-            return [made[slot] for slot, _ in known.results], known.extra
+        for known in start.shortcuts:
+            if known.signature == signature:
+                self._step, self._count = known.step, known.slots
+                self._calls += known.calls
+                self._inputs += known.inputs
+                made = {slot: self._placeholder(like, slot) for slot, like in known.likes.items()}
+                return [made[slot] for slot in known.results], known.extra
         calls, first, before = self._calls, self._count, len(self._inputs)
         arrays, extra = compute()
-        slots = [self.slot(array) for array in arrays]
+        slots = [slot for array in arrays if (slot := self.slot(array)) is not None]
         made_here = {slot for slot, _ in self._results if slot >= first}
-        if segment == self._segments and made_here.issuperset(slots):
-            if len(start.shortcuts) >= 4:
-                start.shortcuts.clear()
+        if segment == self._segments and len(slots) == len(arrays) and made_here.issuperset(slots):
+            by_slot = dict(zip(slots, arrays, strict=True))
             with MLX.traced():
-                results = [(s or 0, _blank(a)) for s, a in zip(slots, arrays, strict=True)]
-            start.shortcuts[signature] = _Shortcut(
-                self._step, self._calls - calls, self._count, self._inputs[before:], results, extra
-            )
+                likes = {slot: _blank(by_slot[slot]) for slot in sorted(by_slot)}
+            stretch = self._step, self._calls - calls, self._count, self._inputs[before:]
+            start.shortcuts = [
+                _Shortcut(signature, *stretch, likes, slots, extra),
+                *start.shortcuts[:3],
+            ]
         return arrays, extra

@@ -52,6 +52,14 @@ class NumpyBackend(Backend):
                 raise
             raise RuntimeError(f"{name}: NumPy fails on {rank} dimensions: {error}") from None
 
+    def run_into(self, name: str, out: HostArray, *arrays: HostArray) -> bool:
+        """Store a small result in `out`, which may overlap `arrays`, if the primitive can."""
+        function = self.primitives[name]
+        if type(function) is not np.ufunc or not out.flags.writeable:
+            return False
+        QUIET.copy().run(function, *arrays, out=out)
+        return True
+
     def view(self, array: HostArray, layout: Layout) -> HostArray:
         shape, strides, offset = layout
         if 0 in shape:

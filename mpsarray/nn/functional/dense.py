@@ -15,7 +15,7 @@ from mpsarray.core.devices import Place
 from mpsarray.core.dispatch import call, device_of
 from mpsarray.core.graph import mode, track
 from mpsarray.core.shapes import as_int, check_shape
-from mpsarray.core.storage import Storage, check_fits, expect, on, read
+from mpsarray.core.storage import check_fits, expect, read, wrap
 from mpsarray.ops._picks import BadIndexError
 from mpsarray.ops.products import check_factors_fit, check_same_dtype, product
 from mpsarray.ops.rules import as_real
@@ -75,7 +75,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     array = backend.run("linear", read(input, backend), read(weight, backend), term)
     return track(
         "linear",
-        on(Storage(array, where, layout), layout),
+        wrap(array, where, layout),
         (input, _input_gradient, weight),
         (weight, _weight_gradient, input),
         (bias, _bias_gradient),
