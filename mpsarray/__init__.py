@@ -58,10 +58,12 @@ if _typing.TYPE_CHECKING:
     from mpsarray import distributed as distributed
     from mpsarray import distributions as distributions
     from mpsarray import fft as fft
+    from mpsarray import jit as jit
     from mpsarray import library as library
     from mpsarray import linalg as linalg
     from mpsarray import mps as mps
     from mpsarray import nn as nn
+    from mpsarray import onnx as onnx
     from mpsarray import optim as optim
     from mpsarray import serialization as serialization
     from mpsarray import special as special
