@@ -8,6 +8,7 @@ import pytest
 
 import mpsarray as mp
 from mpsarray.__main__ import main
+from mpsarray.backends import choice
 from mpsarray.kernels import gpu
 from mpsarray.kernels.launch import Target
 from mpsarray.testing import report
@@ -28,7 +29,7 @@ def test_check_needs_no_pytorch_pytest_or_mlx():
     done = without(["torch", "pytest", "hypothesis", "mlx"], "check", "lerp", "permute")
     assert done.returncode == 0, done.stderr
     assert re.search(r"^views +2 +\d{3} +0$", done.stdout, re.MULTILINE)
-    assert "kernels   not used: the backend is NumPy" in done.stdout
+    assert re.search("kernels +not used: the backend is NumPy", done.stdout)
     assert "0/2" in done.stderr
 
 
@@ -43,6 +44,20 @@ def test_info_names_the_backend(backend, capsys):
     lines = dict(line.split(maxsplit=1) for line in capsys.readouterr().out.splitlines())
     assert (lines["mpsarray"], lines["backend"]) == (mp.__version__, backend)
     assert lines["kernels"].startswith("ran" if backend == "mlx" and gpu.target else "not used")
+
+
+@pytest.mark.parametrize("backend", ["mlx"], indirect=True)
+def test_info_names_the_gpu_and_the_settings_even_if_computing_fails(backend, monkeypatch, capsys):
+    def upload(_):
+        raise OSError("the GPU is gone")
+
+    monkeypatch.setattr(choice, "GPU", "mps")
+    monkeypatch.setattr(report, "upload", upload)
+    with pytest.raises(OSError):
+        main(["info"])
+    printed = capsys.readouterr().out
+    assert re.search(r"gpu +Metal: .*device_name=\w", printed)
+    assert re.search("settings .*MLX_ENABLE_TF32=", printed)
 
 
 @pytest.mark.parametrize(

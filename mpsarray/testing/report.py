@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import importlib.metadata
+import os
 import platform
 import textwrap
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 import numpy as np
 
 import mpsarray as mp
-from mpsarray.backends.choice import GPU
+from mpsarray.backends.choice import describe_gpu
 from mpsarray.testing import table
 from mpsarray.testing.checks import Trial, trials
 from mpsarray.testing.extras import needing_extra
@@ -46,28 +47,36 @@ def kernel_status() -> tuple[str, bool]:
 def _machine() -> Iterator[tuple[str, str]]:
     yield "mpsarray", mp.__version__
     yield "python", f"{platform.python_version()} on {platform.platform()}"
-    for package in ("numpy", "mlx"):
+    for package in ("mlx", "numpy", "scipy", "ml_dtypes", "safetensors"):
         version = "not installed"
         with suppress(importlib.metadata.PackageNotFoundError):
             version = importlib.metadata.version(package)
         yield package, version
     yield "backend", mp.backend_name()
-    yield "gpu", {"mps": "Metal", "cuda": "CUDA", None: "none"}[GPU]
+    yield "gpu", describe_gpu()
     yield "device", str(mp.get_default_device())
+    yield "threads", str(mp.get_num_threads())
+    settings = [f"{k}={v}" for k, v in os.environ.items() if k.startswith(("MPSARRAY_", "MLX_"))]
+    yield "settings", " ".join(sorted(settings)) or "none"
 
 
-def _describe_machine() -> bool:
+def _show(facts: Iterable[tuple[str, str]]) -> None:
+    for name, value in facts:
+        print(f"{name:12}{value}", flush=True)
+
+
+def _show_kernels() -> bool:
     status, good = kernel_status()
-    for name, value in (*_machine(), ("kernels", status)):
-        print(f"{name:10}{value}")
+    _show([("kernels", status)])
     return good
 
 
 def info() -> bool:
     """Print versions, the backend, and whether the shaders run. False if one of them failed."""
+    _show(_machine())  # First, since a report needs these most when the GPU fails.
     square = upload(np.ones((1024, 1024), np.float32))
     square.lerp(square.mT.contiguous(), 0.5).numpy()
-    return _describe_machine()
+    return _show_kernels()
 
 
 def _trials(row: Row, effort: int) -> Iterator[Trial]:
@@ -120,7 +129,8 @@ def check(rows: Sequence[tuple[str, Row]], effort: int) -> bool:
     for family, total in (*totals.items(), ("all", sum(totals.values(), Counter[str]()))):
         print(f"{family:14}{total['ops']:8}{total['checks']:8}{total['failed']:8}")
     print()
-    kernels_are_good = _describe_machine()
+    _show(_machine())
+    kernels_are_good = _show_kernels()
     for failure in failures:
         print(f"\n{failure}")
     return kernels_are_good and not failures
