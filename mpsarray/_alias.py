@@ -5,8 +5,6 @@ from __future__ import annotations
 import dis
 import importlib
 import importlib.util
-import operator
-import re
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
@@ -14,50 +12,13 @@ from types import ModuleType
 from typing import Any
 
 import mpsarray
+from mpsarray._version import Version as Version
 
 FOLLOWS = "2.13.0"
-
-_VERSION = re.compile(
-    r"v?(?P<release>\d+(\.\d+)*)(?P<early>[-_.]?(a|b|c|rc|alpha|beta|pre|dev)[-_.]?\d*)*"
-    r"(?P<late>[-_.]?post\d*)?(?P<local>\+[\w.]+)?"
-)
 
 # PyTorch gives a file of its own to each of these, whose classes share one here.
 _OPTIMIZERS = ("adadelta", "adagrad", "adam", "adamw", "rmsprop", "sgd")
 _MERGED = {f"mpsarray.optim.{name}": "mpsarray.optim._first_order" for name in _OPTIMIZERS}
-
-
-def _rank(version: object) -> tuple[list[int], int] | None:
-    """Orders any version against a final release."""
-    text = ".".join(map(str, version)) if isinstance(version, tuple | list) else str(version)
-    match = _VERSION.fullmatch(text)
-    if match is None:
-        return None
-    release = re.sub(r"(\.0+)+$", "", match["release"])
-    stage = -1 if match["early"] else int(bool(match["late"] or match["local"]))
-    return [int(part) for part in release.split(".")], stage
-
-
-def _comparison(compare: Callable[[Any, Any], bool]) -> Callable[[str, object], bool]:
-    def method(self: str, other: object) -> bool:
-        rank = _rank(other)
-        return compare(str(self), other) if rank is None else compare(_rank(self), rank)
-
-    return method
-
-
-class Version(str):
-    """A string that compares as a version, with strings and with tuples.
-
-    >>> Version("2.13.0") > "2.9" and Version("2.13.0") == (2, 13)
-    True
-    """
-
-    __slots__ = ()
-    __hash__ = str.__hash__
-    __eq__, __ne__ = _comparison(operator.eq), _comparison(operator.ne)
-    __lt__, __le__ = _comparison(operator.lt), _comparison(operator.le)
-    __gt__, __ge__ = _comparison(operator.gt), _comparison(operator.ge)
 
 
 def _lacks(name: str) -> str:

@@ -53,6 +53,12 @@ class Compiled(Generic[_P, _R]):
         return Compiled, (self._function,)
 
 
+@functools.singledispatch
+def wrapped(model: Any) -> Any:
+    """What `compile` makes of a callable. `nn` registers its own wrapper for modules."""
+    return Compiled(model)
+
+
 @overload
 def compile(model: Module, **hints: Any) -> CompiledModule: ...
 @overload
@@ -78,7 +84,4 @@ def compile(model: Callable[..., Any] | None = None, **hints: Any) -> Any:
         raise TypeError(f"compile: expected a function or a module, got {type(model).__name__}")
     if hints.get("disable"):
         return model
-    from mpsarray.nn import Module  # nn is imported on first use.
-    from mpsarray.nn._compiled import CompiledModule
-
-    return CompiledModule(model) if isinstance(model, Module) else Compiled(model)
+    return wrapped(model)

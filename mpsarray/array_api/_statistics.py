@@ -102,7 +102,18 @@ def count_nonzero(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) ->
     return reduced(mp.sum, expect("count_nonzero", x).bool(), axis, keepdims)
 
 
-def _led_by(initial: int, totals: Tensor, axis: int) -> Tensor:
+def _running(
+    name: str,
+    scan: Callable[..., Tensor],
+    x: Tensor,
+    axis: int | None,
+    dtype: DType | None,
+    initial: int | None,
+) -> Tensor:
+    axis = only_axis(name, x, axis)
+    totals = scan(x, axis, dtype=_total_dtype(name, x, dtype))
+    if initial is None:
+        return totals
     shape = [1 if dim == axis else size for dim, size in enumerate(totals.shape)]
     return mp.cat([totals.new_full(shape, initial), totals], axis)
 
@@ -116,9 +127,7 @@ def cumulative_sum(
     include_initial: bool = False,
 ) -> Tensor:
     """The running sums along `axis`, on request after a zero."""
-    axis = only_axis("cumulative_sum", x, axis)
-    totals = x.cumsum(axis, dtype=_total_dtype("cumulative_sum", x, dtype))
-    return _led_by(0, totals, axis) if include_initial else totals
+    return _running("cumulative_sum", mp.cumsum, x, axis, dtype, 0 if include_initial else None)
 
 
 def cumulative_prod(
@@ -130,9 +139,7 @@ def cumulative_prod(
     include_initial: bool = False,
 ) -> Tensor:
     """The running products along `axis`, on request after a one."""
-    axis = only_axis("cumulative_prod", x, axis)
-    totals = x.cumprod(axis, dtype=_total_dtype("cumulative_prod", x, dtype))
-    return _led_by(1, totals, axis) if include_initial else totals
+    return _running("cumulative_prod", mp.cumprod, x, axis, dtype, 1 if include_initial else None)
 
 
 def diff(

@@ -1,5 +1,6 @@
 """Layers, losses and the modules that hold them."""
 
+from mpsarray.nn import _compiled as _compiled
 from mpsarray.nn import attention as attention
 from mpsarray.nn import functional as functional
 from mpsarray.nn import init as init

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from mpsarray._compile import Compiled
+from mpsarray._compile import Compiled, wrapped
 from mpsarray.nn.modules.module import Module
 
 
@@ -68,3 +68,6 @@ class CompiledModule(Module):
             delattr(self._orig_mod, name)
         else:
             super().__delattr__(name)
+
+
+wrapped.register(Module, CompiledModule)

@@ -192,14 +192,12 @@ def kaiming_normal_(
 @mp.no_grad()
 def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = None) -> Tensor:
     """Draw orthonormal rows, or columns if those are fewer. Later dimensions count as one."""
-    from mpsarray.linalg import qr
-
     _check_rank("orthogonal_", tensor, 2)
     if not tensor.numel():
         return tensor
     rows, columns = len(tensor), math.prod(tensor.shape[1:])
     shape = max(rows, columns), min(rows, columns)
-    q, r = qr(mp.randn(shape, generator=generator, dtype=mp.float64, device="cpu"))
+    q, r = mp.linalg.qr(mp.randn(shape, generator=generator, dtype=mp.float64, device="cpu"))
     q = q * (r.diagonal().sign() * gain)  # Without the signs, the draw would not be uniform.
     return tensor.copy_((q.T if rows < columns else q).reshape(tensor.shape).to(tensor.dtype))
 

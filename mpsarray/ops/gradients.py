@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 from mpsarray.core import graph
@@ -93,12 +93,24 @@ def retain_grad(input: Tensor) -> None:
     node_of("retain_grad", input).owner = weakref.ref(input)
 
 
+def clear_gradients(tensors: Iterable[Tensor], set_to_none: bool) -> None:
+    """Drop each tensor's gradient, or fill it with zeros."""
+    for tensor in tensors:
+        if set_to_none:
+            tensor._grad = None
+        elif tensor._grad is not None:
+            tensor._grad.detach_().zero_()
+
+
 class RemovableHandle:
     """Removes a hook: by `remove()`, or at the end of a `with` block."""
 
-    def __init__(self, hooks: dict[Any, Any], hook: Any) -> None:
+    def __init__(self, hooks: dict[Any, Any], hook: Any, prepend: bool = False) -> None:
+        earlier = list(hooks) if prepend else []
         self._hooks, self._key = hooks, object()
         hooks[self._key] = hook
+        for key in earlier:
+            hooks[key] = hooks.pop(key)
 
     def remove(self) -> None:
         self._hooks.pop(self._key, None)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from mpsarray import Tensor
-from mpsarray.ops.gradients import RemovableHandle
+from mpsarray.ops.gradients import RemovableHandle, clear_gradients
 
 __all__ = ["Optimizer", "ParamsT", "StateDict", "required"]
 
@@ -54,7 +54,7 @@ def _hooked(step: Hook) -> Hook:
 def _registrar(event: str, doc: str) -> Callable[..., RemovableHandle]:
     def register(self: Optimizer, hook: Hook, prepend: bool = False) -> RemovableHandle:
         self._hooks = self._hooks or {}
-        return RemovableHandle(self._hooks, (event, prepend, hook))
+        return RemovableHandle(self._hooks, (event, hook), prepend)
 
     register.__doc__ = doc
     return register
@@ -80,7 +80,7 @@ class Optimizer:
     A subclass defines `step`.
     """
 
-    _hooks: dict[object, tuple[str, bool, Hook]] | None = None
+    _hooks: dict[object, tuple[str, Hook]] | None = None
 
     def __init__(self, params: ParamsT, defaults: Group) -> None:
         name = type(self).__name__
@@ -107,11 +107,7 @@ class Optimizer:
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Drop each parameter's gradient, or fill it with zeros."""
         for group in self.param_groups:
-            for param in group["params"]:
-                if set_to_none:
-                    param._grad = None
-                elif param._grad is not None:
-                    param._grad.detach_().zero_()
+            clear_gradients(group["params"], set_to_none)
 
     def add_param_group(self, param_group: Group) -> None:
         """Optimize more parameters, with the options of `param_group` before the defaults."""
@@ -213,11 +209,7 @@ class Optimizer:
     )
 
     def _registered(self, event: str) -> list[Hook]:
-        hooks: list[Hook] = []
-        for kind, prepend, hook in (self._hooks or {}).values():
-            if kind == event:
-                hooks.insert(0 if prepend else len(hooks), hook)
-        return hooks
+        return [hook for kind, hook in (self._hooks or {}).values() if kind == event]
 
     def __getstate__(self) -> dict[str, Any]:
         return {"defaults": self.defaults, "state": self.state, "param_groups": self.param_groups}

@@ -25,11 +25,7 @@ class _Hook(NamedTuple):
 def _add(hooks: dict[object, _Hook], hook: _Hook, prepend: bool) -> RemovableHandle:
     if not callable(hook.function):
         raise TypeError(f"expected a function as the hook, got {type(hook.function).__name__}")
-    earlier = list(hooks) if prepend else []
-    handle = RemovableHandle(hooks, hook)
-    for key in earlier:
-        hooks[key] = hooks.pop(key)
-    return handle
+    return RemovableHandle(hooks, hook, prepend)
 
 
 class _Tap(Joint):

@@ -12,6 +12,7 @@ from mpsarray._compile import Compiled
 from mpsarray.nn.modules._hooks import Hooked
 from mpsarray.nn.modules._state import Stateful
 from mpsarray.nn.parameter import Buffer, Parameter
+from mpsarray.ops.gradients import clear_gradients
 
 __all__ = ["Module"]
 
@@ -254,11 +255,7 @@ class Module(Hooked, Stateful):
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Drop the gradients of all parameters, or fill them with zeros."""
-        for parameter in self.parameters():
-            if set_to_none:
-                parameter._grad = None
-            elif parameter._grad is not None:
-                parameter._grad.detach_().zero_()
+        clear_gradients(self.parameters(), set_to_none)
 
     def apply(self, fn: Callable[[Module], object]) -> Self:
         """Call `fn` on every module, children first."""
