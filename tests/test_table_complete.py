@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 import pytest
+import torch
 
 import mpsarray as mp
 from docs import generate_ops
@@ -66,6 +67,11 @@ def test_every_public_op_has_a_row():
     not_ops = set(" ".join(NOT_OPS.values()).split())
     assert sorted(set(public_names()) - covered_names() - not_ops) == []
     assert sorted(not_ops - set(public_names())) == [], "these no longer exist"
+
+
+def test_every_public_op_has_the_method_that_pytorch_gives_it():
+    wanted = [name for name in covered_names() if hasattr(torch.Tensor, name)]
+    assert sorted(name for name in wanted if not hasattr(mp.Tensor, name)) == []
 
 
 def test_a_new_op_is_seen_to_lack_a_row(monkeypatch):
