@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
 
 import mpsarray as mp
-from mpsarray.kernels import blocks
+from mpsarray.backends.numpy import threads
 from tests.operands import (
     BFLOAT16,
     FLUSHES,
@@ -261,7 +261,7 @@ def test_twelve_dimensions(path):
 
 @pytest.fixture
 def two_threads(monkeypatch):
-    monkeypatch.setattr(blocks, "_threads", 2)
+    monkeypatch.setattr(threads, "_threads", 2)
 
 
 def large_operands(how, shape, dtype):
@@ -288,7 +288,7 @@ LARGE = ["dense", "weighted", "sliced", "permuted", "broadcast"]
     [*[(how, np.float32) for how in LARGE], ("permuted", BFLOAT16), ("sliced", np.complex128)],
 )
 def test_blocks_and_threads_cover_a_large_input(two_threads, how, dtype):
-    rows = 2 * blocks.THREAD_BYTES // (131 * 257 * np.dtype(dtype).itemsize) + 1
+    rows = 2 * threads.THREAD_BYTES // (131 * 257 * np.dtype(dtype).itemsize) + 1
     (start, end, weight), (a, b, w) = large_operands(how, (rows, 131, 257), dtype)
     # One block, of the second thread's, has a span that overflows.
     a[-1, -1, -1], b[(-1,) * b.ndim] = ml_dtypes.finfo(dtype).max, -ml_dtypes.finfo(dtype).max / 2

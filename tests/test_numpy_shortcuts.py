@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import mpsarray as mp
+from mpsarray.backends.numpy import threads
 
 
 def on_cpu(array):
@@ -19,7 +20,7 @@ def assert_same_bits(tensor, wanted):
     assert (np.signbit(found) == np.signbit(wanted))[wanted == wanted].all()
 
 
-@pytest.mark.parametrize("name", ["remainder", "fmod"])
+@pytest.mark.parametrize("name", ["remainder", "fmod", "floor_divide"])
 @pytest.mark.parametrize("spread", [0, 7, 60])
 @pytest.mark.parametrize("odd", [1.0, 0.0, np.inf, -np.inf, np.nan, 1e-42])
 def test_many_remainders_are_exact(name, spread, odd):
@@ -80,10 +81,121 @@ def test_large_views_go_by_blocks_of_rows():
         np.testing.assert_allclose(work(ours, on_cpu(index)), wanted, rtol=2e-6)
 
 
-@pytest.mark.parametrize("shape", [(3, 41, 301), (3, 20000)])
+@pytest.mark.parametrize("shape", [(3, 41, 301), (3, 20000), (2, 140001)])
 @pytest.mark.parametrize("dtype", [np.float16, np.float32])
 def test_running_sums_of_many_rows_stay_apart(shape, dtype):
     values = np.random.default_rng(0).standard_normal(shape).astype(dtype)
     values[0, ..., 5], values[-1, ..., 99] = np.inf, np.nan
     wanted = values.cumsum(-1, np.float64).astype(np.float32).astype(dtype)
     assert_same_bits(on_cpu(values).cumsum(-1), wanted)
+
+
+@pytest.mark.parametrize("shape", [(300, 259), (3, 140001)])
+def test_running_products_of_long_rows(shape):
+    values = np.exp(np.random.default_rng(0).standard_normal(shape) / 99).astype(np.float32)
+    values[0, 9], values[1, -3] = 0, -np.inf
+    wanted = values.cumprod(-1, np.float64)
+    np.testing.assert_allclose(on_cpu(values).cumprod(-1), wanted, rtol=1e-7)
+
+
+EVERY_BIT = np.arange(1 << 16, dtype=np.uint16)
+
+
+def assert_converts_as_numpy_does(values, name):
+    found = on_cpu(values).to(getattr(mp, name)).numpy()
+    with np.errstate(all="ignore"):
+        assert found.tobytes() == values.astype(name).tobytes()
+
+
+def test_every_float16_widens_exactly():
+    assert_converts_as_numpy_does(EVERY_BIT.view(np.float16), "float32")
+
+
+@pytest.mark.parametrize("odd", [0.0, 65519.996, 65520.0, -1e30, -np.inf, np.nan])
+def test_float16_rounds_each_tie_and_its_neighbours(odd):
+    steps = EVERY_BIT[:0x7C00].view(np.float16).astype(np.float32)
+    marks = np.concatenate([steps, (steps[:-1] + steps[1:]) / 2, np.float32([1e-45, 1e-38, 1e-9])])
+    sizes = np.stack([np.nextafter(marks, 0), marks, np.nextafter(marks, np.inf)])
+    values = np.concatenate([sizes, -sizes])
+    values[2, 99] = odd
+    assert_converts_as_numpy_does(values, "float16")
+    strided = on_cpu(values).T[::-1, 1:].half().numpy()
+    with np.errstate(all="ignore"):
+        assert strided.tobytes() == values.T[::-1, 1:].astype(np.float16).tobytes()
+
+
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.int16, np.uint16, np.int64])
+def test_integers_round_to_float16_once(dtype):
+    assert_converts_as_numpy_does(np.arange(-70000, 70000).astype(dtype), "float16")
+
+
+@pytest.mark.parametrize("dtype", [mp.float16, mp.bfloat16])
+@pytest.mark.parametrize(
+    "work",
+    [
+        lambda x: x * 0.3,
+        lambda x: 2 / x,
+        lambda x: x.relu(),
+        lambda x: x.clamp(-1, 2),
+        lambda x: x > 1,
+        lambda x: mp.nn.functional.gelu(x),
+        lambda x: x.clone().exp_(),
+        lambda x: x + x.flip(1),
+        lambda x: x.clone().div_(x.flip(1)),
+        lambda x: x.lerp(x.flip(1), 0.3),
+    ],
+)
+def test_large_half_tensors_give_the_values_of_small_ones(dtype, work):
+    rows = on_cpu(np.random.default_rng(0).permutation(EVERY_BIT)).view(dtype).reshape(16, -1)
+    wanted = mp.cat([work(row[None]) for row in rows]).float().numpy()
+    found = work(rows.repeat(9, 2)[:, :4096])
+    assert_same_bits(found.float(), np.tile(wanted, (9, 1)))
+
+
+@pytest.mark.parametrize("name", ["clamp_min", "clamp_max", "logaddexp"])
+@pytest.mark.parametrize("other", [0.0, -3.5, np.inf, -np.inf, np.nan])
+def test_many_elements_meet_one_number(name, other):
+    values = np.linspace(-120, 120, 70001, dtype=np.float32)
+    values[:5] = np.inf, -np.inf, np.nan, other, 3e38
+    found = getattr(mp, name)(on_cpu(values), on_cpu(np.float32(other)))
+    wanted = getattr(torch, name)(torch.tensor(values).double(), torch.tensor(other).double())
+    np.testing.assert_allclose(found, wanted.numpy(), 5e-7, 1e-37 if other == 0 else 1e-7)
+
+
+def test_tabulated_functions_are_accurate_everywhere():
+    sizes = np.concatenate([np.linspace(0, 17, 200001), np.geomspace(1e-37, 3e38, 9999)])
+    values = np.concatenate([sizes, -sizes]).astype(np.float32)
+    ours, exact, eps = on_cpu(values).requires_grad_(), torch.tensor(values).double(), 2.0**-23
+    assert_same_bits(on_cpu(np.float32([0.0, -0.0, np.inf])).erf(), np.float32([0.0, -0.0, 1]))
+    np.testing.assert_allclose(ours.detach().erf(), exact.erf().numpy(), rtol=3 * eps)
+    cdf = (exact * -(0.5**0.5)).erfc() / 2
+    slope = cdf + exact * (exact * exact / -2).exp() / (2 * np.pi) ** 0.5
+    result = mp.nn.functional.gelu(ours)
+    result.backward(mp.ones_like(result))
+    np.testing.assert_allclose(result.detach(), (exact * cdf).numpy(), 2 * eps, 1e-8)
+    np.testing.assert_allclose(ours.grad, slope.numpy(), 0, 1.5 * eps)
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        lambda F, x, w, b: F.layer_norm(x.movedim(1, 3), (12,), w, b),
+        lambda F, x, w, b: F.layer_norm(x, x.shape[2:]) * w[0] + b[0],
+        lambda F, x, w, b: F.group_norm(x, 3, w, b),
+        lambda F, x, w, b: F.batch_norm(x, None, None, w, b, True),
+        lambda F, x, w, b: F.max_pool2d(x, 3, 2, 1) * w[0] + b[0],
+        lambda F, x, w, b: x.log_softmax(3) * w[0] + x.logsumexp(2)[:, :, None] * b[0],
+    ],
+)
+def test_layers_agree_with_pytorch_across_blocks_and_threads(work, monkeypatch):
+    monkeypatch.setattr(threads, "_threads", 3)
+    rng = np.random.default_rng(0)
+    arrays = [rng.standard_normal(shape) for shape in [(11, 12, 67, 97), 12, 12]]
+    outcomes = []
+    for xp in (mp, torch):
+        leaves = [xp.tensor(array, device="cpu", requires_grad=True) for array in arrays]
+        result = work(xp.nn.functional, *leaves)
+        result.sin().sum().backward()
+        outcomes.append([result.detach().numpy(), *[leaf.grad.numpy() for leaf in leaves]])
+    for found, wanted in zip(*outcomes, strict=True):
+        np.testing.assert_allclose(found, wanted, 1e-9, 1e-9)

@@ -7,11 +7,9 @@ share one dtype, which is never a half type.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from functools import partial
-from types import SimpleNamespace as Toolkit
 
-from mpsarray.backends.protocol import Array, Primitive
+from mpsarray.backends.formulas import Formulas, Toolkit
+from mpsarray.backends.protocol import Array
 
 LOG_FLOOR = -100.0
 """Binary cross entropy clamps its logarithms here, so that a saturated prediction stays finite."""
@@ -21,154 +19,146 @@ GELU_LINEAR = 2 * math.sqrt(2 / math.pi)
 GELU_CUBIC = 0.044715 * GELU_LINEAR
 """The tanh form of GELU is `x * sigmoid(GELU_LINEAR * x + GELU_CUBIC * x**3)`."""
 
-_SHARED = ("exp", "expm1", "log", "log1p", "maximum", "minimum", "tanh", "where")
-_FORMULAS: list[Primitive] = []
+activations = Formulas()
+"""Their toolkit needs `sigmoid` and `normal_cdf`. It takes `log1p` only between -1 and 1."""
 
 
-def activations(module: object, **own: Primitive) -> dict[str, Primitive]:
-    """The primitives by name. `own` has `sigmoid`, `normal_cdf`, and any faster ops."""
-    xp = Toolkit(**{name: getattr(module, name) for name in _SHARED} | own)
-    return {formula.__name__: partial(formula, xp) for formula in _FORMULAS}
-
-
-def _formula(function: Callable[..., Array]) -> Callable[..., Array]:
-    _FORMULAS.append(function)
-    return function
-
-
-def _clip(xp: Toolkit, x: Array, low: Array, high: Array) -> Array:
-    return xp.minimum(xp.maximum(x, low), high)
-
-
-@_formula
+@activations.add
 def leaky_relu(xp: Toolkit, x: Array, slope: Array) -> Array:
     return xp.where(x > 0, x, x * slope)
 
 
-@_formula
+@activations.add
 def leaky_relu_backward(xp: Toolkit, g: Array, x: Array, slope: Array) -> Array:
     return xp.where(x > 0, g, g * slope)
 
 
-@_formula
+@activations.add
 def elu(xp: Toolkit, x: Array, alpha: Array, scale: Array, rate: Array) -> Array:
     return scale * xp.where(x > 0, x, alpha * xp.expm1(x * rate))
 
 
-@_formula
+@activations.add
 def elu_backward(xp: Toolkit, g: Array, x: Array, alpha: Array, scale: Array, rate: Array) -> Array:
     return g * xp.where(x > 0, scale, (alpha * scale * rate) * xp.exp(x * rate))
 
 
-@_formula
+@activations.add
 def gelu(xp: Toolkit, x: Array) -> Array:
     return x * xp.normal_cdf(x)
 
 
-@_formula
+@activations.add
 def gelu_backward(xp: Toolkit, g: Array, x: Array) -> Array:
     return g * (xp.normal_cdf(x) + xp.exp(x * x * -0.5) * x * (2 * math.pi) ** -0.5)
 
 
-@_formula
+@activations.add
 def gelu_tanh(xp: Toolkit, x: Array) -> Array:
     return x * xp.sigmoid((x * x * GELU_CUBIC + GELU_LINEAR) * x)
 
 
-@_formula
+@activations.add
 def gelu_tanh_backward(xp: Toolkit, g: Array, x: Array) -> Array:
     cubic = x * x * GELU_CUBIC
     gate = xp.sigmoid((cubic + GELU_LINEAR) * x)
     return ((1 - gate) * x * gate * (cubic * 3 + GELU_LINEAR) + gate) * g
 
 
-@_formula
+@activations.add
 def silu(xp: Toolkit, x: Array) -> Array:
     return x * xp.sigmoid(x)
 
 
-@_formula
+@activations.add
 def silu_backward(xp: Toolkit, g: Array, x: Array) -> Array:
     gate = xp.sigmoid(x)
     return ((1 - gate) * x + 1) * gate * g
 
 
-@_formula
+def _mish_gate(xp: Toolkit, x: Array) -> Array:
+    """`tanh(log1p(exp(x)))`, which is 1 in every dtype from 20 on."""
+    growth = xp.exp(xp.minimum(x, 20))
+    odds = (growth + 2) * growth
+    return odds / (odds + 2)
+
+
+@activations.add
 def mish(xp: Toolkit, x: Array) -> Array:
-    return x * xp.tanh(xp.log1p(xp.exp(x)))
+    return x * _mish_gate(xp, x)
 
 
-@_formula
+@activations.add
 def mish_backward(xp: Toolkit, g: Array, x: Array) -> Array:
-    gate = xp.tanh(xp.log1p(xp.exp(x)))
+    gate = _mish_gate(xp, x)
     return g * (gate + x * xp.sigmoid(x) * (1 - gate * gate))
 
 
-@_formula
+@activations.add
 def logsigmoid(xp: Toolkit, x: Array) -> Array:
     return xp.minimum(x, 0) - xp.log1p(xp.exp(-abs(x)))
 
 
-@_formula
+@activations.add
 def logsigmoid_backward(xp: Toolkit, g: Array, x: Array) -> Array:
     return g * xp.sigmoid(-x)
 
 
-@_formula
+@activations.add
 def softplus(xp: Toolkit, x: Array, beta: Array, threshold: Array) -> Array:
     scaled = x * beta
     return xp.where(scaled > threshold, x, logsigmoid(xp, -scaled) / -beta)
 
 
-@_formula
+@activations.add
 def softplus_backward(xp: Toolkit, g: Array, x: Array, beta: Array, threshold: Array) -> Array:
     scaled = x * beta
     return xp.where(scaled > threshold, g, g * xp.sigmoid(scaled))
 
 
-@_formula
+@activations.add
 def hardtanh(xp: Toolkit, x: Array, low: Array, high: Array) -> Array:
-    return _clip(xp, x, low, high)
+    return xp.clip(x, low, high)
 
 
-@_formula
+@activations.add
 def hardtanh_backward(xp: Toolkit, g: Array, x: Array, low: Array, high: Array) -> Array:
     return xp.where((x <= low) | (x >= high), 0, g)
 
 
-@_formula
+@activations.add
 def hardsigmoid(xp: Toolkit, x: Array) -> Array:
-    return _clip(xp, x + 3, 0, 6) / 6
+    return xp.clip(x + 3, 0, 6) / 6
 
 
-@_formula
+@activations.add
 def hardsigmoid_backward(xp: Toolkit, g: Array, x: Array) -> Array:
     return xp.where(abs(x) < 3, g / 6, 0)
 
 
-@_formula
+@activations.add
 def hardswish(xp: Toolkit, x: Array) -> Array:
     return x * hardsigmoid(xp, x)
 
 
-@_formula
+@activations.add
 def hardswish_backward(xp: Toolkit, g: Array, x: Array) -> Array:
     return xp.where(x <= -3, 0, xp.where(x >= 3, g, g * (x / 3 + 0.5)))
 
 
-@_formula
+@activations.add
 def smooth_l1(xp: Toolkit, x: Array, beta: Array) -> Array:
     size = abs(x)
     inner = xp.minimum(size, beta)
     return inner * inner * (0.5 / beta) + (size - inner)
 
 
-@_formula
+@activations.add
 def smooth_l1_backward(xp: Toolkit, g: Array, x: Array, beta: Array) -> Array:
-    return g * _clip(xp, x / beta, -1, 1)
+    return g * xp.clip(x / beta, -1, 1)
 
 
-@_formula
+@activations.add
 def binary_cross_entropy(xp: Toolkit, x: Array, target: Array) -> Array:
     """NaN where either is no probability."""
     misses, hits = xp.maximum(xp.log1p(-x), LOG_FLOOR), xp.maximum(xp.log(x), LOG_FLOOR)
@@ -176,6 +166,6 @@ def binary_cross_entropy(xp: Toolkit, x: Array, target: Array) -> Array:
     return xp.where((target >= 0) & (target <= 1), loss, math.nan)
 
 
-@_formula
+@activations.add
 def binary_cross_entropy_with_logits(xp: Toolkit, x: Array, target: Array) -> Array:
     return xp.maximum(x, 0) - x * target + xp.log1p(xp.exp(-abs(x)))

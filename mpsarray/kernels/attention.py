@@ -12,9 +12,10 @@ import numpy as np
 
 from mpsarray.backends.heads import pooled, spread
 from mpsarray.backends.numpy.adapter import primitive
-from mpsarray.backends.numpy.reduction import wide
+from mpsarray.backends.numpy.halves import cast, wide
+from mpsarray.backends.numpy.threads import share, threads_for
 from mpsarray.backends.protocol import HostArray
-from mpsarray.kernels.blocks import BLOCK_BYTES, share, threads_for
+from mpsarray.kernels.blocks import BLOCK_BYTES
 
 _SAFE_TOTAL = 1e25
 """Exponentials whose sum is within this factor of one have lost nothing to their dtype's range."""
@@ -30,7 +31,8 @@ def _by_heads(body: Callable[..., None], query: HostArray, key: HostArray, *othe
     nbytes = heads // groups * length * keys * query.itemsize
     count = max(1, 2 * BLOCK_BYTES // nbytes)
     if count >= batch * groups:
-        return body(query, key, *others)
+        body(query, key, *others)
+        return
     rows, columns = max(1, count // groups), min(count, groups)
 
     def block(array: Any, row: int, column: int) -> Any:
@@ -41,13 +43,11 @@ def _by_heads(body: Callable[..., None], query: HostArray, key: HostArray, *othe
         each = array.shape[1] // groups
         return array[:, column * each : (column + columns) * each] if each else array
 
-    def work(corners: list[tuple[int, int]]) -> None:
-        for corner in corners:
-            body(*[block(array, *corner) for array in (query, key, *others)])
+    def work(corner: tuple[int, int]) -> None:
+        body(*[block(array, *corner) for array in (query, key, *others)])
 
     corners = [(r, c) for r in range(0, batch, rows) for c in range(0, groups, columns)]
-    threads = min(len(corners), threads_for(_PASSES * batch * groups * nbytes))
-    return share(work, [corners[k::threads] for k in range(threads)])
+    share(work, corners, threads_for(_PASSES * batch * groups * nbytes))
 
 
 def _bias(query: HostArray, key: HostArray, mask: Any, causal: bool) -> Any:
@@ -115,7 +115,7 @@ def attention(query: HostArray, key: HostArray, value: HostArray, *options: Any)
 
     out = result.swapaxes(1, 2) if by_token else result
     _by_heads(body, query, key, value, _bias(query, key, mask, causal), noise, saved, out)
-    result = result.astype(dtype, copy=False)
+    result = cast(result, dtype)
     return (result, saved) if saves else result
 
 

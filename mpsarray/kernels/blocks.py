@@ -4,65 +4,20 @@ from __future__ import annotations
 
 import itertools
 import math
-import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
-from functools import cache
-from typing import TypeVar
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from mpsarray.backends.numpy.adapter import QUIET
+from mpsarray.backends.numpy.threads import get_num_threads as get_num_threads
+from mpsarray.backends.numpy.threads import set_num_threads as set_num_threads
+from mpsarray.backends.numpy.threads import share, threads_for
 from mpsarray.backends.protocol import HostArray
 from mpsarray.backends.strided import Layout, inverse, merge
 
 BLOCK_BYTES = 1 << 18
-THREAD_BYTES = 1 << 21
-"""Each thread gets at least this much of the result."""
 TILE_SIDE = 256
 """A transposed block spans at most this many rows of its source, so that they stay in cache."""
-
-_T = TypeVar("_T")
-_CORES = os.cpu_count() or 1
-_threads = min(_CORES, 8)
-
-
-def get_num_threads() -> int:
-    """The most threads that one op on the CPU uses."""
-    return _threads
-
-
-def set_num_threads(count: int) -> None:
-    """Limit the threads of elementwise ops and copies on the CPU."""
-    global _threads
-    if not isinstance(count, int) or count < 1:
-        raise RuntimeError(f"set_num_threads: expected a positive int, got {count!r}")
-    _threads = count
-
-
-@cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(_CORES, thread_name_prefix="mpsarray")
-
-
-os.register_at_fork(after_in_child=_pool.cache_clear)
-
-
-def threads_for(nbytes: int) -> int:
-    """How many threads to use on this much data."""
-    return max(1, min(_threads, nbytes // THREAD_BYTES))
-
-
-def share(work: Callable[[_T], object], shares: Sequence[_T]) -> None:
-    """Call `work` on each of `shares` in a thread of its own, and wait for all of them."""
-    futures = [_pool().submit(QUIET.copy().run, work, other) for other in shares[1:]]
-    try:
-        work(shares[0])
-    finally:
-        wait(futures)
-    for future in futures:
-        future.result()
 
 
 def _simplified(arrays: Sequence[HostArray]) -> list[HostArray]:
@@ -152,13 +107,10 @@ def in_blocks(
         if (closest := _closest(array)) is not None
     ]
 
-    def work(keys: Iterator[tuple[slice, ...]]) -> None:
-        for key in keys:
-            blocks = [array[key] if array.ndim else array for array in operands]
-            for index, closest in crowded:
-                blocks[index] = _padded(blocks[index], closest)
-            body(*blocks)
+    def work(key: tuple[slice, ...]) -> None:
+        blocks = [array[key] if array.ndim else array for array in operands]
+        for index, closest in crowded:
+            blocks[index] = _padded(blocks[index], closest)
+        body(*blocks)
 
-    count = math.prod(map(len, cuts))
-    bounds = itertools.pairwise(count * k // threads for k in range(threads + 1))
-    share(work, [itertools.islice(itertools.product(*cuts), *pair) for pair in bounds])
+    share(work, list(itertools.product(*cuts)), threads)

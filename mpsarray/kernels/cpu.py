@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
-import contextvars
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from mpsarray.backends.numpy.adapter import NUMPY, primitive
+from mpsarray.backends.numpy.adapter import NUMPY, QUIET, primitive
+from mpsarray.backends.numpy.halves import (
+    FLOAT32,
+    HALVES,
+    IN_SOFTWARE,
+    cast,
+    convert,
+    every,
+    look_up,
+)
 from mpsarray.backends.numpy.memory import castable, select, view
 from mpsarray.backends.protocol import HostArray, HostType
 from mpsarray.backends.strided import Layout, Shape, addresses, dense, overlaps_itself
@@ -22,21 +30,34 @@ _CHEAP = {
     *[np.maximum, np.minimum, np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert],
 }
 """The ufuncs that are bound by memory."""
-_WATCHFUL = contextvars.Context()
-_WATCHFUL.run(np.seterr, all="ignore", over="raise")
+_ROUNDED = {"add", "sub", "mul", "div"}
+"""For half types these are float32's results, rounded."""
+_TAKE_OUT = {"clamp", "clamp_min", "clamp_max", "relu", "relu_backward"}
+"""Cheap primitives that take `out`, as ufuncs do."""
+_BITWISE = {"identity", "abs", "neg"}
+"""Primitives that are quicker on half types than a table of their results is."""
+_LONG_ROW = 512
+_WIDEN_FROM = 1 << 14
+_TABLE_FROM = 1 << 19
+"""From this many elements of a half type, it pays to compute each possible value only once."""
+_WATCHFUL = QUIET.copy()
+_WATCHFUL.run(np.seterr, over="raise")
 
 
 def _copy(out: HostArray, source: HostArray) -> None:
-    out[...] = castable(source, out.dtype)
-
-
-def _cast(block: HostArray, dtype: HostType) -> HostArray:
-    return block if block.dtype is dtype else block.astype(dtype)
+    convert(out, castable(source, out.dtype))
 
 
 def _packed(block: HostArray) -> HostArray:
-    """A sliced block made dense: copying its rows costs less than a ufunc's loop over them."""
-    return block if block.flags.c_contiguous or 0 in block.strides else block.copy()
+    """A sliced block made dense, if copying its rows costs less than a ufunc's loop over them."""
+    return block if _streams(block) or 0 in block.strides else block.copy()
+
+
+def _streams(block: HostArray) -> bool:
+    """Whether a ufunc goes through it at full speed."""
+    return block.flags.c_contiguous or (
+        block.shape[-1] >= _LONG_ROW and block.strides[-1] == block.itemsize
+    )
 
 
 def _add(out: HostArray, source: HostArray) -> None:
@@ -59,7 +80,7 @@ def lerp(start: HostArray, end: HostArray, weight: HostArray, out: Any = ...) ->
     elif share == 0:
         base, factor = end, factor - 1
     else:
-        base, factor = select(small, start, end), factor - ~small
+        base, factor = select(small, start, end), factor - (~small).astype(factor.dtype)
     try:
         step = _WATCHFUL.copy().run(np.subtract, end, start, out=...)
     except FloatingPointError:
@@ -83,25 +104,33 @@ def block_body(name: str, types: tuple[HostType, ...]) -> Callable[..., object]:
     function = NUMPY.primitives[name]
 
     def body(out: HostArray, *blocks: HostArray) -> None:
-        cast = map(_cast, blocks, types)
-        if isinstance(function, np.ufunc):
-            function(*cast, out=out, casting="unsafe")
-        elif name == "clamp":
-            function(*cast, out=out)
-        elif name == "lerp" and out.flags.c_contiguous:
-            function(*map(_packed, cast), out=out)
-        elif name == "lerp":
-            _copy(out, function(*map(_packed, cast)))
+        operands = map(cast, blocks, types)
+        if name == "lerp":
+            operands = map(_packed, operands)
+        if out.dtype in HALVES and out.dtype != types[-1]:
+            _copy(out, np.asarray(function(*operands)))
+        elif isinstance(function, np.ufunc):
+            function(*operands, out=out, casting="unsafe")
+        elif out.dtype == types[0] and (name in _TAKE_OUT or (name == "lerp" and _streams(out))):
+            function(*operands, out=out)
         else:
-            _copy(out, np.asarray(function(*cast)))
+            _copy(out, np.asarray(function(*operands)))
 
     return _copy if name == "identity" else body
 
 
 def _map(name: str, types: tuple[HostType, ...], out: HostArray, *arrays: HostArray) -> None:
-    is_cheap = name == "clamp" or NUMPY.primitives[name] in _CHEAP
+    if out.size >= _WIDEN_FROM and out.dtype in HALVES and name in _ROUNDED and IN_SOFTWARE:
+        types = (FLOAT32,) * len(types)
+    if out.size >= _TABLE_FROM and name not in _BITWISE:
+        varying = [array for array in arrays if array.ndim]
+        if len(varying) == 1 and varying[0].dtype in HALVES:
+            table = np.empty(1 << 16, out.dtype)
+            _map(name, types, table, *[every(a.dtype) if a.ndim else a for a in arrays])
+            return in_blocks(partial(look_up, table), out, *varying)
+    is_cheap = name in _TAKE_OUT or NUMPY.primitives[name] in _CHEAP
     one_pass = name == "identity" or (is_cheap and tuple([a.dtype for a in arrays]) == types)
-    in_blocks(block_body(name, types), out, *arrays, one_pass=one_pass)
+    return in_blocks(block_body(name, types), out, *arrays, one_pass=one_pass)
 
 
 def _apart(out: HostArray, source: HostArray) -> HostArray:
@@ -116,6 +145,10 @@ def _apart(out: HostArray, source: HostArray) -> HostArray:
     except np.exceptions.TooHardError:
         shared = True
     return source.copy() if shared else source
+
+
+def _viewed(array: HostArray, layout: Layout) -> HostArray:
+    return array if layout is dense(array.shape) else view(array, layout)
 
 
 def writable(array: HostArray) -> HostArray:
@@ -146,7 +179,7 @@ def map_into(
 
 @primitive
 def gather(array: HostArray, layout: Layout) -> HostArray:
-    source = view(array, layout)
+    source = _viewed(array, layout)
     if source.nbytes <= BLOCK_BYTES:
         return source.copy()
     out = np.empty(layout.shape, array.dtype)
@@ -159,7 +192,7 @@ def write(array: HostArray, layout: Layout, values: HostArray, accumulate: bool)
     array = writable(array)
     if accumulate and overlaps_itself(layout):
         np.add.at(array.ravel(), addresses(layout), np.broadcast_to(values, layout.shape).ravel())
-    elif (out := view(array, layout)).nbytes <= BLOCK_BYTES and not accumulate:
+    elif (out := _viewed(array, layout)).nbytes <= BLOCK_BYTES and not accumulate:
         out[...] = _apart(out, values)
     else:
         in_blocks(_add if accumulate else _copy, out, _apart(out, values), one_pass=True)

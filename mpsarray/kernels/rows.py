@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import threading
 from typing import Any
 
 import numpy as np
 
 from mpsarray.backends.numpy.adapter import NUMPY
+from mpsarray.backends.numpy.threads import share, threads_for
 from mpsarray.backends.protocol import HostArray, Primitive
-from mpsarray.kernels.blocks import share, threads_for
 
 _ONE_PASS = ("all", "any", "arg_extreme", "extreme", "extreme_at", "mean", "norm", "prod", "sum")
 _MANY_PASSES = (
@@ -38,28 +39,35 @@ def _by_rows(function: Primitive, one_pass: bool) -> Primitive:
         if array.nbytes < least:
             return function(array, *args)
         paired = isinstance(args[0], np.ndarray)
-        arrays, rest = (array, *args[:paired]), args[paired:]
+        arrays, rest = [array, *args[:paired]], args[paired:]
         dims = rest[0] if isinstance(rest[0], tuple) else rest[:1]
         threads = threads_for(array.nbytes)
         outermost = array.strides[0] >= max(map(abs, array.strides))
         if 0 in dims or not outermost or (one_pass and threads == 1):
             return function(array, *args)
-        step = max(1, block_bytes * len(array) // array.nbytes)
+        outer = array.shape[: min(dims, default=1)]
+        if len(outer) > 1 and all(whole.flags.c_contiguous for whole in arrays):
+            arrays = [a.reshape(-1, *[1] * len(outer[1:]), *a.shape[len(outer) :]) for a in arrays]
+        else:
+            outer = outer[:1]
+        count = len(arrays[0])
+        blocks = threads * -(-array.nbytes // (threads * block_bytes))
+        step = -(-count // blocks)
+        results: list[HostArray] = []
+        lock = threading.Lock()
 
-        def block(start: int) -> tuple[HostArray, ...]:
+        def work(start: int) -> None:
             found = function(*[whole[start : start + step] for whole in arrays], *rest)
-            return found if isinstance(found, tuple) else (found,)
+            parts = found if isinstance(found, tuple) else (found,)
+            with lock:  # The first block to finish tells the results' shapes and dtypes.
+                if not results:
+                    results.extend([np.empty((count, *p.shape[1:]), p.dtype) for p in parts])
+            for result, part in zip(results, parts, strict=True):
+                result[start : start + step] = part
 
-        def work(starts: range) -> None:
-            for start in starts:
-                for result, part in zip(results, block(start) if start else first, strict=True):
-                    result[start : start + step] = part
-
-        first = block(0)
-        results = tuple([np.empty((len(array), *part.shape[1:]), part.dtype) for part in first])
-        starts = range(0, len(array), step)
-        share(work, [starts[k::threads] for k in range(threads)])
-        return results if len(results) > 1 else results[0]
+        share(work, range(0, count, step), threads)
+        wholes = tuple([result.reshape(outer + result.shape[len(outer) :]) for result in results])
+        return wholes if len(wholes) > 1 else wholes[0]
 
     return blocked
 

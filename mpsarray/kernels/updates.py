@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from mpsarray.backends.numpy.adapter import primitive
+from mpsarray.backends.numpy.halves import cast, convert
 from mpsarray.backends.protocol import HostArray, HostType
 from mpsarray.backends.updates import descend
 from mpsarray.kernels.blocks import BLOCK_BYTES, in_blocks
@@ -34,10 +35,10 @@ def update(
             body(param.real, grad.real, *[block.real for block in blocks])
             body(param.imag, grad.imag, *[block.imag for block in blocks])
         elif param.dtype != numbers.dtype:
-            wide = [block.astype(numbers.dtype) for block in (param, *blocks)]
-            body(wide[0], grad.astype(numbers.dtype), *wide[1:])
+            wide = [cast(block, numbers.dtype) for block in (param, *blocks)]
+            body(wide[0], cast(grad, numbers.dtype), *wide[1:])
             for block, values in zip((param, *blocks), wide, strict=True):
-                block[...] = values
+                convert(block, values)
         else:
             descend(np, rule, param, grad, **dict(zip(names, blocks, strict=False)), **constants)
 

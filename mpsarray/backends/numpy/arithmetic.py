@@ -10,7 +10,7 @@ from mpsarray.backends.numpy.memory import select
 from mpsarray.backends.protocol import Array
 
 NUMPY.primitives.update(
-    formulas(np),
+    formulas(np, where=select),
     add=np.add,
     sub=np.subtract,
     mul=np.multiply,
@@ -28,11 +28,8 @@ NUMPY.primitives.update(
     ceil=np.ceil,
     trunc=np.trunc,
     round=np.rint,
-    floor_divide=np.floor_divide,
     maximum=np.maximum,
     minimum=np.minimum,
-    clamp_min=np.maximum,
-    clamp_max=np.minimum,
     fmax=np.fmax,
     fmin=np.fmin,
     eq=np.equal,
@@ -58,21 +55,31 @@ NUMPY.primitives.update(
 )
 
 
-def _left_over(a: Array, b: Array, whole: np.ufunc, sign: Array, slowly: np.ufunc) -> Array:
-    """`a - whole(a / b) * b`, which for float32 and modest quotients is exact in double precision.
+def _quotients(a: Array, b: Array, whole: np.ufunc, below: int) -> Array:
+    """`whole(a / b)`, exact in double precision, for many float32 whose quotients are modest.
 
-    NumPy's own loops call the C library for each element.
+    Otherwise None. NumPy's own loops call the C library for each element.
     """
     if a.dtype != np.float32 or a.size < 2048:
-        return slowly(a, b)
-    dividend, divisor = a.astype(np.float64), b.astype(np.float64)
-    times = dividend / divisor
+        return None
+    times = a.astype(np.float64) / b.astype(np.float64)
     whole(times, out=times)
-    if not (times.size and -(2**28) < times.min() <= times.max() < 2**28 and np.isfinite(b).all()):
+    modest = times.size and -below < times.min() <= times.max() < below and np.isfinite(b).all()
+    return times if modest else None
+
+
+def _left_over(a: Array, b: Array, whole: np.ufunc, sign: Array, slowly: np.ufunc) -> Array:
+    if (times := _quotients(a, b, whole, 2**28)) is None:
         return slowly(a, b)
-    times *= divisor
-    rest = np.subtract(dividend, times, out=times).astype(np.float32)
+    times *= b
+    rest = np.subtract(a, times, out=times).astype(np.float32)
     return np.copysign(rest, sign, out=rest)
+
+
+@primitive
+def floor_divide(a: Array, b: Array) -> Array:
+    times = _quotients(a, b, np.floor, 2**21)  # From there on, NumPy's and PyTorch's are inexact.
+    return np.floor_divide(a, b) if times is None else times.astype(np.float32)
 
 
 @primitive
@@ -97,17 +104,32 @@ def clamp(a: Array, low: Array, high: Array, out: Array = None) -> Array:
     return a.clip(low, high).astype(a.dtype, copy=False)
 
 
-@primitive
-def relu(a: Array) -> Array:
-    if a.size > 4096 and a.dtype == np.float32:  # Slower to start than `maximum`, then faster.
-        return a.clip(0, np.inf)
-    return np.maximum(a, a.dtype.type(0))
+def _repays_clip(a: Array, bound: Array) -> bool:
+    """`maximum` and `minimum` are quicker to start, but have no vector loop for one bound."""
+    return bool(a.size > 4096 and a.dtype == np.float32 and not bound.ndim)
 
 
 @primitive
-def relu_backward(gradient: Array, y: Array) -> Array:
+def clamp_min(a: Array, low: Array, out: Array = None) -> Array:
+    return clamp(a, low, np.inf, out) if _repays_clip(a, low) else np.maximum(a, low, out=out)
+
+
+@primitive
+def clamp_max(a: Array, high: Array, out: Array = None) -> Array:
+    return clamp(a, -np.inf, high, out) if _repays_clip(a, high) else np.minimum(a, high, out=out)
+
+
+@primitive
+def relu(a: Array, out: Array = None) -> Array:
+    return clamp_min(a, a.dtype.type(0), out)
+
+
+@primitive
+def relu_backward(gradient: Array, y: Array, out: Array = None) -> Array:
     """On the bits, since `np.where` mispredicts a branch for every other element."""
-    return np.asarray(gradient.view(f"i{gradient.itemsize}") * ~(y <= 0)).view(gradient.dtype)
+    bits = f"i{gradient.itemsize}"
+    into = ... if out is None else out.view(bits)
+    return np.multiply(gradient.view(bits), ~(y <= 0), out=into).view(gradient.dtype)
 
 
 @primitive

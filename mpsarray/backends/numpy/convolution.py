@@ -10,10 +10,12 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from mpsarray.backends.numpy.adapter import NUMPY, primitive
+from mpsarray.backends.numpy.halves import cast, convert, wide
 from mpsarray.backends.numpy.products import matmul
-from mpsarray.backends.numpy.reduction import sum_, wide
+from mpsarray.backends.numpy.reduction import sum_
+from mpsarray.backends.numpy.threads import share, threads_for
 from mpsarray.backends.protocol import HostArray
-from mpsarray.backends.sliding import Sliding, add_backward, addresses
+from mpsarray.backends.sliding import Sliding, add_backward, addresses, sliding
 
 BLOCK = 1 << 18
 """The elements in a block of windows, which should stay in cache."""
@@ -32,7 +34,7 @@ def _padded(array: HostArray, window: Sliding, fill: float = 0) -> HostArray:
     if window.padded == window.size:
         return wide(array)
     padded = np.full((*array.shape[:2], *window.padded), fill, wide(array[:0]).dtype)
-    padded[:, :, *window.inside] = array
+    convert(padded[:, :, *window.inside], array)
     return padded
 
 
@@ -71,7 +73,7 @@ def _gathering(array: HostArray, filters: HostArray, bias: Any, window: Sliding)
         product = matmul(filters, _grouped(windows[key], groups, window))
         if bias is not None:
             product += bias.reshape(groups, outputs, 1)
-        out[...] = product.reshape(out.shape)
+        convert(out, product.reshape(out.shape))
     return result
 
 
@@ -84,7 +86,17 @@ def _spreading(array: HostArray, filters: HostArray, bias: Any, window: Sliding)
         _add_windows(windows[key], product.reshape(windows[key].shape), window)
     if bias is not None:
         padded += bias.reshape(-1, *[1] * len(window.axes))
-    return np.ascontiguousarray(padded[:, :, *window.inside], array.dtype)
+    return cast(np.ascontiguousarray(padded[:, :, *window.inside]), array.dtype)
+
+
+def _turned(window: Sliding) -> Sliding | None:
+    """The window over the result whose correlation, with its taps reversed, is the transpose."""
+    if not window.overlaps or any(a.stride > 1 or a.before >= a.span for a in window.axes):
+        return None
+    axes = [
+        a._replace(size=a.steps, before=a.span - 1 - a.before, steps=a.size) for a in window.axes
+    ]
+    return sliding(tuple(axes))
 
 
 @primitive
@@ -98,6 +110,11 @@ def convolution(
 ) -> HostArray:
     """Correlate the windows of `array` with `weight`, or apply the transpose of that map."""
     filters = np.ascontiguousarray(wide(weight)).reshape(groups, len(weight) // groups, -1)
+    if transposed and (turned := _turned(window)) and len(weight) <= groups * weight.shape[1]:
+        # Copying windows costs less than adding to them, unless there are more of them.
+        kernels = filters.reshape(groups, -1, weight.shape[1], window.taps)[..., ::-1]
+        filters = kernels.swapaxes(1, 2).reshape(groups, weight.shape[1], -1).copy()
+        window, transposed = turned, False
     method = _spreading if transposed else _gathering
     return method(array, filters, None if bias is None else wide(bias), window)
 
@@ -148,7 +165,8 @@ def max_pool(array: HostArray, window: Sliding, lowest: float, located: bool) ->
     peaks = np.empty((len(planes), *window.steps), planes.dtype)
     indices = np.empty(peaks.shape if located else 0, np.int64)
     ranks = np.arange(taps, dtype=np.min_scalar_type(taps))[:, None]
-    for key in _blocks(planes, window):
+
+    def work(key: tuple[Any, ...]) -> None:
         values, out = _grouped(windows[key], 1, window)[0], peaks[key]
         peak = np.maximum.reduce(values, out=out.reshape(-1))
         if located:
@@ -159,6 +177,8 @@ def max_pool(array: HostArray, window: Sliding, lowest: float, located: bool) ->
             found = np.add(offsets.take(chosen).reshape(out.shape), corners[key[2]], indices[key])
             if any(window.before):
                 np.maximum(found, firsts[key[2]], out=found)
+
+    share(work, list(_blocks(planes, window)), threads_for(planes.nbytes))
     shape = *array.shape[:2], *window.steps
     return (peaks.reshape(shape), indices.reshape(shape)) if located else peaks.reshape(shape)
 

@@ -10,32 +10,30 @@ import numpy as np
 from mpsarray.backends.activations import activations
 from mpsarray.backends.keys import WHOLE
 from mpsarray.backends.numpy.adapter import NUMPY, primitive
+from mpsarray.backends.numpy.halves import cast, wide
 from mpsarray.backends.numpy.indexing import put
 from mpsarray.backends.numpy.memory import select
 from mpsarray.backends.numpy.products import addmm, matmul
-from mpsarray.backends.numpy.reduction import wide
-from mpsarray.backends.numpy.transcendental import from_log_odds, sigmoid
+from mpsarray.backends.numpy.tangents import tabulated
+from mpsarray.backends.numpy.transcendental import sigmoid, small_log1p
 from mpsarray.backends.protocol import Array, HostArray
 from mpsarray.backends.strided import Shape, dense
 
-_ODDS_AGAINST = (
-    *(-3.30649176e-09, 2.56653185e-07, -7.82179951e-06, 1.09954904e-04),
-    *(6.70136882e-05, -7.26682325e-02, -1.59576921),
-)
-"""`log((1 - cdf) / cdf) / x` as a polynomial in `x * x`: a minimax fit, good to 4e-8 in `cdf`."""
-
 
 def _normal_cdf(x: Array) -> Array:
-    if x.dtype == np.float64:
-        return NUMPY.primitives["erfc"](x * -math.sqrt(0.5)) / 2
-    square = x * x
-    odds = square * _ODDS_AGAINST[0]  # SciPy's erf has no vector loop.
-    for coefficient in _ODDS_AGAINST[1:-1]:
-        odds += coefficient
-        odds *= square
-    odds += _ODDS_AGAINST[-1]
-    odds *= x
-    return from_log_odds(np.asarray(odds))
+    return NUMPY.primitives["erfc"](x * -math.sqrt(0.5)) / 2
+
+
+def _cdf_at(x: float) -> float:
+    return math.erfc(x * -math.sqrt(0.5)) / 2
+
+
+def _gelu_slope_at(x: float) -> float:
+    return _cdf_at(x) + x * math.exp(x * x / -2) / math.sqrt(2 * math.pi)
+
+
+_cdf = tabulated(_cdf_at, -15, 6)
+_gelu_slope = tabulated(_gelu_slope_at, -15, 7, has_limits=False)
 
 
 def _expm1(x: Array) -> Array:
@@ -43,9 +41,30 @@ def _expm1(x: Array) -> Array:
     return np.tanh(x * 0.5) * (np.exp(x) + 1)
 
 
-NUMPY.primitives.update(
-    activations(np, where=select, expm1=_expm1, sigmoid=sigmoid, normal_cdf=_normal_cdf)
+def _clip(x: Array, low: Array, high: Array) -> Array:
+    return x.clip(low, high)  # Without the wrapper `np.clip`.
+
+
+_FORMULAS = activations(
+    np,
+    clip=_clip,
+    where=select,
+    expm1=_expm1,
+    log1p=small_log1p,
+    sigmoid=sigmoid,
+    normal_cdf=_normal_cdf,
 )
+NUMPY.primitives.update(_FORMULAS)
+
+
+@primitive
+def gelu(x: Array) -> Array:
+    return x * _cdf(x) if x.dtype == np.float32 else _FORMULAS["gelu"](x)
+
+
+@primitive
+def gelu_backward(g: Array, x: Array) -> Array:
+    return g * _gelu_slope(x) if x.dtype == np.float32 else _FORMULAS["gelu_backward"](g, x)
 
 
 @primitive
@@ -145,7 +164,7 @@ def label_loss_backward(
     else:
         result = np.zeros(scores.shape, dtype)
     result[_at_labels(target, kept)] -= slopes
-    return np.asarray(result, scores.dtype)
+    return cast(np.asarray(result), scores.dtype)
 
 
 @primitive

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mpsarray.backends.numpy.adapter import NUMPY, primitive
+from mpsarray.backends.numpy.halves import convert
 from mpsarray.backends.protocol import HostArray, HostType
 from mpsarray.backends.strided import Shape
 
@@ -37,7 +38,8 @@ def castable(array: Any, dtype: HostType) -> Any:
 
 @primitive
 def astype(array: HostArray, dtype: HostType) -> HostArray:
-    converted: HostArray = castable(array, dtype).astype(dtype, order="C")
+    converted = np.empty(array.shape, dtype)
+    convert(converted, castable(array, dtype))
     return converted
 
 
@@ -48,9 +50,20 @@ def reinterpret(array: HostArray, dtype: HostType, shape: Shape) -> HostArray:
 
 def select(mask: Any, yes: Any, no: Any) -> Any:
     """`np.where` by integer arithmetic, several times faster where a mask has no pattern."""
-    if mask.size < 2048 or (dtype := np.result_type(yes, no)).itemsize > 8:
+    if (
+        max(mask.size, getattr(yes, "size", 1)) < 2048
+        or (dtype := np.result_type(yes, no)).itemsize > 8
+    ):
         return np.where(mask, yes, no)
+    if (count := np.count_nonzero(mask)) in (0, mask.size):
+        chosen = np.empty(np.broadcast(mask, yes, no).shape, dtype)
+        chosen[...] = yes if count else no
+        return chosen
     yes, no = [np.asarray(side, dtype).view(f"i{dtype.itemsize}") for side in (yes, no)]
-    bits = (yes ^ no) * mask
+    bits = yes ^ no
+    if mask.shape == bits.shape:
+        bits *= mask
+    else:  # A broadcast mask would be cast once for each repeat.
+        bits = bits * mask.astype(bits.dtype)
     bits ^= no
     return bits.view(dtype)

@@ -6,11 +6,12 @@ import math
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from mpsarray.backends.lanes import count_of, reduced_shape, runs, sum_in_stages
 from mpsarray.backends.numpy.adapter import primitive
+from mpsarray.backends.numpy.halves import FLOAT32, HALVES
+from mpsarray.backends.numpy.halves import wide as wide
 from mpsarray.backends.protocol import HostArray, HostType
 from mpsarray.backends.strided import Shape, inverse
 
@@ -22,13 +23,6 @@ BLAS_FROM = 1 << 12
 """From this many elements, a product with ones beats NumPy's own sum."""
 SHORT = 32
 """In rows of up to this many elements, NumPy spends its time on starting each row."""
-
-_HALVES = {np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16)}
-
-
-def wide(array: HostArray) -> HostArray:
-    """Half types as float32, in which NumPy is far faster and orders NaN properly."""
-    return array.astype(np.float32) if array.dtype in _HALVES else array
 
 
 def _starts(shape: Shape) -> HostArray:
@@ -58,6 +52,8 @@ def _ones(size: int, dtype: HostType) -> HostArray:
 
 
 def _add(dtype: HostType, array: HostArray, axis: int) -> Any:
+    if array.dtype in HALVES and dtype == FLOAT32 and 0 not in array.strides:
+        array = wide(array)
     if array.size >= BLAS_FROM and array.dtype == dtype and dtype.kind == "f":
         shape = array.shape
         ones = _ones(shape[axis], dtype)
@@ -122,8 +118,15 @@ def sum_(array: HostArray, dims: Axes, keepdim: bool, dtype: HostType) -> Any:
         return np.add.reduce(array, dims, dtype, out=..., keepdims=keepdim)
     total = array.transpose(order).reshape(merged)
     for axis in axes:
-        total = sum_in_stages(partial(_add, dtype), total, axis, STAGE)
+        # Neighbours are added in the lanes of vectors, each with a running total of its own.
+        lanes = 4 if axis == total.ndim - 1 and total.strides[axis] == total.itemsize else 1
+        total = sum_in_stages(partial(_add, dtype), total, axis, lanes * STAGE)
     return total.reshape(kept).transpose(back).reshape(result)
+
+
+def total(array: HostArray, *dims: int) -> Any:
+    """The sum over `dims`, which are kept, in the array's own dtype."""
+    return sum_(array, dims, True, array.dtype)
 
 
 @primitive

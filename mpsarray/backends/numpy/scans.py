@@ -6,25 +6,44 @@ import numpy as np
 
 from mpsarray.backends.lanes import part
 from mpsarray.backends.numpy.adapter import NUMPY, primitive
-from mpsarray.backends.numpy.reduction import STAGE, wide
+from mpsarray.backends.numpy.halves import wide
+from mpsarray.backends.numpy.reduction import STAGE
 from mpsarray.backends.protocol import HostArray, HostType, Primitive
 
 CHUNK = 1 << 15
 """How many elements are held in double precision at a time."""
 ROWS_FROM = 256
 """From this many elements behind the dimension, whole rows beat NumPy's walk down each column."""
+GROUP = 8
+"""A product of this many float32 values cannot overflow double precision."""
 
 
-def _sum_in_pairs(rows: HostArray, out: HostArray) -> None:
-    """Two rows at once, as the parts of a complex one: each addition waits for the one before."""
-    step = 2 * max(1, CHUNK // 2 // rows.shape[1])
-    for start in range(0, len(rows), step):
-        block, sums = rows[start : start + step], out[start : start + step]
-        half = (len(block) + 1) // 2
-        pairs = np.empty((half, rows.shape[1]), np.complex128)
-        pairs.real, pairs.imag = block[:half], block[-half:]
-        np.add.accumulate(pairs, 1, out=pairs)
-        sums[:half], sums[-half:] = pairs.real, pairs.imag
+def _in_groups(combine: np.ufunc, rows: HostArray, out: HostArray) -> None:
+    """Each step of NumPy's scan waits for the one before, so it gets only the totals of groups.
+
+    Within the groups, which are in double precision, all take each step at once.
+    """
+    size = rows.shape[1]
+    height, width = max(1, 2 * CHUNK // size), min(size, 2 * CHUNK)
+    for top in range(0, len(rows), height):
+        carried = combine.identity
+        for left in range(0, size, width):
+            key = np.s_[top : top + height, left : left + width]
+            block, result = wide(rows[key]), out[key]
+            members = np.empty((GROUP, len(block), -(-block.shape[1] // GROUP)))
+            members[..., -1] = combine.identity
+            for place, member in enumerate(members):
+                terms = block[:, place::GROUP]
+                member[:, : terms.shape[1]] = terms
+                if place:
+                    combine(member, members[place - 1], out=member)
+            before = np.empty_like(members[0])
+            before[:, 0], before[:, 1:] = carried, members[-1, :, :-1]
+            combine(members, combine.accumulate(before, 1, out=before), out=members)
+            for place, member in enumerate(members):
+                target = result[:, place::GROUP]
+                target[...] = member[:, : target.shape[1]]
+            carried = members[-1, :, -1]
 
 
 def _scan(combine: np.ufunc) -> Primitive:
@@ -36,12 +55,12 @@ def _scan(combine: np.ufunc) -> Primitive:
             return combine.accumulate(array, dim, exact)
         result = np.empty(array.shape, dtype)
         by_rows = result.strides[dim] >= ROWS_FROM * result.itemsize
+        in_rows = dim == array.ndim - 1 and size > STAGE and dtype == np.float32
+        if in_rows and combine is not np.logaddexp:
+            _in_groups(combine, array.reshape(-1, size), result.reshape(-1, size))
+            return result
         if not by_rows and exact == dtype:
             return combine.accumulate(array, dim, dtype, result)
-        in_rows = dim == array.ndim - 1 and size <= CHUNK
-        if in_rows and combine is np.add and exact == np.float64:
-            _sum_in_pairs(array.reshape(-1, size), result.reshape(-1, size))
-            return result
         step = 1 if by_rows else max(STAGE, CHUNK * size // array.size)
         carried = None
         for start in range(0, size, step):

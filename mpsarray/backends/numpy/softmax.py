@@ -7,12 +7,9 @@ from typing import Any
 import numpy as np
 
 from mpsarray.backends.numpy.adapter import primitive
-from mpsarray.backends.numpy.reduction import Axes, extreme, sum_, wide
+from mpsarray.backends.numpy.halves import wide
+from mpsarray.backends.numpy.reduction import Axes, extreme, total
 from mpsarray.backends.protocol import HostArray
-
-
-def _total(array: HostArray, dim: int) -> Any:
-    return sum_(array, (dim,), True, array.dtype)
 
 
 def _shifted(array: HostArray, dim: int) -> Any:
@@ -26,7 +23,7 @@ def logsumexp(array: HostArray, dims: Axes, keepdim: bool) -> Any:
     peak = extreme(array.real, dims, True, True) if array.size else 0
     peak = np.where(np.isfinite(peak), peak, 0).astype(array.real.dtype, copy=False)
     terms = np.subtract(array, peak, out=...)
-    result = np.log(sum_(np.exp(terms, out=terms), dims, True, array.dtype)) + peak
+    result = np.log(total(np.exp(terms, out=terms), *dims)) + peak
     return result if keepdim else result.squeeze(dims)
 
 
@@ -34,25 +31,25 @@ def logsumexp(array: HostArray, dims: Axes, keepdim: bool) -> Any:
 def softmax(array: HostArray, dim: int) -> Any:
     terms = _shifted(array, dim)
     np.exp(terms, out=terms)
-    return np.divide(terms, _total(terms, dim), out=terms)
+    return np.divide(terms, total(terms, dim), out=terms)
 
 
 @primitive
 def log_softmax(array: HostArray, dim: int) -> Any:
     shifted = _shifted(array, dim)
-    return np.subtract(shifted, np.log(_total(np.exp(shifted), dim)), out=shifted)
+    return np.subtract(shifted, np.log(total(np.exp(shifted), dim)), out=shifted)
 
 
 @primitive
 def softmax_backward(gradient: HostArray, result: HostArray, dim: int) -> Any:
     gradient, result = wide(gradient), wide(result)
     work = gradient * result
-    np.subtract(gradient, _total(work, dim), out=work)
+    np.subtract(gradient, total(work, dim), out=work)
     return np.multiply(work, result, out=work)
 
 
 @primitive
 def log_softmax_backward(gradient: HostArray, result: HostArray, dim: int) -> Any:
     gradient, work = wide(gradient), np.exp(wide(result))
-    work *= _total(gradient, dim)
+    work *= total(gradient, dim)
     return np.subtract(gradient, work, out=work)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import math
 from functools import cache
 from types import ModuleType
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from mpsarray.backends.formulas import integer_power
 from mpsarray.backends.numpy.adapter import NUMPY, primitive
+from mpsarray.backends.numpy.tangents import tabulated
 from mpsarray.backends.protocol import Array, Primitive
 
 
@@ -26,7 +28,7 @@ _SAME_NAME = ("exp", "exp2", "log", "log2", "log10", "sqrt", "hypot", "atan2")
 _CIRCULAR = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
 for _name in (*_SAME_NAME, *_CIRCULAR, *[f"a{name}" for name in _CIRCULAR]):
     NUMPY.primitives[_name] = getattr(np, _name)
-for _name in ("erf", "erfc", "digamma", "i0", "i1"):
+for _name in ("erfc", "digamma", "i0", "i1"):
     NUMPY.primitives[_name] = _from_scipy(_name)
 
 
@@ -45,16 +47,20 @@ def rsqrt(a: Array) -> Array:
     return 1 / np.sqrt(a)
 
 
-def from_log_odds(against: Array) -> Array:
-    """`1 / (1 + exp(against))`, in the memory of `against`."""
-    odds = np.exp(against, out=against)
+@primitive
+def sigmoid(a: Array) -> Array:
+    odds = np.negative(a, out=...)
+    np.exp(odds, out=odds)
     odds += 1
     return np.divide(1, odds, out=odds)
 
 
+_erf = tabulated(math.erf, -4, 4)
+
+
 @primitive
-def sigmoid(a: Array) -> Array:
-    return from_log_odds(np.negative(a, out=...))
+def erf(a: Array) -> Array:
+    return _erf(a) if a.dtype == np.float32 else _special().erf(a)
 
 
 @primitive
@@ -75,8 +81,21 @@ def log1p(a: Array) -> Array:
     return result
 
 
+def small_log1p(a: Array) -> Array:
+    """`log1p` from -1 to 1, which NumPy has no vector loop for on most machines.
+
+    It is the logarithm of the rounded sum, corrected by what the rounding lost.
+    """
+    if a.dtype != np.float32 or a.size < 1024:
+        return np.log1p(a)
+    whole = a + 1
+    return np.log(whole) + (a - (whole - 1)) / whole.clip(2.0**-24, 2)
+
+
 @primitive
 def logaddexp(a: Array, b: Array) -> Array:
+    if a.dtype == np.float32 and max(a.size, b.size) >= 2048 and not np.isnan(gap := a - b).any():
+        return np.maximum(a, b) + small_log1p(np.exp(-abs(gap)))
     if a.dtype.kind != "c":
         return np.logaddexp(a, b)
     first = a.real > b.real
