@@ -70,6 +70,17 @@ def test_each_lerp_is_the_single_one(backend, dtype, weight):
     assert [tensor._version for tensor in first] == [1] * len(first)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_a_factor_may_be_a_tensor(backend, dtype):
+    def program(xp):
+        first, second = lists(xp, dtype, shapes=[(3,), (2, 2)])
+        xp._foreach_mul_(first, xp.tensor(0.5))
+        xp._foreach_mul_(second, xp.tensor([3.0, 4.0], dtype=xp.float64)[1])
+        return *first, *second
+
+    as_in_torch(program)
+
+
 def test_aliases_are_written_in_order(backend):
     def program(xp):
         (a, b), (c, _) = lists(xp, shapes=[(3,), (3,)])

@@ -344,3 +344,19 @@ def test_complex_numbers_are_never_fused(monkeypatch):
     assert [compiled(mp.ones(2)).tolist() for _ in range(3)] == [[3, 1]] * 3
     assert not fused
     fusion.kernel_for.cache_clear()
+
+
+def test_no_fused_kernel_has_more_buffers_than_metal(monkeypatch):
+    def many(*x):
+        return sum((a - b) * c * d for a, b, c, d in zip(*[x[k::4] for k in range(4)], strict=True))
+
+    monkeypatch.setattr(fusion, "COMPILES", True)
+    monkeypatch.setattr(adapter.MLX, "flush", lambda wait=False: None)
+    tensors, step = [mp.tensor([float(k), 1.0]) for k in range(96)], mp.compile(many)
+    assert not fusion.fits_metal([fusion.compiled(many)(*[t._storage.array for t in tensors])])
+    assert all(fusion.fits_metal([step(*tensors)._storage.array]) for _ in range(3))
+
+
+def test_a_fused_kernel_broadcasts_one_to_nothing(monkeypatch):
+    monkeypatch.setattr(fusion, "COMPILES", True)
+    assert mp.add(mp.ones(0, 3), mp.ones(1, 3), alpha=2)._storage.array.shape == (0, 3)

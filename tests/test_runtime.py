@@ -86,6 +86,7 @@ def test_float64_is_never_narrowed_and_says_once_that_it_left_the_gpu():
     )
     assert done.stdout == "True True\n"
     assert done.stderr.count("runs on the CPU") == 1
+    assert done.stderr.startswith("<string>:3: UserWarning")
 
 
 def test_a_long_unread_loop_keeps_a_bounded_graph(on_mlx, tmp_path):

@@ -37,7 +37,6 @@ NOT_OPS = {
 MLX_SHORTCUTS = {
     "gather_at",
     "map_alike",
-    "scale_each",
     "strided_lerp",
     "view_at",
     "write_at",

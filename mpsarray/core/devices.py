@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import importlib
 import os
+import sys
 import warnings
 from functools import cache
+from itertools import takewhile
+from traceback import walk_stack
 from typing import Any
 
 from mpsarray.backends.choice import GPU, MLX
@@ -68,10 +71,12 @@ _default: Device | None = None
 def _place(device: Device, dtype: DType, backend: Backend) -> Place:
     if backend.holds(dtype.host):
         return Place(device, dtype, backend)
+    callers = [frame.f_globals.get("__name__", "") for frame, _ in walk_stack(sys._getframe())]
+    ours = takewhile(lambda module: module.partition(".")[0] == "mpsarray", callers)
     warnings.warn(
         f"GPUs have no {dtype.name}, so it runs on the CPU, at full precision. "
         "Convert with .float() or .cfloat() to stay on the GPU.",
-        stacklevel=2,
+        stacklevel=len(list(ours)) + 1,
     )
     return _place(device, dtype, NUMPY)
 

@@ -9,7 +9,7 @@ from mpsarray.backends.protocol import Array
 from mpsarray.backends.strided import Layout, Shape, dense
 from mpsarray.core.devices import Place, place
 from mpsarray.core.dtypes import DType
-from mpsarray.core.graph import counter, history
+from mpsarray.core.graph import counter, history, memory_of
 from mpsarray.core.storage import Storage, Tensor, on
 
 
@@ -62,8 +62,7 @@ class Alias(Storage):
 
 def alias(name: str, tensor: Tensor, dtype: DType, layout: Layout) -> Tensor:
     """The view at `layout`, counted in elements of `dtype`, of the storage of `tensor`."""
-    storage = tensor._storage
-    storage = storage.parent if isinstance(storage, Alias) else storage
+    storage = memory_of(tensor)
     if math.prod(storage.layout.shape) * storage.place.dtype.itemsize % dtype.itemsize:
         raise RuntimeError(
             f"{name}: a storage of shape {storage.layout.shape} and dtype {storage.place.dtype} "

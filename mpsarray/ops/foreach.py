@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from mpsarray.core import dtypes
 from mpsarray.core.devices import Place
-from mpsarray.core.graph import memory_of, mode, needs_grad
+from mpsarray.core.graph import memory_of, needs_grad
 from mpsarray.core.shapes import broadcast
-from mpsarray.core.storage import Storage, Tensor, expect
+from mpsarray.core.storage import Tensor, expect, is_whole, read
 from mpsarray.core.writes import check_result, commit
 
 __all__ = [
@@ -43,14 +42,13 @@ def _rows(name: str, tensors: Tensors, *operands: Operands) -> list[Row]:
 
 
 def _is_plain(tensor: Any, like: Tensor) -> bool:
-    """Whether `tensor` is a whole storage of floats, of the same place and shape as `like`."""
+    """Whether `tensor` is a whole storage with no history, of the place and shape of `like`."""
     return (
         isinstance(tensor, Tensor)
-        and type(storage := tensor._storage) is Storage
-        and storage.place is like._storage.place
-        and storage.layout == tensor._layout == like._layout
-        and storage.place.dtype.category == 2
-        and not (storage.tracked and mode.enabled and needs_grad(tensor))
+        and (storage := tensor._storage).place is like._storage.place
+        and tensor._layout.shape == like._layout.shape
+        and is_whole(tensor)
+        and not (storage.tracked and needs_grad(tensor))
     )
 
 
@@ -63,33 +61,51 @@ def _check(name: str, method: Method, row: Row) -> None:
 
 def _are_apart(rows: list[Row]) -> bool:
     """Whether no row writes to memory that any other operand uses, so that order is immaterial."""
-    written = {memory_of(row[0]) for row in rows}
-    read = [memory_of(item) for row in rows for item in row[1:] if isinstance(item, Tensor)]
+    targets, *others = zip(*rows, strict=True)
+    written = set(map(memory_of, targets))
+    read = [memory_of(item) for column in others for item in column if isinstance(item, Tensor)]
     return len(written) == len(rows) and written.isdisjoint(read)
+
+
+def _is_number(value: Any) -> bool:
+    """Whether `value` is one real number that needs no gradient, though perhaps in a tensor."""
+    if isinstance(value, Tensor):
+        return not value._layout.shape and value.dtype.category == 2 and not needs_grad(value)
+    return type(value) in (int, float)
 
 
 def _in_place(
     name: str, method: Method, rows: list[Row], primitive: str = "", number: Any = None
 ) -> None:
     """`method` on each row. Given a `number`, it is `primitive` on the row's tensors and that."""
-    batches: dict[Place, list[Row]] = {}
+    batches: dict[Place, list[Row]] = defaultdict(list)
     others = []
-    is_batched = type(number) in (int, float) and _are_apart(rows)
+    is_batched = _is_number(number) and _are_apart(rows)
     for row in rows:
         target = row[0]
-        if is_batched and _is_plain(target, target) and (len(row) < 3 or _is_plain(row[1], target)):
-            batches.setdefault(target._storage.place, []).append(row[:-1])
+        where = target._storage.place
+        if (
+            is_batched
+            and where.dtype.category == 2
+            and _is_plain(target, target)
+            and (len(row) < 3 or _is_plain(row[1], target))
+        ):
+            batches[where].append(row)
         else:
             _check(name, method, row)
             others.append(row)
     for where, batch in batches.items():
-        compute = np.dtype(np.float64 if where.dtype is dtypes.float64 else np.float32)
-        columns = [[t._storage.array for t in column] for column in zip(*batch, strict=True)]
-        types, run = (compute,) * (len(columns) + 1), where.backend.run
-        shared = run("scalar", float(number), compute)
-        arrays = run("map_each", primitive, where.dtype.host, types, columns, shared)
-        for row, array in zip(batch, arrays, strict=True):
-            commit(row[0], array)
+        compute, backend = dtypes.widened(where.dtype), where.backend
+        *tensors, _ = zip(*batch, strict=True)
+        columns = [[tensor._storage.array for tensor in column] for column in tensors]
+        if isinstance(number, Tensor):
+            shared = read(number.detach().to(where.device, compute), backend)
+        else:
+            shared = backend.scalar(float(number), compute.host)
+        types = (compute.host,) * (len(columns) + 1)
+        arrays = backend.run("map_each", primitive, where.dtype.host, types, columns, shared)
+        for target, array in zip(tensors[0], arrays, strict=True):
+            commit(target, array)
     for row in others:
         method(*row)
 

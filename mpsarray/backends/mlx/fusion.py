@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import threading
 import weakref
 from collections.abc import Callable, Iterable
@@ -16,6 +17,10 @@ from mpsarray.backends.strided import Shape
 
 COMPILES = GPU is not None
 """The CPU build would call a C++ compiler for every kernel, which users need not have."""
+MAX_KERNEL_ARRAYS = 28
+"""Metal has 31 buffers, and a fused kernel needs three for strides, shape and rank."""
+_UNFUSED = ("identity", "pow", "exp2")
+"""A cast is one kernel already, and in a fused one Metal would approximate a power."""
 
 
 class _Worker(threading.local):
@@ -35,12 +40,21 @@ def can_fuse(dtypes: Iterable[mx.Dtype]) -> bool:
     return all(dtype != mx.complex64 for dtype in dtypes)
 
 
+def fits_metal(results: Iterable[mx.array]) -> bool:
+    """Whether Metal can build the fused kernels behind `results`. MLX's own limit is loose."""
+    drawing = io.StringIO()
+    mx.export_to_dot(drawing, *results)
+    ops = drawing.getvalue().split("[label =")  # Each is followed by an arrow for each array.
+    return all(op.count("->") <= MAX_KERNEL_ARRAYS for op in ops if op.startswith('"Compiled'))
+
+
 def compiled(function: Primitive, *, shapeless: bool = False) -> Primitive:
     """`mx.compile`, safe in any thread."""
     kernel = mx.compile(function, shapeless=shapeless)
 
     def call(*arrays: mx.array) -> object:
-        if not COMPILES:
+        # A shapeless kernel takes the largest of its inputs' sizes, and so broadcasts 0 to 1.
+        if not COMPILES or (shapeless and 0 in [array.size for array in arrays]):
             return function(*arrays)
         _worker.token  # noqa: B018  (its first use in a thread arranges the clearing)
         return kernel(*arrays)
@@ -81,7 +95,7 @@ def kernel_for(
     uncast = tuple([HOST_TYPES[kind] for kind in given]) == types
     if uncast and isinstance(function, type(mx.add)):
         return function if HOST_TYPES[function(*samples).dtype] == dtype else chained
-    is_fusable = name != "identity" and can_fuse([*given, *[MLX_TYPES[kind] for kind in types]])
+    is_fusable = name not in _UNFUSED and can_fuse([*given, *[MLX_TYPES[kind] for kind in types]])
     return compiled(chained, shapeless=True) if is_fusable else chained
 
 

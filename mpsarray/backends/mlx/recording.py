@@ -190,7 +190,10 @@ class Recorder:
                 self.statistics.hits += 1
             elif is_repeat:
                 graph = _program(step, live)
-                graph = fusion.compiled(graph) if step.fusable else graph
+                if step.fusable:
+                    fused = fusion.compiled(graph)
+                    with MLX.traced():
+                        graph = fused if fusion.fits_metal(fused(*self._inputs)) else graph
                 self.statistics.graphs += 1
             else:  # Compiling waits for a second run: the first shows which numbers change.
                 graph = _program(step, live)

@@ -8,7 +8,7 @@ import mpsarray as mp
 from mpsarray import Tensor
 from mpsarray.nn import functional as F
 from mpsarray.nn import init
-from mpsarray.nn.functional.dense import padding_row
+from mpsarray.nn.functional.sparse import padding_row
 from mpsarray.nn.modules.module import Module
 from mpsarray.nn.parameter import Parameter
 

@@ -10,8 +10,8 @@ from types import GeneratorType
 import mpsarray as mp
 from mpsarray import Tensor
 from mpsarray.core.dispatch import call
-from mpsarray.core.storage import expect, read
-from mpsarray.core.writes import check_writable, commit
+from mpsarray.core.storage import expect
+from mpsarray.core.writes import check_writable
 from mpsarray.ops.gradients import several
 
 __all__ = ["clip_grad_norm_", "clip_grad_value_", "clip_grads_with_norm_", "get_total_norm"]
@@ -51,20 +51,8 @@ def get_total_norm(
 
 
 def _scale(gradients: list[Tensor], max_norm: float, norm: Tensor) -> None:
-    factor = (float(max_norm) / (norm + 1e-6)).clamp_max(1.0)
-    where = factor._storage.place
-    backend, together = where.backend, {}
-    for gradient in gradients:
-        storage = gradient._storage
-        whole = storage.place is where and gradient._layout is storage.layout
-        if whole and "scale_each" in backend.primitives and storage not in together:
-            together[storage] = gradient
-        else:
-            gradient.mul_(factor)
-    if together:
-        arrays = backend.run("scale_each", [s.array for s in together], read(factor, backend))
-        for gradient, array in zip(together.values(), arrays, strict=True):
-            commit(gradient, array)
+    if gradients:
+        mp._foreach_mul_(gradients, (float(max_norm) / (norm + 1e-6)).clamp_max(1.0))
 
 
 @mp.no_grad()
