@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections import deque
+from collections import UserDict, deque
 from collections.abc import Callable, Mapping, MutableMapping
 from typing import Any
 
@@ -13,8 +13,12 @@ Opens = Callable[[Any], bool]
 """Tells a container to look inside from a leaf."""
 
 
+_CONTAINERS = list, tuple, deque, dict, UserDict
+
+
 def is_container(value: Any) -> bool:
-    return isinstance(value, (list, tuple, deque, Mapping))
+    """Concrete types only: a test for `Mapping` would cost several times as much on each leaf."""
+    return isinstance(value, _CONTAINERS)
 
 
 def as_tuple(value: Any) -> tuple[Any, ...]:
@@ -24,6 +28,8 @@ def as_tuple(value: Any) -> tuple[Any, ...]:
 
 def rebuilt(like: Any, items: Any) -> Any:
     """`items`, a dict or a list, in the type of `like` if that can be made to hold them."""
+    if type(like) is type(items):
+        return items
     try:
         if isinstance(like, MutableMapping):
             result = copy.copy(like)
@@ -64,6 +70,8 @@ def tensors_of(value: Any) -> list[Tensor]:
 
 def map_tensors(function: Callable[[Tensor], Any], value: Any) -> Any:
     """`value`, with `function` applied to each tensor. What holds none stays the same object."""
+    if isinstance(value, Tensor):
+        return function(value)
     return mapped(
         lambda leaf: function(leaf) if isinstance(leaf, Tensor) else leaf,
         value,
