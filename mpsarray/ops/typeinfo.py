@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 from functools import cache
 from math import e, inf, nan, pi
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 from mpsarray.core import dtypes
 from mpsarray.core.devices import Device
@@ -141,11 +141,23 @@ _TYPE_NAMES = {
     dtypes.complex64: "ComplexFloat",
     dtypes.complex128: "ComplexDouble",
 }
-BoolTensor, ByteTensor = _type(dtypes.bool, None), _type(dtypes.uint8, None)
-CharTensor, ShortTensor = _type(dtypes.int8, None), _type(dtypes.int16, None)
-IntTensor, LongTensor = _type(dtypes.int32, None), _type(dtypes.int64, None)
-HalfTensor, BFloat16Tensor = _type(dtypes.float16, None), _type(dtypes.bfloat16, None)
-FloatTensor, DoubleTensor = _type(dtypes.float32, None), _type(dtypes.float64, None)
+if TYPE_CHECKING:  # Programs also use these names in annotations.
+    BoolTensor: TypeAlias = Tensor
+    ByteTensor: TypeAlias = Tensor
+    CharTensor: TypeAlias = Tensor
+    ShortTensor: TypeAlias = Tensor
+    IntTensor: TypeAlias = Tensor
+    LongTensor: TypeAlias = Tensor
+    HalfTensor: TypeAlias = Tensor
+    BFloat16Tensor: TypeAlias = Tensor
+    FloatTensor: TypeAlias = Tensor
+    DoubleTensor: TypeAlias = Tensor
+else:
+    BoolTensor, ByteTensor = _type(dtypes.bool, None), _type(dtypes.uint8, None)
+    CharTensor, ShortTensor = _type(dtypes.int8, None), _type(dtypes.int16, None)
+    IntTensor, LongTensor = _type(dtypes.int32, None), _type(dtypes.int64, None)
+    HalfTensor, BFloat16Tensor = _type(dtypes.float16, None), _type(dtypes.bfloat16, None)
+    FloatTensor, DoubleTensor = _type(dtypes.float32, None), _type(dtypes.float64, None)
 
 
 def type_named(name: str, device: Device | None) -> TensorType | None:
