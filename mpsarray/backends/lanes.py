@@ -58,12 +58,17 @@ def runs(dims: tuple[int, ...], joins: Callable[[int], bool]) -> list[tuple[int,
     return found
 
 
-def stable_order(argsort: Along, array: Array, axis: int, descending: bool) -> Array:
-    """Sorting indices in either direction, with ties in their first order, from a stable sort."""
+def stable_order(argsort: Along, array: Array, axis: int, descending: bool, *ranks: int) -> Array:
+    """Sorting indices in either direction, with ties in their first order, from a stable sort.
+
+    `ranks` are the start and the stop of those that are wanted, if not all are.
+    """
+    lead = (slice(None),) * axis
+    wanted = (*lead, slice(*ranks or (None,)))
     if not descending:
-        return argsort(array, axis)
-    backward = argsort(part(array, axis, None, None, -1), axis)
-    return array.shape[axis] - 1 - part(backward, axis, None, None, -1)
+        return argsort(array, axis)[wanted]
+    backward = (*lead, slice(None, None, -1))
+    return array.shape[axis] - 1 - argsort(array[backward], axis)[backward][wanted]
 
 
 def bisect(xp: Any, rows: Array, values: Array, right: bool) -> Array:

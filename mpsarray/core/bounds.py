@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
+
+import numpy as np
 
 from mpsarray.backends.numpy.adapter import NUMPY
+from mpsarray.backends.numpy.indexing import extremes
 from mpsarray.backends.protocol import HostArray
 from mpsarray.backends.strided import Layout
 from mpsarray.core.dtypes import INTEGER_RANGE
 from mpsarray.core.storage import Tensor, host, known_bounds, on
 
 _WHOLE_BASE_UP_TO = 1 << 20
+_ONE_PASS_FROM = 1 << 12
 
 
 def bounded(tensor: Tensor, bounds: tuple[int, int] | None) -> Tensor:
@@ -22,13 +27,26 @@ def bounded(tensor: Tensor, bounds: tuple[int, int] | None) -> Tensor:
     return tensor
 
 
-def _distinct(tensor: Tensor) -> Tensor:
-    """`tensor` with a size of 1 in each dimension that it is expanded along."""
-    shape, strides, offset = tensor._layout
-    if 0 not in strides:
-        return tensor
+@lru_cache(maxsize=1024)
+def _distinct(layout: Layout) -> Layout:
+    """`layout` with a size of 1 in each dimension that it is expanded along."""
+    shape, strides, offset = layout
     sizes = tuple([size if stride else 1 for size, stride in zip(shape, strides, strict=True)])
-    return on(tensor._storage, Layout(sizes, strides, offset))
+    return Layout(sizes, strides, offset)
+
+
+def _values(tensor: Tensor) -> HostArray:
+    """The elements of a tensor that is not empty. What an expanded one repeats is given once."""
+    storage, layout = tensor._storage, tensor._layout
+    array: HostArray = storage.array
+    backend = storage.place.backend
+    if backend is not NUMPY:
+        if math.prod(storage.layout.shape) > _WHOLE_BASE_UP_TO:
+            return host(on(storage, _distinct(layout)))
+        # A base that has been computed is read at once, but a view of it would wait for the queue.
+        array = np.asarray(backend.download(array), order="C")
+        storage.bounds = extremes(array)
+    return array if layout is storage.layout else NUMPY.view(array, _distinct(layout))
 
 
 def unproven(tensor: Tensor, proves: Callable[[int, int], bool]) -> HostArray | None:
@@ -40,26 +58,21 @@ def unproven(tensor: Tensor, proves: Callable[[int, int], bool]) -> HostArray | 
     if 0 in tensor._layout.shape:
         return None
     bounds = known_bounds(tensor) or INTEGER_RANGE.get(storage.place.dtype, (0, 1))
-    if proves(*bounds):
-        return None
-    if storage.place.backend is NUMPY or math.prod(storage.layout.shape) > _WHOLE_BASE_UP_TO:
-        return host(_distinct(tensor))
-    # A base that has been computed is read at once, but a view of it would wait for the queue.
-    base = storage.place.backend.download(storage.array)
-    storage.bounds = int(base.min()), int(base.max())
-    values: HostArray = NUMPY.run("view", NUMPY.run("upload", base), _distinct(tensor)._layout)
-    return values
+    return None if proves(*bounds) else _values(tensor)
 
 
 def outlier(tensor: Tensor, low: int, high: int) -> int | None:
     """An element of an integer tensor that is not in `low <= element <= high`, if there is one."""
-    values = unproven(tensor, lambda least, most: low <= least and most <= high)
-    if values is None:
+    if 0 in tensor._layout.shape:
         return None
-    if values.size <= 32:
-        ends = min(listed := values.ravel().tolist()), max(listed)
-    elif low == 0 and values.dtype == "int64" and values.view("uint64").max() <= high < 2**63:
-        return None  # As unsigned, a negative number is a huge one, so one pass proves both limits.
+    if tensor._storage.place.backend is NUMPY:
+        values = _values(tensor)
+    elif (found := unproven(tensor, lambda least, most: low <= least and most <= high)) is None:
+        return None
     else:
-        ends = values.min(), values.max()
-    return next((int(end) for end in ends if not low <= int(end) <= high), None)
+        values = found
+    many = values.size >= _ONE_PASS_FROM and low == 0 and values.dtype == np.int64
+    if many and values.view(np.uint64).max() <= high < 2**63:
+        return None  # As unsigned, a negative number is a huge one, so one pass proves both limits.
+    least, most = extremes(values)
+    return least if not low <= least <= high else most if most > high else None

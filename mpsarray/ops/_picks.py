@@ -13,16 +13,17 @@ import numpy as np
 from mpsarray.backends import keys
 from mpsarray.backends.keys import ALONG, WHOLE, Key
 from mpsarray.backends.numpy.adapter import NUMPY
-from mpsarray.backends.strided import Shape, stretched
+from mpsarray.backends.strided import Layout, Shape, stretched
 from mpsarray.core import dtypes
 from mpsarray.core.bounds import bounded, outlier
 from mpsarray.core.devices import CPU, Device, Place, place
 from mpsarray.core.dispatch import call, call_many, device_of, lowered
-from mpsarray.core.graph import Edge, counter, needs_grad, track
+from mpsarray.core.graph import Edge, counter, needs_grad, track, view
 from mpsarray.core.layout import expanded
+from mpsarray.core.nodes import unchanged
 from mpsarray.core.shapes import broadcast, check_shape
 from mpsarray.core.storage import Tensor, check_fits, expect, filled, known_bounds, on, read, wrap
-from mpsarray.core.writes import check_writable, mutate, rebase
+from mpsarray.core.writes import check_writable, commit, mutate, rebase
 from mpsarray.ops.arithmetic import conj_of
 from mpsarray.ops.comparison import where
 
@@ -54,21 +55,29 @@ def key_at(rank: int, dim: int, index: Tensor, others: slice | None = WHOLE) -> 
 
 
 @lru_cache(maxsize=1024)
-def _reaches(shape: Shape, dim: int, sizes: Shape) -> bool:
-    """Whether an index of shape `sizes` stays inside `shape` in all dimensions but `dim`."""
-    return len(sizes) == len(shape) and all(sizes[d] <= n for d, n in enumerate(shape) if d != dim)
-
-
-def key_along(name: str, shape: Shape, dim: int, index: Tensor) -> Key:
-    """The key of `gather` and `scatter`, whose index has an element for each one picked."""
-    sizes = as_index(name, index)._layout.shape
-    if 0 in sizes:
-        index = index.reshape((0,) * len(shape))
-    elif not _reaches(shape, dim, sizes or (1,)):
+def _repeats_vector(name: str, shape: Shape, dim: int, sizes: Shape, strides: Shape) -> bool:
+    """Check an index along `dim`, and tell if it is one vector expanded over all of `shape`."""
+    others = [d for d in range(len(shape)) if d != dim]
+    if len(sizes or (1,)) != len(shape) or any(sizes[d] > shape[d] for d in others):
         raise RuntimeError(
             f"{name}: an index of shape {sizes} must have as many dimensions as "
             f"shape {shape}, and be no larger except in dimension {dim}"
         )
+    return bool(others) and all(sizes[d] == shape[d] and not strides[d] for d in others)
+
+
+@lru_cache(maxsize=1024)
+def _lane(layout: Layout, dim: int) -> Layout:
+    return Layout((layout.shape[dim],), (layout.strides[dim],), layout.offset)
+
+
+def key_along(name: str, shape: Shape, dim: int, index: Tensor) -> Key:
+    """The key of `gather` and `scatter`, whose index has an element for each one picked."""
+    sizes, strides, _ = as_index(name, index)._layout
+    if 0 in sizes:
+        index = index.reshape((0,) * len(shape))
+    elif _repeats_vector(name, shape, dim, sizes, strides):
+        return key_at(len(shape), dim, view(name, index, _lane, dim))
     return key_at(len(shape), dim, index if sizes else index.unsqueeze(0), ALONG)
 
 
@@ -135,10 +144,10 @@ def _checked(name: str, shape: Shape, key: Key, plan: _Plan, wraps: bool) -> Key
     return [item.to(dtypes.int64) if isinstance(item, Tensor) else item for item in key]
 
 
-def _take_on_host(input: Tensor, key: Key) -> Tensor | None:
-    """The picks, if NumPy's own check of the indices passes, which spares two passes over them."""
+def _take_on_host(input: Tensor, key: Key, checked: bool) -> Tensor | None:
+    """The picks, or None if NumPy finds an index out of range. Its check takes no extra pass."""
     try:
-        picked = NUMPY.run("take", read(input, NUMPY), lowered(key, NUMPY), False)
+        picked = NUMPY.run("take", read(input, NUMPY), lowered(key, NUMPY), checked)
     except IndexError:
         return None
     return wrap(np.asarray(picked, order="C"), input._storage.place)
@@ -150,8 +159,9 @@ def take(name: str, input: Tensor, key: Key, *, wraps: bool = True) -> Tensor:
     plan, result = plan_of(name, input, key), None
     if 0 in plan.shape:
         result = filled(name, plan.shape, 0, dtype, plan.device)
-    elif wraps and plan.device is CPU and plan.native:
-        result = _take_on_host(input, key)
+    elif plan.device is CPU and plan.native:
+        ready = key if wraps else _checked(name, source, key, plan, False)
+        result = _take_on_host(input, ready, not wraps)
     if result is None:
         ready = _checked(name, source, key, plan, wraps)
         result = call("take", input, ready, dtype=dtype, device=plan.device)
@@ -164,6 +174,17 @@ def take(name: str, input: Tensor, key: Key, *, wraps: bool = True) -> Tensor:
         return put(name, filled(name, source, 0, dtype, g.device), list(key), g, "sum")
 
     return track(name, result, (input, spread, *key))
+
+
+def _write(name: str, target: Tensor, key: Key, values: Tensor, reduce: str | None) -> None:
+    """Given the whole storage and the layout, a backend need not copy the view out and back."""
+    storage, layout = target._storage, target._layout
+    if storage.place.backend is NUMPY:
+        arrays = lowered(key, NUMPY), read(values, NUMPY)
+        commit(target, NUMPY.run("put", storage.array, layout, *arrays, reduce, True))
+    else:
+        whole = on(storage, storage.layout, target if target._base is None else target._base)
+        mutate(name, "put", whole, layout, key, values, reduce, counter(target).version > 0)
 
 
 def put(
@@ -185,17 +206,16 @@ def put(
     check_dtype(name, target, values)
     if values._layout.shape not in (shape, ()):
         expanded(name, values._layout, shape)
+    tracked = storage.tracked or values._storage.tracked
     check_writable(name, target, values)
     if values._storage is storage:
         values = values.clone()
-    edges = _edges(name, target, key, values, reduce) if needs_grad(target, values) else ()
+    edges = tracked and needs_grad(target, values) and _edges(name, target, key, values, reduce)
     if 0 not in shape:
         key = _checked(name, layout.shape, key, plan, wraps)
         if reduce is not None and values._layout.shape != shape:
             values = on(values._storage, stretched(values._layout, shape))
-        # Given the whole storage and the layout, MLX need not copy the view out and back.
-        whole = on(storage, storage.layout, target if target._base is None else target._base)
-        mutate(name, "put", whole, layout, key, values, reduce, counter(target).version > 0)
+        _write(name, target, key, values, reduce)
     if edges:
         rebase(name, target, track(name, on(storage, layout), *edges)._node, reads_target=True)
     return target
@@ -244,7 +264,7 @@ def _edges(
     if reduce is None:
         return (target, cleared, *key), (values, picked, *key)
     if reduce == "sum":
-        return (target, lambda g: g), (values, picked, *key)
+        return (target, unchanged), (values, picked, *key)
     saved = (target.clone(), values, *key)
     if reduce == "prod":
         return (target, scaled, *saved), (values, cofactors, *saved)

@@ -11,7 +11,7 @@ from mpsarray.backends.protocol import HostArray
 from mpsarray.backends.strided import Layout, Shape
 from mpsarray.core import dtypes, graph
 from mpsarray.core.devices import CPU, Place, place
-from mpsarray.core.dispatch import call, device_of
+from mpsarray.core.dispatch import device_of
 from mpsarray.core.dtypes import Scalar
 from mpsarray.core.forms import inplace, numpy_keywords
 from mpsarray.core.layout import indexed
@@ -30,6 +30,7 @@ from mpsarray.core.storage import (
 )
 from mpsarray.core.writes import assign, deliver
 from mpsarray.ops import _picks
+from mpsarray.ops._applying import applied
 from mpsarray.ops.joining import keep_bounds
 from mpsarray.ops.masking import as_filler
 from mpsarray.ops.views import Ints
@@ -71,7 +72,7 @@ def flip(input: Tensor, *along: Ints, dims: Ints | None = None) -> Tensor:
 
 
 def _matrix_shape(name: str, input: Tensor, rank: int = 2) -> Shape:
-    shape = shape_of(name, input)
+    shape = expect(name, input)._layout.shape
     if len(shape) < rank:
         raise RuntimeError(f"{name}: expected {rank} or more dimensions, got shape {shape}")
     return shape
@@ -138,7 +139,7 @@ def _moved(name: str, primitive: str, shape: Shape, input: Tensor, *args: Ints) 
     """The result, of `shape`, of a primitive that only copies elements of `input`."""
     where = input._storage.place
     _check_room(name, shape, where)
-    result = call(primitive, input, *args, dtype=where.dtype)
+    result = applied(primitive, input, where.dtype, *args)
     return keep_bounds(result, (input,)) if where.dtype.category == 1 else result
 
 
@@ -257,7 +258,7 @@ def _triangle(name: str, input: Tensor, diagonal: int) -> Tensor:
         return input.clone()
     where = input._storage.place
     _check_room(name, shape, where)
-    result = call("triangle", input, diagonal, name == "tril", dtype=where.dtype)
+    result = applied("triangle", input, where.dtype, diagonal, name == "tril")
     return graph.track(name, result, (input, lambda g: _triangle(name, g, diagonal)))
 
 

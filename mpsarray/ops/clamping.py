@@ -89,8 +89,8 @@ def fmin(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor
 
 def _limit(limit: Operand | None, input: Tensor, other: Operand | None) -> Tensor | Scalar | None:
     """A limit of `clamp`. A negative number would wrap around in an unsigned result."""
-    if limit is None:
-        return None
+    if limit is None or type(limit) is float:
+        return limit
     value = as_operand("clamp", limit)
     if type(value) is int and value < 0 and input.dtype.kind in "bu":
         rest = [] if other is None else [as_operand("clamp", other)]
@@ -123,7 +123,8 @@ def clamp(
     [0, 1, 5]
     """
     low, high = _limit(min, expect("clamp", input), max), _limit(max, input, min)
-    check_ints("clamp", input, low, high)
+    if type(low) is int or type(high) is int:
+        check_ints("clamp", input, low, high)
     if low is not None and high is not None:
         result = pointwise(
             "clamp",

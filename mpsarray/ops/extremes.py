@@ -6,13 +6,13 @@ from typing import Any, NamedTuple, overload
 
 from mpsarray.core import dtypes
 from mpsarray.core.bounds import bounded
-from mpsarray.core.dispatch import call
 from mpsarray.core.forms import numpy_keywords
 from mpsarray.core.graph import track
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import Dims, as_int
 from mpsarray.core.storage import Tensor, expect, known_bounds
 from mpsarray.core.writes import deliver, deliver_all
+from mpsarray.ops._applying import applied
 from mpsarray.ops.comparison import where
 from mpsarray.ops.reducing import (
     Pair,
@@ -89,9 +89,7 @@ def _index(name: str, input: Tensor, dim: int | None, keepdim: bool, out: Tensor
     refuse(name, input, "c")
     check_filled(name, reduction)
     lanes, axis = reduction.lanes(input)
-    result = call(
-        "arg_extreme", lanes, axis, reduction.keepdim, name == "argmax", dtype=dtypes.int64
-    )
+    result = applied("arg_extreme", lanes, dtypes.int64, axis, reduction.keepdim, name == "argmax")
     return deliver(name, shaped(bounded(result, (0, reduction.terms - 1)), reduction.result), out)
 
 

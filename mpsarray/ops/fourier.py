@@ -8,11 +8,11 @@ from typing import Any
 from mpsarray.backends.strided import Shape
 from mpsarray.core import dtypes
 from mpsarray.core.devices import Place
-from mpsarray.core.dispatch import call
 from mpsarray.core.graph import track
 from mpsarray.core.shapes import as_dims, as_ints, check_shape
 from mpsarray.core.storage import Tensor, check_fits, expect, filled
 from mpsarray.kernels.blocks import get_num_threads
+from mpsarray.ops._applying import applied
 from mpsarray.ops.joining import cat
 from mpsarray.ops.rules import floating
 
@@ -56,7 +56,7 @@ def _run(name: str, kind: str, input: Tensor, sizes: Shape, dims: Shape, norm: s
     if 0 in shape:
         result = filled(name, shape, 0, dtype, where.device)
     else:
-        result = call("fourier", input, kind, sizes, dims, norm, get_num_threads(), dtype=dtype)
+        result = applied("fourier", input, dtype, kind, sizes, dims, norm, get_num_threads())
 
     def rule(g: Tensor) -> Tensor:
         back = {"fftn": "ifftn", "ifftn": "fftn", "rfftn": "ifftn", "irfftn": "rfftn"}[kind]

@@ -45,7 +45,7 @@ def getitem(input: Tensor, key: Any) -> Tensor:
             pass
     if ready := _as_key(input, items):
         return _picks.take("index", input, ready)
-    view, picks = _split("index", input, _items(key))
+    view, picks = _parsed(input, key)
     return _picks.take("index", *keyed("index", view, picks)) if picks else view
 
 
@@ -58,7 +58,7 @@ def setitem(input: Tensor, key: Any, value: Any) -> None:
         view = None
     if view is None and (ready := _as_key(input, items)):
         return _put("index", input, ready, _values(value, input), False)
-    view, picks = _split("index", input, _items(key)) if view is None else (view, {})
+    view, picks = _parsed(input, key) if view is None else (view, {})
     if picks:
         return _write("index", view, picks, _values(value, input), False)
     assign("index", view, _trimmed(as_source("index", value, input), len(view._layout.shape)))
@@ -111,6 +111,13 @@ def index_put(
     return index_put_(copy, indices, values, accumulate)
 
 
+def _parsed(input: Tensor, key: Any) -> tuple[Tensor, dict[int, Tensor]]:
+    """`_split`, for a key as the user wrote it."""
+    if isinstance(key, Tensor) and _is_mask(key) and () != key._layout.shape == input._layout.shape:
+        return input, {0: key}
+    return _split("index", input, _items(key))
+
+
 def _items(key: Any) -> list[Any]:
     """The items of a key, each as an int, a slice, None, `...`, a mask or an integer tensor."""
     if isinstance(key, list) and len(key) <= _LONGEST_PACKED_KEY:
@@ -119,7 +126,7 @@ def _items(key: Any) -> list[Any]:
             warnings.warn(
                 "index: a list of indices for several dimensions is read as a tuple, as in "
                 "PyTorch. Write x[tuple(key)] for that, or x[mp.tensor(key)] for one dimension.",
-                stacklevel=3,
+                stacklevel=4,
             )
             key = tuple(key)
     return list(map(_item, key)) if isinstance(key, tuple) else [_item(key)]

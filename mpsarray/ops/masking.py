@@ -6,17 +6,19 @@ import math
 from typing import Literal, overload
 
 from mpsarray.core import dtypes
+from mpsarray.core.bounds import bounded
 from mpsarray.core.dtypes import Scalar
 from mpsarray.core.forms import inplace
 from mpsarray.core.layout import expanded
 from mpsarray.core.shapes import broadcast
-from mpsarray.core.storage import Tensor, expect, filled
+from mpsarray.core.storage import Tensor, check_fits, expect, filled
 from mpsarray.core.writes import deliver
 from mpsarray.ops import _picks
+from mpsarray.ops._applying import applied
 from mpsarray.ops.comparison import where
 from mpsarray.ops.conversion import as_source
 from mpsarray.ops.indexing import keyed
-from mpsarray.ops.joining import keep_bounds, stack
+from mpsarray.ops.joining import keep_bounds
 from mpsarray.ops.rules import LARGEST
 
 __all__ = ["argwhere", "masked_fill", "masked_scatter", "masked_select", "nonzero"]
@@ -99,13 +101,13 @@ def nonzero(
     """
     if as_tuple and out is not None:
         raise TypeError("nonzero: as_tuple=True takes no out")
-    parts = _picks.nonzero_indices("nonzero", _picks.at_least_1d(expect("nonzero", input)))
+    source = _picks.at_least_1d(expect("nonzero", input))
     if as_tuple:
-        return parts
-    if not input._layout.shape:
-        rows = filled("nonzero", (len(parts[0]), 0), 0, dtypes.int64, input.device)
-    else:
-        rows = parts[0].unsqueeze(1) if len(parts) == 1 else stack(parts, 1)
+        return _picks.nonzero_indices("nonzero", source)
+    check_fits("nonzero", source._layout.shape, source._storage.place)
+    rows = bounded(applied("argwhere", source, dtypes.int64), (0, max(source._layout.shape) - 1))
+    if source is not input:
+        rows = filled("nonzero", (len(rows), 0), 0, dtypes.int64, input.device)
     return deliver("nonzero", rows, out)
 
 

@@ -16,6 +16,7 @@ from mpsarray.core.promotion import Operand, check_kind
 from mpsarray.core.shapes import as_int, check_shape
 from mpsarray.core.storage import Tensor, check_fits, expect, from_host, host
 from mpsarray.core.writes import deliver
+from mpsarray.ops._applying import applied
 from mpsarray.ops.comparison import where
 from mpsarray.ops.extremes import shared_by_ties
 from mpsarray.ops.interpolation import lerp
@@ -85,7 +86,7 @@ def argsort(
     lanes, dim, size = _sortable("argsort", input, dim)
     descending = flag("argsort", "descending", descending)
     indices = bounded(
-        call("argsort", lanes, dim, descending, 0, size, dtype=dtypes.int64), (0, size - 1)
+        applied("argsort", lanes, dtypes.int64, dim, descending, 0, size), (0, size - 1)
     )
     return deliver("argsort", shaped(indices, input._layout.shape), out)
 
@@ -153,7 +154,7 @@ def _median(
     if not reduction.terms and input.dtype.is_floating_point:
         return deliver(name, input.mean(None, keepdim), out)
     check_filled(name, reduction, RuntimeError)
-    ordered = call("sort", input.detach().reshape(-1), 0, dtype=input.dtype)
+    ordered = applied("sort", input.reshape(-1), input.dtype, 0)
     if name == "nanmedian":
         middle = ordered.gather(0, _middle(ordered, 0, True))
     else:
@@ -234,9 +235,7 @@ def quantile(
     ranks = fractions.reshape(-1).astype(wide.host if last < 2**24 else np.float64) * last
     lanes, axis = reduction.lanes(input)
     ordered = (
-        sort(lanes, axis).values
-        if needs_grad(input)
-        else call("sort", lanes, axis, dtype=input.dtype)
+        sort(lanes, axis).values if needs_grad(input) else applied("sort", lanes, input.dtype, axis)
     )
     ordered = ordered.movedim(axis, -1)
     top = ordered[..., -1:]

@@ -206,7 +206,3 @@ def tril_indices(row: int, col: int, offset: int = 0, **options: Unpack[Options]
 def triu_indices(row: int, col: int, offset: int = 0, **options: Unpack[Options]) -> Tensor:
     """The rows, then the columns, of a matrix's elements on and above a diagonal."""
     return _triangle("triu_indices", row, col, offset, options, lower=False)
-
-
-class Methods:
-    pass

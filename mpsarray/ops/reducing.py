@@ -9,12 +9,11 @@ import numpy as np
 
 from mpsarray.backends.keys import ALONG
 from mpsarray.backends.lanes import count_of, reduced_shape
-from mpsarray.backends.numpy.adapter import NUMPY
 from mpsarray.backends.strided import Layout, Shape, dense, memory_order, permuted, stretched
 from mpsarray.core import dtypes, graph
 from mpsarray.core.bounds import bounded
-from mpsarray.core.devices import Place
-from mpsarray.core.dispatch import call, call_many, device_of
+from mpsarray.core.devices import CPU, Place
+from mpsarray.core.dispatch import call, device_of
 from mpsarray.core.dtypes import DType
 from mpsarray.core.layout import reshaped
 from mpsarray.core.promotion import ORDERING, Operand, as_operand
@@ -26,10 +25,9 @@ from mpsarray.core.storage import (
     filled,
     known_bounds,
     on,
-    read,
-    wrap,
 )
 from mpsarray.core.writes import deliver_all
+from mpsarray.ops._applying import applied, with_indices
 from mpsarray.ops._picks import key_at, put
 
 Pair = tuple[Tensor, Tensor]
@@ -57,18 +55,13 @@ class Reduction(NamedTuple):
     def run(self, primitive: str, input: Tensor, dtype: DType, *args: Any) -> Tensor:
         """The primitive of `input`, these dimensions, `keepdim` and `args`."""
         layout, storage = input._layout, input._storage
-        where = storage.place
         if not self.terms:  # Only then can the result outgrow the input.
-            check_fits(primitive, self.result, where)
-        elif layout is not storage.layout and len(self.dims) == len(self.shape):
-            input = on(storage, _in_memory_order(layout))
-        # Small sums are bound by dispatch.
-        if where.backend is NUMPY and where.dtype is dtype and self.terms:
-            array = NUMPY.run(primitive, read(input, NUMPY), self.dims, self.keepdim, *args)
-            if array.dtype is not dtype.host:
-                array = NUMPY.run("astype", array, dtype.host)
-            return wrap(np.asarray(array, order="C"), where)
-        return call(primitive, input, self.dims, self.keepdim, *args, dtype=dtype)
+            check_fits(primitive, self.result, storage.place)
+            return call(primitive, input, self.dims, self.keepdim, *args, dtype=dtype)
+        if layout is not storage.layout and len(self.dims) == len(self.shape):
+            ordered = _in_memory_order(layout)
+            input = input if ordered is None else on(storage, ordered)
+        return applied(primitive, input, dtype, self.dims, self.keepdim, *args)
 
     def aligned(self, reduced: Tensor) -> Tensor:
         """A view of a result, or of its gradient, that broadcasts against the input."""
@@ -90,8 +83,10 @@ class Reduction(NamedTuple):
 
 
 @lru_cache(maxsize=4096)
-def _in_memory_order(layout: Layout) -> Layout:
-    return permuted(layout, memory_order(layout))
+def _in_memory_order(layout: Layout) -> Layout | None:
+    """`layout` with its widest stride first, or None if it has that already."""
+    ordered = permuted(layout, memory_order(layout))
+    return None if ordered == layout else ordered
 
 
 @lru_cache(maxsize=4096)
@@ -224,10 +219,10 @@ def bound_sums(result: Tensor, terms: Tensor, count: int) -> None:
 def chosen(name: str, primitive: str, input: Tensor, dim: int, *args: Any) -> Pair:
     """The values and indices that a primitive picks along `dim`, with the values' history."""
     shape, where = input._layout.shape, input._storage.place
-    values, indices = call_many(primitive, input, dim, *args, dtypes=(where.dtype, dtypes.int64))
-    if where.backend is not NUMPY:
+    values, indices = with_indices(primitive, input, dim, *args)
+    if where.device is not CPU:
         bounded(values, known_bounds(input))
-    bounded(indices, (0, shape[dim] - 1))
+        bounded(indices, (0, shape[dim] - 1))
     if input._storage.tracked:
         reduce = "sum" if primitive == "running_extreme" else None  # Only it repeats an index.
 

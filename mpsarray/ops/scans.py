@@ -8,7 +8,6 @@ import numpy as np
 
 from mpsarray.core import dtypes, graph
 from mpsarray.core.autocast import keeps_float32
-from mpsarray.core.dispatch import call
 from mpsarray.core.dtypes import DType
 from mpsarray.core.forms import inplace, numpy_keywords
 from mpsarray.core.graph import track
@@ -17,6 +16,7 @@ from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import as_dim, as_int
 from mpsarray.core.storage import Tensor, expect
 from mpsarray.core.writes import deliver
+from mpsarray.ops._applying import applied
 from mpsarray.ops.arithmetic import conj_of
 from mpsarray.ops.comparison import where
 from mpsarray.ops.joining import cat
@@ -53,7 +53,7 @@ def cumsum(
     """The running sum along `dim`. Integers add up in int64 and half types in float32."""
     terms, dim = along("cumsum", input, dim)
     terms, dtype, wide = accumulation("cumsum", terms, dtype, out)
-    result = call("cumsum", terms, dim, wide.host, dtype=dtype)
+    result = applied("cumsum", terms, dtype, dim, wide.host)
     if dtype.category == 1:
         bound_sums(result, terms, terms._layout.shape[dim])
     elif terms._storage.tracked:
@@ -86,7 +86,7 @@ def cumprod(
     """The running product along `dim`. Integers multiply in int64."""
     factors, dim = along("cumprod", input, dim)
     factors, dtype, wide = accumulation("cumprod", factors, dtype, out)
-    result = call("cumprod", factors, dim, wide.host, dtype=dtype)
+    result = applied("cumprod", factors, dtype, dim, wide.host)
 
     def rule(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
         return product_gradient(
@@ -107,7 +107,7 @@ def logcumsumexp(input: Tensor, dim: int, *, out: Tensor | None = None) -> Tenso
     terms, dim = along("logcumsumexp", input, dim)
     check_kind("logcumsumexp", terms.dtype, "f")
     wide = dtypes.widened(terms.dtype)
-    result = call("logcumsumexp", terms, dim, wide.host, dtype=terms.dtype)
+    result = applied("logcumsumexp", terms, terms.dtype, dim, wide.host)
 
     def share(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
         """What the positive gradients contribute, summed as logarithms."""

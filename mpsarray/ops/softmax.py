@@ -12,6 +12,7 @@ from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import Dims
 from mpsarray.core.storage import Tensor
 from mpsarray.core.writes import deliver
+from mpsarray.ops._applying import applied
 from mpsarray.ops.arithmetic import conj_of
 from mpsarray.ops.reducing import along, over, shaped
 from mpsarray.ops.rules import floating
@@ -46,7 +47,7 @@ def _normalised(
     check_kind(name, dtype, "f")
     if 0 in scores._layout.shape:
         return deliver(name, scores.clone(), out)
-    result = call(name, scores, dim, dtype=dtype)
+    result = applied(name, scores, dtype, dim)
 
     def rule(g: Tensor, y: Tensor) -> Tensor:
         if not mode.enabled:

@@ -31,6 +31,13 @@ ROW_LENGTH = 16
 """Shorter rows do not repay the sorting of their indices."""
 
 
+def extremes(array: HostArray) -> tuple[int, int]:
+    """The least and the greatest of some integers."""
+    if array.size < SMALL:  # These start sooner than a reduction does.
+        return array.item(array.argmin()), array.item(array.argmax())
+    return int(array.min()), int(array.max())
+
+
 def _is_scattered(key: Key) -> bool:
     """Whether `key` picks so many single elements that one index beats several."""
     for item in key:
@@ -104,6 +111,11 @@ def put(
 
     Values to be combined have the shape of the picks.
     """
+    array = array if array.flags.writeable else array.copy()
+    for dim, item in enumerate(key):  # The write must not change what it has yet to read.
+        if type(item) is np.ndarray and np.may_share_memory(item, array):
+            key = [*key[:dim], item.copy(), *key[dim + 1 :]]
+    values = values.copy() if np.may_share_memory(values, array) else values
     if reduce is None:
         if keys.is_along(key) or (len(key) > 1 and _is_scattered(key)):
             array.reshape(-1)[_addresses(layout, key)] = values
@@ -134,7 +146,17 @@ def put(
 @primitive
 def nonzero(array: HostArray) -> tuple[HostArray, ...]:
     found = (array if array.dtype.kind == "b" else array != 0).ravel().nonzero()[0]
-    return (found,) if array.ndim == 1 else np.unravel_index(found, array.shape)
+    parts = []
+    for size in array.shape[:0:-1]:  # Division by a number is vectorised, but not `unravel_index`.
+        outer = found // size
+        parts.append(found - outer * size)
+        found = outer
+    return found, *parts[::-1]
+
+
+@primitive
+def argwhere(array: HostArray) -> HostArray:
+    return np.array(nonzero(array)).T
 
 
 @primitive
@@ -164,12 +186,26 @@ def repeat_each(array: HostArray, count: int, dim: int) -> HostArray:
     return array.repeat(count, dim)
 
 
-_small_tri = lru_cache(maxsize=32)(np.tri)
+def _kept(rows: int, columns: int, diagonal: int, lower: bool, dtype: str) -> HostArray:
+    """-1 in a triangle and 0 outside it. Each row is a window on one vector."""
+    above = np.arange(1 - rows, columns)
+    line = (above <= diagonal if lower else above >= diagonal).astype(np.int8) * np.int8(-1)
+    return view(line.astype(dtype), Layout((rows, columns), (-1, 1), rows - 1))
+
+
+_few_kept = lru_cache(maxsize=32)(lambda *args: _kept(*args).copy())
 
 
 @primitive
 def triangle(array: HostArray, diagonal: int, lower: bool) -> HostArray:
     rows, columns = array.shape[-2:]
-    tri = _small_tri if rows * columns < LARGE else np.tri
-    below, zero = tri(rows, columns, diagonal - (not lower), bool), np.zeros((), array.dtype)
-    return np.where(below, array, zero) if lower else np.where(below, zero, array)
+    kept = _few_kept if rows * columns < SMALL else _kept
+    if array.itemsize > 8:
+        return np.where(kept(rows, columns, diagonal, lower, "?"), array, np.zeros((), array.dtype))
+    # Masking the bits is vectorised, and `np.where` is not.
+    mask, out = (
+        kept(rows, columns, diagonal, lower, f"i{array.itemsize}"),
+        np.empty(array.shape, array.dtype),
+    )
+    np.bitwise_and(array.view(mask.dtype), mask, out.view(mask.dtype))
+    return out

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mpsarray.backends.lanes import bisect, part, stable_order
+from mpsarray.backends.lanes import bisect, stable_order
 from mpsarray.backends.numpy.adapter import primitive
 from mpsarray.backends.numpy.reduction import taken, wide
 from mpsarray.backends.protocol import HostArray
@@ -15,6 +15,10 @@ PACK_FROM = 1 << 10
 """From this many elements, packing keys costs less than NumPy's stable sort, which has no SIMD."""
 FEW = 16
 """Up to this many passes of `argmax` cost less than packing and partitioning."""
+
+
+def _stable(array: HostArray, axis: int) -> HostArray:
+    return array.argsort(axis, "stable")
 
 
 def _keys(array: HostArray) -> HostArray | None:
@@ -56,10 +60,7 @@ def argsort(array: HostArray, dim: int, descending: bool, start: int, stop: int)
             return np.ascontiguousarray(leaders.swapaxes(dim, -1))
     keys = _keys(array) if array.size >= PACK_FROM and size < 2**32 and start < stop else None
     if keys is None:
-        order = stable_order(
-            lambda lanes, axis: lanes.argsort(axis, "stable"), array, dim, descending
-        )
-        return np.ascontiguousarray(part(order, dim, start, stop))
+        return np.ascontiguousarray(stable_order(_stable, array, dim, descending, start, stop))
     # With its index in the low half of each key there are no ties, so any sort is stable.
     packed = (~keys if descending else keys).swapaxes(dim, -1).astype(np.int64, order="C")
     packed <<= 32

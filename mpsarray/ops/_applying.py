@@ -1,0 +1,38 @@
+"""Runs the primitives that take one tensor, which small work reaches sooner than through `call`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from mpsarray.backends.numpy.adapter import NUMPY
+from mpsarray.core.devices import CPU, place
+from mpsarray.core.dispatch import call, call_many
+from mpsarray.core.dtypes import ALL, DType, int64
+from mpsarray.core.storage import Tensor, read, wrap
+
+_ON_CPU = {dtype: place(CPU, dtype) for dtype in ALL}
+
+
+def _adopted(array: Any, dtype: DType) -> Tensor:
+    array = np.asarray(array, order="C")
+    if array.dtype is not dtype.host:
+        array = NUMPY.run("astype", array, dtype.host)
+    return wrap(array, _ON_CPU[dtype])
+
+
+def applied(primitive: str, input: Tensor, dtype: DType, *args: Any) -> Tensor:
+    """`call`, for plain `args` and a primitive whose result is always new memory."""
+    if input._storage.place.device is not CPU:
+        return call(primitive, input, *args, dtype=dtype)
+    return _adopted(NUMPY.run(primitive, read(input, NUMPY), *args), dtype)
+
+
+def with_indices(primitive: str, input: Tensor, *args: Any) -> tuple[Tensor, ...]:
+    """`applied`, for a primitive that returns elements of `input` and their indices."""
+    where = input._storage.place
+    if where.device is not CPU:
+        return call_many(primitive, input, *args, dtypes=(where.dtype, int64))
+    values, indices = NUMPY.run(primitive, read(input, NUMPY), *args)
+    return _adopted(values, where.dtype), _adopted(indices, int64)
