@@ -181,11 +181,41 @@ NOT_ON_METAL = {
     "complex arcsinh": (mx.complex64, mx.arcsinh, "complex"),
     "half sum": (mx.float16, mx.sum, "running total"),
     "half cumsum": (mx.bfloat16, mx.cumsum, "running total"),
+    "half product": (mx.float16, mx.prod, "running total"),
+    "twelve indices": (
+        mx.int32,
+        lambda x: x[0, 0].reshape([1] * 12)[(x[0] * 0,) * 12],
+        "too few buffers",
+    ),
+    "log1p": (mx.float32, mx.log1p, "fast approximation"),
+    "logaddexp": (mx.float32, lambda x: mx.logaddexp(x, x), "fast approximation"),
+    "remainder": (mx.float32, lambda x: x % 2, "fast approximation"),
+    "power": (mx.float32, lambda x: x**3, "fast approximation"),
+    "rounded integers": (mx.int32, mx.round, "round an integer"),
+    "float to byte": (mx.float32, lambda x: x.astype(mx.uint8), "saturates"),
+    "real transform": (mx.float32, mx.fft.rfft, "real transform"),
+    "deep transform": (mx.float32, lambda x: mx.fft.fftn(x[None, None, None]), "deep one"),
+    "addmm without a product": (mx.float32, lambda x: mx.addmm(x, x, x, 0.0), "the term"),
+    "addmm of a column": (mx.float32, lambda x: mx.addmm(x[:, :1], x, x[:, :1]), "column"),
+    "transposed sort": (mx.float32, lambda x: mx.sort(x[None].swapaxes(0, 1)), "rows"),
+    "half Winograd": (
+        mx.float16,
+        lambda x: mx.conv2d(*[mx.full((n, 3, 3, 128), x[0, 0], x.dtype) for n in (1, 128)]),
+        "Winograd",
+    ),
+    "half scores": (
+        mx.float16,
+        lambda x: mx.fast.scaled_dot_product_attention(*[x[None, None]] * 3, scale=1.0),
+        "scores",
+    ),
 }
+FINE_ON_CUDA = ("half Winograd", "half scores")
 
 
 @pytest.mark.parametrize("backend", ["mlx"], indirect=True)
-@pytest.mark.parametrize("case", NOT_ON_METAL)
+@pytest.mark.parametrize(
+    "case", [c for c in NOT_ON_METAL if gpu.GPU != "cuda" or c not in FINE_ON_CUDA]
+)
 def test_mlx_refuses_what_metal_refuses(backend, monkeypatch, case):
     dtype, function, reason = NOT_ON_METAL[case]
     monkeypatch.setitem(MLX.primitives, "probe", function)

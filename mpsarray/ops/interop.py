@@ -160,9 +160,10 @@ class Methods(_copying.Methods):
     numpy = numpy
     to_mlx = to_mlx
 
-    def item(self: Any) -> Any:
+    def item(self: Any) -> int | float:
         """The one element, as a Python number."""
-        return _only("item", self, RuntimeError)
+        number: int | float = _only("item", self, RuntimeError)  # As PyTorch types it.
+        return number
 
     def tolist(self: Any) -> Any:
         """The elements as nested lists of Python numbers."""

@@ -11,6 +11,7 @@ from collections.abc import Callable
 import mlx.core as mx
 
 from mpsarray.backends.formulas import formulas
+from mpsarray.backends.mlx import precise
 from mpsarray.backends.mlx.adapter import MLX, Only, kind, primitive
 
 
@@ -80,14 +81,15 @@ def _harmless(b: mx.array) -> mx.array:
 
 @primitive
 def remainder(a: mx.array, b: mx.array) -> mx.array:
-    rest = mx.remainder(a, _harmless(b))
-    return _signed_like(mx.abs(rest), b) if kind(a) == "f" else rest
+    if kind(a) == "f":
+        return _signed_like(mx.abs(precise.remainder(a, b)), b)
+    return mx.remainder(a, _harmless(b))
 
 
 @primitive
 def fmod(a: mx.array, b: mx.array) -> mx.array:
     if kind(a) == "f":
-        return _signed_like(mx.remainder(mx.abs(a), mx.abs(b)), a)
+        return _signed_like(precise.remainder(mx.abs(a), mx.abs(b)), a)
     rest = remainder(a, b)
     return mx.where((rest != 0) & ((a < 0) != (b < 0)), rest - b, rest)
 

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import math
+from itertools import compress
 from typing import Any
 
 import mlx.core as mx
 
 from mpsarray.backends.heads import pooled, spread
-from mpsarray.backends.mlx.adapter import primitive, wide
+from mpsarray.backends.mlx.adapter import GPU, primitive, wide
 from mpsarray.backends.mlx.fusion import fused
 from mpsarray.backends.mlx.reduction import total
 from mpsarray.backends.mlx.softmax import softmax
-
-_FUSED_HEAD_SIZES = (64, 128)
-"""Metal and CUDA have kernels for these. Without one, MLX rounds the scores to the half type."""
 
 
 def _positions(query: mx.array, key: mx.array) -> tuple[mx.array, mx.array]:
@@ -44,14 +42,24 @@ def _weights(query: mx.array, key: mx.array, mask: Any, causal: bool, scale: flo
     return fused(_unless_blind, weights, mask.max(-1, True))
 
 
+def _has_kernel(query: mx.array, key: mx.array, value: mx.array, mask: Any) -> bool:
+    """Without one, MLX rounds the scores to the half type."""
+    _, heads, length, size = query.shape
+    if size not in (64, 128) or size != value.shape[3]:
+        return False
+    if GPU == "cuda":
+        return length > 1 or not isinstance(mask, mx.array)
+    return length > 8 or (length <= key.shape[2] and length * heads <= 32 * key.shape[1])
+
+
 def _in_one_kernel(
     query: mx.array, key: mx.array, value: mx.array, mask: Any, causal: bool, scale: float
 ) -> mx.array:
-    if query.shape[3] not in _FUSED_HEAD_SIZES or query.shape[3] != value.shape[3]:
-        query, key, value = wide(query), wide(key), wide(value)
     given = "causal" if causal else mask
     if causal and query.shape[2] != key.shape[2]:  # MLX aligns the last positions, not the first.
         given = mx.greater_equal(*_positions(query, key))
+    if not _has_kernel(query, key, value, given):
+        query, key, value = wide(query), wide(key), wide(value)
     result = mx.fast.scaled_dot_product_attention(query, key, value, scale=scale, mask=given)
     return result if mask is None else fused(_unless_blind, result, mask.max(-1, True))
 
@@ -87,4 +95,4 @@ def attention_backward(
     parts = [spread(slope, wide(key)), pooled(slope, wide(query), key), pooled(used, gradient, key)]
     if any(wanted[3:]):
         parts.append(products - weights * mean)
-    return tuple([part for part, is_wanted in zip(parts, wanted, strict=False) if is_wanted])
+    return tuple(compress(parts, wanted))

@@ -11,7 +11,7 @@ from typing import Any
 
 import mlx.core as mx
 
-from mpsarray.backends.mlx.adapter import MLX, serves, wide
+from mpsarray.backends.mlx.adapter import GPU, MLX, serves, wide
 from mpsarray.backends.mlx.fusion import fused
 from mpsarray.backends.mlx.reduction import total
 from mpsarray.backends.sliding import Sliding, add_backward, addresses
@@ -31,6 +31,14 @@ def _padded(array: mx.array, window: Sliding, fill: float = 0) -> mx.array:
         return array
     widths = [(0, 0), *window.margins, (0, 0)]
     return mx.pad(array, widths, constant_values=mx.array(fill, array.dtype))
+
+
+def _may_use_winograd(weight: mx.array, window: Sliding, groups: int) -> bool:
+    """Metal keeps that method's transforms in the input's type, which in a half type is ruinous."""
+    outputs, inputs = weight.shape[0] // groups, weight.shape[1]
+    if GPU == "cuda" or inputs % 32 or outputs % 32 or inputs + outputs < 256:
+        return False
+    return window.kernel[-2:] == (3, 3) and window.stride[-2:] == window.dilation[-2:] == (1, 1)
 
 
 def _general(array: mx.array, weight: mx.array, groups: int, **options: Any) -> mx.array:
@@ -73,8 +81,10 @@ def convolution(
     groups: int,
     transposed: bool,
 ) -> mx.array:
+    if not transposed and _may_use_winograd(weight, window, groups):
+        weight = wide(weight)
     result = (_spreading if transposed else _gathering)(_last(array), weight, window, groups)
-    return _first(result if bias is None else result + bias)
+    return _first(result if bias is None else result + bias).astype(array.dtype)
 
 
 @serves("f")

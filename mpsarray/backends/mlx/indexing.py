@@ -10,7 +10,7 @@ import mlx.core as mx
 from mpsarray.backends import keys
 from mpsarray.backends.keys import ALONG, WHOLE, Key
 from mpsarray.backends.mlx.adapter import MAX_DIMENSION, MLX, kind, primitive
-from mpsarray.backends.mlx.memory import scatter, settle
+from mpsarray.backends.mlx.memory import realigned, scatter, settle
 from mpsarray.backends.strided import Layout, Shape, dense, is_contiguous
 
 _UPDATES = {"sum": "add", "prod": "multiply", "amax": "maximum", "amin": "minimum"}
@@ -82,6 +82,8 @@ def put(
     too_large = max(array.size, math.prod(shape)) > MAX_DIMENSION or len(shape) > MLX.max_rank
     if too_large or (array.itemsize == 8 and reduce not in (None, "sum")):
         return NotImplemented
+    if array.itemsize < 4 and not old:  # Metal updates these by atomics on aligned 32-bit words.
+        array = realigned(array)
     may_tear = array.itemsize == 8 and values.size > 1
     values = mx.broadcast_to(values, shape)
     whole = math.prod(layout.shape) == array.size and is_contiguous(layout)

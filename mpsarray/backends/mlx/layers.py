@@ -8,9 +8,10 @@ from typing import Any
 import mlx.core as mx
 
 from mpsarray.backends.activations import activations
+from mpsarray.backends.mlx import precise
 from mpsarray.backends.mlx.adapter import MLX, primitive, wide
 from mpsarray.backends.mlx.fusion import fused
-from mpsarray.backends.mlx.reduction import total
+from mpsarray.backends.mlx.reduction import squared, total
 from mpsarray.backends.mlx.sampling import random_words
 from mpsarray.backends.mlx.softmax import log_softmax
 from mpsarray.backends.strided import Shape
@@ -23,7 +24,9 @@ def _normal_cdf(x: mx.array) -> mx.array:
     return mx.erf(x * math.sqrt(0.5)) * 0.5 + 0.5
 
 
-MLX.primitives.update(activations(mx, sigmoid=mx.sigmoid, normal_cdf=_normal_cdf))
+MLX.primitives.update(
+    activations(mx, sigmoid=mx.sigmoid, log1p=precise.log1p, normal_cdf=_normal_cdf)
+)
 
 
 @primitive
@@ -124,16 +127,12 @@ def label_loss_backward(
     return fused(_label_slopes, classes, *labelled, gradient, shares[:, None], *rest)
 
 
-def _squared(array: mx.array) -> mx.array:
-    return wide(array).square()
-
-
 @primitive
 def joint_norm(arrays: list[mx.array]) -> mx.array:
     parts = [array for array in arrays if array.size >= _JOINED_BELOW]
     if small := [array.reshape(-1) for array in arrays if array.size < _JOINED_BELOW]:
         parts.append(mx.concatenate(small))
-    sums = [total(fused(_squared, part), tuple(range(part.ndim)), False) for part in parts]
+    sums = [total(fused(squared, part), tuple(range(part.ndim)), False) for part in parts]
     return sum(sums[1:], sums[0]).sqrt()
 
 

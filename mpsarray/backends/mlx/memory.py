@@ -10,10 +10,10 @@ import math
 
 import mlx.core as mx
 
-from mpsarray.backends.mlx.adapter import MLX, MLX_TYPES, primitive
+from mpsarray.backends.mlx.adapter import MAX_DIMENSION, MLX, MLX_TYPES, kind, primitive
 from mpsarray.backends.mlx.lowering import as_box
 from mpsarray.backends.protocol import HostArray, HostType
-from mpsarray.backends.strided import Layout, Shape, dense, inverse, merge
+from mpsarray.backends.strided import Layout, Shape, dense, inverse, is_contiguous, merge
 
 SETTLE_FROM = 1 << 23
 """From this many bytes, waiting for an array's readers is cheaper than copying it to write."""
@@ -41,12 +41,19 @@ def full(shape: Shape, value: mx.array) -> mx.array:
 def astype(array: mx.array, dtype: HostType) -> mx.array:
     if array.dtype == mx.complex64 and dtype.kind == "b":
         return mx.logical_or(mx.real(array), mx.imag(array))
+    if dtype.kind in "iu" and dtype.itemsize < 4 and kind(array) in "fc":
+        array = array.astype(mx.int32)  # A GPU would saturate where PyTorch wraps.
     return array.astype(MLX_TYPES[dtype])
 
 
 def contiguous(array: mx.array) -> mx.array:
     """`mx.contiguous`, which on CUDA leaves the copy of a 0-d slice unwritten."""
     return mx.contiguous(array) if array.ndim else mx.contiguous(array.reshape(1)).reshape(())
+
+
+def realigned(array: mx.array) -> mx.array:
+    """A copy at the start of a buffer. Any other array may be, or take the place of, a slice."""
+    return mx.pad(array, 0) if array.ndim else realigned(array[None]).squeeze(0)
 
 
 def _addresses(layout: Layout) -> mx.array:
@@ -64,15 +71,19 @@ def view(array: mx.array, layout: Layout) -> mx.array:
     MLX.check_fits("view", shape, 0)
     if 0 in shape:
         return mx.zeros(shape, array.dtype)
-    box = as_box(array.shape, layout)
+    box, backward = as_box(array.shape, layout), min(strides, default=0) < 0
+    # Some of Metal's kernels take strides as unsigned, and some keep addresses in 32 bits.
+    copied = backward or (array.size > MAX_DIMENSION and not is_contiguous(layout))
     if box is not None:
         part = array.reshape(box.frame)
-        if math.prod(box.sizes) != array.size or min(strides, default=0) < 0:
+        if math.prod(box.sizes) != array.size or backward:
             part = part[box.key]
         distinct = [size if stride else 1 for size, stride in zip(shape, strides, strict=True)]
-        return mx.broadcast_to(part.transpose(box.order).reshape(distinct), shape)
+        part = part.transpose(box.order).reshape(distinct)
+        return mx.broadcast_to(contiguous(part) if copied else part, shape)
     if len(shape) <= MLX.max_rank:
-        return mx.as_strided(array, shape, strides, offset)
+        part = mx.as_strided(array, shape, strides, offset)
+        return contiguous(part) if copied else part
     return array.reshape(-1)[_addresses(layout)].reshape(shape)
 
 
@@ -132,4 +143,6 @@ def write(array: mx.array, layout: Layout, values: mx.array, accumulate: bool) -
 @primitive
 def reinterpret(array: mx.array, dtype: HostType, shape: Shape) -> mx.array:
     rows = array.reshape(*shape[:-1], -1) if array.size else mx.zeros(shape, MLX_TYPES[dtype])
+    if dtype.itemsize > rows.itemsize and rows.size:  # A GPU cannot load a misaligned element.
+        rows = realigned(rows)
     return rows.view(MLX_TYPES[dtype]).reshape(shape)

@@ -10,7 +10,7 @@ import mlx.core as mx
 from mpsarray.backends.mlx.adapter import primitive, wide
 from mpsarray.backends.mlx.fusion import fused
 from mpsarray.backends.mlx.gradients import differentiated
-from mpsarray.backends.mlx.reduction import total
+from mpsarray.backends.mlx.reduction import squared_distance, total
 
 Maybe = mx.array | None
 
@@ -34,15 +34,11 @@ def _per_channel(array: mx.array) -> mx.array:
     return total(array, tuple(range(array.ndim - 1)), False)
 
 
-def _squared_spread(array: mx.array, mean: mx.array) -> mx.array:
-    return (array - mean).square()
-
-
 @primitive
 def channel_moments(array: mx.array) -> tuple[mx.array, ...]:
     values, count = mx.moveaxis(array, 1, -1), float(array.size // array.shape[1])
     mean = _per_channel(values) / count
-    squares = _per_channel(fused(_squared_spread, values, mean))
+    squares = _per_channel(fused(squared_distance, values, mean))
     return mean, squares / count, squares / (count - 1)
 
 

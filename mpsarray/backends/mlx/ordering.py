@@ -7,19 +7,28 @@ from typing import Any
 import mlx.core as mx
 
 from mpsarray.backends.lanes import bisect, part, stable_order
-from mpsarray.backends.mlx.adapter import kind, serves
+from mpsarray.backends.mlx.adapter import MAX_DIMENSION, kind, serves
+
+
+def ordinal(array: mx.array) -> mx.array:
+    """Not every GPU build orders bools."""
+    return array.astype(mx.uint8) if kind(array) == "b" else array
 
 
 def _sortable(array: mx.array) -> mx.array:
-    """Not every GPU build sorts bools."""
-    return array.astype(mx.uint8) if kind(array) == "b" else array
+    """A GPU's sort takes the rows in the order in which they lie in memory."""
+    return mx.contiguous(ordinal(array)) if array.ndim > 2 else ordinal(array)
+
+
+def _argsort(array: mx.array, dim: int) -> mx.array:
+    return mx.argsort(_sortable(array), dim)
 
 
 @serves("buif")
 def argsort(array: mx.array, dim: int, descending: bool, start: int, stop: int) -> Any:
-    if start == stop:
+    if start == stop or array.size > MAX_DIMENSION:  # A GPU's sort has 32-bit addresses.
         return NotImplemented
-    return part(stable_order(mx.argsort, _sortable(array), dim, descending), dim, start, stop)
+    return part(stable_order(_argsort, array, dim, descending), dim, start, stop)
 
 
 @serves("buif")
@@ -31,8 +40,8 @@ def ranked(array: mx.array, dim: int, *ranks: Any) -> Any:
 
 
 @serves("buif")
-def sort(array: mx.array, dim: int) -> mx.array:
-    return mx.sort(_sortable(array), dim)
+def sort(array: mx.array, dim: int) -> Any:
+    return NotImplemented if array.size > MAX_DIMENSION else mx.sort(_sortable(array), dim)
 
 
 @serves("uif")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import mlx.core as mx
 
-from mpsarray.backends.mlx.adapter import primitive
+from mpsarray.backends.mlx.adapter import primitive, wide
 from mpsarray.backends.mlx.reduction import total
 
 _INEXACT = (mx.float32, mx.float16, mx.bfloat16, mx.complex64)
@@ -16,13 +16,15 @@ def matmul(left: mx.array, right: mx.array) -> mx.array:
 
 
 @primitive
-def addmm(term: mx.array, left: mx.array, right: mx.array, beta: float, alpha: float) -> mx.array:
+def addmm(
+    term: mx.array, left: mx.array, right: mx.array, beta: float = 1, alpha: float = 1
+) -> mx.array:
     if left.dtype not in _INEXACT:
         return NotImplemented  # type: ignore[no-any-return]
-    if left.dtype == mx.complex64:  # The fused kernel takes real factors only.
-        return beta * term + alpha * (left @ right)
-    if right.ndim == 1:
-        return mx.addmm(term[..., None], left, right[:, None], alpha, beta).squeeze(-1)
+    # The fused kernel takes real factors only. Metal's reads a term of one column by the wrong
+    # stride, and takes an `alpha` of 0 to mean that there is no term.
+    if left.dtype == mx.complex64 or right.ndim == 1 or right.shape[-1] == 1 or not alpha:
+        return (beta * wide(term) + alpha * (wide(left) @ wide(right))).astype(left.dtype)
     return mx.addmm(term, left, right, alpha, beta)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import mlx.core as mx
 
 from mpsarray.backends.lanes import count_of, reduced_shape, regrouped, runs, sum_in_stages
+from mpsarray.backends.mlx import precise
 from mpsarray.backends.mlx.adapter import GPU, MAX_DIMENSION, MLX_TYPES, kind, serves, wide
 from mpsarray.backends.mlx.fusion import fused
 from mpsarray.backends.protocol import HostType
@@ -52,18 +53,18 @@ def prod(array: mx.array, dims: Axes, keepdim: bool, dtype: HostType) -> mx.arra
     return array.astype(MLX_TYPES[dtype]).prod(dims, keepdim)
 
 
-def _square(array: mx.array) -> mx.array:
+def squared(array: mx.array) -> mx.array:
     return wide(array).square()
 
 
 @serves("f")
 def norm(array: mx.array, dims: Axes, keepdim: bool, order: float) -> mx.array:
     if order == 2:
-        return total(fused(_square, array), dims, keepdim).sqrt()
-    return total(wide(array).abs() ** order, dims, keepdim) ** (1 / order)
+        return total(fused(squared, array), dims, keepdim).sqrt()
+    return precise.power(total(precise.power(wide(array).abs(), order), dims, keepdim), 1 / order)
 
 
-def _squared_distance(array: mx.array, center: mx.array) -> mx.array:
+def squared_distance(array: mx.array, center: mx.array) -> mx.array:
     return (array - center).square()
 
 
@@ -73,7 +74,7 @@ def var(array: mx.array, dims: Axes, keepdim: bool, divisor: float, root: bool) 
     first = array[tuple([slice(1 if d in dims else None) for d in range(array.ndim)])]
     spread = array - wide(first)
     center = total(spread, dims, True) / float(count_of(array.shape, dims))
-    variance = total(fused(_squared_distance, spread, center), dims, keepdim) / divisor
+    variance = total(fused(squared_distance, spread, center), dims, keepdim) / divisor
     return variance.sqrt() if root else variance
 
 

@@ -6,8 +6,10 @@ import math
 
 import mlx.core as mx
 
+from mpsarray.backends.mlx import precise
 from mpsarray.backends.mlx.adapter import MLX, MLX_TYPES, primitive
 from mpsarray.backends.mlx.creation import bits64
+from mpsarray.backends.mlx.fusion import fused
 from mpsarray.backends.protocol import HostType
 from mpsarray.backends.strided import Shape
 
@@ -46,7 +48,7 @@ def normal(key: mx.array, shape: Shape, dtype: HostType, mean: float, std: float
 def exponential(
     key: mx.array, shape: Shape, dtype: HostType, mean: float, least: float
 ) -> mx.array:
-    values = mx.log1p(-mx.random.uniform(shape=shape, key=key)) * -mean
+    values = fused(precise.log1p, -mx.random.uniform(shape=shape, key=key)) * -mean
     return mx.maximum(values, least).astype(MLX_TYPES[dtype])
 
 

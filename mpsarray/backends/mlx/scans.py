@@ -5,7 +5,9 @@ from __future__ import annotations
 import mlx.core as mx
 
 from mpsarray.backends.lanes import part, regrouped
+from mpsarray.backends.mlx import precise
 from mpsarray.backends.mlx.adapter import MLX_TYPES, kind, serves, wide
+from mpsarray.backends.mlx.ordering import ordinal
 from mpsarray.backends.mlx.reduction import STAGE, STAGED_FROM, attains
 from mpsarray.backends.protocol import HostType, Primitive
 
@@ -37,12 +39,12 @@ def cumprod(array: mx.array, dim: int, dtype: HostType) -> mx.array:
 
 @serves("f")
 def logcumsumexp(array: mx.array, dim: int, dtype: HostType) -> mx.array:
-    return _in_stages(mx.logcumsumexp, mx.logaddexp, wide(array), dim)
+    return _in_stages(mx.logcumsumexp, precise.logaddexp, wide(array), dim)
 
 
 @serves("buif")
 def running_extreme(array: mx.array, dim: int, largest: bool) -> tuple[mx.array, mx.array]:
-    array = array.astype(mx.uint8) if kind(array) == "b" else array
+    array = ordinal(array)
     values = (mx.cummax if largest else mx.cummin)(array, dim)
     if kind(array) == "f":  # A GPU's scan may drop NaN.
         values = mx.where(mx.cummax(mx.isnan(array).astype(mx.uint8), dim), mx.nan, values)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
+
 import mlx.core as mx
 
-from mpsarray.backends.lanes import count_of
 from mpsarray.backends.mlx.adapter import serves, wide
 from mpsarray.backends.mlx.fusion import fused
 from mpsarray.backends.mlx.reduction import STAGED_FROM, Axes, total
@@ -18,14 +19,28 @@ def _shifted(array: mx.array, dim: int) -> mx.array:
     return fused(_shift, array, array.max(dim, True))
 
 
+def _has_kernel(array: mx.array, dims: Axes) -> bool:
+    return dims == (array.ndim - 1,) and array.shape[-1] < STAGED_FROM
+
+
+def _log_of_sum(shifted: mx.array, dims: Axes) -> mx.array:
+    """`logsumexp` of elements up to 0."""
+    if _has_kernel(shifted, dims):
+        return mx.logsumexp(shifted, dims, True)
+    return total(shifted.exp(), dims, True).log()
+
+
+def _unshift(log: mx.array, peak: mx.array) -> mx.array:
+    return mx.where(mx.abs(peak) < math.inf, log + peak, peak)
+
+
 @serves("f")
 def logsumexp(array: mx.array, dims: Axes, keepdim: bool) -> mx.array:
-    array = wide(array)
-    if dims == (array.ndim - 1,) and count_of(array.shape, dims) < STAGED_FROM:
-        return mx.logsumexp(array, dims, keepdim)
     peak = array.max(dims, True)
-    peak = mx.where(mx.isinf(peak), 0, peak)
-    result = total((array - peak).exp(), dims, True).log() + peak
+    if _has_kernel(array, dims):  # In Metal's, an infinity hides a NaN.
+        result = mx.maximum(mx.logsumexp(wide(array), dims, True), peak)
+    else:
+        result = fused(_unshift, _log_of_sum(fused(_shift, array, peak), dims), peak)
     return result if keepdim else result.squeeze(dims)
 
 
@@ -41,7 +56,7 @@ def softmax(array: mx.array, dim: int) -> mx.array:
 def log_softmax(array: mx.array, dim: int) -> mx.array:
     # Without the shift, a large maximum would round the logarithm away.
     shifted = _shifted(array, dim)
-    return shifted - logsumexp(shifted, (dim,), True)
+    return shifted - _log_of_sum(shifted, (dim,))
 
 
 def _product(gradient: mx.array, result: mx.array) -> mx.array:

@@ -11,6 +11,7 @@ from collections.abc import Callable
 import mlx.core as mx
 
 from mpsarray.backends.formulas import integer_power
+from mpsarray.backends.mlx import precise
 from mpsarray.backends.mlx.adapter import MLX, Only, kind
 from mpsarray.backends.protocol import Array
 
@@ -47,15 +48,19 @@ def _hypot(a: mx.array, b: mx.array) -> mx.array:
 
 
 def _pow(a: mx.array, b: mx.array) -> Array:
+    if kind(a) == "f":
+        return precise.power(a, b)
     return integer_power(mx, a, b) if kind(a) == "i" else mx.power(a, b)
 
 
-_NATIVE = ("expm1", "log", "log2", "log10", "log1p", "logaddexp", "sqrt", "rsqrt", "sigmoid")
+_NATIVE = ("expm1", "log", "log2", "log10", "sqrt", "rsqrt", "sigmoid")
 _CIRCULAR = ("cos", "tan", "sinh", "cosh", "tanh", "asin", "acos", "atan", "atan2")
 _REAL = {
     **{name: getattr(mx, name) for name in (*_NATIVE, *_CIRCULAR, "asinh", "acosh", "atanh")},
     "exp": _exp,
-    "exp2": lambda a: mx.power(2, a),
+    "exp2": lambda a: precise.power(mx.array(2.0), a),
+    "log1p": precise.log1p,
+    "logaddexp": precise.logaddexp,
     "sin": _keeping_zeros(mx.sin),
     "hypot": _hypot,
     "erf": _erf,
