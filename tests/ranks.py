@@ -7,6 +7,7 @@ import contextlib
 import json
 import os
 import sys
+import time
 from datetime import timedelta
 from pathlib import Path
 
@@ -112,6 +113,18 @@ def death():
     if dist.get_rank() == 1:
         os._exit(0)  # The launcher stops the others only after a status that is not 0.
     model(mp.ones(2)).sum().backward()
+
+
+def silence():
+    """Rank 1 lives, and makes no call, until rank 0 has reported."""
+    dist.barrier()
+    dist.group.WORLD._peers.seconds = 0.1
+    if dist.get_rank() == 0:
+        dist.barrier()
+    for _ in range(600):
+        if Path(sys.argv[1], "0.json").exists():
+            return
+        time.sleep(0.1)
 
 
 def main(folder, *scenarios):

@@ -63,6 +63,11 @@ def test_when_a_rank_dies_the_others_raise(reports):
     assert all("peer" in report["mlx:death"] for report in reports[::2])
 
 
+def test_a_rank_whose_peer_is_silent_raises(tmp_path):
+    report, _ = launch(2, "tests.ranks", tmp_path, "mlx:silence")
+    assert "a peer was silent for the timeout" in report["mlx:silence"]
+
+
 def test_a_rank_whose_peer_never_comes_raises(tmp_path):
     port, hosts = free_ports(2), tmp_path / "hosts"
     hosts.write_text(json.dumps([[f"127.0.0.1:{port + rank}"] for rank in range(2)]))

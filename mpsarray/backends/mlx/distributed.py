@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import itertools
+import json
 import math
+import os
 import signal
+import socket
 import threading
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import mlx.core as mx
 
@@ -42,19 +47,60 @@ def _interrupted_after(seconds: float) -> Iterator[None]:
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
 
 
-def connect(transport: str, seconds: float) -> mx.distributed.Group:
-    """The group of all the processes that the launcher started."""
+def _hang_up(addresses: set[str]) -> None:
+    """End this process's connections to or from the ring's addresses, which fails MLX's wait."""
+    for descriptor in os.listdir("/dev/fd"):
+        with suppress(OSError):
+            link = socket.socket(fileno=int(descriptor))
+            try:
+                if link.family in (socket.AF_INET, socket.AF_INET6):
+                    ends = link.getsockname(), link.getpeername()
+                    if any(f"{host}:{port}" in addresses for host, port, *_ in ends):
+                        link.shutdown(socket.SHUT_RDWR)
+            finally:
+                link.detach()
+
+
+class Peers:
+    """All the processes that the launcher started. A ring gives up on them after `seconds`."""
+
+    def __init__(self, group: mx.distributed.Group, seconds: float) -> None:
+        self.group, self.rank, self.size = group, group.rank, group.size
+        self.seconds, self.deadline, self.gave_up = seconds, math.inf, False
+
+    def watch(self, addresses: set[str]) -> None:
+        while time.monotonic() < self.deadline:
+            time.sleep(min(self.seconds, 1))
+        self.gave_up = True
+        _hang_up(addresses)
+
+
+def connect(transport: str, seconds: float) -> Peers:
     with _interrupted_after(seconds):
-        return mx.distributed.init(strict=True, backend=transport)
+        peers = Peers(mx.distributed.init(strict=True, backend=transport), seconds)
+    if transport == "ring":
+        hosts = json.loads(Path(os.environ["MLX_HOSTFILE"]).read_text())
+        threading.Thread(target=peers.watch, args=[{*itertools.chain(*hosts)}], daemon=True).start()
+    return peers
 
 
-def exchange(name: str, group: mx.distributed.Group, array: mx.array) -> mx.array:
+def exchange(name: str, peers: Peers, array: mx.array) -> mx.array:
     """The collective `name` of an array, finished.
 
     This is no primitive: a lazy collective could be dropped or reordered on one rank alone. So it
     ends a compiled segment, and a lost peer is an error of the call that needed it.
     """
     with MLX.evaluating():
-        result: mx.array = getattr(mx.distributed, name)(array, group=group)
-        mx.eval(result)
+        result: mx.array = getattr(mx.distributed, name)(array, group=peers.group)
+        peers.deadline = time.monotonic() + peers.seconds
+        try:
+            if not peers.gave_up:
+                mx.eval(result)
+        except RuntimeError:
+            if not peers.gave_up:
+                raise
+        finally:
+            peers.deadline = math.inf
+    if peers.gave_up:
+        raise RuntimeError(f"{name}: a peer was silent for the timeout of {peers.seconds:g} s")
     return result
