@@ -1,6 +1,7 @@
 """Tensors among NumPy, DLPack, MLX, pickle, matplotlib and pandas."""
 
 import copy
+import ctypes
 import gc
 import io
 import operator
@@ -16,6 +17,7 @@ from matplotlib.figure import Figure
 
 import mpsarray as mp
 from mpsarray.core import dtypes
+from mpsarray.ops import _dlpack
 
 pytestmark = pytest.mark.usefixtures("backend")
 every_device = pytest.mark.parametrize("device", ["cpu", "mps"])
@@ -175,6 +177,23 @@ def test_dlpack_copies_what_a_consumer_could_not_safely_share():
         assert tensor.tolist() == [0, 0]
         with pytest.raises(BufferError, match="shared"):
             tensor.__dlpack__(copy=False)
+
+
+def test_a_capsule_from_before_dlpack_1_is_shared_too():
+    theirs = torch.zeros(2, 3)
+    mp.from_dlpack(torch.utils.dlpack.to_dlpack(theirs.t()))[2] = 1
+    assert theirs.tolist() == [[0, 0, 1]] * 2
+
+
+def test_a_capsule_says_whether_it_holds_a_copy():
+    def flags(tensor, **options):
+        capsule = tensor.__dlpack__(max_version=(1, 0), **options)
+        address = _dlpack._address(capsule, b"dltensor_versioned")
+        # The version, the context and the deleter come first.
+        return (ctypes.c_uint64 * 4).from_address(address)[3]
+
+    here = mp.ones(2, device="cpu")
+    assert (flags(here), flags(here, copy=True), flags(here.to("mps"))) == (0, 2, 2)
 
 
 def test_from_dlpack_refuses_anything_else():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,10 @@ HOST = (1, 0)
 """DLPack's name for the CPU."""
 
 _UNSIGNED, _BFLOAT = 1, 4
-_TYPE_OFFSETS = {b"dltensor": 20, b"dltensor_versioned": 52}
+_PLAIN, _VERSIONED = b"dltensor", b"dltensor_versioned"
+_TYPE_OFFSETS = {_PLAIN: 20, _VERSIONED: 52}
 """For each kind of unused capsule, where its struct has the type's code and then its bits."""
+_FLAGS_OFFSET, _IS_COPIED = 24, 2
 
 _is_named = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_IsValid", ctypes.pythonapi)
@@ -36,12 +39,15 @@ def _element_type(capsule: object) -> ctypes.Array[ctypes.c_uint8]:
     )
 
 
-def export(array: HostArray, max_version: tuple[int, int] | None) -> Any:
-    """A capsule on the memory of a writable array."""
-    if array.dtype != dtypes.bfloat16.host:
-        return array.__dlpack__(max_version=max_version)
-    capsule = array.view(np.uint16).__dlpack__(max_version=max_version)
-    _element_type(capsule)[0] = _BFLOAT
+def export(array: HostArray, max_version: tuple[int, int] | None, copied: bool) -> Any:
+    """A capsule on the memory of a writable array, which says so if that is a copy."""
+    is_bfloat16 = array.dtype == dtypes.bfloat16.host
+    capsule = (array.view(np.uint16) if is_bfloat16 else array).__dlpack__(max_version=max_version)
+    if is_bfloat16:
+        _element_type(capsule)[0] = _BFLOAT
+    if copied and _is_named(capsule, _VERSIONED):
+        flags = ctypes.c_uint64.from_address(_address(capsule, _VERSIONED) + _FLAGS_OFFSET)
+        flags.value |= _IS_COPIED
     return capsule
 
 
@@ -66,6 +72,12 @@ def _capsule(source: Any, copy: bool | None) -> object:
         return source.__dlpack__()
 
 
+def _writable(array: HostArray) -> HostArray:
+    """NumPy takes a capsule with no flags for read-only, and PyTorch for writable."""
+    interface = array.__array_interface__ | {"data": (array.ctypes.data, False)}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
+
+
 def imported(source: Any, copy: bool | None) -> HostArray:
     """An array on the memory of a producer or a capsule, or on a copy of another device's."""
     capsule = _capsule(source, copy)
@@ -73,5 +85,7 @@ def imported(source: Any, copy: bool | None) -> HostArray:
     is_bfloat16 = list(element) == [_BFLOAT, 16]
     if is_bfloat16:
         element[0] = _UNSIGNED
+    has_flags = _is_named(capsule, _VERSIONED)
     array = np.from_dlpack(_Producer(capsule))
+    array = array if has_flags or not array.size else _writable(array)
     return array.view(dtypes.bfloat16.host) if is_bfloat16 else array

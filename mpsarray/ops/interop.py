@@ -16,7 +16,7 @@ from mpsarray.backends.protocol import Array, HostArray
 from mpsarray.core import dtypes
 from mpsarray.core.arrays import sharing
 from mpsarray.core.devices import ACCELERATOR, CPU, Device, place
-from mpsarray.core.graph import needs_grad
+from mpsarray.core.graph import memory_of, needs_grad
 from mpsarray.core.shapes import before_empty
 from mpsarray.core.storage import Tensor, as_scalar, check_fits, from_host, host, read, wrap
 from mpsarray.ops import _copying, _dlpack, _einops
@@ -179,7 +179,7 @@ class Methods(_copying.Methods):
         storage, (shape, _, offset) = self._storage, self._layout
         if 0 in shape:
             return 0
-        root = getattr(storage, "parent", storage)
+        root = memory_of(self)
         start = root.array.ctypes.data if root.place.backend is NUMPY else id(root) << 64
         return int(start + offset * storage.place.dtype.itemsize)
 
@@ -281,5 +281,5 @@ class Methods(_copying.Methods):
                 raise BufferError(
                     "__dlpack__: only a writable cpu tensor with no negative stride can be shared"
                 )
-            array = _copied_out("__dlpack__", self)
-        return _dlpack.export(array, max_version)
+            return _dlpack.export(_copied_out("__dlpack__", self), max_version, copied=True)
+        return _dlpack.export(array, max_version, copied=False)
