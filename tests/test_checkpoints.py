@@ -309,3 +309,9 @@ def test_a_process_cut_short_leaves_the_old_file_whole(file, how, status):
         assert os.listdir(file.parent) == [file.name]
     mp.save("new", file)
     assert mp.load(file) == "new"
+
+
+def test_a_safetensors_header_may_be_padded_in_front():
+    header = b'   {"a":{"dtype":"U8","shape":[1],"data_offsets":[0,1]}}'
+    file = io.BytesIO(len(header).to_bytes(8, "little") + header + b"\7")
+    assert mp.load(file)["a"].tolist() == [7]

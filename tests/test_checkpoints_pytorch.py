@@ -1,8 +1,10 @@
 """Loading the files that PyTorch writes."""
 
+import argparse
 import io
 import pickle
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -197,3 +199,11 @@ def test_a_changed_weight_fails_its_checksum():
     x = torch.arange(4.0)
     with pytest.raises(CheckpointError, match="data/0 fails its checksum"):
         loaded(saved(x, torch).replace(x.numpy().tobytes(), (x + 1).numpy().tobytes()))
+
+
+def test_the_paths_among_a_scripts_arguments_are_kept(tmp_path):
+    arguments = argparse.Namespace(data=Path("/data/images"), out=Path("runs"))
+    torch.save(arguments, tmp_path / "theirs.pt")
+    with mp.serialization.safe_globals([argparse.Namespace]):
+        mp.save(mp.load(tmp_path / "theirs.pt"), tmp_path / "ours.pt")
+        assert mp.load(tmp_path / "ours.pt") == arguments

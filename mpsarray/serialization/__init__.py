@@ -63,7 +63,7 @@ def _read(source: Source, placement: Placement) -> Any:
         return _pytorch.read_zip(source, placement)
     if head.startswith(b"\x80") and _pytorch.LEGACY_MAGIC in head:
         return _pytorch.read_legacy(source, placement)
-    if head[7:9] == b"\0{":
+    if head[7:8] == b"\0" and head[8:].lstrip().startswith(b"{"):
         return _native.decode(_container.Container(source), placement)
     if head.startswith(b"version https://git-lfs"):
         raise CheckpointError("is not a checkpoint but a Git LFS pointer. Run `git lfs pull`.")

@@ -7,6 +7,7 @@ import math
 import reprlib
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
@@ -100,6 +101,8 @@ class _Encoder(Walk):
             return [tag, *map(self.visit, (value.start, value.stop, value.step))]
         if kind in (bytes, bytearray):
             return [tag, self._store(id(value), lambda: np.frombuffer(value, np.uint8))]
+        if isinstance(value, PurePath):
+            return ["Path", self.visit(value.as_posix())]
         if kind is dtypes.DType:
             return ["dtype", value.name]
         if kind is Device:
@@ -196,6 +199,8 @@ class _Decoder(Walk):
             case ["bytes" | "bytearray" as tag, str(name)]:
                 kind = bytes if tag == "bytes" else bytearray
                 return self._once((tag, name), lambda: kind(self._array(name, "uint8").data))
+            case ["Path", str(text)]:
+                return Path(text)
             case ["dtype", str(name)]:
                 return DTYPES[name]
             case ["device", "cpu" | "mps:0" | "cuda:0" as name]:

@@ -6,6 +6,7 @@ import math
 import re
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,6 +52,7 @@ _MAPPINGS = {
 }
 _COLLECTIONS = {"builtins.list": list, "builtins.set": set, "builtins.frozenset": frozenset}
 _REBUILDS = {f"torch._utils._rebuild_tensor{version}" for version in ("", "_v2", "_v3")}
+_PATH = r"pathlib\.(_local\.)?(Pure)?(Posix|Windows)Path"
 _UNSUPPORTED = (
     r"torch\.(float[48]_|complex32|q\w*int|Q\w+Storage|_utils\._rebuild_|serialization\.)"
 )
@@ -174,6 +176,8 @@ class Builder(Walk):
                 return CPU if kind == "cpu" else ACCELERATOR
             case "torch.torch_version.TorchVersion", [str(text)]:
                 return text
+            case _, parts if re.fullmatch(_PATH, name):
+                return Path(*parts)
             case "_codecs.encode", [str(text), "latin1"]:
                 return text.encode("latin-1")
             case "builtins.bytes", []:
