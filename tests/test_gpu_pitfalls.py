@@ -10,6 +10,7 @@ import mpsarray as mp
 from mpsarray.backends.mlx import memory
 from mpsarray.backends.mlx.adapter import MLX
 from mpsarray.core.storage import read
+from mpsarray.kernels import gpu
 
 pytestmark = pytest.mark.usefixtures("on_mlx")
 
@@ -101,3 +102,5 @@ def test_wider_elements_and_atomic_words_are_aligned():
     flags = mp.arange(9).byte()[1:].clone()
     flags[mp.tensor([0])] = 7
     assert as_mlx_has_it(flags).ctypes.data % 4 == 0
+    constant = mp.arange(3).half()[1:].clone().to_mlx()
+    assert MLX.download(gpu._bindable(constant)).ctypes.data % 4 == 0

@@ -217,3 +217,12 @@ def test_a_bad_metal_shader_warns_once_and_gives_way_to_plain_ops(monkeypatch, f
     assert f"lerp shader {reason}" in str(caught[0].message)
     assert list(gpu.target.verdicts.values()) == [False] * 4
     assert emulator.launches == trials
+
+
+def test_a_gpu_with_too_few_threads_for_a_shader_gives_way_to_plain_ops(on_mlx, monkeypatch):
+    def launched(**options):
+        raise ValueError("Thread group size (256) is greater than the maximum")
+
+    monkeypatch.setattr(gpu, "target", launch.Target("metal", lambda **source: launched))
+    with pytest.warns(gpu.KernelWarning, match="did not run: Thread group"):
+        check_lerp([lie((5, 24), gap=1)] * 3, np.float32)

@@ -76,7 +76,7 @@ def _trial(on: Target, op: str, variant: plans.Variant, inputs: Inputs) -> str |
     plan = plans.plan_for(variant, layouts, variant.RANK - 2)
     try:
         got = MLX.download(on.prepare(op, plan, wanted.shape, [a.dtype for a in arrays])(*arrays))
-    except RuntimeError as error:
+    except (RuntimeError, ValueError) as error:  # No build, or too few threads in a group.
         return f"did not run: {error}"
     return None if np.array_equal(got, wanted) else "gave other values than plain MLX ops"
 
@@ -99,6 +99,12 @@ def _launch(on: Target, op: str, layouts: tuple[Layout, ...], inputs: Inputs) ->
     return on.prepare(op, plan, layouts[0].shape, [dtype for dtype, _ in inputs])
 
 
+def _bindable(array: mx.array) -> mx.array:
+    """MLX passes a 0-d array by reference, and a constant buffer must start at a 4-byte word."""
+    array = array if array.ndim else array.reshape(1)
+    return memory.realigned(array) if array.size < _TINY and array.itemsize < 4 else array
+
+
 def _launched(op: str, views: Sequence[View]) -> mx.array:
     """`op` on its shader, or in plain ops if there is none to trust."""
     arrays, layouts = zip(*views, strict=True)
@@ -106,7 +112,7 @@ def _launched(op: str, views: Sequence[View]) -> mx.array:
     launch = None if target is None else _launch(target, op, layouts, inputs)
     if launch is None:
         return _plain(op, views)
-    return launch(*[array if array.ndim else array.reshape(1) for array in arrays])
+    return launch(*map(_bindable, arrays))
 
 
 @primitive
