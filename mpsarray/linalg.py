@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from mpsarray.core.dtypes import DType
 from mpsarray.core.forms import numpy_keywords
 from mpsarray.core.graph import track
 from mpsarray.core.promotion import check_kind
-from mpsarray.core.shapes import Dims, as_dim, as_dims, as_ints, broadcast
+from mpsarray.core.shapes import Dims, as_dim, as_ints, broadcast
 from mpsarray.core.storage import Tensor, as_scalar, check_fits, expect
 from mpsarray.core.writes import deliver
 from mpsarray.ops import products
@@ -30,12 +29,12 @@ from mpsarray.ops.decompositions import (
     svdvals,
 )
 from mpsarray.ops.matrices import det, matrix_power, slogdet
+from mpsarray.ops.norms import norm_of_matrices, vector_norm
 from mpsarray.ops.products import adjoint, check_same_dtype, matmul
 from mpsarray.ops.rules import as_real
 from mpsarray.ops.solving import (
     LinAlgError,
     as_matrices,
-    check_matrices,
     check_system,
     cholesky,
     holds_vectors,
@@ -44,7 +43,6 @@ from mpsarray.ops.solving import (
     solve,
     solve_triangular,
 )
-from mpsarray.ops.statistics import vector_norm
 
 __all__ = [
     "LinAlgError",
@@ -113,32 +111,6 @@ def vecdot(x: Tensor, y: Tensor, *, dim: int = -1, out: Tensor | None = None) ->
     return deliver(name, narrowed(result, x), out)
 
 
-def _matrix_norm(name: str, A: Tensor, ord: Any, dim: Any, keepdim: bool, dtype: Any) -> Tensor:
-    check_matrices(name, A)
-    check_kind(name, A.dtype, "fc")
-    dims, dtype = as_dims(name, dim, A.ndim), dtypes.as_dtype(name, dtype, A.dtype)
-    if len(dims) != 2:
-        raise RuntimeError(f"{name}: a matrix norm needs two dimensions, got dim={dim}")
-    if dtypes.promote_types(A.dtype, dtype) is not dtype or dtype.kind != A.dtype.kind:
-        raise RuntimeError(f"{name}: dtype={dtype} must be of the kind of {A.dtype}, and as wide")
-    if ord not in ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf):
-        raise RuntimeError(f"{name}: ord must be 'fro', 'nuc', ±1, ±2 or ±inf, got {ord!r}")
-    if ord == "fro":
-        return vector_norm(A, 2, dims, keepdim, dtype=dtype)
-    matrices = A.to(dtypes.widened(dtype)).movedim(dims, (-2, -1))
-    if ord in ("nuc", 2, -2):
-        values = singular_values(name, matrices)
-    else:
-        values = vector_norm(matrices, 1, -2 if abs(ord) == 1 else -1)
-    if ord == "nuc" or (ord > 0 and not values.shape[-1]):
-        result = values.sum(-1)
-    else:
-        result = values.amax(-1) if ord > 0 else values.amin(-1)
-    if keepdim:
-        result = result.reshape([1 if d in dims else size for d, size in enumerate(A.shape)])
-    return result.to(dtype.to_real())
-
-
 @numpy_keywords
 @keeps_float32
 def matrix_norm(
@@ -152,7 +124,7 @@ def matrix_norm(
 ) -> Tensor:
     """The Frobenius, nuclear or induced norm of the matrices in the two dimensions `dim`."""
     name = "linalg.matrix_norm"
-    return deliver(name, _matrix_norm(name, A, ord, dim, keepdim, dtype), out)
+    return deliver(name, norm_of_matrices(name, A, ord, dim, keepdim, dtype), out)
 
 
 @numpy_keywords
@@ -173,7 +145,7 @@ def norm(
     if len(dims) not in (1, 2) and not (ord is None and dim is None):
         raise RuntimeError(f"{name}: expected 1 or 2 dimensions, got dim={dim} of shape {A.shape}")
     if isinstance(ord, str) or (ord is not None and len(dims) == 2):
-        return deliver(name, _matrix_norm(name, A, ord, dims, keepdim, dtype), out)
+        return deliver(name, norm_of_matrices(name, A, ord, dims, keepdim, dtype), out)
     return vector_norm(A, 2 if ord is None else ord, dim, keepdim, dtype=dtype, out=out)
 
 

@@ -28,7 +28,6 @@ SOURCES = {
 PROTOCOLS = {
     ("mpsarray.ops.interop", "mpsarray.array_api.__init__"),
     ("mpsarray.ops._einops", "mpsarray.__init__"),
-    ("mpsarray.ops.statistics", "mpsarray.linalg"),
 }
 """Another library asks a tensor for these modules."""
 
