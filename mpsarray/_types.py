@@ -1,5 +1,6 @@
 """The dtypes, devices and settings that the top of the package exports."""
 
+from mpsarray.backends.numpy.threads import get_num_threads, set_num_threads
 from mpsarray.backends.protocol import OutOfMemoryError
 from mpsarray.core.devices import Device as device
 from mpsarray.core.devices import (
@@ -31,7 +32,6 @@ from mpsarray.core.dtypes import (
     uint64,
 )
 from mpsarray.core.shapes import Size
-from mpsarray.kernels.blocks import get_num_threads, set_num_threads
 
 short, int, long = int16, int32, int64
 half, float, double = float16, float32, float64
