@@ -30,10 +30,12 @@ _CHEAP = {
     *[np.maximum, np.minimum, np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert],
 }
 """The ufuncs that are bound by memory."""
+_CLAMPS = {"clamp", "clamp_min", "clamp_max", "relu", "relu_backward"}
+"""So are these primitives."""
+_TAKE_OUT = _CLAMPS | {"floor_divide", "gelu", "gelu_backward", "sigmoid"}
+"""Primitives that take `out`, as ufuncs do."""
 _ROUNDED = {"add", "sub", "mul", "div"}
 """For half types these are float32's results, rounded."""
-_TAKE_OUT = {"clamp", "clamp_min", "clamp_max", "relu", "relu_backward"}
-"""Cheap primitives that take `out`, as ufuncs do."""
 _BITWISE = {"identity", "abs", "neg"}
 """Primitives that are quicker on half types than a table of their results is."""
 _LONG_ROW = 512
@@ -128,7 +130,7 @@ def _map(name: str, types: tuple[HostType, ...], out: HostArray, *arrays: HostAr
             table = np.empty(1 << 16, out.dtype)
             _map(name, types, table, *[every(a.dtype) if a.ndim else a for a in arrays])
             return in_blocks(partial(look_up, table), out, *varying)
-    is_cheap = name in _TAKE_OUT or NUMPY.primitives[name] in _CHEAP
+    is_cheap = name in _CLAMPS or NUMPY.primitives[name] in _CHEAP
     one_pass = name == "identity" or (is_cheap and tuple([a.dtype for a in arrays]) == types)
     return in_blocks(block_body(name, types), out, *arrays, one_pass=one_pass)
 

@@ -77,9 +77,11 @@ def _left_over(a: Array, b: Array, whole: np.ufunc, sign: Array, slowly: np.ufun
 
 
 @primitive
-def floor_divide(a: Array, b: Array) -> Array:
+def floor_divide(a: Array, b: Array, out: Array = None) -> Array:
     times = _quotients(a, b, np.floor, 2**21)  # From there on, NumPy's and PyTorch's are inexact.
-    return np.floor_divide(a, b) if times is None else times.astype(np.float32)
+    if times is None:
+        return np.floor_divide(a, b, out=out)
+    return np.positive(times, out=out, dtype=np.float32)
 
 
 @primitive

@@ -58,13 +58,14 @@ NUMPY.primitives.update(_FORMULAS)
 
 
 @primitive
-def gelu(x: Array) -> Array:
-    return x * _cdf(x) if x.dtype == np.float32 else _FORMULAS["gelu"](x)
+def gelu(x: Array, out: Array = None) -> Array:
+    return np.multiply(x, _cdf(x) if x.dtype == np.float32 else _normal_cdf(x), out=out)
 
 
 @primitive
-def gelu_backward(g: Array, x: Array) -> Array:
-    return g * _gelu_slope(x) if x.dtype == np.float32 else _FORMULAS["gelu_backward"](g, x)
+def gelu_backward(g: Array, x: Array, out: Array = None) -> Array:
+    slope = _gelu_slope(x) if x.dtype == np.float32 else _FORMULAS["gelu_backward"](1, x)
+    return np.multiply(g, slope, out=out)
 
 
 @primitive

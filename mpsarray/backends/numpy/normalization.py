@@ -11,14 +11,14 @@ import numpy as np
 
 from mpsarray.backends.numpy.adapter import primitive
 from mpsarray.backends.numpy.halves import cast, wide
-from mpsarray.backends.numpy.reduction import total
+from mpsarray.backends.numpy.reduction import ones_of, total
 from mpsarray.backends.numpy.threads import share, threads_for
 from mpsarray.backends.protocol import HostArray
 
 Maybe = HostArray | None
 _T = TypeVar("_T")
 
-_BLOCK = 1 << 17
+_BLOCK = 1 << 18
 _LONG = 1 << 12
 """The longest row whose squares BLAS adds accurately."""
 
@@ -35,6 +35,14 @@ def _by_blocks(work: Callable[[slice], _T], array: HostArray) -> list[_T]:
 def _added(parts: Sequence[Any]) -> Any:
     """The total of what each block found."""
     return np.add.reduce(parts, 0, np.float64) if len(parts) > 1 else parts[0]
+
+
+def _sums(rows: HostArray) -> Any:
+    """`total` along the last dimension, which for short rows is one call."""
+    size = rows.shape[-1]
+    if not 1 < size <= _LONG // 2 or not rows.flags.c_contiguous:
+        return total(rows, rows.ndim - 1)
+    return (rows.reshape(-1, size) @ ones_of(size, rows.dtype)).reshape(*rows.shape[:-1], 1)
 
 
 def _dots(left: HostArray, right: HostArray, *dims: int) -> Any:
@@ -67,7 +75,7 @@ def layer_norm(
     def work(block: slice) -> None:
         values, out = rows[block], result.reshape(-1, size)[block]
         if centred:
-            mean = np.divide(total(values, 1), size, out=means[block])
+            mean = np.divide(_sums(values), size, out=means[block])
             values = np.subtract(values, mean, out=out)
         scale = np.divide(1, np.sqrt(_dots(values, values, 1) / size + eps), out=scales[block])
         np.multiply(values, scale, out=out)
@@ -107,7 +115,7 @@ def layer_norm_backward(
             slope = np.multiply(slope, factors, out=out)
         unit *= _dots(slope, unit, 1) / size
         if centred:
-            unit += total(slope, 1) / size
+            unit += _sums(slope) / size
         np.subtract(slope, unit, out=out)
         out *= scale
         return of_weight, of_bias
@@ -132,7 +140,7 @@ def group_norm(array: HostArray, weight: Maybe, bias: Maybe, groups: int, eps: f
     means, scales = np.empty((2, len(array), groups, 1, 1), planes.dtype)
 
     def work(block: slice) -> None:
-        means[block] = total(planes[block], 2, 3) / size
+        means[block] = total(_sums(planes[block]), 2) / size
         out = np.subtract(planes[block], means[block], out=result[block])
         scales[block] = 1 / np.sqrt(_dots(out, out, 2, 3) / size + eps)
         out *= scales[block] * _by_group(weight, groups)
@@ -161,7 +169,7 @@ def group_norm_backward(
 
     def work(block: slice) -> tuple[Any, Any]:
         slope, scale, spread = slopes[block], scales[block], planes[block] - means[block]
-        of_weight, of_bias = _dots(slope, spread, 3) * scale, total(slope, 3)
+        of_weight, of_bias = _dots(slope, spread, 3) * scale, _sums(slope)
         out = np.multiply(slope, scale * factors, out=result[block])
         spread *= total(of_weight * factors, 2) * scale * scale / size
         spread += total(of_bias * factors, 2) * scale / size
@@ -242,7 +250,7 @@ def batch_norm_backward(
 
     def measure(block: slice) -> tuple[Any, Any]:
         spread = np.subtract(planes[block], _column(mean), out=result[block])
-        return _dots(slopes[block], spread, 0, 2), total(slopes[block], 0, 2)
+        return _dots(slopes[block], spread, 0, 2), total(_sums(slopes[block]), 0)
 
     of_weight, of_bias = map(_added, zip(*_by_blocks(measure, planes), strict=True))
     of_weight, of_bias = (of_weight * inverse).astype(planes.dtype), of_bias.astype(planes.dtype)

@@ -47,7 +47,7 @@ def taken(array: HostArray, indices: HostArray, dim: int) -> Any:
 
 
 @lru_cache(maxsize=64)
-def _ones(size: int, dtype: HostType) -> HostArray:
+def ones_of(size: int, dtype: HostType) -> HostArray:
     return np.ones(size, dtype)
 
 
@@ -56,7 +56,7 @@ def _add(dtype: HostType, array: HostArray, axis: int) -> Any:
         array = wide(array)
     if array.size >= BLAS_FROM and array.dtype == dtype and dtype.kind == "f":
         shape = array.shape
-        ones = _ones(shape[axis], dtype)
+        ones = ones_of(shape[axis], dtype)
         if array.flags.c_contiguous:
             inner = math.prod(shape[axis + 1 :])
             rows = array.reshape(-1, shape[axis], inner)

@@ -12,9 +12,9 @@ from mpsarray.backends.numpy.reduction import Axes, extreme, total
 from mpsarray.backends.protocol import HostArray
 
 
-def _shifted(array: HostArray, dim: int) -> Any:
+def _shifted(array: HostArray, dim: int, out: Any) -> Any:
     array = wide(array)
-    return array - extreme(array, (dim,), True, True)
+    return np.subtract(array, extreme(array, (dim,), True, True), out=out)
 
 
 @primitive
@@ -28,28 +28,28 @@ def logsumexp(array: HostArray, dims: Axes, keepdim: bool) -> Any:
 
 
 @primitive
-def softmax(array: HostArray, dim: int) -> Any:
-    terms = _shifted(array, dim)
+def softmax(array: HostArray, dim: int, out: Any = None) -> Any:
+    terms = _shifted(array, dim, out)
     np.exp(terms, out=terms)
     return np.divide(terms, total(terms, dim), out=terms)
 
 
 @primitive
-def log_softmax(array: HostArray, dim: int) -> Any:
-    shifted = _shifted(array, dim)
+def log_softmax(array: HostArray, dim: int, out: Any = None) -> Any:
+    shifted = _shifted(array, dim, out)
     return np.subtract(shifted, np.log(total(np.exp(shifted), dim)), out=shifted)
 
 
 @primitive
-def softmax_backward(gradient: HostArray, result: HostArray, dim: int) -> Any:
+def softmax_backward(gradient: HostArray, result: HostArray, dim: int, out: Any = None) -> Any:
     gradient, result = wide(gradient), wide(result)
-    work = gradient * result
+    work = np.multiply(gradient, result, out=out)
     np.subtract(gradient, total(work, dim), out=work)
     return np.multiply(work, result, out=work)
 
 
 @primitive
-def log_softmax_backward(gradient: HostArray, result: HostArray, dim: int) -> Any:
-    gradient, work = wide(gradient), np.exp(wide(result))
+def log_softmax_backward(gradient: HostArray, result: HostArray, dim: int, out: Any = None) -> Any:
+    gradient, work = wide(gradient), np.exp(wide(result), out=out)
     work *= total(gradient, dim)
     return np.subtract(gradient, work, out=work)

@@ -48,8 +48,8 @@ def rsqrt(a: Array) -> Array:
 
 
 @primitive
-def sigmoid(a: Array) -> Array:
-    odds = np.negative(a, out=...)
+def sigmoid(a: Array, out: Array = ...) -> Array:
+    odds = np.negative(a, out=out)
     np.exp(odds, out=odds)
     odds += 1
     return np.divide(1, odds, out=odds)
