@@ -50,16 +50,18 @@ def _copy(out: HostArray, source: HostArray) -> None:
     convert(out, castable(source, out.dtype))
 
 
-def _packed(block: HostArray) -> HostArray:
-    """A sliced block made dense, if copying its rows costs less than a ufunc's loop over them."""
-    return block if _streams(block) or 0 in block.strides else block.copy()
-
-
 def _streams(block: HostArray) -> bool:
     """Whether a ufunc goes through it at full speed."""
     return block.flags.c_contiguous or (
         block.shape[-1] >= _LONG_ROW and block.strides[-1] == block.itemsize
     )
+
+
+def _packed(block: HostArray, dtype: HostType) -> HostArray:
+    """`cast`, and made dense if copying its rows costs less than several loops over them."""
+    if block.dtype is not dtype:
+        return cast(block, dtype)
+    return block if _streams(block) or 0 in block.strides else block.copy()
 
 
 def _add(out: HostArray, source: HostArray) -> None:
@@ -104,16 +106,14 @@ def identity(array: HostArray) -> HostArray:
 def block_body(name: str, types: tuple[HostType, ...]) -> Callable[..., object]:
     """The work on one block, from operands that are computed in `types`."""
     function = NUMPY.primitives[name]
+    is_ufunc, is_lerp = isinstance(function, np.ufunc), name == "lerp"
+    prepare, computed = _packed if is_lerp else cast, types[-1]
 
     def body(out: HostArray, *blocks: HostArray) -> None:
-        operands = map(cast, blocks, types)
-        if name == "lerp":
-            operands = map(_packed, operands)
-        if out.dtype in HALVES and out.dtype != types[-1]:
-            _copy(out, np.asarray(function(*operands)))
-        elif isinstance(function, np.ufunc):
+        operands, is_cast = map(prepare, blocks, types), out.dtype != computed
+        if is_ufunc and not (is_cast and out.dtype in HALVES):
             function(*operands, out=out, casting="unsafe")
-        elif out.dtype == types[0] and (name in _TAKE_OUT or (name == "lerp" and _streams(out))):
+        elif not is_cast and (_streams(out) if is_lerp else name in _TAKE_OUT):
             function(*operands, out=out)
         else:
             _copy(out, np.asarray(function(*operands)))

@@ -92,10 +92,10 @@ def convert(out: HostArray, source: HostArray) -> None:
 
 def cast(array: HostArray, dtype: HostType) -> HostArray:
     """`array.astype(dtype, copy=False)`."""
-    if array.dtype == dtype:
+    if array.dtype is dtype:
         return array
-    if array.size < _MANY:
-        return array.astype(dtype)
+    if array.size < _MANY or array.dtype == dtype:
+        return array.astype(dtype, copy=False)
     out = np.empty_like(array, dtype)
     convert(out, array)
     return out
