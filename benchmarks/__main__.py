@@ -3,11 +3,12 @@
 import argparse
 import importlib
 import pkgutil
+from pathlib import Path
 
 import benchmarks
-from benchmarks import libraries
+from benchmarks import chart, harness, libraries
 
-SUPPORT = {"__main__", "harness", "libraries", "networks"}
+SUPPORT = {"__main__", "chart", "harness", "libraries", "networks"}
 
 
 def main() -> None:
@@ -15,13 +16,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--suite", action="append", choices=suites, help="default: all")
     parser.add_argument("--device", action="append", choices=["gpu", "cpu"], help="default: both")
+    parser.add_argument("--chart", type=Path, help="also draw the ratios to PyTorch in this image")
     args = parser.parse_args()
     print(libraries.describe())
     for name in args.suite or suites:
         suite = importlib.import_module(f"benchmarks.{name}")
         for device in args.device or ["gpu", "cpu"]:
-            if device == "cpu" or libraries.on_gpu():
+            if hasattr(suite, device) and (device == "cpu" or libraries.on_gpu()):
                 getattr(suite, device)()
+    if args.chart and harness.speedups:
+        chart.draw(harness.speedups, libraries.describe(), args.chart)
 
 
 if __name__ == "__main__":

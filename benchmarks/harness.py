@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,9 @@ from benchmarks.libraries import Library
 ROUNDS = 3
 
 Work = Callable[[], Any]
+
+speedups: dict[str, list[float]] = defaultdict(list)
+"""By table, PyTorch's time over ours in each row so far."""
 
 
 def _seconds(library: Library, work: Work, calls: int) -> float:
@@ -72,14 +77,47 @@ class Table:
     """A Markdown table of times, printed as it fills. Beside a peer's time is its ratio to ours."""
 
     def __init__(self, title: str, libraries: Sequence[Library], *extra: str) -> None:
-        self.names = [library.name for library in libraries]
+        self.title, self.names = title, [library.name for library in libraries]
         columns = ["Work", *[f"{name}, µs" for name in self.names], *extra]
         print(f"\n### {title}\n\n| {' | '.join(columns)} |\n|---|{'--:|' * (len(columns) - 1)}")
 
     def add(self, work: str, times: dict[str, float], *extra: str) -> None:
         ours = times[self.names[0]]
+        for name in {"PyTorch", "PyTorch loop"} & times.keys():
+            speedups[self.title.partition(";")[0]].append(times[name] / ours)
         peers = [
             f"{microseconds(times[name])} ({times[name] / ours:.2f}x)" if name in times else ""
             for name in self.names[1:]
         ]
         print(f"| {' | '.join([work, microseconds(ours), *peers, *extra])} |", flush=True)
+
+
+class Grid:
+    """A Markdown table with a column for each size, whose cells hold our time and the ratios."""
+
+    def __init__(self, title: str, libraries: Sequence[Library], sizes: Sequence[str]) -> None:
+        self.title, self.ratios = title, {size: [] for size in sizes}
+        legend = "; ".join(f"{library.name}'s time over ours" for library in libraries[1:])
+        print(f"\n### {title}: our µs ({legend})\n")
+        print(f"| Work | {' | '.join(sizes)} |\n|---|{'--:|' * len(sizes)}")
+
+    def add(self, work: str, races: Sequence[dict[Library, Work]], tolerance: float | None) -> None:
+        """Time one row, given the entrants for each size."""
+        cells = []
+        for (size, ratios), entrants in zip(self.ratios.items(), races, strict=True):
+            times = race(entrants, tolerance, seconds=0.008)
+            ours, *peers = times.values()
+            ratios.append([peer / ours for peer in peers])
+            cells.append(f"{microseconds(ours)} {_listed(ratios[-1])}")
+            if "PyTorch" in times:
+                speedups[f"{self.title}, {size}"].append(times["PyTorch"] / ours)
+        print(f"| {work} | {' | '.join(cells)} |", flush=True)
+
+    def close(self) -> None:
+        columns = [zip(*rows, strict=True) for rows in self.ratios.values()]
+        means = [_listed(map(statistics.geometric_mean, peers)) for peers in columns]
+        print(f"| Geometric mean | {' | '.join(means)} |")
+
+
+def _listed(ratios: Iterable[float]) -> str:
+    return f"({'; '.join(f'{ratio:.2f}' for ratio in ratios)})"

@@ -45,15 +45,17 @@ def table(where: str, entrants: list[Library], shape: tuple[int, ...], dtype: ty
     title = f"{where}, {start.dtype}, base {shape}; a plain copy moves {1e-9 / per_byte:,.0f} GB/s"
     rows = Table(title, entrants, "Copy, µs", "Of copy speed")
     operands = {library: (library.array(start), library.array(end)) for library in entrants}
-    speedups = []
+    strided = []
     for name, (work, passes) in CASES.items():
         works = {library: partial(work, library, *operands[library]) for library in entrants}
         times = race(works, 2e-3 if dtype is np.float16 else 1e-5)
         moved = start[EVEN] if "`lerp_`" in name else works[entrants[0]]()
         limit = per_byte * passes * moved.nbytes
         rows.add(name, times, microseconds(limit), f"{limit / times['mpsarray']:.0%}")
-        speedups.append(times["PyTorch"] / times["mpsarray"])
-    print(f"\nGeometric mean over PyTorch: {statistics.geometric_mean(speedups):.2f}x.")
+        if "dense" not in name and "broadcast" not in name:
+            strided.append((times["PyTorch"] / times["mpsarray"], limit / times["mpsarray"]))
+    speedup, share = map(statistics.geometric_mean, zip(*strided, strict=True))
+    print(f"\nSliced and permuted, geometric mean: {speedup:.2f}x PyTorch, {share:.0%} of a copy.")
 
 
 def gpu() -> None:

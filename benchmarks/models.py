@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import itertools
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -12,10 +12,10 @@ import torch
 import mpsarray as mp
 from benchmarks import libraries
 from benchmarks.harness import Table, Work, race
-from benchmarks.libraries import GPU, Library
+from benchmarks.libraries import GPU, MLX, Library
 from benchmarks.networks import portable
 
-if GPU:
+if MLX is not None:
     import mlx.core as mx
     import mlx.nn
     import mlx.optimizers
@@ -39,12 +39,14 @@ def renamed(library: Library, name: str) -> Library:
     return twin
 
 
+@cache
 def _weights(kind: str, **sizes: int) -> dict[str, np.ndarray]:
     torch.manual_seed(0)
     return {k: v.numpy() for k, v in getattr(portable, kind)(torch, **sizes).state_dict().items()}
 
 
-def _model(library: Library, kind: str, weights: dict, **sizes: int):
+def _model(library: Library, kind: str, **sizes: int):
+    weights = _weights(kind, **sizes)
     if library.name.startswith("MLX"):
         return by_hand.load(getattr(by_hand, kind)(**sizes), weights)
     model = getattr(portable, kind)(library.xp, **sizes).to(library.device)
@@ -63,16 +65,20 @@ def _cuda_graph(work: Work) -> Work:
     return lambda work=work: first.pop() if first else graph.replay() or result
 
 
-def training_step(library: Library, kind: str) -> Work:
-    """One AdamW step, which returns the loss from before it."""
-    _, inputs, count = TASKS[kind]
-    model = _model(library, kind, _weights(kind))
+def training_step(library: Library, kind: str, task: tuple | None = None) -> Work:
+    """One AdamW step, which returns the loss from before it.
+
+    A `task` gives other inputs, their number of labels and the model's sizes.
+    """
+    inputs, count, sizes = task or (*TASKS[kind][1:], {})
+    model = _model(library, kind, **sizes)
     labels = library.array(np.arange(count) % 10)
     if library.name.startswith("MLX"):
         x = library.array(np.moveaxis(inputs, 1, -1).copy() if kind == "cnn" else inputs)
         return _mlx_step(model, x, labels, "compiled" in library.name)
     xp, x, graphed = library.xp, library.array(inputs), "graph" in library.name
-    options = {"capturable": True, "fused": True} if graphed else {}
+    # PyTorch takes `foreach` by itself only on a GPU.
+    options = {"capturable": True, "fused": True} if graphed else {"foreach": bool(task) or None}
     optimizer = xp.optim.AdamW(model.parameters(), 1e-4, **options)
 
     def step():
@@ -110,10 +116,11 @@ def _mlx_step(model, x, labels, compiled: bool) -> Work:
     return step
 
 
-def _decoding(library: Library, weights: dict) -> Work:
+def decoding(library: Library, reads: bool = True, **sizes: int) -> Work:
     """Greedy decoding of one token, which is read back, with a KV cache of 128 positions."""
-    model = _model(library, "gpt", weights, **DISTILGPT2)
-    blank, positions = np.zeros((1, 12, 128, 64), np.float32), itertools.cycle(range(128))
+    sizes = DISTILGPT2 | sizes
+    model, positions = _model(library, "gpt", **sizes), itertools.cycle(range(128))
+    blank = np.zeros((1, 12, 128, sizes["width"] // 12), np.float32)
     caches = [[library.array(blank), library.array(blank)] for _ in range(6)]
     masks, token = library.array(np.tri(128, dtype=bool)), [library.array(np.array([[1]]))]
     is_mlx, compiled = library.name.startswith("MLX"), "compiled" in library.name
@@ -131,14 +138,15 @@ def _decoding(library: Library, weights: dict) -> Work:
     def decode():
         at = next(positions)
         token[0] = run(token[0], mx.array([at]) if is_mlx else at)
-        token[0].item()
+        if reads:
+            token[0].item()
         return token[0]
 
     return decode
 
 
-def _averaging(library: Library) -> Work:
-    sizes = [(128, 128), (128,), (512, 128), (512,)] * 50
+def averaging(library: Library, shapes=((128, 128), (128,), (512, 128), (512,))) -> Work:
+    sizes = shapes * (200 // len(shapes))
     averages, weights = ([library.array(np.full(s, v, np.float32)) for s in sizes] for v in (0, 1))
 
     def loop():
@@ -147,7 +155,6 @@ def _averaging(library: Library) -> Work:
 
     at_once = partial(library.xp._foreach_lerp_, averages, weights, 0.01)
     update = loop if "loop" in library.name else at_once
-    update = mp.compile(update) if "compiled" in library.name else update
     return lambda: (update(), averages[0])[1]
 
 
@@ -162,7 +169,7 @@ def _average(where: str, ours: Library, theirs: Library) -> None:
     entrants = [renamed(ours, "mpsarray `_foreach_lerp_`"), renamed(ours, "mpsarray loop")]
     entrants += [renamed(theirs, "PyTorch loop"), renamed(theirs, "PyTorch `_foreach_lerp_`")]
     rows = Table(f"{where}, averaging weights", entrants)
-    rows.add("EMA of 200 tensors", race({L: _averaging(L) for L in entrants}))
+    rows.add("EMA of 200 tensors", race({L: averaging(L) for L in entrants}))
 
 
 def gpu() -> None:
@@ -171,8 +178,7 @@ def gpu() -> None:
     entrants += [renamed(mlx_eager, "MLX compiled")]
     graph = [renamed(theirs, "PyTorch CUDA graph")] if GPU == "cuda" else []
     rows = _train("GPU", entrants + graph)
-    weights = _weights("gpt", **DISTILGPT2)
-    times = race({L: _decoding(L, weights) for L in entrants}, 0, seconds=0.15)
+    times = race({L: decoding(L) for L in entrants}, 0, seconds=0.15)
     rows.add("Decoding one token, distilgpt2's shape", times)
     _average("GPU", ours, theirs)
 

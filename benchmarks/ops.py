@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import statistics
 from functools import partial
 from types import SimpleNamespace
 
@@ -10,74 +9,69 @@ import numpy as np
 
 import mpsarray as mp
 from benchmarks import libraries
-from benchmarks.harness import microseconds, race
-from benchmarks.libraries import Library
+from benchmarks.harness import Grid
+from benchmarks.libraries import Library, Torch
 
 # Each work is an expression, as PyTorch spells it and then as NumPy and MLX do, if that differs.
 # `a` and `b` are n x n in [0, 1), `c` is a scratch copy, `i` holds n indices and `m` is a mask.
-WORK: dict[str, list[tuple[str, ...]]] = {
-    "elementwise": [
-        ("a + b",),
-        ("xp.add(a, b)",),
-        ("a.add(b)", "a + b"),
-        ("c.mul_(1.0)", "into(xp.multiply, c, 1.0, c)"),
-        ("xp.add(a, b, out=c)", "into(xp.add, a, b, c)"),
-        ("a * 2.0",),
-        ("a / (b[0] + 1)",),
-        ("a < b",),
-        ("a**2",),
-        ("xp.exp(a)",),
-        ("xp.tanh(a)",),
-        ("xp.sqrt(a)",),
-        ("a.sigmoid()", "sigmoid(a)"),
-        ("xp.clip(a, 0.2, 0.8)",),
-        ("xp.where(m, a, b)",),
-        ("a % 0.3",),
-        ("a.half()", "a.astype(xp.float16)"),
-    ],
-    "reduction": [
-        ("a.sum()",),
-        ("a.sum(0)",),
-        ("a.mean(1)",),
-        ("a.amax(1)", "a.max(1)"),
-        ("a.argmax(1)",),
-        ("a.var(1, correction=0)", "a.var(1)"),
-        ("a.cumsum(1)",),
-        ("a.softmax(1)", "softmax(a)"),
-    ],
-    "order": [
-        ("a.sort(1).values", "xp.sort(a, 1)"),
-        ("a.topk(5).values", "xp.sort(xp.partition(a, -5, 1)[:, -5:], 1)[:, ::-1]"),
-    ],
-    "indexing": [
-        ("a[i]",),
-        ("a[:, i]",),
-        ("a[i, i]",),
-        ("a.gather(1, i.expand(n, n))", "xp.take_along_axis(a, xp.broadcast_to(i, (n, n)), 1)"),
-        ("assign(c, i, b)",),
-        ("a.masked_fill(m, 0.0)", "xp.where(m, 0.0, a)"),
-    ],
-    "shape": [
-        ("xp.cat([a, b], 1)", "xp.concatenate([a, b], 1)"),
-        ("xp.stack([a, b])",),
-        ("xp.tril(a)",),
-        ("xp.roll(a, 3, 1)",),
-        ("a.flip(1)", "dense(a[:, ::-1])"),
-        ("a.repeat(2, 1)", "xp.tile(a, (2, 1))"),
-    ],
-    "products": [
-        ("a @ b",),
-        ("a @ b[0]",),
-        ("xp.einsum('ij,kj->ik', a, b)", "a @ b.T"),
-        ("xp.fft.rfft(a)",),
-    ],
-    "creation": [
-        ("xp.ones_like(a)",),
-        ("xp.arange(n * n, device=a.device)", "xp.arange(n * n, dtype=xp.int64)"),
-        ("xp.rand_like(a) < 1", "uniform((n, n)) < 1"),
-    ],
-    "Array API": [("api.add(a, b)", "a + b"), ("api.sum(a, axis=1)", "a.sum(1)")],
-}
+WORK: list[tuple[str, ...]] = [
+    # Elementwise
+    ("a + b",),
+    ("xp.add(a, b)",),
+    ("a.add(b)", "a + b"),
+    ("c.mul_(1.0)", "into(xp.multiply, c, 1.0, c)"),
+    ("xp.add(a, b, out=c)", "into(xp.add, a, b, c)"),
+    ("a * 2.0",),
+    ("a / (b[0] + 1)",),
+    ("a < b",),
+    ("a**2",),
+    ("xp.exp(a)",),
+    ("xp.tanh(a)",),
+    ("xp.sqrt(a)",),
+    ("a.sigmoid()", "sigmoid(a)"),
+    ("xp.clip(a, 0.2, 0.8)",),
+    ("xp.where(m, a, b)",),
+    ("a % 0.3",),
+    ("a.half()", "a.astype(xp.float16)"),
+    # Reduction
+    ("a.sum()",),
+    ("a.sum(0)",),
+    ("a.mean(1)",),
+    ("a.amax(1)", "a.max(1)"),
+    ("a.argmax(1)",),
+    ("a.var(1, correction=0)", "a.var(1)"),
+    ("a.cumsum(1)",),
+    ("a.softmax(1)", "softmax(a)"),
+    # Order
+    ("a.sort(1).values", "xp.sort(a, 1)"),
+    ("a.topk(5).values", "xp.sort(xp.partition(a, -5, 1)[:, -5:], 1)[:, ::-1]"),
+    # Indexing
+    ("a[i]",),
+    ("a[:, i]",),
+    ("a[i, i]",),
+    ("a.gather(1, i.expand(n, n))", "xp.take_along_axis(a, xp.broadcast_to(i, (n, n)), 1)"),
+    ("assign(c, i, b)",),
+    ("a.masked_fill(m, 0.0)", "xp.where(m, 0.0, a)"),
+    # Shape
+    ("xp.cat([a, b], 1)", "xp.concatenate([a, b], 1)"),
+    ("xp.stack([a, b])",),
+    ("xp.tril(a)",),
+    ("xp.roll(a, 3, 1)",),
+    ("a.flip(1)", "dense(a[:, ::-1])"),
+    ("a.repeat(2, 1)", "xp.tile(a, (2, 1))"),
+    # Products
+    ("a @ b",),
+    ("a @ b[0]",),
+    ("xp.einsum('ij,kj->ik', a, b)", "a @ b.T"),
+    ("xp.fft.rfft(a)",),
+    # Creation
+    ("xp.ones_like(a)",),
+    ("xp.arange(n * n, device=a.device)", "xp.arange(n * n, dtype=xp.int64)"),
+    ("xp.rand_like(a) < 1", "uniform((n, n)) < 1"),
+    # Array API
+    ("api.add(a, b)", "a + b"),
+    ("api.sum(a, axis=1)", "a.sum(1)"),
+]
 
 
 def _assign(target, index, values):
@@ -122,33 +116,24 @@ def _operands(library: Library, n: int, strided: bool) -> dict:
     return _helpers(library) | {"a": a, "b": b, "c": c, "i": i, "m": m, "n": n}
 
 
-def _table(where: str, entrants: list[Library], large: int) -> None:
-    own = entrants[2].name
-    sizes = {"31 x 31": (31, False), "31 x 31, strided": (31, True)}
-    sizes |= {f"{large} x {large}": (large, False), f"{large} x {large}, strided": (large, True)}
-    print(f"\n### {where}, float32: our µs (PyTorch's time over ours; {own}'s over ours)\n")
-    print(f"| Family | Work | {' | '.join(sizes)} |\n|---|---|{'--:|' * len(sizes)}")
-    scopes = {size: {L: _operands(L, *args) for L in entrants} for size, args in sizes.items()}
-    ratios = {size: [] for size in sizes}
-    for family, rows in WORK.items():
-        for spellings in rows:
-            cells = []
-            for size in sizes:
-                works = {
-                    L: eval(f"lambda: {spellings[-1 if L.name == own else 0]}", scopes[size][L])
-                    for L in entrants
-                }
-                ours, *peers = race(works, 2e-3, seconds=0.008).values()
-                ratios[size].append([peer / ours for peer in peers])
-                cells.append(f"{microseconds(ours)} ({peers[0] / ours:.2f}; {peers[1] / ours:.2f})")
-            print(f"| {family} | `{spellings[0]}` | {' | '.join(cells)} |", flush=True)
-    means = [map(statistics.geometric_mean, zip(*rows, strict=True)) for rows in ratios.values()]
-    print(f"| | Geometric mean | {' | '.join(f'({a:.2f}; {b:.2f})' for a, b in means)} |")
+def table(where: str, entrants: list[Library], sides: list[int], checked: bool = True) -> None:
+    sizes = {
+        f"{n} x {n}{', strided' * strided}": (n, strided)
+        for n in sides
+        for strided in (False, True)
+    }
+    grid = Grid(f"{where}, ops", entrants, list(sizes))
+    scopes = [{L: _operands(L, *args) for L in entrants} for args in sizes.values()]
+    for spellings in WORK:
+        spelled = {L: spellings[0 if isinstance(L, Torch) else -1] for L in entrants}
+        races = [{L: eval(f"lambda: {spelled[L]}", own[L]) for L in entrants} for own in scopes]
+        grid.add(f"`{spellings[0]}`", races, 2e-3 if checked else None)
+    grid.close()
 
 
 def gpu() -> None:
-    _table("GPU", libraries.on_gpu(), 4099)
+    table("GPU", libraries.on_gpu(), [31, 4099])
 
 
 def cpu() -> None:
-    _table("CPU", libraries.on_cpu()[:3], 1201)
+    table("CPU", libraries.on_cpu()[:3], [31, 1201])

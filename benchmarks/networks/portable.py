@@ -1,19 +1,20 @@
 """Models for `xp`, which is either `torch` or `mpsarray`."""
 
 
-def mlp(xp):
+def mlp(xp, inputs=784, width=256):
     nn = xp.nn
     return nn.Sequential(
-        nn.Linear(784, 256), nn.ReLU(), nn.Linear(256, 256), nn.ReLU(), nn.Linear(256, 10)
+        *[nn.Linear(inputs, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU()],
+        nn.Linear(width, 10),
     )
 
 
-def cnn(xp):
+def cnn(xp, width=32):
     nn = xp.nn
     return nn.Sequential(
-        *[nn.Conv2d(1, 32, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)],
-        *[nn.Conv2d(32, 64, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)],
-        *[nn.Flatten(), nn.Linear(64 * 7 * 7, 10)],
+        *[nn.Conv2d(1, width, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)],
+        *[nn.Conv2d(width, 2 * width, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)],
+        *[nn.Flatten(), nn.Linear(2 * width * 7 * 7, 10)],
     )
 
 
