@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import mpsarray as mp
-from mpsarray.backends.mlx import memory
+from mpsarray.backends.mlx import fusion, memory
 from mpsarray.backends.mlx.adapter import MLX
 from mpsarray.core.storage import read
 from mpsarray.kernels import gpu
@@ -104,3 +104,12 @@ def test_wider_elements_and_atomic_words_are_aligned():
     assert as_mlx_has_it(flags).ctypes.data % 4 == 0
     constant = mp.arange(3).half()[1:].clone().to_mlx()
     assert MLX.download(gpu._bindable(constant)).ctypes.data % 4 == 0
+
+
+def test_precise_functions_in_a_kernel_that_serves_every_shape(monkeypatch):
+    def chain(xp, a, b):
+        return xp.remainder(a, b) + xp.logaddexp(a, b)
+
+    monkeypatch.setattr(fusion, "COMPILES", True)
+    for shapes in [[(2, 3), (2, 3)], [(4, 1), (1, 5)]]:
+        agree(chain, *shapes)

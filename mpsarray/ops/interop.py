@@ -17,6 +17,7 @@ from mpsarray.core import dtypes
 from mpsarray.core.arrays import sharing
 from mpsarray.core.devices import ACCELERATOR, CPU, Device, place
 from mpsarray.core.graph import memory_of, needs_grad
+from mpsarray.core.nested import map_tensors
 from mpsarray.core.shapes import before_empty
 from mpsarray.core.storage import Tensor, as_scalar, check_fits, from_host, host, read, wrap
 from mpsarray.ops import _copying, _dlpack, _einops
@@ -97,17 +98,6 @@ def numpy(input: Tensor, *, force: bool = False) -> HostArray:
     array = _copied_out("numpy", input)
     array.flags.writeable = False
     return array
-
-
-def _as_arrays(value: Any) -> Any:
-    """An argument for NumPy, with an array for each tensor in it."""
-    if isinstance(value, Tensor):
-        return numpy(value)
-    if type(value) is dict:
-        return {key: _as_arrays(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return (list if isinstance(value, list) else tuple)(map(_as_arrays, value))
-    return value
 
 
 def from_mlx(array: Array) -> Tensor:
@@ -226,7 +216,7 @@ class Methods(_copying.Methods):
                 return result
         if method == "at" and isinstance(inputs[0], Tensor) and inputs[0].device is not CPU:
             raise ValueError(f"{ufunc.__name__}.at: NumPy cannot write to the accelerator")
-        result = getattr(ufunc, method)(*_as_arrays(inputs), **_as_arrays(kwargs))
+        result = getattr(ufunc, method)(*map_tensors(numpy, inputs), **map_tensors(numpy, kwargs))
         if "out" in kwargs or not called:
             return result
         arrays = result if isinstance(result, tuple) else (result,)
@@ -239,7 +229,7 @@ class Methods(_copying.Methods):
         """NumPy's functions see arrays, as a tensor's `max` and `std` are unlike its own."""
         # Tensors in another kind of container would lead `function` itself back here.
         return getattr(function, "_implementation", function)(
-            *_as_arrays(args), **_as_arrays(kwargs)
+            *map_tensors(numpy, args), **map_tensors(numpy, kwargs)
         )
 
     def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from mpsarray import Tensor
-from mpsarray._alias import Version
+from mpsarray._version import Version
 from mpsarray.backends.protocol import HostArray
 from mpsarray.core import dtypes
 from mpsarray.core.devices import CPU, Device, get_default_device, place

@@ -134,8 +134,3 @@ def joint_norm(arrays: list[mx.array]) -> mx.array:
         parts.append(mx.concatenate(small))
     sums = [total(fused(squared, part), tuple(range(part.ndim)), False) for part in parts]
     return sum(sums[1:], sums[0]).sqrt()
-
-
-@primitive
-def scale_each(arrays: list[mx.array], factor: mx.array) -> tuple[mx.array, ...]:
-    return tuple([array * factor for array in arrays])

@@ -79,7 +79,9 @@ def view(array: mx.array, layout: Layout) -> mx.array:
         if math.prod(box.sizes) != array.size or backward:
             part = part[box.key]
         distinct = [size if stride else 1 for size, stride in zip(shape, strides, strict=True)]
-        part = part.transpose(box.order).reshape(distinct)
+        if list(box.order) != sorted(box.order):
+            part = part.transpose(box.order)
+        part = part.reshape(distinct)
         return mx.broadcast_to(contiguous(part) if copied else part, shape)
     if len(shape) <= MLX.max_rank:
         part = mx.as_strided(array, shape, strides, offset)

@@ -6,7 +6,7 @@ from typing import Any
 
 import mlx.core as mx
 
-from mpsarray.backends.lanes import bisect, part, stable_order
+from mpsarray.backends.lanes import bisect, stable_order
 from mpsarray.backends.mlx.adapter import MAX_DIMENSION, kind, serves
 
 
@@ -28,7 +28,7 @@ def _argsort(array: mx.array, dim: int) -> mx.array:
 def argsort(array: mx.array, dim: int, descending: bool, start: int, stop: int) -> Any:
     if start == stop or array.size > MAX_DIMENSION:  # A GPU's sort has 32-bit addresses.
         return NotImplemented
-    return part(stable_order(_argsort, array, dim, descending), dim, start, stop)
+    return stable_order(_argsort, array, dim, descending, start, stop)
 
 
 @serves("buif")
