@@ -199,3 +199,17 @@ def test_layers_agree_with_pytorch_across_blocks_and_threads(work, monkeypatch):
         outcomes.append([result.detach().numpy(), *[leaf.grad.numpy() for leaf in leaves]])
     for found, wanted in zip(*outcomes, strict=True):
         np.testing.assert_allclose(found, wanted, 1e-9, 1e-9)
+
+
+@pytest.mark.parametrize("dtype", [bool, np.float16, np.float32, np.complex64])
+@pytest.mark.parametrize("share", [0, 0.5, 1])
+def test_where_with_uniform_and_broadcast_masks(dtype, share):
+    rng = np.random.default_rng(0)
+    shapes = [(70, 90), (70, 1), (90,), ()]
+    for of_mask, of_yes, of_no in itertools.product(shapes, repeat=3):
+        mask = np.asarray(rng.random(of_mask) < share)
+        yes, no = (rng.integers(-2, 2, shape).astype(dtype) for shape in (of_yes, of_no))
+        operands = [on_cpu(array) for array in (mask, yes, no)]
+        found = mp.where(*operands).numpy()
+        np.testing.assert_array_equal(found, np.where(mask, yes, no), strict=True)
+        assert not any(np.shares_memory(found, operand.numpy()) for operand in operands)

@@ -9,8 +9,6 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from mpsarray.backends.numpy.threads import get_num_threads as get_num_threads
-from mpsarray.backends.numpy.threads import set_num_threads as set_num_threads
 from mpsarray.backends.numpy.threads import share, threads_for
 from mpsarray.backends.protocol import HostArray
 from mpsarray.backends.strided import Layout, inverse, merge

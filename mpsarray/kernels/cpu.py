@@ -185,7 +185,7 @@ def gather(array: HostArray, layout: Layout) -> HostArray:
     if source.nbytes <= BLOCK_BYTES:
         return source.copy()
     out = np.empty(layout.shape, array.dtype)
-    in_blocks(_copy, out, source, one_pass=True)
+    in_blocks(_copy, out, source, one_pass=source.strides[-1] >= 0)  # Reversing is slow.
     return out
 
 

@@ -55,11 +55,11 @@ def select(mask: Any, yes: Any, no: Any) -> Any:
         or (dtype := np.result_type(yes, no)).itemsize > 8
     ):
         return np.where(mask, yes, no)
-    if (count := np.count_nonzero(mask)) in (0, mask.size):
-        chosen = np.empty(np.broadcast(mask, yes, no).shape, dtype)
-        chosen[...] = yes if count else no
-        return chosen
     yes, no = [np.asarray(side, dtype).view(f"i{dtype.itemsize}") for side in (yes, no)]
+    if (count := np.count_nonzero(mask)) in (0, mask.size):
+        chosen = np.empty(np.broadcast(mask, yes, no).shape, yes.dtype)
+        # Not by assignment: on AMD, `memcpy` can be many times slower between adjacent blocks.
+        return np.bitwise_or(yes if count else no, 0, out=chosen).view(dtype)
     bits = yes ^ no
     if mask.shape == bits.shape:
         bits *= mask
