@@ -88,3 +88,25 @@ def test_masked_writes_of_either_size(backend, size):
 
     agree(cleared, values)
     agree(lambda x: (x.view(size, 5, -1) > 0.5).nonzero(), values)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_many_picks_go_by_blocks_of_rows(dtype):
+    rng = np.random.default_rng(0)
+    values = rng.integers(-9, 9, (901, 3, 310)).astype(dtype)
+    index = rng.integers(0, 300, (850, 2, 330))
+    order = rng.permutation(901)
+
+    def works(x, at, order):
+        view = x[1:, :, 10:]
+        yield view[..., at[0] - 150]
+        yield (picks := view.gather(2, at))
+        yield view[:850, :2].gather(2, at)
+        yield view.scatter_add_(2, at, picks).clone()
+        yield x.index_add_(0, order, x.flip(0))
+
+    ours = works(*[mp.tensor(array, device="cpu") for array in (values, index, order)])
+    for found, wanted in zip(ours, works(*map(torch.tensor, (values, index, order))), strict=True):
+        np.testing.assert_array_equal(found.numpy(), wanted.numpy(), strict=True)
+    with pytest.raises(IndexError, match="index 310 is out of range"):
+        mp.tensor(values, device="cpu")[..., mp.arange(311, device="cpu")]

@@ -18,7 +18,7 @@ from mpsarray.core.promotion import (
     as_operand,
 )
 from mpsarray.core.storage import Tensor, expect
-from mpsarray.ops.arithmetic import conj_of, reciprocal
+from mpsarray.ops.arithmetic import conj_of
 from mpsarray.ops.comparison import where
 from mpsarray.ops.rules import REAL_TO_FLOAT, as_real, check_ints, flat, like
 
@@ -121,12 +121,17 @@ def _cube(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     return unary("cube", INEXACT, input, out, lambda g, a: g * conj_of(a * a * 3))
 
 
+def _by_kernel(name: str, power: float) -> Callable[..., Tensor]:
+    """A power by the kernel `name`. Like any other it saves its base, so its result may change."""
+    return lambda base, out: unary(name, TO_FLOAT, base, out, lambda g, a: _base_slope(g, a, power))
+
+
 _SHORTCUTS: dict[complex, Callable[..., Tensor]] = {
     2: square,
     3: _cube,
-    0.5: sqrt,
-    -0.5: rsqrt,
-    -1: reciprocal,
+    0.5: _by_kernel("sqrt", 0.5),
+    -0.5: _by_kernel("rsqrt", -0.5),
+    -1: _by_kernel("reciprocal", -1),
 }
 """The exponents that have a kernel many times faster than the general one."""
 
@@ -148,7 +153,7 @@ def _exponent_slope(g: Tensor, a: Tensor | complex, b: Tensor, y: Tensor) -> Ten
 def pow(input: Operand, exponent: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input ** exponent`. Integers refuse a negative int, and truncate for a tensor of them."""
     base, power = as_operand("pow", input), as_operand("pow", exponent)
-    if isinstance(base, Tensor) and isinstance(power, int | float):
+    if isinstance(base, Tensor) and isinstance(power, (int, float)):
         if base._storage.place.dtype.category >= 2:
             if power in _SHORTCUTS:
                 return _SHORTCUTS[power](base, out=out)

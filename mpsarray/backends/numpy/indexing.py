@@ -12,8 +12,10 @@ from mpsarray.backends import keys
 from mpsarray.backends.keys import ALONG, WHOLE, Key
 from mpsarray.backends.lanes import part
 from mpsarray.backends.numpy.adapter import primitive
+from mpsarray.backends.numpy.halves import wide
 from mpsarray.backends.numpy.memory import view
-from mpsarray.backends.numpy.reduction import repays_take, taken, wide
+from mpsarray.backends.numpy.reduction import repays_take, taken
+from mpsarray.backends.numpy.threads import share, threads_for
 from mpsarray.backends.protocol import HostArray
 from mpsarray.backends.strided import Layout, Shape, dense
 
@@ -27,6 +29,8 @@ LARGE = 1 << 15
 """From this many elements, a faster loop repays its set-up."""
 SMALL = 1 << 12
 """Below this many elements, calls cost more than copies."""
+BLOCK = 1 << 16
+"""So many single picks are made at a time, so that their rows and addresses stay in the cache."""
 ROW_LENGTH = 16
 """Shorter rows do not repay the sorting of their indices."""
 
@@ -70,6 +74,22 @@ def _addresses(layout: Layout, key: Key) -> Any:
     return origins + (index if stride == 1 else index * np.int64(stride))
 
 
+def _take_in_rows(array: HostArray, index: HostArray, along: bool) -> HostArray:
+    """Many picks from the last dimension, by blocks of rows that threads share."""
+    out = np.empty(index.shape if along else array.shape[:-1] + index.shape, array.dtype)
+    step = max(1, BLOCK * len(out) // out.size)
+
+    def work(start: int) -> None:
+        rows = slice(start, start + step)
+        if along:
+            out[rows] = taken(array[rows], index[rows], array.ndim - 1)
+        else:  # In the mode that checks, NumPy would buffer `out`.
+            array[rows].take(index, -1, out[rows], "wrap")
+
+    share(work, range(0, len(out), step), threads_for(out.nbytes))
+    return out
+
+
 @primitive
 def take(array: HostArray, key: Key, checked: bool = True) -> Any:
     """What `key` picks. If it has not been `checked`, an index out of range raises IndexError."""
@@ -77,12 +97,17 @@ def take(array: HostArray, key: Key, checked: bool = True) -> Any:
     if checked and keys.is_along(key):
         if not small and last is not ALONG and last.shape[:-1] == array.shape[:-1]:
             if last.min() >= 0:
-                return taken(array, last, array.ndim - 1)
+                return _take_in_rows(array, last, True)
         elif small or array.flags.c_contiguous:
             return array.take(_addresses(dense(array.shape), key))
     elif len(dims := keys.picked_dims(key)) == 1:
         index = key[dims[0]]
-        if small or repays_take(array, (last is index) * index.size * math.prod(array.shape[:-1])):
+        count = 0 if small or last is not index else index.size * math.prod(array.shape[:-1])
+        if count >= max(4 * BLOCK, 2 * index.size) and repays_take(array, count):
+            least, most = extremes(index)
+            if -array.shape[-1] <= least and most < array.shape[-1]:
+                return _take_in_rows(array, index, False)
+        if small or repays_take(array, count):
             return array.take(index, dims[0])
     elif checked and array.flags.c_contiguous and _is_scattered(key):
         return array.take(_addresses(dense(array.shape), key))
@@ -96,7 +121,11 @@ def _add_rows(target: HostArray, dim: int, index: HostArray, values: HostArray) 
     count, block = index.size, range(index.ndim)
     rows = wide(np.moveaxis(values, [dim + d for d in block], block).reshape(count, -1))
     target = np.moveaxis(target, dim, 0)
-    slots, slot_of = np.unique(index.ravel() % np.intp(len(target)), return_inverse=True)
+    places = index.ravel() % np.intp(len(target))
+    slots, slot_of = np.unique(places, return_inverse=True)
+    if len(slots) == count and rows.dtype == target.dtype:
+        target[places] += rows.reshape(-1, *target.shape[1:])
+        return
     adder = csc_array((np.ones(count, rows.dtype), slot_of, np.arange(count + 1)))
     totals = (adder @ rows).reshape(-1, *target.shape[1:])
     totals += target[slots]

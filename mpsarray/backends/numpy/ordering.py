@@ -8,7 +8,8 @@ import numpy as np
 
 from mpsarray.backends.lanes import bisect, stable_order
 from mpsarray.backends.numpy.adapter import primitive
-from mpsarray.backends.numpy.reduction import taken, wide
+from mpsarray.backends.numpy.halves import wide
+from mpsarray.backends.numpy.reduction import taken
 from mpsarray.backends.protocol import HostArray
 
 PACK_FROM = 1 << 10

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from mpsarray.backends.numpy.adapter import primitive
+from mpsarray.backends.numpy.halves import cast, wide
 from mpsarray.backends.protocol import HostArray
 
 _BLAS_TYPES = "fdFD"
@@ -20,7 +21,7 @@ def _wide_product(left: HostArray, right: HostArray) -> HostArray:
     """The product, in float32 for the half types, and perhaps in int64 for integers."""
     if left.dtype.char not in _BLAS_TYPES:
         if left.dtype.kind not in "iu":
-            return _wide_product(left.astype(np.float32), right.astype(np.float32))
+            return _wide_product(wide(left), wide(right))
         large = min(left.size, right.size) >= _BLAS_FROM and min(left.ndim, right.ndim) > 1
         if large and _magnitude(left) * _magnitude(right) * left.shape[-1] < 2**53:
             return _wide_product(left.astype(np.float64), right.astype(np.float64)).astype(np.int64)
@@ -35,7 +36,7 @@ def _wide_product(left: HostArray, right: HostArray) -> HostArray:
 @primitive
 def matmul(left: HostArray, right: HostArray) -> HostArray:
     """The product of operands that have one dtype and are not empty."""
-    return _wide_product(left, right).astype(left.dtype, copy=False)
+    return cast(_wide_product(left, right), left.dtype)
 
 
 @primitive
@@ -49,7 +50,7 @@ def addmm(
         total *= alpha
     term = term.astype(total.dtype, copy=False)
     total += term if beta == 1 else beta * term
-    return total.astype(left.dtype, copy=False)
+    return cast(total, left.dtype)
 
 
 @primitive
