@@ -46,7 +46,7 @@ def _values(tensor: Tensor) -> HostArray:
         # A base that has been computed is read at once, but a view of it would wait for the queue.
         array = np.asarray(backend.download(array), order="C")
         storage.bounds = extremes(array)
-    return array if layout is storage.layout else NUMPY.view(array, _distinct(layout))
+    return array if layout == storage.layout else NUMPY.view(array, _distinct(layout))
 
 
 def unproven(tensor: Tensor, proves: Callable[[int, int], bool]) -> HostArray | None:

@@ -1,4 +1,4 @@
-"""Runs the primitives that take one tensor, which small work reaches sooner than through `call`."""
+"""Runs primitives whose results are always new memory, with less Python than `call` needs."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ from mpsarray.core.storage import Tensor, read, wrap
 _ON_CPU = {dtype: place(CPU, dtype) for dtype in ALL}
 
 
-def _adopted(array: Any, dtype: DType) -> Tensor:
+def on_cpu(array: Any, dtype: DType) -> Tensor:
+    """A `cpu` tensor of `dtype` on the result of such a primitive."""
     array = np.asarray(array, order="C")
     if array.dtype is not dtype.host:
         array = NUMPY.run("astype", array, dtype.host)
@@ -23,10 +24,10 @@ def _adopted(array: Any, dtype: DType) -> Tensor:
 
 
 def applied(primitive: str, input: Tensor, dtype: DType, *args: Any) -> Tensor:
-    """`call`, for plain `args` and a primitive whose result is always new memory."""
+    """`call`, for a primitive of one tensor and plain `args`."""
     if input._storage.place.device is not CPU:
         return call(primitive, input, *args, dtype=dtype)
-    return _adopted(NUMPY.run(primitive, read(input, NUMPY), *args), dtype)
+    return on_cpu(NUMPY.run(primitive, read(input, NUMPY), *args), dtype)
 
 
 def with_indices(primitive: str, input: Tensor, *args: Any) -> tuple[Tensor, ...]:
@@ -35,4 +36,4 @@ def with_indices(primitive: str, input: Tensor, *args: Any) -> tuple[Tensor, ...
     if where.device is not CPU:
         return call_many(primitive, input, *args, dtypes=(where.dtype, int64))
     values, indices = NUMPY.run(primitive, read(input, NUMPY), *args)
-    return _adopted(values, where.dtype), _adopted(indices, int64)
+    return on_cpu(values, where.dtype), on_cpu(indices, int64)

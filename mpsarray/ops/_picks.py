@@ -8,8 +8,6 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from mpsarray.backends import keys
 from mpsarray.backends.keys import ALONG, WHOLE, Key
 from mpsarray.backends.numpy.adapter import NUMPY
@@ -22,8 +20,9 @@ from mpsarray.core.graph import Edge, counter, needs_grad, track, view
 from mpsarray.core.layout import expanded
 from mpsarray.core.nodes import unchanged
 from mpsarray.core.shapes import broadcast, check_shape
-from mpsarray.core.storage import Tensor, check_fits, expect, filled, known_bounds, on, read, wrap
+from mpsarray.core.storage import Tensor, check_fits, expect, filled, known_bounds, on, read
 from mpsarray.core.writes import check_writable, commit, mutate, rebase
+from mpsarray.ops._applying import on_cpu
 from mpsarray.ops.arithmetic import conj_of
 from mpsarray.ops.comparison import where
 
@@ -150,7 +149,7 @@ def _take_on_host(input: Tensor, key: Key, checked: bool) -> Tensor | None:
         picked = NUMPY.run("take", read(input, NUMPY), lowered(key, NUMPY), checked)
     except IndexError:
         return None
-    return wrap(np.asarray(picked, order="C"), input._storage.place)
+    return on_cpu(picked, input._storage.place.dtype)
 
 
 def take(name: str, input: Tensor, key: Key, *, wraps: bool = True) -> Tensor:
@@ -276,7 +275,8 @@ def _edges(
 
 def copy_for(name: str, input: Tensor, *operands: Any) -> Tensor:
     """A copy of `input` for an in-place op to change, on the device that the operands call for."""
-    return expect(name, input).to(device_of([input, *operands]), copy=True)
+    device = device_of([expect(name, input), *operands])
+    return input.clone() if device is input._storage.place.device else input.to(device)
 
 
 def nonzero_indices(name: str, input: Tensor) -> tuple[Tensor, ...]:

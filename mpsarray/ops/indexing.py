@@ -72,8 +72,10 @@ def _values(value: Any, target: Tensor) -> Tensor:
 
 
 def _as_key(input: Tensor, items: tuple[Any, ...]) -> Key | None:
-    """The items as a key for `input` itself, if each is `:` or an int64 tensor with dimensions."""
+    """The items as a key for `input` itself, if they are `:` and int64 tensors, after any `...`."""
     key: Key = []
+    if items[0] is ...:
+        key, items = [WHOLE] * (len(input._layout.shape) - len(items) + 1), items[1:]
     for item in items:
         if isinstance(item, Tensor):
             if item._storage.place.dtype is not dtypes.int64 or not item._layout.shape:

@@ -12,12 +12,13 @@ from mpsarray.backends.strided import Shape
 from mpsarray.core import dtypes, graph
 from mpsarray.core.bounds import bounded
 from mpsarray.core.devices import CPU, Device, Place, place
-from mpsarray.core.dispatch import call
+from mpsarray.core.dispatch import call, lowered
 from mpsarray.core.forms import numpy_keywords
 from mpsarray.core.layout import sliced
 from mpsarray.core.shapes import Size, as_dim, as_int, as_ints, broadcast, check_shape
 from mpsarray.core.storage import Tensor, check_fits, expect, filled, known_bounds
 from mpsarray.core.writes import deliver
+from mpsarray.ops._applying import on_cpu
 
 __all__ = [
     "atleast_1d",
@@ -148,9 +149,12 @@ def _joined(name: str, tensors: list[Tensor], dim: int, out: Tensor | None) -> T
     else:
         parts = tensors if alike else [t.to(dtype) for t in tensors if 0 not in t._layout.shape]
         primitive = "stack" if name == "stack" else "cat"
-        result = call(primitive, parts, dim, shape, dtype=dtype, device=device)
-        if dtype.category == 1:
-            keep_bounds(result, parts)
+        if device is CPU:
+            result = on_cpu(NUMPY.run(primitive, lowered(parts, NUMPY), dim, shape), dtype)
+        else:
+            result = keep_bounds(
+                call(primitive, parts, dim, shape, dtype=dtype, device=device), parts
+            )
     if tracked:
         graph.track(name, result, *_edges(name, tensors, dim))
     return result if out is None else deliver(name, result, out)

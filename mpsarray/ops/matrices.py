@@ -17,6 +17,7 @@ from mpsarray.ops.complex_numbers import conj
 from mpsarray.ops.decompositions import Outs, finished, on_diagonal, singular_factors
 from mpsarray.ops.distances import cdist
 from mpsarray.ops.products import adjoint, product
+from mpsarray.ops.rules import flat
 from mpsarray.ops.solving import (
     LinAlgError,
     as_matrices,
@@ -129,7 +130,7 @@ def matrix_power(input: Tensor, n: int, *, out: Tensor | None = None) -> Tensor:
     check_matrices(name, input, square=True)
     if n == 0:
         identity = on_diagonal(input).to(input.dtype).expand(input.shape).clone()
-        return deliver(name, track(name, identity, (input, lambda g: g.new_zeros(g.shape))), out)
+        return deliver(name, track(name, identity, (input, flat)), out)
     result = base = inverted(name, input) if n < 0 else input.clone()
     for bit in f"{abs(n):b}"[1:]:
         result = product(name, result, result)

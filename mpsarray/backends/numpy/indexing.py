@@ -149,7 +149,8 @@ def put(
         if keys.is_along(key) or (len(key) > 1 and _is_scattered(key)):
             array.reshape(-1)[_addresses(layout, key)] = values
         else:
-            view(array, layout)[tuple(key)] = values
+            target = array if layout is dense(array.shape) else view(array, layout)
+            target[tuple(key)] = values
         return array
     if values.size >= LARGE and reduce == "sum" and array.dtype.kind in "fV":
         dim, *others = keys.picked_dims(key)
