@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import mpsarray as mp
-from mpsarray.backends.mlx import fusion, memory
+from mpsarray.backends.mlx import fusion, memory, ordering
 from mpsarray.backends.mlx.adapter import MLX
 from mpsarray.core.storage import read
 from mpsarray.kernels import gpu
@@ -31,7 +31,10 @@ def as_mlx_has_it(tensor):
 
 
 @pytest.mark.parametrize("descending", [False, True])
-def test_sort_of_permuted_rows(descending):
+@pytest.mark.parametrize("most_rows", [5, 65535])
+def test_sort_of_permuted_rows_and_of_more_than_a_grid_has(monkeypatch, descending, most_rows):
+    monkeypatch.setattr(ordering, "MAX_ROWS", most_rows)
+    agree(lambda _, x: x.sort(1, descending=descending).values, (3, 4, 9))
     agree(lambda _, x: x.transpose(0, 1).sort(descending=descending).values, (3, 4, 8))
 
 

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import mlx.core as mx
 
 from mpsarray.backends.lanes import bisect, stable_order
-from mpsarray.backends.mlx.adapter import MAX_DIMENSION, kind, serves
+from mpsarray.backends.mlx.adapter import GPU, MAX_DIMENSION, kind, serves
+
+MAX_ROWS = 65535 if GPU == "cuda" else MAX_DIMENSION
+"""Of one sort. MLX lays them along an axis of the grid that CUDA keeps short."""
 
 
 def ordinal(array: mx.array) -> mx.array:
@@ -15,20 +20,22 @@ def ordinal(array: mx.array) -> mx.array:
     return array.astype(mx.uint8) if kind(array) == "b" else array
 
 
-def _sortable(array: mx.array) -> mx.array:
-    """A GPU's sort takes the rows in the order in which they lie in memory."""
-    return mx.contiguous(ordinal(array)) if array.ndim > 2 else ordinal(array)
-
-
-def _argsort(array: mx.array, dim: int) -> mx.array:
-    return mx.argsort(_sortable(array), dim)
+def _by_rows(sorter: Callable[[mx.array, int], mx.array], array: mx.array, dim: int) -> mx.array:
+    array, length = ordinal(array), array.shape[dim]
+    if array.size <= MAX_ROWS * length:
+        # A GPU's sort takes the rows in the order in which they lie in memory.
+        return sorter(mx.contiguous(array) if array.ndim > 2 else array, dim)
+    moved = mx.moveaxis(array, dim, -1)
+    rows = moved.reshape(-1, length)
+    parts = [sorter(rows[start : start + MAX_ROWS], 1) for start in range(0, len(rows), MAX_ROWS)]
+    return mx.moveaxis(mx.concatenate(parts).reshape(moved.shape), -1, dim)
 
 
 @serves("buif")
 def argsort(array: mx.array, dim: int, descending: bool, start: int, stop: int) -> Any:
     if start == stop or array.size > MAX_DIMENSION:  # A GPU's sort has 32-bit addresses.
         return NotImplemented
-    return stable_order(_argsort, array, dim, descending, start, stop)
+    return stable_order(partial(_by_rows, mx.argsort), array, dim, descending, start, stop)
 
 
 @serves("buif")
@@ -41,7 +48,7 @@ def ranked(array: mx.array, dim: int, *ranks: Any) -> Any:
 
 @serves("buif")
 def sort(array: mx.array, dim: int) -> Any:
-    return NotImplemented if array.size > MAX_DIMENSION else mx.sort(_sortable(array), dim)
+    return NotImplemented if array.size > MAX_DIMENSION else _by_rows(mx.sort, array, dim)
 
 
 @serves("uif")
