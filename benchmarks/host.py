@@ -8,6 +8,7 @@ from __future__ import annotations
 from unittest import mock
 
 import numpy as np
+import torch
 
 import mpsarray as mp
 from benchmarks import models, ops
@@ -48,8 +49,9 @@ def _steps(ours: Library, by_hand: Library) -> None:
 def cpu() -> None:
     if MLX is None:
         return
-    before = mp.backend_name()
+    backend, threads = mp.backend_name(), torch.get_num_threads()
     mp.set_backend("mlx")
+    torch.set_num_threads(1)
     with (
         mock.patch("mlx.core.async_eval", lambda *arrays: None),
         mock.patch("mpsarray.backends.mlx.fusion.COMPILES", True),
@@ -59,4 +61,5 @@ def cpu() -> None:
         ours.submit = by_hand.submit = None
         ops.table("Host time on MLX", [ours, by_hand], [31], checked=False)
         MLX.flush()
-    mp.set_backend(before)
+    mp.set_backend(backend)
+    torch.set_num_threads(threads)

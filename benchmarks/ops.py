@@ -117,11 +117,8 @@ def _operands(library: Library, n: int, strided: bool) -> dict:
 
 
 def table(where: str, entrants: list[Library], sides: list[int], checked: bool = True) -> None:
-    sizes = {
-        f"{n} x {n}{', strided' * strided}": (n, strided)
-        for n in sides
-        for strided in (False, True)
-    }
+    kinds = {"": False, ", strided": True}
+    sizes = {f"{n} x {n}{kind}": (n, kinds[kind]) for n in sides for kind in kinds}
     grid = Grid(f"{where}, ops", entrants, list(sizes))
     scopes = [{L: _operands(L, *args) for L in entrants} for args in sizes.values()]
     for spellings in WORK:

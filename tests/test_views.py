@@ -127,6 +127,14 @@ def test_in_place_view_ops_change_only_the_tensor_itself(backend):
     assert (base.shape, alias.shape) == ((3, 1), (1, 3))
     base.squeeze_().unsqueeze_(0)[0, 1] = 9
     assert alias.tolist() == [[1, 9, 3]]
+    assert (base.swapaxes_(0, 1).shape, base.swapdims_(1, 0).shape) == ((3, 1), (1, 3))
+
+
+def test_arithmetic_on_a_shape_gives_a_shape():
+    shape = mp.zeros(2, 3).shape
+    joined = [(4,) + shape, shape + (4,), shape * 2, 2 * shape]  # noqa: RUF005
+    assert [size.numel() for size in joined] == [24, 24, 36, 36]
+    assert joined[0] == (4, 2, 3)
 
 
 def test_every_overlapping_copy_within_a_vector_reads_its_source_first(backend):

@@ -158,6 +158,10 @@ def check_result(name: str, target: Tensor, shape: tuple[int, ...], dtype: DType
 
 def replace(name: str, target: Tensor, result: Tensor) -> Tensor:
     """Store in `target` the new tensor that an op computed from it, as the op's in-place form."""
+    if result._storage is not target._storage and _stored_plainly(
+        target, result, result._layout.shape
+    ):
+        return target
     check_result(name, target, result._layout.shape, result._storage.place.dtype)
     store(name, target, result)
     node = history(result)
@@ -193,16 +197,13 @@ def deliver(name: str, result: Tensor, out: Tensor | None) -> Tensor:
 
 
 def mutate(name: str, primitive: str, target: Tensor, *args: Any) -> None:
-    """Run a primitive that changes some elements of `target`, at their cost and not the whole's.
+    """Run a primitive that changes some elements of a tensor that MLX holds, on NumPy if need be.
 
-    It is called as `call` would, with `target` first, and returns that array as it is afterwards:
-    NumPy's changes it in place, MLX's makes a new one. No history: follow with `rebase`.
+    It is called as `call` would, with `target` first, and returns that array as it is afterwards.
+    No history: follow with `rebase`.
     """
     check_writable(name, target)
     storage, backend = target._storage, target._storage.place.backend
-    if backend is NUMPY:
-        array = NUMPY.run("mutate", storage.array, target._layout, primitive, *lowered(args, NUMPY))
-        return commit(target, array)
     array = NotImplemented
     if backend is backend_for(storage.place.device, [target, *tensors_in(args)], ()):
         array = backend.run(primitive, *lowered([target, *args], backend))

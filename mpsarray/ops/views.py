@@ -298,10 +298,10 @@ class Methods:
     reshape = reshape
     select = select
     squeeze, squeeze_ = squeeze, _in_place(squeeze)
-    swapaxes = swapaxes
+    swapaxes, swapaxes_ = swapaxes, _in_place(swapaxes)
     t, t_ = t, _in_place(t)
     transpose, transpose_ = transpose, _in_place(transpose)
-    swapdims = swapdims
+    swapdims, swapdims_ = swapdims, transpose_
     unflatten = unflatten
     unfold = unfold
     unsqueeze, unsqueeze_ = unsqueeze, _in_place(unsqueeze)

@@ -7,6 +7,9 @@ assigns only to an object that it made itself, such as the result of `reshape`.
 from __future__ import annotations
 
 import math
+import operator
+from functools import lru_cache
+from typing import Any
 
 import mlx.core as mx
 
@@ -65,28 +68,46 @@ def _addresses(layout: Layout) -> mx.array:
     return found
 
 
-@primitive
-def view(array: mx.array, layout: Layout) -> mx.array:
+@lru_cache(maxsize=4096)
+def _steps(stored: Shape, layout: Layout) -> list[tuple[Any, Any]] | None:
+    """The fewest of MLX's ops that make a view, each with its arguments. Each is a node to run."""
     shape, strides, offset = layout
     MLX.check_fits("view", shape, 0)
-    if 0 in shape:
-        return mx.zeros(shape, array.dtype)
-    box, backward = as_box(array.shape, layout), min(strides, default=0) < 0
+    box, backward = as_box(stored, layout), min(strides, default=0) < 0
     # Some of Metal's kernels take strides as unsigned, and some keep addresses in 32 bits.
-    copied = backward or (array.size > MAX_DIMENSION and not is_contiguous(layout))
-    if box is not None:
-        part = array.reshape(box.frame)
-        if math.prod(box.sizes) != array.size or backward:
-            part = part[box.key]
-        distinct = [size if stride else 1 for size, stride in zip(shape, strides, strict=True)]
-        if list(box.order) != sorted(box.order):
-            part = part.transpose(box.order)
-        part = part.reshape(distinct)
-        return mx.broadcast_to(contiguous(part) if copied else part, shape)
-    if len(shape) <= MLX.max_rank:
-        part = mx.as_strided(array, shape, strides, offset)
-        return contiguous(part) if copied else part
-    return array.reshape(-1)[_addresses(layout)].reshape(shape)
+    copied = backward or (math.prod(stored) > MAX_DIMENSION and not is_contiguous(layout))
+    if box is None:
+        strided = [(mx.as_strided, (shape, strides, offset)), *[(contiguous, ())] * copied]
+        return strided if len(shape) <= MLX.max_rank else None
+    distinct = tuple([size if stride else 1 for size, stride in zip(shape, strides, strict=True)])
+    moving = [axis for axis, size in zip(box.order, box.sizes, strict=True) if size > 1]
+    is_cut = math.prod(box.sizes) != math.prod(stored) or backward
+    is_turned = moving != sorted(moving)
+    cut = tuple([box.sizes[dim] for dim in inverse(box.order)])
+    reached = box.sizes if is_turned else cut if is_cut else stored
+    steps = [
+        (box.frame != stored and (is_cut or is_turned), mx.reshape, (box.frame,)),
+        (is_cut, operator.getitem, (box.key,)),
+        (is_turned, mx.transpose, (box.order,)),
+        (reached != distinct, mx.reshape, (distinct,)),
+        (copied, contiguous, ()),
+        (distinct != shape, mx.broadcast_to, (shape,)),
+    ]
+    return [(op, args) for is_needed, op, args in steps if is_needed]
+
+
+@primitive
+def view(array: mx.array, layout: Layout) -> mx.array:
+    if 0 in layout.shape:
+        MLX.check_fits("view", layout.shape, 0)
+        return mx.zeros(layout.shape, array.dtype)
+    steps = _steps(array.shape, layout)
+    if steps is None:
+        return array.reshape(-1)[_addresses(layout)].reshape(layout.shape)
+    array = array if steps else array.__copy__()
+    for op, args in steps:
+        array = op(array, *args)
+    return array
 
 
 @primitive

@@ -123,6 +123,17 @@ def _check_several(name: str, input: Tensor, count: int) -> None:
         )
 
 
+def _group_norm(input: Tensor, weight: Maybe, bias: Maybe, groups: int, eps: float) -> Tensor:
+    size = math.prod(input.shape[1:]) // groups
+    rows = input.to(widened(input.dtype)).reshape(len(input), groups, size)
+    values = _fused_layer_norm(rows, None, None, 1, eps, True)
+    weight, bias = _by_channel(input, weight, bias)
+    return _scaled(values.reshape(input.shape), weight, bias, input)
+
+
+_fused_group_norm = partial(accelerated, "group_norm", _group_norm, reads_result=False)
+
+
 @keeps_float32
 def group_norm(
     input: Tensor,
@@ -138,10 +149,7 @@ def group_norm(
     _check("group_norm", input, (channels,), weight=weight, bias=bias)
     size = math.prod(input.shape[1:]) // groups
     _check_several("group_norm", input, len(input) * size)
-    rows = input.to(widened(input.dtype)).reshape(len(input), groups, size)
-    values = _fused_layer_norm(rows, None, None, 1, as_real("group_norm", "eps", eps), True)
-    weight, bias = _by_channel(input, weight, bias)
-    return _scaled(values.reshape(input.shape), weight, bias, input)
+    return _fused_group_norm(input, weight, bias, groups, as_real("group_norm", "eps", eps))
 
 
 def _batch_norm(

@@ -9,21 +9,8 @@ from mpsarray import Tensor
 from mpsarray.core.shapes import as_ints
 from mpsarray.nn import functional as F
 from mpsarray.nn.modules._scaling import _Norm
-from mpsarray.nn.modules.batchnorm import BatchNorm1d, BatchNorm2d, BatchNorm3d, SyncBatchNorm
-from mpsarray.nn.modules.instancenorm import InstanceNorm1d, InstanceNorm2d, InstanceNorm3d
 
-__all__ = [
-    "BatchNorm1d",
-    "BatchNorm2d",
-    "BatchNorm3d",
-    "GroupNorm",
-    "InstanceNorm1d",
-    "InstanceNorm2d",
-    "InstanceNorm3d",
-    "LayerNorm",
-    "RMSNorm",
-    "SyncBatchNorm",
-]
+__all__ = ["GroupNorm", "LayerNorm", "RMSNorm"]
 
 
 class LayerNorm(_Norm):
