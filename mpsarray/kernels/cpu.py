@@ -10,6 +10,7 @@ import numpy as np
 
 from mpsarray.backends.numpy.adapter import NUMPY, QUIET, primitive
 from mpsarray.backends.numpy.halves import (
+    FLOAT16,
     FLOAT32,
     HALVES,
     IN_SOFTWARE,
@@ -126,7 +127,8 @@ def _map(name: str, types: tuple[HostType, ...], out: HostArray, *arrays: HostAr
         types = (FLOAT32,) * len(types)
     if out.size >= _TABLE_FROM and name not in _BITWISE:
         varying = [array for array in arrays if array.ndim]
-        if len(varying) == 1 and varying[0].dtype in HALVES:
+        slow = (FLOAT16,) if name in _ROUNDED else HALVES  # bfloat16's casts are mere shifts.
+        if len(varying) == 1 and varying[0].dtype in slow:
             table = np.empty(1 << 16, out.dtype)
             _map(name, types, table, *[every(a.dtype) if a.ndim else a for a in arrays])
             return in_blocks(partial(look_up, table), out, *varying)
@@ -198,18 +200,4 @@ def write(array: HostArray, layout: Layout, values: HostArray, accumulate: bool)
         out[...] = _apart(out, values)
     else:
         in_blocks(_add if accumulate else _copy, out, _apart(out, values), one_pass=True)
-    return array
-
-
-@primitive
-def mutate(array: HostArray, layout: Layout, name: str, *args: Any) -> HostArray:
-    """Run an in-place primitive on a view of `array`, with no argument aliasing that view."""
-    array = writable(array)
-
-    def apart(arg: Any) -> Any:
-        if type(arg) is list:
-            return [apart(item) for item in arg]
-        return arg.copy() if type(arg) is np.ndarray and np.may_share_memory(arg, array) else arg
-
-    NUMPY.primitives[name](view(array, layout), *map(apart, args))
     return array

@@ -25,7 +25,9 @@ SETTLE_FROM = 1 << 23
 @primitive
 def upload(array: HostArray) -> mx.array:
     MLX.check_fits("to", array.shape, array.nbytes)
-    return mx.array(array if array.flags.c_contiguous else array.copy(), MLX_TYPES[array.dtype])
+    # NumPy calls an array contiguous whatever the stride of a dimension of size 1. MLX does not.
+    is_ready = array.flags.c_contiguous and min(array.strides, default=0) >= 0
+    return mx.array(array if is_ready else array.copy(), MLX_TYPES[array.dtype])
 
 
 @primitive

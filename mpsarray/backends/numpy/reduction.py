@@ -10,8 +10,7 @@ import numpy as np
 
 from mpsarray.backends.lanes import count_of, reduced_shape, runs, sum_in_stages
 from mpsarray.backends.numpy.adapter import primitive
-from mpsarray.backends.numpy.halves import FLOAT32, HALVES
-from mpsarray.backends.numpy.halves import wide as wide
+from mpsarray.backends.numpy.halves import FLOAT32, HALVES, wide
 from mpsarray.backends.protocol import HostArray, HostType
 from mpsarray.backends.strided import Shape, inverse
 
