@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any
 
 import mpsarray
-from mpsarray._version import Version as Version
+from mpsarray._version import Version
 
 FOLLOWS = "2.13.0"
 

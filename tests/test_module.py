@@ -422,3 +422,13 @@ def test_parameters_as_a_vector(lib):
     yield vector, vector.requires_grad
     lib.nn.utils.vector_to_parameters(vector * 2, model.parameters())
     yield model.state_dict(), model(lib.ones(2))
+
+
+@pytest.mark.parametrize(("a", "b"), [(-9, -8), (12, 13), (40, 50)])
+def test_a_truncated_normal_is_right_far_from_its_mean(a, b):
+    from scipy.stats import truncnorm
+
+    mp.manual_seed(0)
+    draws = nn.init.trunc_normal_(mp.empty(20_000), a=a, b=b)
+    assert draws.mean().item() == pytest.approx(truncnorm.mean(a, b), abs=4e-3)
+    assert draws.std().item() == pytest.approx(truncnorm.std(a, b), rel=0.05)

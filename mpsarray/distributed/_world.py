@@ -24,7 +24,7 @@ __all__ = [
 ]
 
 _BACKENDS = ("gloo", "jaccl", "mpi", "nccl", "ring")
-_PATIENCE = timedelta(minutes=5)
+_PATIENCE = timedelta(minutes=30)
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,9 @@ def init_process_group(
     pg_options: None = None,
     device_id: Any = None,
 ) -> None:
-    """Join the other ranks, waiting at most `timeout`. Without a launcher, there are none.
+    """Join the other ranks. Without a launcher, there are none.
+
+    `timeout` limits the wait for them, here and in each exchange on the ring.
 
     Every `backend` means the transport that the launcher chose.
 

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
-from statistics import NormalDist
 
 import mpsarray as mp
 from mpsarray import Generator, Tensor
@@ -93,17 +91,18 @@ def trunc_normal_(
     generator: Generator | None = None,
 ) -> Tensor:
     """Draw from the part of a normal distribution that lies between `a` and `b`."""
-    if not a - 2 * std <= mean <= b + 2 * std:
-        warnings.warn(
-            f"trunc_normal_: the mean {mean} is more than 2 std from [{a}, {b}], "
-            "so the distribution may be off",
-            stacklevel=3,
-        )
-    # In float64, since the quantiles of a narrower type leave the tails empty or infinite.
-    low, high = [2 * NormalDist(mean, std).cdf(end) - 1 for end in (a, b)]
-    draws = mp.empty(tensor.shape, dtype=mp.float64, device="cpu")
-    draws = draws.uniform_(low, high, generator=generator).erfinv_()
-    return tensor.copy_((draws * (std * math.sqrt(2)) + mean).clamp_(a, b).to(tensor.dtype))
+    from scipy.special import log_ndtr, ndtri_exp
+
+    # Logarithms of quantiles, on the lower side of the mean, stay exact however far out they are.
+    scale = -std if a + b > 2 * mean else std
+    low, high = sorted(log_ndtr((end - mean) / scale) for end in (a, b))
+    draws = mp.rand(tensor.shape, generator=generator, dtype=mp.float64, device="cpu")
+    logs = (draws * math.expm1(low - high)).log1p() + high
+    return tensor.copy_(
+        (mp.tensor(ndtri_exp(logs.numpy()), device="cpu") * scale + mean)
+        .clamp_(a, b)
+        .to(tensor.dtype)
+    )
 
 
 @mp.no_grad()
