@@ -332,11 +332,15 @@ def test_a_subclass_with_names_hooks_and_a_closure(backend):
 
 
 @each_optimizer
-def test_a_step_is_two_backend_calls_and_does_not_join_the_weights_again(on_mlx, monkeypatch, name):
+def test_a_step_is_one_update_and_does_not_join_the_weights_again(on_mlx, monkeypatch, name):
     optimizer = make(mp, name, parameters(mp, shapes=[(3, 2)] * 50))
     train(mp, optimizer, [0])
-    upload, update = backend_calls(monkeypatch, optimizer.step)
-    assert (upload[0], update[0], len(update[3]), len(update[4])) == ("upload", "update", 1, 50)
+    *uploads, update = backend_calls(monkeypatch, optimizer.step)
+    assert (update[0], len(update[3]), len(update[4])) == ("update", 1, 50)
+    # Only the numbers that depend on the step count: Adam has two.
+    assert [(call[0], call[1].shape) for call in uploads] in [
+        [("upload", ())] * n for n in range(3)
+    ]
 
 
 def test_idle_parameters_do_not_keep_old_buckets_alive(backend):

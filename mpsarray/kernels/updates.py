@@ -21,22 +21,22 @@ def update(
     params: Arrays,
     grads: Arrays,
     states: Arrays,
-    numbers: HostArray,
+    numbers: Arrays,
 ) -> tuple[HostArray | None, ...]:
     """One step of an optimizer. Each of `states` is flat, and spans all of `params`.
 
-    `names` are those of the states and then of the numbers, which have the dtype to compute in.
+    `names` are those of the states and then of the 0-d numbers, which have the dtype to compute in.
     The results are None, then the states and the parameters as they are afterwards.
     """
-    constants = {name: numbers[at, ...] for at, name in enumerate(names[len(states) :])}
+    constants, compute = dict(zip(names[len(states) :], numbers, strict=True)), numbers[0].dtype
 
     def body(param: HostArray, grad: HostArray, *blocks: HostArray) -> None:
         if param.dtype.kind == "c":
             body(param.real, grad.real, *[block.real for block in blocks])
             body(param.imag, grad.imag, *[block.imag for block in blocks])
-        elif param.dtype != numbers.dtype:
-            wide = [cast(block, numbers.dtype) for block in (param, *blocks)]
-            body(wide[0], cast(grad, numbers.dtype), *wide[1:])
+        elif param.dtype != compute:
+            wide = [cast(block, compute) for block in (param, *blocks)]
+            body(wide[0], cast(grad, compute), *wide[1:])
             for block, values in zip((param, *blocks), wide, strict=True):
                 convert(block, values)
         else:

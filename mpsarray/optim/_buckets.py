@@ -23,7 +23,7 @@ from mpsarray.backends.strided import dense
 from mpsarray.core.devices import CPU, Place, place
 from mpsarray.core.layout import shifted
 from mpsarray.core.storage import Storage, gathered, is_whole, on, read, wrap
-from mpsarray.core.writes import check_writable, commit, store
+from mpsarray.core.writes import check_writable, commit, converted, store
 
 BUCKET_ELEMENTS = 1 << 22
 """The most that several parameters have together, which bounds the cost of joining them."""
@@ -83,6 +83,8 @@ class Bucket:
         self.joined: Array = None
         """The flat array of which the last update gave each parameter a piece."""
         self.pieces: list[Array] = []
+        self.uploaded: dict[str, tuple[float, Array]] = {}
+        """The last value of each number, of which few change from step to step."""
 
     def _packed(self, state: State, key: str, first: float) -> Storage:
         """One storage for an entry of all the parameters, of which theirs become views."""
@@ -133,18 +135,16 @@ class Bucket:
                 if isinstance(entry, Tensor) and entry._storage is flat:
                     _move(entry, gathered("step", entry))
 
-    def _vector(self, numbers: dict[str, Any]) -> Array:
-        """The numbers as one uploaded array, which a compiled graph takes as an input."""
+    def _number(self, name: str, value: Any) -> Array:
+        """A number as a 0-d array, which a compiled graph takes as an input."""
         real = mp.float64 if self.place.dtype in (mp.float64, mp.complex128) else mp.float32
-        backend, values = self.place.backend, list(numbers.values())
-        plain = [0 if isinstance(value, Tensor) else value for value in values]
-        array = backend.run("upload", np.array(plain, real.host))
-        for at, value in enumerate(values):
-            if isinstance(value, Tensor):
-                vector = wrap(array, place(self.place.device, real))
-                store("step", vector[at], value.reshape(()))
-                array = read(vector, backend)
-        return array
+        backend = self.place.backend
+        if isinstance(value, Tensor):  # A copy, in case it is among the parameters.
+            return read(converted("step", value.reshape(()), real, self.place.device), backend)
+        known = self.uploaded.get(name)
+        if known is None or known[0] != value:
+            known = self.uploaded[name] = value, backend.run("upload", np.array(value, real.host))
+        return known[1]
 
     def update(self, rule: str, numbers_at: Numbers) -> None:
         """Take one step. Without a count in the state, every step after the first is the second."""
@@ -170,7 +170,8 @@ class Bucket:
             arrays = [self.joined]
         grads = [read(p._grad, backend) for p in self.params]  # type: ignore[arg-type]
         states, names = [flat.array for flat in flats], (*self.flats, *numbers)
-        results = backend.run("update", rule, names, arrays, grads, states, self._vector(numbers))
+        scalars = list(itertools.starmap(self._number, numbers.items()))
+        results = backend.run("update", rule, names, arrays, grads, states, scalars)
         for flat, array in zip(flats, results[1:], strict=False):
             flat.array = array
             flat.version += 1

@@ -24,10 +24,10 @@ def _widened(arrays: Sequence[mx.array]) -> mx.array:
 
 @lru_cache(maxsize=256)
 def _updater(rule: str, names: tuple[str, ...]) -> Primitive:
-    def updated(params: Arrays, grads: Arrays, states: Arrays, numbers: mx.array) -> Arrays:
+    def updated(params: Arrays, grads: Arrays, states: Arrays, numbers: Arrays) -> Arrays:
         dtype = params[0].dtype
         param, wide = _widened(params), [_widened([state]) for state in states]
-        named = dict(zip(names, [*wide, *mx.split(numbers, numbers.size)], strict=True))
+        named = dict(zip(names, [*wide, *numbers], strict=True))
         descend(mx, rule, param, _widened(grads), **named)
         flats = [
             a.view(dtype) if dtype == mx.complex64 else a.astype(dtype) for a in (param, *wide)
@@ -46,7 +46,7 @@ def update(
     params: Arrays,
     grads: Arrays,
     states: Arrays,
-    numbers: mx.array,
+    numbers: Arrays,
 ) -> tuple[mx.array, ...]:
     """As NumPy's, but the first result is all the new parameters as one flat array.
 

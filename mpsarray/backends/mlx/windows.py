@@ -6,7 +6,6 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import mlx.core as mx
-import numpy as np
 
 from mpsarray.backends.mlx import memory
 from mpsarray.backends.mlx.adapter import primitive
@@ -19,33 +18,42 @@ class Window(NamedTuple):
 
     frame: Shape
     sizes: Shape
+    axes: tuple[int, ...]
+    """Those along which it can move. Few make a small input, which CUDA takes much sooner."""
     layout: Layout
 
 
 @lru_cache(maxsize=4096)
 def window_of(stored: Shape, layout: Layout) -> tuple[Window, tuple[int, ...]] | None:
-    """The window of a view and the coordinates of its corner, if the view is a box."""
+    """The window of a view and its corner's coordinates along `axes`, if the view is a box."""
     box = None if 0 in layout.shape else as_box(stored, layout)
-    if box is None or not box.frame:
+    if box is None:
         return None
     picked = [range(size)[item] for size, item in zip(box.frame, box.key, strict=True)]
     corner = tuple([min(run[0], run[-1]) for run in picked])
     sizes = tuple([abs(run[-1] - run[0]) + 1 for run in picked])
 
+    axes = tuple([axis for axis, size in enumerate(sizes) if size < box.frame[axis]])
+    if not axes:
+        return None
+    scales = list(
+        zip(box.frame, dense(box.frame).strides, corner, dense(sizes).strides, strict=True)
+    )
+
     def within(address: int) -> int:
-        steps = np.subtract(np.unravel_index(address, box.frame), corner)
-        return int(steps @ dense(sizes).strides)
+        return sum([(address // pitch % n - start) * step for n, pitch, start, step in scales])
 
     shape, strides, offset = layout
     first = within(offset)
     steps = [
         within(offset + s) - first if n > 1 else 0 for n, s in zip(shape, strides, strict=True)
     ]
-    return Window(box.frame, sizes, Layout(shape, tuple(steps), first)), corner
+    window = Window(box.frame, sizes, axes, Layout(shape, tuple(steps), first))
+    return window, tuple([corner[axis] for axis in axes])
 
 
 def _cut(array: mx.array, window: Window, corner: mx.array) -> mx.array:
-    return mx.slice(array.reshape(window.frame), corner, range(len(window.frame)), window.sizes)
+    return mx.slice(array.reshape(window.frame), corner, window.axes, window.sizes)
 
 
 @primitive
@@ -63,5 +71,5 @@ def write_at(
     array: mx.array, window: Window, corner: mx.array, values: mx.array, accumulate: bool
 ) -> mx.array:
     block = memory.write(_cut(array, window, corner), window.layout, values, accumulate)
-    framed = mx.slice_update(array.reshape(window.frame), block, corner, range(len(window.frame)))
+    framed = mx.slice_update(array.reshape(window.frame), block, corner, window.axes)
     return framed.reshape(array.shape)
