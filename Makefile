@@ -28,6 +28,7 @@ docs: .venv/dev
 	$(BIN)/python -m docs.generate_ops
 
 $(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("mpsarray needs Python 3.11 or later. Name one: make PYTHON=python3.13 ...")'
 	$(PYTHON) -m venv .venv
 
 .venv/demo .venv/notebooks .venv/dev: .venv/%: pyproject.toml | $(BIN)/python

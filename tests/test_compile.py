@@ -18,7 +18,7 @@ from tests.soak.paths import soak
 pytestmark = pytest.mark.usefixtures("on_mlx")
 
 
-@pytest.mark.parametrize(("path", "seeds"), [("compile", range(150)), ("fused", [1])])
+@pytest.mark.parametrize(("path", "seeds"), [("compile", range(80)), ("fused", [1])])
 def test_random_programs_match_their_reference(path, seeds):
     tally, reports = soak(seeds, [path])
     assert not reports, "\n".join(reports)

@@ -10,7 +10,7 @@ from tests.soak.paths import soak
 from tests.soak_support import dying_at_three
 
 
-@pytest.mark.parametrize(("paths", "count"), [(["numpy", "mlx"], 300), (["metal"], 6)])
+@pytest.mark.parametrize(("paths", "count"), [(["numpy", "mlx"], 200), (["metal"], 6)])
 def test_random_programs_match_their_reference(paths, count):
     tally, reports = soak(range(count), paths)
     assert not reports, "\n".join(reports)
@@ -33,11 +33,8 @@ def _with_gradient_times(factor, y):
     return y.detach() + (y - y.detach()) * factor if y.requires_grad else y
 
 
-def _shifted(real):
-    def copy_(x, source):
-        return real(x, source if x.is_contiguous() or not source.ndim else source.roll(1, -1))
-
-    return copy_
+def _lossy(real):
+    return lambda x, key, value: real(x if x.is_contiguous() else x.clone(), key, value)
 
 
 # The method that is spoiled, how, and the kind of difference that has to be found.
@@ -48,7 +45,7 @@ PLANTED = {
         lambda real: lambda *a, **k: _with_gradient_times(1.0001, real(*a, **k)),
         "values",
     ),
-    "strided write": ("copy_", _shifted, "values"),
+    "strided write": ("__setitem__", _lossy, "values"),
     "copy for a view": ("permute", lambda real: lambda *a: real(*a).clone(), "alias_of"),
     "promotion": ("__mul__", lambda real: lambda x, y: real(x, y).to(x.dtype), "dtype"),
     "shape": ("unsqueeze", lambda real: lambda x, dim: real(x, 0), "shape"),

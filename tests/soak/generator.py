@@ -21,7 +21,7 @@ _NUMPY_DTYPES |= dict.fromkeys(["uint8", "int64", "float16", "complex64", "bool"
 NUMPY_SHARE = 0.12
 SIZES = {0: 950, 1 << 11: 32, 1 << 13: 12, 1 << 16: 4.5, 1 << 18: 1.2, 1 << 20: 0.3}
 """Of a thousand programs, how many start from a tensor of at least so many elements."""
-_WRITES = re.compile(r"^v\d+(\[.*\])? [-+*/%&|^]?= |^v\d+\.\w+_\(|out=")
+_WRITES = re.compile(r"^v\d+(\[.*\])? [-+*/%&|^]?= |^v\d+\.\w+_\(|out=|^xp._foreach\w+_\(")
 
 
 class Unsuited(Exception):
@@ -149,6 +149,15 @@ class Draw:
             dtype.replace("complex128", "float64").replace("complex64", "float32"),
         )
 
+    def square(self):
+        """Matrices of the shape of `a` that are far from singular."""
+        if len(self.s) < 2 or not 0 < self.s[-1] == self.s[-2] < 6 or "16" in self.own:
+            raise Unsuited
+        return f"({self.a}.tanh() + 6 * xp.eye({self.s[-1]}))"
+
+    def spare(self):
+        return f"data({self.seed()}, (3,), {self.own!r})"
+
     def scalar(self):
         return self.real(())
 
@@ -234,7 +243,8 @@ class Draw:
         return f"{self.one(1, 1, 2)}, {self.one(0, 1)}"
 
     def reduction(self):
-        return f"{self.one('amax', 'amin', 'sum')!r}, include_self={self.flag()}"
+        # PyTorch gives a share of the gradient to a tied element that it was told to exclude.
+        return self.one("'amax'", "'amin'", "'sum'", "'sum', include_self=False")
 
     def loss(self):
         options = ["reduction='none'", "reduction='sum'", "ignore_index=0", "label_smoothing=0.25"]
@@ -252,7 +262,7 @@ class Writer:
     def __init__(self, seed, variants, tally):
         self.random, self.tally = random.Random(seed), tally
         self.xp = np if self.random.random() < NUMPY_SHARE else torch
-        self.reference = Reference(self.xp, variants)
+        self.reference = Reference(self.xp, variants, checks_changes=self.chance(0.5))
         self.tensors, self.planned, self.count = {}, {}, 0
         self.dtypes = _NUMPY_DTYPES if self.xp is np else _TORCH_DTYPES
         self.usual = self.dtype()
@@ -277,6 +287,8 @@ class Writer:
     def shape(self):
         rank = self.random.choice([0, 1, 1, 2, 2, 2, 2, 3, 3, 3, 4, 4, 5])
         shape = self.random.choices(range(8), [0.4, 4, 6, 6, 5, 2, 1, 1], k=rank)
+        if self.chance(0.01):  # More dimensions than most of MLX's primitives take.
+            shape = self.random.choices((1, 1, 2), k=self.random.randint(8, 11))
         if self.least:
             shape = [size or 1 for size in shape[:4]] or [1]
             while math.prod(shape) < self.least:
@@ -299,7 +311,7 @@ class Writer:
 
     def _create(self, name, shape, dtype):
         """A leaf, or an awkward view of one."""
-        if math.prod(shape) > max(8 * self.least, 4096):
+        if math.prod(shape) > max(8 * self.least, 4096) and self.tensors:
             raise Unsuited
         stored, view = list(shape), ""
         if shape and self.chance(0.35):
@@ -368,7 +380,7 @@ class Writer:
         self.add(code, kind)
 
     def _write(self, code, target):
-        at = code.rindex(target) if "out=" in code else 0
+        at = code.rindex(target) if "out=" in code else code.index(target)
 
         def source(name):
             shares = name.start() != at and self.reference.are_aliases(name[0], target)
@@ -377,7 +389,7 @@ class Writer:
         code = NAME.sub(source, code)
         x = self.reference.scopes[0][target]
         of_leaf = x.requires_grad and (x if x._base is None else x._base).is_leaf
-        quiet = self.gradients and self.chance(0.9 if of_leaf or at else 0.03)
+        quiet = self.gradients and self.chance(0.9 if of_leaf or "out=" in code else 0.03)
         return "with xp.no_grad(): " * quiet + code
 
     def differentiate(self, last=False):
@@ -395,6 +407,14 @@ class Writer:
             x = self.random.choice(tracked[: tracked.index(outputs[0]) + 1][:3])
             found = f"xp.autograd.grad({roots}, {x}, [{seeds}], create_graph=True)[0]"
             self.add(f"{self.name()} = {found} + {x}", "backward")
+
+    def optimize(self):
+        names = self.reference.scopes[0]
+        leaves = [x for x in self._tracked() if names[x]._base is None and names[x].is_leaf]
+        if leaves := [x for x in leaves if self.tensors[x][1] in ("float32", "float64")]:
+            self.add(
+                f"step([{', '.join(leaves)}], {self.random.choice(templates.OPTIMIZERS)})", "step"
+            )
 
     def forget(self):
         """Let a tensor die, so that its memory can be reused and a graph need not keep it."""
@@ -420,6 +440,8 @@ class Writer:
                 self._attempt(self.forget if self.chance(0.05) else self.step)
         if self.gradients:
             self._attempt(self.differentiate, True)
+            if self.chance(0.15):
+                self._attempt(self.optimize)
         return self.reference
 
 

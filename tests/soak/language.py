@@ -8,6 +8,7 @@
 | jumps | Is as exact, but it or its derivative jumps, so its operands must be free of rounding |
 | rounds | Is continuous, and rounds |
 | backward | Computes gradients |
+| step | Has an optimizer update its operands |
 
 The same text runs on mpsarray and on a reference, as `xp`. `n` is 0, or 1 in every other call of
 a compiled program, and changes all of its data.
@@ -36,7 +37,7 @@ class Line:
         self.made = made and made[1]
         self.operands = [name for name in dict.fromkeys(names) if name != self.made]
         self.written = None
-        if not made and kind != "backward" and not code.startswith("del "):
+        if not made and kind not in ("backward", "step") and not code.startswith("del "):
             out = re.search(r"out=(v\d+)", code)
             self.written = out[1] if out else names[0]
 
@@ -109,7 +110,12 @@ def _words(xp, n):
         """A source that shares memory with its destination, which PyTorch has to copy first."""
         return x.clone() if xp is torch else x
 
-    words = [data, between, distinct, moved, backwards, overlapping]
+    def step(parameters, optimizer, **options):
+        optimizer = getattr(xp.optim, optimizer)(parameters, lr=0.125 * (n + 1), **options)
+        for _ in range(2):
+            optimizer.step()
+
+    words = [step, data, between, distinct, moved, backwards, overlapping]
     functional = None if xp is np else xp.nn.functional
     return {"xp": xp, "F": functional, "n": n, **{word.__name__: word for word in words}}
 

@@ -1,6 +1,7 @@
 """Runs a program on PyTorch or NumPy, admits the lines that have one right answer, and judges."""
 
 import re
+from contextlib import nullcontext
 from functools import cached_property
 
 import numpy as np
@@ -23,11 +24,13 @@ LARGEST = 2**14
 _LIFTED = re.compile(
     "not implemented for|not supported (for|on)|does not support|not (yet )?support"
     "|expected dtype|Expected out tensor to have dtype|Expected (out|result).* (dtype|type)"
-    "|single memory location|Found dtype|Unsupported dtype|returns multiple views"
+    "|single memory location|MKL FFT|Found dtype|Unsupported dtype|returns multiple views"
 )
 """PyTorch's refusals that docs/differences.md lifts, or that are gaps in its kernels."""
-_SAVE_ALL = ("convolution", "label_loss")
+_SAVE_ALL = ("convolution", "attention", "label_loss")
 """Fused ops, which save every operand."""
+_COPIES = re.compile("overlapping|tensordot|einsum")
+_CHANGED = "modified by an inplace"
 _ORDINARY = (RuntimeError, IndexError, ValueError, TypeError, OverflowError)
 
 
@@ -69,15 +72,15 @@ def _distance(got, wanted):
     return float(np.nan_to_num(gaps, nan=np.inf, posinf=np.inf).max(initial=0))
 
 
-def _shaken(x, generator, in_place=False):
-    """`x` with an error of a few ulps in each element, and so in its gradient."""
+def _shaken(x, generator, in_place=False, scale=0):
+    """`x` with an error of a few ulps in each element, and so in its gradient, and of `scale`."""
     if dtype_of(x) not in EPS:
         return x
     noise = ULPS * EPS[dtype_of(x)] * generator.uniform(-1, 1, x.shape)
     if isinstance(x, np.ndarray):
         return np.multiply(x, 1 + noise, out=x if in_place else np.empty_like(x), casting="unsafe")
-    factor = torch.tensor(1 + noise).to(x.dtype)
-    return x.data.mul_(factor) if in_place else x * factor
+    factor, shift = (torch.tensor(part).to(x.dtype) for part in (1 + noise, scale * noise))
+    return x.data.mul_(factor).add_(shift) if in_place else x * factor + shift
 
 
 def _with_shaken_operands(line):
@@ -88,12 +91,16 @@ def _with_shaken_operands(line):
 class Reference:
     """A program, and the state of `xp` after it for each value of `n`."""
 
-    def __init__(self, xp, variants, lines=()):
+    def __init__(self, xp, variants, lines=(), checks_changes=True):
+        """With `checks_changes`, a gradient that needs a changed tensor must raise or be right."""
+        self._checks_changes = checks_changes
         self.xp, self.variants = xp, variants
         self.lines, self.refused, self.rounding = [], {}, set()
         self._inexact, self._loose = set(), set()
         self._root = {}
         """For each tensor, the name of the first one in its memory."""
+        self._saves_copies = False
+        """Whether PyTorch has had to save copies, in order to know the right gradient."""
         self._rerun()
         for line in lines:
             self.add(line)
@@ -105,8 +112,14 @@ class Reference:
                 for names in self.scopes:
                     self._execute(line, names)
 
+    def _saving(self):
+        if not self._saves_copies:
+            return nullcontext()
+        return torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda x: x)
+
     def _execute(self, line, names):
-        exec(line.compiled, names)
+        with self._saving():
+            exec(line.compiled, names)
         if self.xp is np and line.made:
             names[line.made] = np.asarray(names[line.made])
 
@@ -154,7 +167,13 @@ class Reference:
         if not errors:
             return self._admit(line, inexact)
         if line.kind == "backward":
-            raise Unfit("the reference cannot take this gradient")
+            if _CHANGED not in errors[0] or self._saves_copies or not self._checks_changes:
+                raise Unfit("the reference cannot take this gradient")
+            self._saves_copies = True
+            self._rerun()
+            return self._try(line, inexact)
+        if ": a leaf Variable" in errors[0] and self.scopes[0][line.written]._base is not None:
+            raise Unfit("the reference takes a stale view for a leaf")
         if len(errors) < self.variants or self.xp is np or _LIFTED.search(errors[0]) or inexact:
             raise Unfit("the reference refuses what may be allowed here")
         self._undo(line)
@@ -162,6 +181,9 @@ class Reference:
 
     def _admit(self, line, inexact):
         name = line.made or line.written
+        if line.kind == "step":
+            self._inexact.update(self._root[operand] for operand in line.operands)
+            return
         if line.kind == "backward":
             for names in self.scopes:
                 leaves = [x for key, x in names.items() if key[0] == "v" and x.is_leaf]
@@ -209,7 +231,8 @@ class Reference:
             rounds = rounds or not _is_short(values, dtype)
             if _size(values) > (LARGEST if "16" in dtype else LARGEST**2):
                 raise Unfit("a result is huge or not finite")
-            is_smooth = rounds or getattr(x, "requires_grad", False)
+            # A convolution may skip its padding, or multiply by it.
+            is_smooth = rounds or "conv" in line.code or getattr(x, "requires_grad", False)
             if is_smooth and not all(np.isfinite(as_array(y)).all() for y in [x, *sources]):
                 raise Unfit("a result is huge or not finite")
         return rounds
@@ -223,14 +246,20 @@ class Reference:
         for line in self.lines:
             if line in self.refused:
                 continue
+            # What cancels inside a function leaves errors of the size of its operands.
+            sizes = [
+                _size(as_array(names[name])) for name in line.operands if line.kind == "rounds"
+            ]
+            scale = max(sizes, default=0)
             if line not in self.rounding or line.kind == "backward":
                 self._execute(line, names)
             else:
-                exec(_with_shaken_operands(line), names)
+                with self._saving():
+                    exec(_with_shaken_operands(line), names)
             if line in self.rounding and line.made:
-                names[line.made] = names["shaken"](names[line.made])
+                names[line.made] = _shaken(names[line.made], generator, scale=scale)
             elif line in self.rounding and line.written:
-                _shaken(names[line.written], generator, in_place=True)
+                _shaken(names[line.written], generator, True, scale)
         return observe(names)
 
     @cached_property
@@ -248,26 +277,25 @@ class Reference:
         return spreads
 
     def _may_refuse(self, error):
-        """Whether a backward pass needs an operand that PyTorch does without, or has a copy of."""
-        op, found, _ = str(error).partition(": a tensor of shape")
-        if not found or "modified by an inplace" not in str(error):
+        """Whether a backward pass has missed an operand that the reference has a copy of."""
+        if _CHANGED not in str(error):
             return False
-        copied = [line.code for line in self.lines if "overlapping(" in line.code]
-        return op in _SAVE_ALL or any(op in code for code in copied)
+        copies = self._saves_copies or any(_COPIES.search(line.code) for line in self.lines)
+        return copies or str(error).startswith(_SAVE_ALL)
 
     def judge(self, n, errors, got, tally):
         """The first difference of a run from the reference, or None."""
+        wanted = self.wanted[n]
         for line in self.lines:
             error = errors.get(line)
             if line in self.refused and error is None:
                 return f"no error: `{line.code}` should raise ({self.refused[line]})"
             if error is not None and self._may_refuse(error):
-                tally["not compared: a run that changed an operand which only we have saved"] += 1
+                tally["not compared: a run that we stop, as it has changed a saved tensor"] += 1
                 return None
             if error is not None and not (line in self.refused and isinstance(error, _ORDINARY)):
                 return f"error: `{line.code}` raised {type(error).__name__}: {error}"
         tally["refusals, by both"] += len(errors)
-        wanted = self.wanted[n]
         for name in sorted(got.keys() ^ wanted.keys()):
             if (got.get(name) or wanted[name]).values.any():
                 return f"gradient: {name} should {'' if name in got else 'not '}be None"

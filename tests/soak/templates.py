@@ -37,6 +37,8 @@ _LAYOUTS = """
 {a}.view({factors()})
 {a}.flatten({one("", d)})
 {a}.contiguous()
+{a}.detach().as_strided({(min(size, 2), min(size // 2, k))}, {(one(0, 1), one(0, 1))})
+i: {shaped(1, 2, 3)}.view(xp.{one("int8", "int16", "int32")})
 """
 _EXACT = """
 {a} {one("+", "*")} {b}
@@ -55,6 +57,13 @@ xp.where({mask(*part())}, {a}, {one(b, number())})
 {a}.clone()
 {a}.{one("chunk", "split")}({max(2, s[d] // 3)}, {d})[{one(0, -1)}].clone()
 moved({a})
+xp.{one("zeros_like", "ones_like")}({a})
+xp.{one("diag", "diag_embed")}({shaped(1)}[:5])
+xp.take_along_dim({a}, {between(resized(k), 0, s[d])}, {d})
+ifc: xp.outer({shaped(1)}, {like(k)})
+ifc: xp.baddbmm({like(k)}, {shaped(3)}, {like(s[0], s[2], k)})
+ifc: {a} @ {a}.mT if {s[-2]} < 300 else {a}.mT @ {a}
+f: F.unfold({shaped(4)}, {min(2, *s[2:])}, 1, {one(0, 1)})
 bif: {a}.to(xp.{dtype()}, copy=True)
 c: {a}.to(xp.{one("complex64", "complex128")}, copy=True)
 bif: {a} * {scalar()}.item()
@@ -117,6 +126,10 @@ _EXACT_WRITES = """
 ifc: {a}.{one("add_", "sub_")}({like(*part())}, alpha={one(1, 2, "n + 1")})
 ifc: {a}.addcmul_({like(*s)}, {like(*part())}, value=2)
 ifc: {a}.neg_()
+f: xp._foreach_{one("add", "mul", "copy")}_([{a}, {spare()}], [{like(*s)}, {spare()}])
+f: xp._foreach_lerp_([{a}], [{like(*s)}], 0.25)
+f: {shaped(2)}.addmm_({like(s[0], k)}, {like(k, s[1])}, beta={one(0, 1, 2)})
+{shaped(2)}.fill_diagonal_({fill()})
 fc: {a}.lerp_({like(*part())}, {one(0.25, 0.75, "n / 2", like(*part()))})
 {a}.{one("zero_()", f"fill_({fill()})")}
 {a}.masked_fill_({mask(*part())}, {fill()})
@@ -148,6 +161,13 @@ _JUMPS = (
     + """
 bi: {a} {one("&", "|", "^")} {like(*part())}
 bi: ~{a}
+i: xp.bincount({a}.flatten().long() % 7)
+i: {a}.unique_consecutive()
+if: xp.{one("fmax", "fmin")}({a}, {like(*part())})
+if: {a}.aminmax(dim={d})[{one(0, 1)}].detach()
+if: {a}.argsort(dim={d}, stable=True)
+f: {a}.abs().sum({d})
+f: F.adaptive_max_pool1d({shaped(2, 3)}, {k})
 i: {a} {one("<<", ">>")} {one(1, 3, "n")}
 i: {a} // {one(like(*part()), 2, 3)}
 if: xp.div({a}, {one(2, 4)}, rounding_mode={one("floor", "trunc")!r})
@@ -211,6 +231,15 @@ f: F.cross_entropy({a}, {index(s[:1] + s[2:], s[1])}, {loss()})
 f: F.cross_entropy({shaped(2)}, {between(s[:1], 0, s[1])})
 f: F.binary_cross_entropy_with_logits({a}, {like(*s)}.sigmoid())
 f: F.mse_loss({a}, {like(*s)})
+f: F.{one("glu", "softmin")}({a}, {d})
+f: F.normalize({a} * {a} + 1, dim={d})
+f: F.kl_div({a}, {like(*s)}.sigmoid(), reduction="sum")
+f: F.batch_norm({shaped(2, 3, 4)}, {like(s[1])}.detach(), {like(s[1])}.detach().exp(), {like(s[1])})
+f: F.interpolate({shaped(4)}, {(k, 3)}, mode={one("bilinear", "bicubic", "area")!r})
+f: xp.atan2({a}, {like(*part())}.exp())
+f: xp.linalg.{one("inv", "det")}({square()})
+f: xp.linalg.solve({square()}, {like(*s)})
+f: xp.{one("var_mean", "std_mean")}({a})[{one(0, 1)}]
 f: F.scaled_dot_product_attention({a}, {attended()})
 f: {a}.{one("tanh_", "sigmoid_", "sin_")}()
 fc: {a} /= {one(3, "n + 1.5")}
@@ -259,6 +288,16 @@ i: {a} {one("//", "%")} ({like(*part())} | 1)
 i: {a} {one("<<", ">>")} {one(1, 3)}
 bi: {a} ^= {a}[::-1]
 """
+
+OPTIMIZERS = [
+    '"SGD"',
+    '"SGD", momentum=0.5, nesterov=True, weight_decay=0.25',
+    # A large `eps` keeps the update continuous where a gradient is nearly zero.
+    '"Adam", eps=0.25, amsgrad=True',
+    '"AdamW", eps=0.25',
+    '"RMSprop", eps=0.25, momentum=0.5',
+    '"Adagrad", eps=0.25',
+]
 
 TORCH = [
     ("view", 22, _VIEWS),
