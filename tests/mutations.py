@@ -25,6 +25,7 @@ from mpsarray.testing.cases import Case, realised, tensors_of
 from mpsarray.testing.forms import forms_of
 from mpsarray.testing.rows import Call, find
 from tests.functional_calls import CALLS
+from tests.other_calls import REPEATS, others
 
 MEMORY = 1 << 25
 """The memory that the worker's devices claim to have."""
@@ -33,6 +34,8 @@ CPU_SECONDS = 10
 """A call that takes this long, where a good one takes a millisecond, is taken to hang."""
 
 _PYTHONS_OWN = re.compile("positional argument|attrgetter expected|float NaN to integer")
+_ABOVE_THE_OPS = re.compile(r"raw: (?!backends|kernels)\S+ (?!Name|Unbound)")
+"""Outside the ops, as in PyTorch, Python's own error for a bad argument will do."""
 _DEVICE_LIMIT = re.compile("more than the device's memory|above MLX's limit")
 """One backend may meet these alone, where it has to copy what the other only views."""
 
@@ -66,6 +69,9 @@ GROWN = {f"huge {n:,}": n for n in (2**30, 2**40)}
 """One size, wherever it occurs, grows to each of these, so that the operands still agree."""
 
 
+_OTHERS = {subject[0]: subject for subject in others()}
+
+
 def subjects():
     """The name, function and valid arguments of each op, and of its in-place form."""
     for row in table.rows():
@@ -79,6 +85,7 @@ def subjects():
                 break
     for name, call in CALLS.items():
         yield f"nn.functional.{name}", getattr(mp.nn.functional, name), call
+    yield from _OTHERS.values()
 
 
 def slots(name, function, call):
@@ -131,6 +138,14 @@ def _replaced(call, slot, change):
     return Call(*[holder.pop(index) for index in range(len(call.args))], **holder)
 
 
+def _takes_long(label, change, call, slot):
+    """Whether a call asks for billions of layers, or has Python walk a huge tensor as a list."""
+    if change.startswith("2**"):
+        return REPEATS.search(label)
+    old = dict(enumerate(call.args)).get(slot[0])
+    return change in TENSORS and change.startswith("huge") and not hasattr(old, "ndim")
+
+
 def jobs(share):
     """A seeded `share` of all the spoiled calls, each with a label."""
     for name, function, call in subjects():
@@ -142,6 +157,8 @@ def jobs(share):
         for slot, changes in plans:
             for change in changes:
                 label = f"{name} {'.'.join(map(str, slot))}={change}"
+                if name in _OTHERS and _takes_long(label, change, call, slot):
+                    continue
                 if zlib.crc32(label.encode()) < share * 2**32:
                     yield label, function, (name, call, slot, change)
 
@@ -216,9 +233,11 @@ def work(share, start):
             mp.manual_seed(0)
             result, fault = outcome(function, spoiled(*recipe))
             results.append(result)
-            if fault:
+            if fault and not (recipe[0] in _OTHERS and _ABOVE_THE_OPS.match(fault)):
                 print(json.dumps([number, f"{label} on {backend}", fault]))
-        if results[0] != results[1] and "limit" not in results:
+        # An optimizer reads an option that is a `cpu` tensor at once, and any other if it needs it.
+        is_option = label.startswith("optim.") and recipe[3] in TENSORS
+        if results[0] != results[1] and "limit" not in results and not is_option:
             print(json.dumps([number, label, f"disagree: {results}"[:200]]))
 
 

@@ -135,8 +135,9 @@ def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
     _check_rank("dirac_", tensor, 3, 5)
     if len(tensor) % groups:
         raise ValueError(f"dirac_: {len(tensor)} output channels do not make {groups} groups")
-    centres = tensor.zero_()[(..., *[size // 2 for size in tensor.shape[2:]])]
-    centres.unflatten(0, (groups, -1)).diagonal(0, 1, 2).fill_(1)
+    centres = tensor[(..., *[size // 2 for size in tensor.shape[2:]])].unflatten(0, (groups, -1))
+    tensor.zero_()
+    centres.diagonal(0, 1, 2).fill_(1)
     return tensor
 
 

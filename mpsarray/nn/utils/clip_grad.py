@@ -10,7 +10,7 @@ from types import GeneratorType
 import mpsarray as mp
 from mpsarray import Tensor
 from mpsarray.core.dispatch import call
-from mpsarray.core.storage import expect
+from mpsarray.core.storage import check_fits, expect
 from mpsarray.core.writes import check_writable
 from mpsarray.ops.gradients import several
 
@@ -42,6 +42,8 @@ def get_total_norm(
         return mp.zeros(())
     dtype = listed[0].dtype
     if order == 2 and dtype.is_floating_point and all(t.dtype is dtype for t in listed):
+        for tensor in listed:  # An expanded one is laid out.
+            check_fits("get_total_norm", tensor._layout.shape, tensor._storage.place)
         norm = call("joint_norm", listed, dtype=dtype)
     else:
         norm = mp.stack([tensor.norm(order) for tensor in listed]).norm(order)
