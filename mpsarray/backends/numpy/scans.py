@@ -56,7 +56,7 @@ def _scan(combine: np.ufunc) -> Primitive:
         result = np.empty(array.shape, dtype)
         by_rows = result.strides[dim] >= ROWS_FROM * result.itemsize
         in_rows = dim == array.ndim - 1 and size > STAGE and dtype == np.float32
-        if in_rows and combine is not np.logaddexp:
+        if in_rows and combine in (np.add, np.multiply):
             _in_groups(combine, array.reshape(-1, size), result.reshape(-1, size))
             return result
         if not by_rows and exact == dtype:
