@@ -213,3 +213,35 @@ def test_where_with_uniform_and_broadcast_masks(dtype, share):
         found = mp.where(*operands).numpy()
         np.testing.assert_array_equal(found, np.where(mask, yes, no), strict=True)
         assert not any(np.shares_memory(found, operand.numpy()) for operand in operands)
+
+
+@pytest.mark.parametrize("dtype", [np.bool_, np.float16, np.float32, np.complex128])
+@pytest.mark.parametrize("number", [0.0, -0.0, 3.0])
+def test_where_with_a_number_and_into_an_operand(dtype, number):
+    rng = np.random.default_rng(0)
+    values = rng.choice([0.0, -0.0, -2, np.inf, np.nan], (601, 503)).astype(dtype)
+    mask, filler = rng.random(values.shape) < 0.5, np.array(number).astype(dtype)
+    for given in mask, mask[0], mask | True:
+        for order in 1, -1:
+            wanted = np.where(given, *(values, filler)[::order]).tobytes()
+            operands = on_cpu(values), on_cpu(filler)
+            for out in None, operands[0]:
+                found = mp.where(on_cpu(given), *operands[::order], out=out)
+                assert found.numpy().tobytes() == wanted
+
+
+@pytest.mark.parametrize("width", [2, 3, 4, 5])
+@pytest.mark.parametrize(
+    "work",
+    [
+        lambda xp, x: x - x[7],
+        lambda xp, x: x[:, 1:].mul_(x[:, :1]),
+        lambda xp, x: x[:, 1:].addcmul_(x[:, :1], x[3, 1:].clone(), value=2),
+        lambda xp, x: xp.where(x[:, :1] > 0, x, x[0]),
+        lambda xp, x: x.view(x.shape[1], -1).t().contiguous(),
+        lambda xp, x: x.flip(1),
+    ],
+)
+def test_narrow_rows_go_by_columns(width, work):
+    values = np.random.default_rng(0).integers(-9, 9, (70_001, width)).astype(np.float32)
+    assert_same_bits(work(mp, on_cpu(values)), work(torch, torch.tensor(values)).numpy())

@@ -1,7 +1,6 @@
 """Elementwise primitives of activations and losses, which are the same ops on NumPy and on MLX.
 
-Each takes a `Toolkit` first. `name_backward` is a gradient times the slope of `name`. Operands
-share one dtype, which is never a half type.
+Each is a formula, as in `formulas`. `name_backward` is a gradient times the slope of `name`.
 """
 
 from __future__ import annotations
@@ -24,13 +23,13 @@ activations = Formulas()
 
 
 @activations.add
-def leaky_relu(xp: Toolkit, x: Array, slope: Array) -> Array:
-    return xp.where(x > 0, x, x * slope)
+def leaky_relu(xp: Toolkit, x: Array, slope: Array, *out: Array) -> Array:
+    return xp.multiply(x, xp.where(x > 0, 1, slope), *out)
 
 
 @activations.add
-def leaky_relu_backward(xp: Toolkit, g: Array, x: Array, slope: Array) -> Array:
-    return xp.where(x > 0, g, g * slope)
+def leaky_relu_backward(xp: Toolkit, g: Array, x: Array, slope: Array, *out: Array) -> Array:
+    return xp.multiply(g, xp.where(x > 0, 1, slope), *out)
 
 
 @activations.add
@@ -66,14 +65,14 @@ def gelu_tanh_backward(xp: Toolkit, g: Array, x: Array) -> Array:
 
 
 @activations.add
-def silu(xp: Toolkit, x: Array) -> Array:
-    return x * xp.sigmoid(x)
+def silu(xp: Toolkit, x: Array, *out: Array) -> Array:
+    return xp.multiply(x, xp.sigmoid(x), *out)
 
 
 @activations.add
-def silu_backward(xp: Toolkit, g: Array, x: Array) -> Array:
+def silu_backward(xp: Toolkit, g: Array, x: Array, *out: Array) -> Array:
     gate = xp.sigmoid(x)
-    return ((1 - gate) * x + 1) * gate * g
+    return xp.multiply(((1 - gate) * x + 1) * gate, g, *out)
 
 
 def _mish_gate(xp: Toolkit, x: Array) -> Array:
@@ -117,45 +116,47 @@ def softplus_backward(xp: Toolkit, g: Array, x: Array, beta: Array, threshold: A
 
 
 @activations.add
-def hardtanh(xp: Toolkit, x: Array, low: Array, high: Array) -> Array:
-    return xp.clip(x, low, high)
+def hardtanh(xp: Toolkit, x: Array, low: Array, high: Array, *out: Array) -> Array:
+    return xp.clip(x, low, high, *out)
 
 
 @activations.add
-def hardtanh_backward(xp: Toolkit, g: Array, x: Array, low: Array, high: Array) -> Array:
-    return xp.where((x <= low) | (x >= high), 0, g)
+def hardtanh_backward(
+    xp: Toolkit, g: Array, x: Array, low: Array, high: Array, *out: Array
+) -> Array:
+    return xp.where((x <= low) | (x >= high), 0, g, *out)
 
 
 @activations.add
-def hardsigmoid(xp: Toolkit, x: Array) -> Array:
-    return xp.clip(x + 3, 0, 6) / 6
+def hardsigmoid(xp: Toolkit, x: Array, *out: Array) -> Array:
+    return xp.divide(xp.clip(x + 3, 0, 6), 6, *out)
 
 
 @activations.add
-def hardsigmoid_backward(xp: Toolkit, g: Array, x: Array) -> Array:
-    return xp.where(abs(x) < 3, g / 6, 0)
+def hardsigmoid_backward(xp: Toolkit, g: Array, x: Array, *out: Array) -> Array:
+    return xp.where(abs(x) < 3, g / 6, 0, *out)
 
 
 @activations.add
-def hardswish(xp: Toolkit, x: Array) -> Array:
-    return x * hardsigmoid(xp, x)
+def hardswish(xp: Toolkit, x: Array, *out: Array) -> Array:
+    return xp.multiply(x, hardsigmoid(xp, x), *out)
 
 
 @activations.add
-def hardswish_backward(xp: Toolkit, g: Array, x: Array) -> Array:
-    return xp.where(x <= -3, 0, xp.where(x >= 3, g, g * (x / 3 + 0.5)))
+def hardswish_backward(xp: Toolkit, g: Array, x: Array, *out: Array) -> Array:
+    return xp.where(x <= -3, 0, g * xp.where(x >= 3, 1, x / 3 + 0.5), *out)
 
 
 @activations.add
-def smooth_l1(xp: Toolkit, x: Array, beta: Array) -> Array:
+def smooth_l1(xp: Toolkit, x: Array, beta: Array, *out: Array) -> Array:
     size = abs(x)
-    inner = xp.minimum(size, beta)
-    return inner * inner * (0.5 / beta) + (size - inner)
+    inner = xp.clip(size, 0, beta)
+    return xp.add(inner * inner * (0.5 / beta), size - inner, *out)
 
 
 @activations.add
-def smooth_l1_backward(xp: Toolkit, g: Array, x: Array, beta: Array) -> Array:
-    return g * xp.clip(x / beta, -1, 1)
+def smooth_l1_backward(xp: Toolkit, g: Array, x: Array, beta: Array, *out: Array) -> Array:
+    return xp.multiply(g, xp.clip(x / beta, -1, 1), *out)
 
 
 @activations.add

@@ -1,6 +1,7 @@
 """Elementwise primitives that are the same chain of array ops on NumPy and on MLX.
 
-Each takes a `Toolkit` first. Its operands share one dtype, which is never a half type.
+Each takes a `Toolkit` first. Its operands share one dtype, which is never a half type. Only NumPy
+fills `*out`, with an array for the last op to write to, which saves a copy.
 """
 
 from __future__ import annotations
@@ -38,28 +39,28 @@ def integer_power(xp: Toolkit, a: Array, b: Array) -> Array:
 
 
 @formulas.add
-def add_scaled(xp: Toolkit, a: Array, b: Array, alpha: Array) -> Array:
-    return a + alpha * b
+def add_scaled(xp: Toolkit, a: Array, b: Array, alpha: Array, *out: Array) -> Array:
+    return xp.add(a, alpha * b, *out)
 
 
 @formulas.add
-def sub_scaled(xp: Toolkit, a: Array, b: Array, alpha: Array) -> Array:
-    return a - alpha * b
+def sub_scaled(xp: Toolkit, a: Array, b: Array, alpha: Array, *out: Array) -> Array:
+    return xp.subtract(a, alpha * b, *out)
 
 
 @formulas.add
-def addcmul(xp: Toolkit, a: Array, b: Array, c: Array, value: Array) -> Array:
-    return a + value * b * c
+def addcmul(xp: Toolkit, a: Array, b: Array, c: Array, value: Array, *out: Array) -> Array:
+    return xp.add(a, value * b * c, *out)
 
 
 @formulas.add
-def addcdiv(xp: Toolkit, a: Array, b: Array, c: Array, value: Array) -> Array:
-    return a + value * b / c
+def addcdiv(xp: Toolkit, a: Array, b: Array, c: Array, value: Array, *out: Array) -> Array:
+    return xp.add(a, value * b / c, *out)
 
 
 @formulas.add
-def cube(xp: Toolkit, a: Array) -> Array:
-    return a * a * a
+def cube(xp: Toolkit, a: Array, *out: Array) -> Array:
+    return xp.multiply(a * a, a, *out)
 
 
 @formulas.add
@@ -92,9 +93,11 @@ def round_whole(xp: Toolkit, a: Array, scale: Array) -> Array:
 
 
 @formulas.add
-def nan_to_num(xp: Toolkit, a: Array, nan: Array, posinf: Array, neginf: Array) -> Array:
+def nan_to_num(
+    xp: Toolkit, a: Array, nan: Array, posinf: Array, neginf: Array, *out: Array
+) -> Array:
     numbers = xp.where(xp.isnan(a), nan, a)
-    return xp.where(a == math.inf, posinf, xp.where(a == -math.inf, neginf, numbers))
+    return xp.where(a == math.inf, posinf, xp.where(a == -math.inf, neginf, numbers), *out)
 
 
 @formulas.add
@@ -125,10 +128,10 @@ def entr(xp: Toolkit, a: Array) -> Array:
 
 
 @formulas.add
-def sigmoid_backward(xp: Toolkit, gradient: Array, y: Array) -> Array:
-    return gradient * (1 - y) * y
+def sigmoid_backward(xp: Toolkit, gradient: Array, y: Array, *out: Array) -> Array:
+    return xp.multiply(gradient * (1 - y), y, *out)
 
 
 @formulas.add
-def tanh_backward(xp: Toolkit, gradient: Array, y: Array) -> Array:
-    return gradient * (1 - y * y)
+def tanh_backward(xp: Toolkit, gradient: Array, y: Array, *out: Array) -> Array:
+    return xp.multiply(gradient, 1 - y * y, *out)

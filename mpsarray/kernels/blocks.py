@@ -11,11 +11,13 @@ import numpy as np
 
 from mpsarray.backends.numpy.threads import share, threads_for
 from mpsarray.backends.protocol import HostArray
-from mpsarray.backends.strided import Layout, inverse, merge
+from mpsarray.backends.strided import Layout, Shape, inverse, merge
 
 BLOCK_BYTES = 1 << 18
 TILE_SIDE = 256
 """A transposed block spans at most this many rows of its source, so that they stay in cache."""
+NARROW = 4
+"""Rows this short are run as columns, because NumPy would spend its time on starting each row."""
 
 
 def _simplified(arrays: Sequence[HostArray]) -> list[HostArray]:
@@ -63,9 +65,11 @@ def _block_shape(arrays: Sequence[HostArray], cells: int) -> list[int]:
     return block
 
 
-def _runs_by_rows(array: HostArray) -> bool:
-    """Whether it needs no tiles: neighbours in its last dimension are neighbours in memory."""
-    return array.flags.c_contiguous or abs(array.strides[-1]) == array.itemsize
+def _runs_by_rows(array: HostArray, shape: Shape) -> bool:
+    """Whether NumPy's own loop over `shape` goes through it in long runs of neighbours."""
+    if array.flags.c_contiguous:
+        return shape[-1] > NARROW or array.shape in (shape, ())
+    return shape[-1] > NARROW and abs(array.strides[-1]) == array.itemsize
 
 
 def in_blocks(
@@ -79,12 +83,14 @@ def in_blocks(
     if out.nbytes <= BLOCK_BYTES or (
         (threads := threads_for(out.nbytes // (4 if one_pass else 1))) == 1
         and one_pass
-        and all(map(_runs_by_rows, (out, *inputs)))
+        and all(_runs_by_rows(array, out.shape) for array in (out, *inputs))
     ):
         body(out, *inputs)
         return
     arrays = _simplified([out, *(array for array in inputs if array.ndim)])
-    if one_pass and all(_closest(array) is None for array in arrays):
+    # Functions of one operand, such as `exp`, have no vector loop that writes to a column.
+    is_narrow = arrays[0].shape[-1] <= NARROW and (one_pass or len(arrays) > 2)
+    if one_pass and not is_narrow and all(_closest(array) is None for array in arrays):
         cells = -(-out.size // (4 * threads))
     else:
         # Larger blocks pass the GIL less often. Their temporaries stay a small part of the result.
@@ -109,6 +115,7 @@ def in_blocks(
         blocks = [array[key] if array.ndim else array for array in operands]
         for index, closest in crowded:
             blocks[index] = _padded(blocks[index], closest)
-        body(*blocks)
+        for part in range(blocks[0].shape[-1]) if is_narrow else [slice(None)]:
+            body(*[block[..., part] if block.ndim else block for block in blocks])
 
     share(work, list(itertools.product(*cuts)), threads)

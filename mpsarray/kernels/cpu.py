@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
@@ -33,8 +34,6 @@ _CHEAP = {
 """The ufuncs that are bound by memory."""
 _CLAMPS = {"clamp", "clamp_min", "clamp_max", "relu", "relu_backward"}
 """So are these primitives."""
-_TAKE_OUT = _CLAMPS | {"floor_divide", "gelu", "gelu_backward", "sigmoid"}
-"""Primitives that take `out`, as ufuncs do."""
 _ROUNDED = {"add", "sub", "mul", "div"}
 """For half types these are float32's results, rounded."""
 _BITWISE = {"identity", "abs", "neg"}
@@ -108,14 +107,15 @@ def block_body(name: str, types: tuple[HostType, ...]) -> Callable[..., object]:
     """The work on one block, from operands that are computed in `types`."""
     function = NUMPY.primitives[name]
     is_ufunc, is_lerp = isinstance(function, np.ufunc), name == "lerp"
+    takes_out = is_ufunc or "out" in inspect.signature(function).parameters
     prepare, computed = _packed if is_lerp else cast, types[-1]
 
     def body(out: HostArray, *blocks: HostArray) -> None:
         operands, is_cast = map(prepare, blocks, types), out.dtype != computed
         if is_ufunc and not (is_cast and out.dtype in HALVES):
             function(*operands, out=out, casting="unsafe")
-        elif not is_cast and (_streams(out) if is_lerp else name in _TAKE_OUT):
-            function(*operands, out=out)
+        elif not is_cast and (_streams(out) if is_lerp else takes_out):
+            function(*operands, out)
         else:
             _copy(out, np.asarray(function(*operands)))
 

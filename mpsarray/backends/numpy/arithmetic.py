@@ -17,8 +17,6 @@ NUMPY.primitives.update(
     div=np.divide,
     neg=np.negative,
     abs=np.absolute,
-    sign=np.sign,
-    sgn=np.sign,
     reciprocal=np.reciprocal,
     square=np.square,
     copysign=np.copysign,
@@ -53,6 +51,14 @@ NUMPY.primitives.update(
     bitwise_left_shift=np.left_shift,
     bitwise_right_shift=np.right_shift,
 )
+
+
+@primitive
+def sign(a: Array) -> Array:
+    return np.sign(a)  # Not the bare ufunc, which is ten times slower in place.
+
+
+NUMPY.primitives["sgn"] = sign
 
 
 def _quotients(a: Array, b: Array, whole: np.ufunc, below: int) -> Array:
@@ -146,4 +152,4 @@ def complex_(real: Array, imag: Array) -> Array:
 def angle(a: Array) -> Array:
     if a.dtype.kind == "c":
         return np.arctan2(a.imag, a.real)
-    return np.where(a < 0, np.pi, np.where(a == a, 0, a))
+    return select(a < 0, np.pi, select(a == a, 0, a))

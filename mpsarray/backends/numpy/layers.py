@@ -41,8 +41,8 @@ def _expm1(x: Array) -> Array:
     return np.tanh(x * 0.5) * (np.exp(x) + 1)
 
 
-def _clip(x: Array, low: Array, high: Array) -> Array:
-    return x.clip(low, high)  # Without the wrapper `np.clip`.
+def _clip(x: Array, low: Array, high: Array, *out: Array) -> Array:
+    return x.clip(low, high, *out)  # Without the wrapper `np.clip`.
 
 
 _FORMULAS = activations(

@@ -48,22 +48,27 @@ def reinterpret(array: HostArray, dtype: HostType, shape: Shape) -> HostArray:
     return array.reshape(-1).view(dtype).reshape(shape)
 
 
-def select(mask: Any, yes: Any, no: Any) -> Any:
+def _is_zero(bits: Any) -> bool:
+    return not bits.ndim and not bits
+
+
+def select(mask: Any, yes: Any, no: Any, out: Any = ...) -> Any:
     """`np.where` by integer arithmetic, several times faster where a mask has no pattern."""
-    if (
-        max(mask.size, getattr(yes, "size", 1)) < 2048
-        or (dtype := np.result_type(yes, no)).itemsize > 8
-    ):
+    if out is ... and max(mask.size, getattr(yes, "size", 1)) < 2048:
         return np.where(mask, yes, no)
-    yes, no = [np.asarray(side, dtype).view(f"i{dtype.itemsize}") for side in (yes, no)]
+    if (dtype := np.result_type(yes, no)).itemsize > 8:
+        return np.positive(np.where(mask, yes, no), out=out)
+    kind = f"i{dtype.itemsize}"
+    yes, no = [np.asarray(side, dtype).view(kind) for side in (yes, no)]
+    into = np.empty(np.broadcast(mask, yes, no).shape, kind) if out is ... else out.view(kind)
+    if _is_zero(yes):
+        mask, yes, no = ~mask, no, yes
     if (count := np.count_nonzero(mask)) in (0, mask.size):
-        chosen = np.empty(np.broadcast(mask, yes, no).shape, yes.dtype)
         # Not by assignment: on AMD, `memcpy` can be many times slower between adjacent blocks.
-        return np.bitwise_or(yes if count else no, 0, out=chosen).view(dtype)
-    bits = yes ^ no
-    if mask.shape == bits.shape:
-        bits *= mask
-    else:  # A broadcast mask would be cast once for each repeat.
-        bits = bits * mask.astype(bits.dtype)
-    bits ^= no
-    return bits.view(dtype)
+        return np.bitwise_or(yes if count else no, 0, out=into).view(dtype)
+    # A broadcast mask would be cast once for each repeat.
+    ones = mask if mask.shape == into.shape else mask.astype(kind)
+    if _is_zero(no):
+        return np.multiply(yes, ones, out=into).view(dtype)
+    bits = np.multiply(yes ^ no, ones, out=into if out is ... else None)
+    return np.bitwise_xor(bits, no, out=into).view(dtype)
