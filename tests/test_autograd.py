@@ -252,6 +252,24 @@ def test_backward_reaches_only_its_inputs(xp):
     assert (x.grad.tolist(), y.grad.tolist(), w.grad) == ([36], [12], None)
 
 
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda F, x: F.layer_norm(x, (4,)),
+        lambda F, x: F.conv2d(x, x),
+        lambda F, x: F.scaled_dot_product_attention(x, x, x),
+    ],
+    ids=["layer_norm", "conv2d", "attention"],
+)
+def test_a_pass_that_stops_at_a_result_leaves_its_op_alone(xp, layer):
+    x = leaf(xp, 0.5, 1, 0, -1, 1, 0.25, 2, 0)
+    whole, y = [layer(xp.nn.functional, x.view(1, 1, 2, 4)) for _ in range(2)]
+    (wanted,) = xp.autograd.grad((whole**3).sum(), x)
+    y.backward(*xp.autograd.grad((y**3).sum(), y))
+    assert x.grad.tolist() == wanted.tolist()
+    assert xp.autograd.grad((y * 2).sum(), y)[0].unique().tolist() == [2]
+
+
 def test_backward_from_several_outputs(xp):
     x = leaf(xp, 1, 2)
     y = x * x

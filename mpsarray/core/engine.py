@@ -268,10 +268,11 @@ def run_backward(
             if node.owner and (accumulate or node.links) and (owner := node.owner()) is not None:
                 deposit(owner, gradient, private and not node.links)
                 private = False
-            if isinstance(node, Combined):
+            if not isinstance(node, Combined):
+                if node.links:
+                    walk.propagate(node, gradient, private)
+            elif wanted is None or any(source in wanted for source, _, _ in node.links):
                 walk.hand_out(node, node.backward(gradient, retain_graph))
-            elif node.links:
-                walk.propagate(node, gradient, private)
     finally:
         mode.enabled, autocast.state.low = previous, low
     return found
