@@ -1,5 +1,7 @@
 """Activations, dense layers, embeddings and dropout, against PyTorch."""
 
+import inspect
+
 import numpy as np
 import pytest
 import torch
@@ -330,3 +332,19 @@ def test_a_small_model_trains_as_in_pytorch(wrap):
     our_step = wrap(step)
     for _ in range(4):
         assert_same(our_step(mp, ours), step(torch, theirs))
+
+
+@pytest.mark.parametrize(
+    "name", ["AvgPool2d", "CrossEntropyLoss", "ELU", "Fold", "MaxPool2d", "UpsamplingNearest2d"]
+)
+def test_a_layers_signature_names_its_settings(name):
+    ours, theirs = [inspect.signature(getattr(lib, name)).parameters for lib in (nn, torch.nn)]
+    assert [(n, p.default) for n, p in ours.items()] == [(n, p.default) for n, p in theirs.items()]
+
+
+def test_a_layers_settings_are_not_those_of_its_calls():
+    assert "alpha" not in inspect.signature(nn.ELU()).parameters
+
+
+def test_dropout_takes_a_probability_of_a_half_type():
+    assert F.dropout(mp.ones(99), np.float16(0.5)).unique().tolist() == [0, 2]

@@ -45,7 +45,8 @@ def _dropped(
     if apart is not None:
         shape = shape[:apart] + (1,) * len(shape[apart:])
     source = default_generator._source(backend_for(where.device, [input], ()))
-    limit, scale = min(int(p * 2**32), 2**32 - 1), 1 / (1 - float(p)) if p < 1 else 0.0
+    p = float(p)
+    limit, scale = min(int(p * 2**32), 2**32 - 1), 1 / (1 - p) if p < 1 else 0.0
     result, kept = call_many(
         "dropout", input, source, shape, limit, scale, dtypes=(where.dtype, mp.bool)
     )

@@ -9,6 +9,13 @@ from typing import Any, ClassVar
 from mpsarray.nn.modules.module import Module
 
 
+class _Signature:
+    """Shows `inspect` and `help` the settings of a class that has no `__init__` of its own."""
+
+    def __get__(self, layer: object, cls: type[Applied]) -> inspect.Signature | None:
+        return cls._settings if layer is None and cls.__init__ is Applied.__init__ else None
+
+
 class Applied(Module):
     """`class ELU(Applied, function=F.elu)` takes the function's arguments after its `inputs`.
 
@@ -18,6 +25,7 @@ class Applied(Module):
     _function: ClassVar[Callable[..., Any]]
     _settings: ClassVar[inspect.Signature]
     _passed: ClassVar[tuple[str, ...]]
+    __signature__ = _Signature()
 
     def __init_subclass__(
         cls,
