@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache
 from typing import TypeVar
 
@@ -41,6 +41,18 @@ def _pool() -> ThreadPoolExecutor:
 os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
+def _started(work: Callable[[_T], _R], item: _T) -> Future[_R]:
+    """`work` in the pool, or here once the main thread has ended, which closes the pool."""
+    try:
+        return _pool().submit(QUIET.copy().run, work, item)
+    except RuntimeError as error:
+        if "shutdown" not in str(error):
+            raise
+    done: Future[_R] = Future()
+    done.set_result(work(item))
+    return done
+
+
 def threads_for(nbytes: int) -> int:
     """How many threads to use on this much data."""
     return max(1, min(_threads, nbytes // THREAD_BYTES))
@@ -56,9 +68,11 @@ def share(work: Callable[[_T], _R], items: Sequence[_T], threads: int) -> list[_
         return each(items)
     bounds = itertools.pairwise(len(items) * k // threads for k in range(threads + 1))
     own, *others = [items[start:stop] for start, stop in bounds]
-    futures = [_pool().submit(QUIET.copy().run, each, run) for run in others]
+    futures: list[Future[list[_R]]] = []
     try:
-        results = each(own)
-    finally:
-        wait(futures)
-    return results + [result for future in futures for result in future.result()]
+        for run in others:
+            futures.append(_started(each, run))
+        return each(own) + [result for future in futures for result in future.result()]
+    except BaseException:
+        wait(futures)  # Or the threads would go on writing after an error or an interrupt.
+        raise
