@@ -50,7 +50,8 @@ def masked_fill(input: Tensor, mask: Tensor, value: Scalar | Tensor) -> Tensor:
     """`input` with a number, or the value of a 0-d tensor, wherever `mask` holds."""
     _common_shape("masked_fill", input, mask)
     filler = as_filler("masked_fill", value, input)
-    return keep_bounds(where(mask, filler, input), (filler, input))
+    # `where` would follow the mask's order in memory, and PyTorch's result is contiguous.
+    return keep_bounds(where(mask, filler, input).contiguous(), (filler, input))
 
 
 def masked_select(input: Tensor, mask: Tensor, *, out: Tensor | None = None) -> Tensor:
