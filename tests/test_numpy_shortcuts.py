@@ -245,3 +245,19 @@ def test_where_with_a_number_and_into_an_operand(dtype, number):
 def test_narrow_rows_go_by_columns(width, work):
     values = np.random.default_rng(0).integers(-9, 9, (70_001, width)).astype(np.float32)
     assert_same_bits(work(mp, on_cpu(values)), work(torch, torch.tensor(values)).numpy())
+
+
+@pytest.mark.parametrize(("padding", "dilation"), [(0, 1), (1, 1), ((2, 0), (1, 2)), (3, 1)])
+def test_depthwise_windows_do_not_leak_across_rows(padding, dilation):
+    rng = np.random.default_rng(0)
+    shapes = (2, 3, 9, 11), (6, 1, 3, 3)
+    image, weight = (rng.integers(1, 5, shape).astype(np.float64) for shape in shapes)
+    image[0, 1, 4, 0], image[1, 0, 0, 0] = np.nan, np.inf
+    outcomes = []
+    for xp, make in (mp, on_cpu), (torch, torch.tensor):
+        source = make(image).requires_grad_()
+        result = xp.nn.functional.conv2d(source, make(weight), None, 1, padding, dilation, 3)
+        result.backward(result.detach())
+        outcomes.append([result.detach().numpy(), source.grad.numpy()])
+    for found, wanted in zip(*outcomes, strict=True):
+        np.testing.assert_array_equal(found, wanted)

@@ -156,7 +156,9 @@ def test_searching_takes_nan_as_the_largest(right):
     wanted = row.searchsorted(values, "right" if right else "left")
     rows, values = mp.tensor(row), mp.tensor(values)
     close(mp.searchsorted(rows, values, right=right), wanted)
-    close(mp.searchsorted(rows[None], values[None], right=right), wanted[None])
+    for count in 1, 99:
+        found = mp.searchsorted(rows.repeat(count, 1), values.repeat(count, 1), right=right)
+        close(found, np.tile(wanted, (count, 1)))
 
 
 def test_searching_promotes():

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from mpsarray.backends.strided import stretched
+from mpsarray.core import graph
+from mpsarray.core.layout import sliced
 from mpsarray.core.storage import Tensor
 from mpsarray.ops.joining import cat
 
@@ -18,12 +21,20 @@ def extended(name: str, input: Tensor, dim: int, before: int, after: int, mode: 
         raise RuntimeError(
             f"{name}: {size} elements are too few for {mode} padding of {max(before, after)}"
         )
-    rows = input.movedim(dim, 0)
+    axis = dim % input.ndim
+
+    def part(source: Tensor, *bounds: int | None) -> Tensor:
+        return graph.view(name, source, sliced, axis, slice(*bounds))
+
     if mode == "reflect":
-        ends = rows[before:0:-1], rows[-2 : -2 - after : -1]
+        ends = [part(input, before, 0, -1), part(input, -2, -2 - after, -1)]
     elif mode == "circular":
-        ends = rows[size - before :], rows[:after]
+        ends = [part(input, size - before, size), part(input, after)]
     else:
-        edges = rows if mode == "replicate" and size else rows.new_zeros(1)
-        ends = edges[:1].expand(before, *rows.shape[1:]), edges[-1:].expand(after, *rows.shape[1:])
-    return cat([ends[0].movedim(0, dim), input, ends[1].movedim(0, dim)], dim)
+        edges = input if mode == "replicate" and size else input.new_zeros((1,) * input.ndim)
+        shape = input._layout.shape
+        ends = [
+            graph.view(name, edge, stretched, (*shape[:axis], count, *shape[axis + 1 :]))
+            for edge, count in ((part(edges, 1), before), (part(edges, -1, None), after))
+        ]
+    return cat([ends[0], input, ends[1]], axis)

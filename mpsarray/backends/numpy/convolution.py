@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from mpsarray.backends.numpy.adapter import NUMPY, primitive
 from mpsarray.backends.numpy.halves import cast, convert, wide
@@ -16,38 +15,55 @@ from mpsarray.backends.numpy.reduction import sum_
 from mpsarray.backends.numpy.threads import share, threads_for
 from mpsarray.backends.protocol import HostArray
 from mpsarray.backends.sliding import Sliding, add_backward, addresses, sliding
+from mpsarray.backends.strided import Layout, Shape, dense
 
 BLOCK = 1 << 18
 """The elements in a block of windows, which should stay in cache."""
 FEWEST = 512
 """A matrix product needs about this many windows to repay reading the weights."""
+FEW_FILTERS = 4
+"""With no more filters to a group, as in a depthwise layer, the copies outweigh the products."""
+
+
+@lru_cache(maxsize=1024)
+def _layout(shape: Shape, window: Sliding) -> Layout:
+    sample, channel, *others = dense(shape).strides
+    taps, steps = window.strides(tuple(others))
+    sizes = shape[1], *window.kernel, shape[0], *window.steps
+    return Layout(sizes, (channel, *taps, sample, *steps), 0)
 
 
 def _windows(padded: HostArray, window: Sliding) -> HostArray:
-    """A view `(channel, *tap, sample, *step)`."""
-    taps, steps = window.strides(padded.strides[2:])
-    shape = padded.shape[1], *window.kernel, len(padded), *window.steps
-    return as_strided(padded, shape, (padded.strides[1], *taps, padded.strides[0], *steps))
+    """A view `(channel, *tap, sample, *step)` of a dense array."""
+    return NUMPY.view(padded, _layout(padded.shape, window))
+
+
+def _samples_first(windows: HostArray, window: Sliding) -> HostArray:
+    """`_windows` as `(sample, channel, *tap, *step)`."""
+    at = 1 + len(window.axes)
+    return windows.transpose(at, *range(at), *range(at + 1, windows.ndim))
 
 
 def _padded(array: HostArray, window: Sliding, fill: float = 0) -> HostArray:
     if window.padded == window.size:
-        return wide(array)
+        return np.ascontiguousarray(wide(array))
     padded = np.full((*array.shape[:2], *window.padded), fill, wide(array[:0]).dtype)
     convert(padded[:, :, *window.inside], array)
     return padded
 
 
-def _blocks(image: HostArray, window: Sliding) -> Iterator[tuple[Any, ...]]:
+def _blocks(shape: Shape, window: Sliding) -> list[tuple[Any, ...]]:
     """Keys that cut up `(..., sample, *step)`: into whole samples, or into rows of a large one."""
-    (samples, channels), (rows, *others) = image.shape[:2], window.steps
+    (samples, channels), (rows, *others) = shape[:2], window.steps
     wanted = max(FEWEST, BLOCK // max(1, channels * window.taps))
     count = max(1, wanted // math.prod(others))
     height = -(-rows // max(1, rows // count))
     rest, step = [slice(None)] * len(others), max(1, count // rows)
-    for first in range(0, samples, step):
-        for top in range(0, rows, height):
-            yield ..., slice(first, first + step), slice(top, top + height), *rest
+    return [
+        (..., slice(first, first + step), slice(top, top + height), *rest)
+        for first in range(0, samples, step)
+        for top in range(0, rows, height)
+    ]
 
 
 def _grouped(block: HostArray, groups: int, window: Sliding) -> HostArray:
@@ -65,15 +81,34 @@ def _add_windows(target: HostArray, values: HostArray, window: Sliding) -> None:
         part += values[:, *tap]
 
 
+def _whole_rows(array: HostArray, window: Sliding) -> HostArray:
+    """`_windows` that go on to the end of each padded row, so that a plane is copied in one run.
+
+    Those past the last step are junk, and the very last ones reach into a spare row.
+    """
+    *outer, down, across = window.axes
+    padded = _padded(array, sliding((*outer, down._replace(steps=down.steps + 1), across)))
+    return _windows(padded, sliding((*outer, down, across._replace(steps=window.padded[-1]))))
+
+
 def _gathering(array: HostArray, filters: HostArray, bias: Any, window: Sliding) -> HostArray:
-    windows, (groups, outputs, _) = _windows(_padded(array, window), window), filters.shape
+    groups, outputs, _ = filters.shape
+    if (
+        outputs <= FEW_FILTERS
+        and window.stride[-2:] == (1, 1)
+        and window.overlaps
+        and (2 * window.steps[-1] >= window.padded[-1])
+    ):
+        windows = _whole_rows(array, window)
+    else:
+        windows = _windows(_padded(array, window), window)
     result = np.empty((len(array), groups * outputs, *window.steps), array.dtype)
-    for key in _blocks(array, window):
+    for key in _blocks(array.shape, window):
         out = result.swapaxes(0, 1)[key]
         product = matmul(filters, _grouped(windows[key], groups, window))
         if bias is not None:
             product += bias.reshape(groups, outputs, 1)
-        convert(out, product.reshape(out.shape))
+        convert(out, product.reshape(*out.shape[:-1], -1)[..., : out.shape[-1]])
     return result
 
 
@@ -81,7 +116,7 @@ def _spreading(array: HostArray, filters: HostArray, bias: Any, window: Sliding)
     groups, _, depth = filters.shape
     padded = np.zeros((len(array), groups * depth // window.taps, *window.padded), filters.dtype)
     windows = _windows(padded, window)
-    for key in _blocks(padded, window):
+    for key in _blocks(padded.shape, window):
         product = matmul(filters.mT, _grouped(wide(array.swapaxes(0, 1)[key]), groups, window))
         _add_windows(windows[key], product.reshape(windows[key].shape), window)
     if bias is not None:
@@ -127,7 +162,7 @@ def convolution_weight(
     windows, outputs = _windows(_padded(array, window), window), slope.shape[1]
     depth = array.shape[1] // groups
     total = np.zeros((groups, outputs // groups, depth * window.taps), windows.dtype)
-    for key in _blocks(array, window):
+    for key in _blocks(array.shape, window):
         slopes = _grouped(wide(slope.swapaxes(0, 1)[key]), groups, window)
         total += matmul(slopes, _grouped(windows[key], groups, window).mT)
     return total.reshape(outputs, depth, *window.kernel).astype(array.dtype, copy=False)
@@ -144,7 +179,7 @@ add_backward(NUMPY, _of_bias)
 @primitive
 def columns(array: HostArray, window: Sliding) -> HostArray:
     """Every window, as `(sample, channel, tap, *step)`."""
-    windows = np.moveaxis(_windows(_padded(array, window), window), 1 + len(window.axes), 0)
+    windows = _samples_first(_windows(_padded(array, window), window), window)
     return windows.copy().reshape(*array.shape[:2], window.taps, *window.steps)
 
 
@@ -178,7 +213,7 @@ def max_pool(array: HostArray, window: Sliding, lowest: float, located: bool) ->
             if any(window.before):
                 np.maximum(found, firsts[key[2]], out=found)
 
-    share(work, list(_blocks(planes, window)), threads_for(planes.nbytes))
+    share(work, _blocks(planes.shape, window), threads_for(planes.nbytes))
     shape = *array.shape[:2], *window.steps
     return (peaks.reshape(shape), indices.reshape(shape)) if located else peaks.reshape(shape)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -88,9 +89,15 @@ def sort(array: HostArray, dim: int) -> HostArray:
 @primitive
 def searchsorted(rows: HostArray, values: HostArray, right: bool) -> Any:
     rows, values = wide(rows), wide(values)
+    side: Any = "right" if right else "left"
     if rows.ndim == 1:
-        return rows.searchsorted(values, "right" if right else "left")
-    return bisect(np, rows, values, right)
+        return rows.searchsorted(values, side)
+    if values.shape[-1] < FEW and math.prod(rows.shape[:-1]) > 4 * FEW:  # Too many calls.
+        return bisect(np, rows, values, right)
+    found = np.empty(values.shape, np.int64)
+    for row in np.ndindex(rows.shape[:-1]):
+        found[row] = rows[row].searchsorted(values[row], side)
+    return found
 
 
 @primitive
