@@ -261,3 +261,15 @@ def test_depthwise_windows_do_not_leak_across_rows(padding, dilation):
         outcomes.append([result.detach().numpy(), source.grad.numpy()])
     for found, wanted in zip(*outcomes, strict=True):
         np.testing.assert_array_equal(found, wanted)
+
+
+@pytest.mark.parametrize("shape", [(20_001, 2), (2, 1031, 5), (3, 1500, 11), (4100, 1)])
+@pytest.mark.parametrize("dtype", [np.bool_, np.int8, np.float32])
+def test_reductions_and_scans_beside_short_rows(shape, dtype):
+    rng = np.random.default_rng(0)
+    for chances in (0.4, 0.2, 0.4), (0.0005, 0.999, 0.0005), (0.5, 0.0005, 0.4995):
+        values = rng.choice([-1, 0, 1], shape, p=chances).astype(dtype)
+        for name, dim in itertools.product(("sum", "prod", "any", "all", "cumsum"), (-2, -1)):
+            wanted = getattr(torch.tensor(values), name)(dim).numpy()
+            found = getattr(on_cpu(values), name)(dim).numpy()
+            np.testing.assert_array_equal(found, wanted, strict=True)

@@ -100,12 +100,30 @@ def _route(shape: Shape, strides: Shape, dims: Axes, keepdim: bool) -> _Route:
     )
 
 
+def _reduced(
+    combine: np.ufunc, array: HostArray, dims: Axes, keepdim: bool, dtype: HostType | None = None
+) -> Any:
+    """`combine.reduce`, in an order that gives NumPy long rows to work on."""
+    if array.size < BLAS_FROM or len(dims) != 1 or not array.flags.c_contiguous:
+        return combine.reduce(array, dims, dtype, out=..., keepdims=keepdim)
+    shape, size = reduced_shape(array.shape, dims, keepdim), array.shape[dims[0]]
+    inner = math.prod(array.shape[dims[0] + 1 :])
+    rows = array.reshape(-1, size, inner)
+    if inner == 1 and size <= SHORT:
+        rows = rows.T.copy()
+    elif 1 < inner <= SHORT and size >= 4 * STAGE:
+        rest = size % STAGE
+        folded = combine.reduce(rows[:, rest:].reshape(len(rows), -1, STAGE, inner), 1, dtype)
+        rows = np.concatenate([folded, rows[:, :rest]], 1, dtype=dtype, casting="unsafe")
+    return combine.reduce(rows, 1, dtype).reshape(shape)
+
+
 @primitive
 def sum_(array: HostArray, dims: Axes, keepdim: bool, dtype: HostType) -> Any:
     if array.size <= STAGE or dtype.kind in "iu":
         if array.dtype.kind == "b" and len(dims) == array.ndim and not keepdim:
             return np.int64(np.count_nonzero(array))
-        return np.add.reduce(array, dims, dtype, out=..., keepdims=keepdim)
+        return _reduced(np.add, array, dims, keepdim, dtype)
     if array.size < BLAS_FROM and len(dims) == array.ndim:  # NumPy adds dense elements in pairs.
         return np.add.reduce(np.ascontiguousarray(array), dims, dtype, out=..., keepdims=keepdim)
     terms, order, merged, axes, kept, back, result = _route(
@@ -135,7 +153,7 @@ def mean(array: HostArray, dims: Axes, keepdim: bool, dtype: HostType) -> Any:
 
 @primitive
 def prod(array: HostArray, dims: Axes, keepdim: bool, dtype: HostType) -> Any:
-    return np.multiply.reduce(array, dims, dtype, out=..., keepdims=keepdim)
+    return _reduced(np.multiply, array, dims, keepdim, dtype)
 
 
 def _sum_of_squares(array: HostArray, dims: Axes, keepdim: bool) -> Any:
@@ -171,29 +189,17 @@ def var(array: HostArray, dims: Axes, keepdim: bool, divisor: float, root: bool)
 
 @primitive
 def any_(array: HostArray, dims: Axes, keepdim: bool) -> Any:
-    return np.logical_or.reduce(array.astype(bool, copy=False), dims, out=..., keepdims=keepdim)
+    return _reduced(np.logical_or, array.astype(bool, copy=False), dims, keepdim)
 
 
 @primitive
 def all_(array: HostArray, dims: Axes, keepdim: bool) -> Any:
-    return np.logical_and.reduce(array.astype(bool, copy=False), dims, out=..., keepdims=keepdim)
+    return _reduced(np.logical_and, array.astype(bool, copy=False), dims, keepdim)
 
 
 @primitive
 def extreme(array: HostArray, dims: Axes, keepdim: bool, largest: bool) -> Any:
-    array, pick = wide(array), np.maximum if largest else np.minimum
-    if array.size < BLAS_FROM or len(dims) != 1 or not array.flags.c_contiguous:
-        return pick.reduce(array, dims, out=..., keepdims=keepdim)
-    shape, size = reduced_shape(array.shape, dims, keepdim), array.shape[dims[0]]
-    inner = math.prod(array.shape[dims[0] + 1 :])
-    rows = array.reshape(-1, size, inner)
-    if inner == 1 and size <= SHORT:
-        return pick.reduce(rows.T.copy(), 1).reshape(shape)
-    if 1 < inner <= SHORT and size >= 4 * STAGE:
-        rest = size % STAGE
-        folded = pick.reduce(rows[:, rest:].reshape(len(rows), -1, STAGE, inner), 1)
-        rows = np.concatenate([folded, rows[:, :rest]], 1)
-    return pick.reduce(rows, 1).reshape(shape)
+    return _reduced(np.maximum if largest else np.minimum, wide(array), dims, keepdim)
 
 
 @primitive

@@ -14,6 +14,8 @@ CHUNK = 1 << 15
 """How many elements are held in double precision at a time."""
 ROWS_FROM = 256
 """From this many elements behind the dimension, whole rows beat NumPy's walk down each column."""
+SHORT = 12
+"""So they do if the columns are no longer than this."""
 GROUP = 8
 """A product of this many float32 values cannot overflow double precision."""
 
@@ -54,7 +56,7 @@ def _scan(combine: np.ufunc) -> Primitive:
         if array.size <= CHUNK:
             return combine.accumulate(array, dim, exact)
         result = np.empty(array.shape, dtype)
-        by_rows = result.strides[dim] >= ROWS_FROM * result.itemsize
+        by_rows = size <= SHORT or result.strides[dim] >= ROWS_FROM * result.itemsize
         in_rows = dim == array.ndim - 1 and size > STAGE and dtype == np.float32
         if in_rows and combine in (np.add, np.multiply):
             _in_groups(combine, array.reshape(-1, size), result.reshape(-1, size))
