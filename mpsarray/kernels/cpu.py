@@ -27,12 +27,12 @@ from mpsarray.kernels import formula
 from mpsarray.kernels.blocks import BLOCK_BYTES, in_blocks
 
 _CHEAP = {
-    *[np.add, np.subtract, np.multiply, np.divide, np.negative, np.absolute, np.square, np.sqrt],
+    *[np.add, np.subtract, np.multiply, np.divide, np.absolute, np.square, np.sqrt],
     *[np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal],
     *[np.maximum, np.minimum, np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert],
 }
 """The ufuncs that are bound by memory."""
-_CLAMPS = {"clamp", "clamp_min", "clamp_max", "relu", "relu_backward"}
+_CHEAP_NAMES = {"clamp", "clamp_min", "clamp_max", "neg", "relu", "relu_backward"}
 """So are these primitives."""
 _ROUNDED = {"add", "sub", "mul", "div"}
 """For half types these are float32's results, rounded."""
@@ -132,7 +132,7 @@ def _map(name: str, types: tuple[HostType, ...], out: HostArray, *arrays: HostAr
             table = np.empty(1 << 16, out.dtype)
             _map(name, types, table, *[every(a.dtype) if a.ndim else a for a in arrays])
             return in_blocks(partial(look_up, table), out, *varying)
-    is_cheap = name in _CLAMPS or NUMPY.primitives[name] in _CHEAP
+    is_cheap = name in _CHEAP_NAMES or NUMPY.primitives[name] in _CHEAP
     one_pass = name == "identity" or (is_cheap and tuple([a.dtype for a in arrays]) == types)
     return in_blocks(block_body(name, types), out, *arrays, one_pass=one_pass)
 

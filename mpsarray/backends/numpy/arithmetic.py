@@ -7,7 +7,20 @@ import numpy as np
 from mpsarray.backends.formulas import formulas
 from mpsarray.backends.numpy.adapter import NUMPY, primitive
 from mpsarray.backends.numpy.memory import select
-from mpsarray.backends.protocol import Array
+from mpsarray.backends.protocol import Array, Primitive
+
+
+def _densely(ufunc: np.ufunc) -> Primitive:
+    """A ufunc whose vector loop, in NumPy 2.4, writes wrong values to an `out` with gaps."""
+
+    def function(a: Array, out: Array = ...) -> Array:
+        if out is ... or out.flags.c_contiguous:
+            return ufunc(a, out=out)
+        out[...] = ufunc(a)
+        return out
+
+    return function
+
 
 NUMPY.primitives.update(
     formulas(np, where=select),
@@ -15,7 +28,7 @@ NUMPY.primitives.update(
     sub=np.subtract,
     mul=np.multiply,
     div=np.divide,
-    neg=np.negative,
+    neg=_densely(np.negative),
     abs=np.absolute,
     reciprocal=np.reciprocal,
     square=np.square,
@@ -36,9 +49,9 @@ NUMPY.primitives.update(
     le=np.less_equal,
     gt=np.greater,
     ge=np.greater_equal,
-    isnan=np.isnan,
-    isinf=np.isinf,
-    isfinite=np.isfinite,
+    isnan=_densely(np.isnan),
+    isinf=_densely(np.isinf),
+    isfinite=_densely(np.isfinite),
     where=select,
     logical_and=np.logical_and,
     logical_or=np.logical_or,

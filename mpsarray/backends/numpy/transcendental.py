@@ -49,7 +49,7 @@ def rsqrt(a: Array) -> Array:
 
 @primitive
 def sigmoid(a: Array, out: Array = ...) -> Array:
-    odds = np.negative(a, out=out)
+    odds = np.subtract(0, a, out=out)  # `negative` is wrong in a strided `out`.
     np.exp(odds, out=odds)
     odds += 1
     return np.divide(1, odds, out=odds)
