@@ -2,34 +2,51 @@
 
 A table has a row for each position of the result. Coordinates are computed in `real`, the
 precision of the data, because PyTorch's rounding decides which neighbour is the nearest.
+Tables are cached, so nothing may write to them.
 """
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-import mpsarray as mp
 from mpsarray import Tensor
 from mpsarray.backends.protocol import HostArray
+from mpsarray.core.storage import from_host
+
+_cached = lru_cache(maxsize=32, typed=True)
 
 
 def picked(input: Tensor, dim: int, taps: HostArray) -> Tensor:
-    """`input` with `dim` replaced by the dimensions of `taps`."""
-    index = mp.tensor(taps.ravel(), device=input.device)
-    result = input.index_select(dim, index)
-    return result.unflatten(dim, taps.shape) if taps.ndim > 1 else result
+    """`input` with the elements at `taps`, one after another, along `dim`."""
+    return input.index_select(dim, from_host(taps.ravel(), input.device))
 
 
+def blended(input: Tensor, dim: int, taps: HostArray, weights: HostArray) -> Tensor:
+    """`input` with the weighted sum of each row of `taps` along `dim`."""
+    shape, lined = input._layout.shape, weights.T.astype(input.dtype.host, order="C")
+    terms = picked(input, dim, taps.T).view((*shape[:dim], *lined.shape, *shape[dim + 1 :]))
+    factors = lined.reshape(lined.shape + (1,) * (len(shape) - 1 - dim))
+    return (terms * from_host(factors, input.device)).sum(dim)
+
+
+@_cached
 def bins(size: int, target: int) -> tuple[HostArray, HostArray]:
-    """The taps of adaptive pooling, and which ones count. A short window repeats its last."""
+    """The taps of adaptive pooling, and the weights of their mean.
+
+    A short window repeats its last tap and splits its weight, as a weight of 0 would make NaN of
+    an infinity.
+    """
     edges = np.arange(target + 1)[:, None] * size
     starts, ends = edges[:-1] // target, -(-edges[1:] // target)
-    taps = starts + np.arange((ends - starts).max())
-    return np.minimum(taps, ends - 1), taps < ends
+    taps = np.minimum(starts + np.arange((ends - starts).max()), ends - 1)
+    last = taps == ends - 1
+    return taps, 1 / np.where(last, last.sum(1, keepdims=True), 1) / (ends - starts)
 
 
+@_cached
 def nearest(size: int, target: int, step: Any, exact: bool) -> HostArray:
     """The one tap of each position, where `step` is the distance between positions."""
     places = (np.arange(target, dtype=step.dtype) + 0.5 * exact) * step
@@ -46,6 +63,7 @@ def _cubic(x: HostArray, slope: float) -> Any:
     return np.where(x < 1, near, np.where(x < 2, far, 0))
 
 
+@_cached
 def smooth(
     size: int, target: int, step: Any, cubic: bool, corners: bool
 ) -> tuple[HostArray, HostArray]:
@@ -58,6 +76,7 @@ def smooth(
     return taps.clip(0, size - 1), _cubic(distance, -0.75) if cubic else _linear(distance)
 
 
+@_cached
 def antialiased(size: int, target: int, step: Any, cubic: bool) -> tuple[HostArray, HostArray]:
     """The taps and weights of a filter that is widened by as much as the input shrinks."""
     width = max(float(step), 1)

@@ -28,7 +28,7 @@ from mpsarray.nn.functional._sliding import (
     of_ranks,
     slide,
 )
-from mpsarray.nn.functional._taps import bins, picked
+from mpsarray.nn.functional._taps import bins, blended, picked
 from mpsarray.ops.reducing import operand
 
 __all__ = [
@@ -189,10 +189,7 @@ def _adaptive_avg_pool(name: str, rank: int, input: Tensor, output_size: Targets
         if size % target == 0:
             values = values.unflatten(dim, (target, size // target)).mean(dim + 1)
         else:
-            taps, inside = bins(size, target)
-            lined = inside.T.reshape(-1, target, *[1] * (rank + 1 - dim))
-            terms = picked(values, dim, taps.T).where(mp.tensor(lined, device=values.device), 0)
-            values = terms.sum(dim) / values.new_tensor(lined.sum(0))
+            values = blended(values, dim, *bins(size, target))
     result = values.to(batch.dtype)
     return result if batch is input else result[0]
 
@@ -207,7 +204,7 @@ def _adaptive_max_pool(
     def tiled(values: Tensor) -> Tensor:
         """With the windows side by side, and all of one size."""
         for dim, (n, target) in enumerate(zip(size, targets, strict=True), 2):
-            values = picked(values, dim, bins(n, target)[0].ravel()) if n % target else values
+            values = picked(values, dim, bins(n, target)[0]) if n % target else values
         return values
 
     tiles = tiled(batch)

@@ -110,8 +110,7 @@ def interpolate(
             taps, weights = _taps.antialiased(n, m, step, cubic)
         else:
             taps, weights = _taps.smooth(n, m, step, cubic, bool(align_corners))
-        lined = values.new_tensor(weights.T.reshape(-1, m, *[1] * (input.ndim - 1 - dim)))
-        values = (_taps.picked(values, dim, taps.T) * lined).sum(dim)
+        values = _taps.blended(values, dim, taps, weights)
     return values.to(input.dtype, copy=values is input)
 
 
