@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Sequence
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -15,16 +18,60 @@ from mpsarray.backends.strided import Layout
 from mpsarray.core.dtypes import INTEGER_RANGE
 from mpsarray.core.storage import Tensor, host, known_bounds, on
 
+Bounds = tuple[int, int]
+
 _WHOLE_BASE_UP_TO = 1 << 20
 _ONE_PASS_FROM = 1 << 12
 
 
-def bounded(tensor: Tensor, bounds: tuple[int, int] | None) -> Tensor:
+def bounded(tensor: Tensor, bounds: Bounds | None) -> Tensor:
     """Note a range that holds every element of a new integer tensor, if its dtype can hold that."""
     limits = INTEGER_RANGE.get(tensor._storage.place.dtype)
     if bounds and limits and limits[0] <= bounds[0] <= bounds[1] <= limits[1]:
         tensor._storage.bounds = bounds
     return tensor
+
+
+def _at_ends(function: Callable[..., int]) -> Callable[..., Bounds]:
+    """The rule of a function that only rises or only falls in each operand, the others fixed."""
+
+    def rule(*ranges: Bounds) -> Bounds:
+        values = list(itertools.starmap(function, itertools.product(*ranges)))
+        return min(values), max(values)
+
+    return rule
+
+
+_RULES: dict[str, Callable[..., Bounds | None]] = {
+    "abs": lambda a: (0, max(-a[0], a[1])),
+    "add": _at_ends(operator.add),
+    "clamp": _at_ends(lambda a, low, high: min(max(a, low), high)),
+    "clamp_max": _at_ends(min),
+    "clamp_min": _at_ends(max),
+    "floor_divide": lambda a, b: _at_ends(operator.floordiv)(a, b) if b[0] > 0 else None,
+    "maximum": _at_ends(max),
+    "minimum": _at_ends(min),
+    "mul": _at_ends(operator.mul),
+    "neg": _at_ends(operator.neg),
+    "remainder": lambda a, b: (0, b[1] - 1) if b[0] > 0 else None,
+    "sub": _at_ends(operator.sub),
+    "where": _at_ends(lambda mask, a, b: a if mask else b),
+}
+"""The range of an elementwise primitive's integer result, from those of its operands."""
+
+
+def _range(operand: Any, limits: Bounds) -> Bounds:
+    """A range that holds an operand once it is cast to a dtype of these `limits`."""
+    low = high = operand
+    if isinstance(operand, Tensor):
+        low, high = known_bounds(operand) or INTEGER_RANGE.get(operand.dtype, (0, 1))
+    return (int(low), int(high)) if limits[0] <= low and high <= limits[1] else limits
+
+
+def carry_bounds(name: str, result: Tensor, operands: Sequence[Any]) -> None:
+    """Note the range of an elementwise result on MLX, so that computed indices need no wait."""
+    if name in _RULES and (limits := INTEGER_RANGE.get(result._storage.place.dtype)):
+        bounded(result, _RULES[name](*[_range(operand, limits) for operand in operands]))
 
 
 @lru_cache(maxsize=1024)

@@ -27,6 +27,7 @@ from mpsarray.backends.strided import (
     stretched,
 )
 from mpsarray.core import dtypes
+from mpsarray.core.bounds import carry_bounds
 from mpsarray.core.devices import Place, get_default_device, place
 from mpsarray.core.dispatch import backend_for, device_of
 from mpsarray.core.dtypes import DType, Scalar, plans
@@ -52,6 +53,8 @@ def unary(
         return pointwise(name, rule, (expect(name, input),), out, derivative)
     if storage.tracked:
         _track(name, result, (input,), (derivative,))
+    elif storage.place.backend is not NUMPY:
+        carry_bounds(name, result, (input,))
     return result if out is None or out is result else deliver(name, result, out)
 
 
@@ -87,6 +90,8 @@ def binary(
         return pointwise(name, rule, (input, other), out, *derivatives)
     if tracked:
         _track(name, result, (input, other), derivatives)
+    elif backend is not NUMPY:
+        carry_bounds(name, result, (input, other))
     return result if out is None or out is result else deliver(name, result, out)
 
 
@@ -310,4 +315,6 @@ def pointwise(
         result._layout = permuted(stored, inverse(order))
     if tracked:
         _track(name, result, operands, derivatives)
+    elif where.backend is not NUMPY:
+        carry_bounds(name, result, operands)
     return result if out is None else deliver(name, result, out)

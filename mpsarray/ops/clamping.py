@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from mpsarray.core import dtypes
-from mpsarray.core.bounds import bounded
 from mpsarray.core.dtypes import Scalar
 from mpsarray.core.forms import inplace
 from mpsarray.core.graph import Rule
 from mpsarray.core.pointwise import binary, pointwise, unary
 from mpsarray.core.promotion import Operand, Promotion, as_operand, common_dtype
-from mpsarray.core.storage import Tensor, expect, known_bounds
+from mpsarray.core.storage import Tensor, expect
 from mpsarray.core.writes import deliver
 from mpsarray.ops.comparison import ge, gt, isfinite, le, lt, ne, where
 from mpsarray.ops.complex_numbers import view_as_complex, view_as_real
@@ -99,17 +97,6 @@ def _limit(limit: Operand | None, input: Tensor, other: Operand | None) -> Tenso
     return value
 
 
-def _clamped_range(input: Tensor, low: object, high: object) -> tuple[int, int] | None:
-    """What is known of an integer result, so that it can index without a check."""
-    bounds = known_bounds(input) or dtypes.INTEGER_RANGE.get(input.dtype)
-    for limit, choose in ((low, max), (high, min)):
-        if bounds and limit is not None:
-            if type(limit) is not int:
-                return None
-            bounds = choose(bounds[0], limit), choose(bounds[1], limit)
-    return bounds
-
-
 def clamp(
     input: Tensor,
     min: Operand | None = None,
@@ -126,7 +113,7 @@ def clamp(
     if type(low) is int or type(high) is int:
         check_ints("clamp", input, low, high)
     if low is not None and high is not None:
-        result = pointwise(
+        return pointwise(
             "clamp",
             _LIMIT,
             (input, low, high),
@@ -135,8 +122,8 @@ def clamp(
             lambda g, a, b, c: where(lt(a, b) & lt(b, c), g, 0),
             lambda g, a, b, c: where(gt(a, c) | lt(c, b), g, 0),
         )
-    elif low is not None:
-        result = binary(
+    if low is not None:
+        return binary(
             "clamp_min",
             _LIMIT,
             input,
@@ -145,8 +132,8 @@ def clamp(
             lambda g, a, b: where(ge(a, b), g, 0),
             lambda g, a, b: where(lt(a, b), g, 0),
         )
-    elif high is not None:
-        result = binary(
+    if high is not None:
+        return binary(
             "clamp_max",
             _LIMIT,
             input,
@@ -155,11 +142,7 @@ def clamp(
             lambda g, a, b: where(le(a, b), g, 0),
             lambda g, a, b: where(gt(a, b), g, 0),
         )
-    else:
-        raise RuntimeError("clamp: at least one of min and max must not be None")
-    if out is None and result._storage.place.dtype.category == 1:
-        bounded(result, _clamped_range(input, low, high))
-    return result
+    raise RuntimeError("clamp: at least one of min and max must not be None")
 
 
 def clamp_min(input: Tensor, min: Operand, *, out: Tensor | None = None) -> Tensor:

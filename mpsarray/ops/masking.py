@@ -18,7 +18,6 @@ from mpsarray.ops._applying import applied
 from mpsarray.ops.comparison import where
 from mpsarray.ops.conversion import as_source
 from mpsarray.ops.indexing import keyed
-from mpsarray.ops.joining import keep_bounds
 from mpsarray.ops.rules import LARGEST
 
 __all__ = ["argwhere", "masked_fill", "masked_scatter", "masked_select", "nonzero"]
@@ -51,7 +50,7 @@ def masked_fill(input: Tensor, mask: Tensor, value: Scalar | Tensor) -> Tensor:
     _common_shape("masked_fill", input, mask)
     filler = as_filler("masked_fill", value, input)
     # `where` would follow the mask's order in memory, and PyTorch's result is contiguous.
-    return keep_bounds(where(mask, filler, input).contiguous(), (filler, input))
+    return where(mask, filler, input).contiguous()
 
 
 def masked_select(input: Tensor, mask: Tensor, *, out: Tensor | None = None) -> Tensor:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from mpsarray.core import dtypes
-from mpsarray.core.bounds import bounded, unproven
+from mpsarray.core.bounds import unproven
 from mpsarray.core.forms import inplace, operator, reflected
 from mpsarray.core.graph import Rule
 from mpsarray.core.nodes import unchanged
@@ -97,13 +97,9 @@ def floor_divide(input: Operand, other: Operand, *, out: Tensor | None = None) -
 
 def remainder(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input % other`, as in Python: it has the sign of `other`."""
-    result = _divided(
+    return _divided(
         "remainder", input, other, out, unchanged, lambda g, a, b: -g * floor_divide(a, b)
     )
-    limits = dtypes.INTEGER_RANGE.get(result._storage.place.dtype)
-    if limits and out is None and type(other) is int and other <= limits[1]:
-        bounded(result, (0, other - 1))
-    return result
 
 
 def fmod(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
