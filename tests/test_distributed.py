@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import numpy as np
@@ -63,8 +64,17 @@ def test_when_a_rank_dies_the_others_raise(reports):
     assert all("peer" in report["mlx:death"] for report in reports[::2])
 
 
-def test_a_rank_whose_peer_is_silent_raises(tmp_path):
-    report, _ = launch(2, "tests.ranks", tmp_path, "mlx:silence")
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
+def test_a_rank_whose_peer_is_silent_raises(tmp_path, host):
+    port, hosts = free_ports(2), tmp_path / "hosts"
+    hosts.write_text(json.dumps([[f"{host}:{port + rank}"] for rank in range(2)]))
+    command = [sys.executable, "-m", "tests.ranks", tmp_path, "mlx:silence"]
+    settings = [os.environ | {"MLX_RANK": rank, "MLX_HOSTFILE": str(hosts)} for rank in "01"]
+    with ThreadPoolExecutor() as pool:
+        list(
+            pool.map(lambda env: subprocess.run(command, cwd=ROOT, env=env, timeout=120), settings)
+        )
+    report = json.loads((tmp_path / "0.json").read_text())
     assert "a peer was silent for the timeout" in report["mlx:silence"]
 
 

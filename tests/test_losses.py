@@ -132,6 +132,12 @@ def test_a_half_loss_does_not_overflow_in_its_sum(dtype, smoothing):
     assert scores.grad[0, 1].item() == pytest.approx((1 - smoothing) / 280, rel=2e-2)
 
 
+def test_an_infinite_logit_on_the_wrong_side_has_an_infinite_loss(backend):
+    logits, targets = mp.tensor([1.0, 1.0, -1.0, -1.0]) / 0, mp.tensor([0.0, 0.5, 1.0, 0.5])
+    losses = mp.nn.functional.binary_cross_entropy_with_logits(logits, targets, reduction="none")
+    assert losses.tolist() == [float("inf")] * 4
+
+
 def test_binary_cross_entropy_stays_finite_when_saturated():
     ends, targets = np.float32([0, 0, 1, 1]), fixed(np.float32([0, 1, 0, 1]))
     check_function(lambda F, *a: F.binary_cross_entropy(*a, reduction="none"), ends, targets)

@@ -169,4 +169,4 @@ def binary_cross_entropy(xp: Toolkit, x: Array, target: Array) -> Array:
 
 @activations.add
 def binary_cross_entropy_with_logits(xp: Toolkit, x: Array, target: Array) -> Array:
-    return xp.maximum(x, 0) - x * target + xp.log1p(xp.exp(-abs(x)))
+    return x * ((x > 0) - target) + xp.log1p(xp.exp(-abs(x)))

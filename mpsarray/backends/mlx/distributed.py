@@ -19,6 +19,8 @@ import mlx.core as mx
 from mpsarray.backends.mlx.adapter import MLX, primitive
 from mpsarray.backends.strided import Shape
 
+Address = tuple[object, ...]
+
 
 @primitive
 def pack(arrays: list[mx.array], divisor: int) -> mx.array:
@@ -47,15 +49,21 @@ def _interrupted_after(seconds: float) -> Iterator[None]:
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
 
 
-def _hang_up(addresses: set[str]) -> None:
+def _ring() -> set[Address]:
+    """Where the ranks listen. The hostfile may give names, and sockets tell only numbers."""
+    hosts = json.loads(Path(os.environ["MLX_HOSTFILE"]).read_text())
+    named = [address.rsplit(":", 1) for address in itertools.chain(*hosts)]
+    return {found[4][:2] for host, port in named for found in socket.getaddrinfo(host, port)}
+
+
+def _hang_up(addresses: set[Address]) -> None:
     """End this process's connections to or from the ring's addresses, which fails MLX's wait."""
     for descriptor in os.listdir("/dev/fd"):
         with suppress(OSError):
             link = socket.socket(fileno=int(descriptor))
             try:
                 if link.family in (socket.AF_INET, socket.AF_INET6):
-                    ends = link.getsockname(), link.getpeername()
-                    if any(f"{host}:{port}" in addresses for host, port, *_ in ends):
+                    if addresses & {link.getsockname()[:2], link.getpeername()[:2]}:
                         link.shutdown(socket.SHUT_RDWR)
             finally:
                 link.detach()
@@ -68,7 +76,7 @@ class Peers:
         self.group, self.rank, self.size = group, group.rank, group.size
         self.seconds, self.deadline, self.gave_up = seconds, math.inf, False
 
-    def watch(self, addresses: set[str]) -> None:
+    def watch(self, addresses: set[Address]) -> None:
         while time.monotonic() < self.deadline:
             time.sleep(min(self.seconds, 1))
         self.gave_up = True
@@ -79,8 +87,7 @@ def connect(transport: str, seconds: float) -> Peers:
     with _interrupted_after(seconds):
         peers = Peers(mx.distributed.init(strict=True, backend=transport), seconds)
     if transport == "ring":
-        hosts = json.loads(Path(os.environ["MLX_HOSTFILE"]).read_text())
-        threading.Thread(target=peers.watch, args=[{*itertools.chain(*hosts)}], daemon=True).start()
+        threading.Thread(target=peers.watch, args=[_ring()], daemon=True).start()
     return peers
 
 
