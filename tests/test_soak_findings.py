@@ -1,6 +1,8 @@
 """Faults that the soak has found, shrunk, with the right values."""
 
+import numpy as np
 import pytest
+import torch
 
 import mpsarray as mp
 
@@ -17,3 +19,34 @@ def test_the_result_of_a_power_may_be_changed_before_the_backward_pass(backend, 
     x = mp.tensor([4.0], requires_grad=True)
     (x**power).mul_(2).sum().backward()
     assert x.grad.item() == pytest.approx(2 * slope, rel=1e-6)
+
+
+def test_long_running_extremes(backend):
+    values = np.random.default_rng(0).normal(size=40_000).astype(np.float32)
+    x = mp.tensor(values)
+    np.testing.assert_array_equal(x.cummin(0).values.numpy(), np.minimum.accumulate(values))
+    np.testing.assert_array_equal(x.cummax(0).values.numpy(), np.maximum.accumulate(values))
+
+
+def test_the_stride_of_one_element_does_not_hinder_a_view_in_another_dtype(backend):
+    x = mp.tensor([[258]], dtype=mp.int16).expand(2, 1)
+    assert x.view(mp.int8).tolist() == [[2, 1], [2, 1]]
+
+
+def test_results_that_pytorch_makes_contiguous_can_be_viewed(backend):
+    mask = mp.tensor([[True, False], [True, False]]).t()
+    assert mp.ones(2, 2).masked_fill(mask, 0).view(4).tolist() == [0, 0, 1, 1]
+    flat = mp.nn.functional.logsigmoid(mp.tensor([[-100.0, -200], [-300, -400]]).t()).view(4)
+    assert flat.tolist() == [-100, -300, -200, -400]
+
+
+@pytest.mark.parametrize("name", ["neg", "sigmoid", "signbit"])
+@pytest.mark.parametrize(("dtype", "step"), [("float32", 4), ("float64", 8)])
+@pytest.mark.parametrize("size", [70, 70_000])
+def test_a_strided_operand_into_a_strided_result(name, dtype, step, size):
+    values = np.resize(np.array([1, np.nan, -2, np.inf, 0.5, -3, 7], dtype), size * step)
+    wanted = getattr(torch, name)(torch.tensor(values[::step].copy())).numpy()
+    out = mp.tensor(np.zeros(2 * size, wanted.dtype), device="cpu")
+    getattr(mp, name)(mp.tensor(values, device="cpu")[::step], out=out[::2])
+    np.testing.assert_allclose(out[::2].numpy(), wanted, rtol=1e-6)
+    assert not out[1::2].any()

@@ -79,7 +79,8 @@ def reinterpreted(name: str, tensor: Tensor, dtype: DType) -> Tensor:
     old, new = tensor._storage.place.dtype.itemsize, dtype.itemsize
     if old != new:
         scaled = [count * old for count in (*shape[-1:], *strides[:-1], offset)]
-        if not shape or strides[-1] != 1 or any(count % new for count in scaled):
+        is_dense = shape and (strides[-1] == 1 or shape[-1] == 1)
+        if not is_dense or any(count % new for count in scaled):
             raise RuntimeError(
                 f"{name}: shape {shape}, strides {strides} and offset {offset} of "
                 f"{tensor.dtype} do not divide into elements of {dtype}"

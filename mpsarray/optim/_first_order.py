@@ -276,7 +276,7 @@ class Adagrad(_Elementwise):
                 self.state[param] = {"step": step, "sum": mp.full_like(param, first)}
 
     def _entries(self, group: Group) -> Entries:
-        return {"step": 0, "sum": group["initial_accumulator_value"]}
+        return {"step": 0, "sum": float(group["initial_accumulator_value"])}
 
     def _numbers(self, group: Group, step: float) -> dict[str, Any]:
         return {"lr": group["lr"] / (1 + (step - 1) * group["lr_decay"]), "eps": group["eps"]}

@@ -180,7 +180,7 @@ def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tenso
 
 def logsigmoid(input: Tensor) -> Tensor:
     """`log(sigmoid(x))`, which stays finite where the sigmoid underflows."""
-    return _logsigmoid(input, False)
+    return _logsigmoid(input, False).contiguous()  # As in PyTorch, and unlike its neighbours.
 
 
 def hardtanh(
