@@ -6,7 +6,7 @@ from collections import Counter
 
 def dying_at_three(pipe, current, paths):
     while seeds := pipe.recv():
-        for current.value in seeds:
-            if current.value == 3:
+        for current.seed in seeds:
+            if current.seed == 3:
                 os._exit(9)
         pipe.send((Counter(seeds), []))

@@ -5,6 +5,7 @@ from collections import Counter
 import pytest
 
 import mpsarray as mp
+from mpsarray.backends.mlx.recording import Recorder
 from tests.soak.__main__ import supervise
 from tests.soak.paths import soak
 from tests.soak_support import dying_at_three
@@ -64,6 +65,15 @@ def test_a_planted_fault_is_found_shrunk_and_printed_as_a_program(name):
         with pytest.raises(AssertionError, match=f"^{kind}: "):
             exec(script, {})
     assert script.count("  # ") <= 6
+    exec(script, {})
+
+
+def test_a_backward_pass_that_is_replayed_with_old_numbers_is_found(monkeypatch):
+    real = Recorder.shortcut
+    monkeypatch.setattr(Recorder, "shortcut", lambda self, _, *args: real(self, (), *args))
+    script = next(text for seed in range(3000) for text in soak([seed], ["compile"])[1])
+    assert ".grad is" in script
+    monkeypatch.undo()
     exec(script, {})
 
 

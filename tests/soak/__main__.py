@@ -1,6 +1,7 @@
 """Shares the seeds among workers, and replaces one that dies or hangs."""
 
 import argparse
+import ctypes
 import multiprocessing
 import os
 import signal
@@ -14,13 +15,19 @@ CPU_SECONDS = 120
 """A program that takes this long on one path is taken to hang."""
 
 
+class _Current(ctypes.Structure):
+    """What a worker is doing, in memory that outlives it."""
+
+    _fields_ = [("seed", ctypes.c_longlong), ("in_reference", ctypes.c_bool)]
+
+
 def _work(pipe, current, paths):
     # Only workers import the libraries, and each keeps to one core.
     os.environ |= dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
     from tests.soak.paths import soak
 
-    def starting(seed):
-        current.value = seed
+    def starting(seed, in_reference):
+        current.seed, current.in_reference = seed, in_reference
         signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)  # Unhandled, it ends the process.
 
     while seeds := pipe.recv():
@@ -30,7 +37,7 @@ def _work(pipe, current, paths):
 def supervise(batches, paths, work=_work):
     """The counts and reports of each batch, from one worker at a time."""
     context, worker = multiprocessing.get_context("spawn"), None
-    current = context.Value("q", lock=False)
+    current = context.Value(_Current, lock=False)
     for seeds in map(list, batches):
         while seeds:
             if worker is None:
@@ -38,17 +45,23 @@ def supervise(batches, paths, work=_work):
                 worker = context.Process(target=work, args=(theirs, current, paths), daemon=True)
                 worker.start()
                 theirs.close()
-            current.value = -1
+            current.seed = -1
             try:
                 pipe.send(seeds)
                 yield pipe.recv()
                 break
             except (EOFError, ConnectionError):
                 worker.join()
-                if current.value not in seeds:
+                if current.seed not in seeds:
                     raise RuntimeError("a worker died before its first program") from None
-                yield Counter(), [f"# Seed {current.value}: died with status {worker.exitcode}\n"]
-                seeds.remove(current.value)
+                if current.in_reference and worker.exitcode < 0:
+                    yield Counter([f"not compared: seed {current.seed} kills the reference"]), []
+                else:
+                    yield (
+                        Counter(),
+                        [f"# Seed {current.seed}: died with status {worker.exitcode}\n"],
+                    )
+                seeds.remove(current.seed)
                 worker = None
     if worker is not None:
         pipe.send(None)

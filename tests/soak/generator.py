@@ -21,7 +21,7 @@ _NUMPY_DTYPES |= dict.fromkeys(["uint8", "int64", "float16", "complex64", "bool"
 NUMPY_SHARE = 0.12
 SIZES = {0: 950, 1 << 11: 32, 1 << 13: 12, 1 << 16: 4.5, 1 << 18: 1.2, 1 << 20: 0.3}
 """Of a thousand programs, how many start from a tensor of at least so many elements."""
-_WRITES = re.compile(r"^v\d+(\[.*\])? [-+*/%&|^]?= |^v\d+\.\w+_\(|out=|^xp._foreach\w+_\(")
+_WRITES = re.compile(r"^v\d+(\[.*\])? [-+*/%&|^]?= |^v\d+\.\w+_\(|out=|inplace=|^xp._foreach\w+_\(")
 
 
 class Unsuited(Exception):
@@ -182,7 +182,7 @@ class Draw:
             self.random.randint(0, size // 3 + (size == 2)),
             size - self.one(0, 0, 1, size // 3),
         )
-        step = self.one("", "", ":2", ":3")
+        step = self.one("", "", "", ":2", ":2", ":3", *[":4", ":8"] * (size > 8))
         if self.writer.xp is np and self.flag():
             return f"{high}:{low - 1 if low else ''}:{self.one(-1, -1, -2)}"
         return f"{low or ''}:{self.one(high, high - size or '')}{step}"
@@ -287,6 +287,8 @@ class Writer:
     def shape(self):
         rank = self.random.choice([0, 1, 1, 2, 2, 2, 2, 3, 3, 3, 4, 4, 5])
         shape = self.random.choices(range(8), [0.4, 4, 6, 6, 5, 2, 1, 1], k=rank)
+        if self.chance(0.1):  # A row that is long enough for SIMD loops.
+            shape = [*shape[:1], self.random.randint(8, 70)]
         if self.chance(0.01):  # More dimensions than most of MLX's primitives take.
             shape = self.random.choices((1, 1, 2), k=self.random.randint(8, 11))
         if self.least:
@@ -323,8 +325,9 @@ class Writer:
             elif view == "expand":
                 stored[dim], view = 1, f".expand({shape})"
             else:
-                stored[dim] = 2 * shape[dim] + 1
-                view = f"[{':, ' * dim}{'1::2' if view == 'step' else '-2::-2'}]"
+                step = 2 if self.least > 1 << 13 else self.random.choice([2, 2, 3, 4, 8])
+                stored[dim] = step * shape[dim] + 1
+                view = f"[{':, ' * dim}{f'1::{step}' if view == 'step' else f'-2::-{step}'}]"
         options = ", away=True" * (self.mixed and self.chance(0.4))
         options += ", special=True" * (self.special and self.chance(0.5))
         code = f"data({self.seed()}, {tuple(stored)}, {dtype!r}{options})"
@@ -400,7 +403,12 @@ class Writer:
             "data({}, {}, {!r})".format(self.seed(), *self.tensors[name]) for name in outputs
         )
         roots = f"[{', '.join(outputs)}]"
-        if last or self.chance(0.3):
+        # PyTorch's third derivatives are not all right, so one graph of a gradient is the most.
+        if (
+            last
+            or self.chance(0.3)
+            or any("create_graph" in line.code for line in self.reference.lines)
+        ):
             keep = ", retain_graph=True" * (not last)
             self.add(f"xp.autograd.backward({roots}, [{seeds}]{keep})", "backward")
         else:
@@ -411,6 +419,7 @@ class Writer:
     def optimize(self):
         names = self.reference.scopes[0]
         leaves = [x for x in self._tracked() if names[x]._base is None and names[x].is_leaf]
+        leaves = {id(names[x]): x for x in leaves}.values()
         if leaves := [x for x in leaves if self.tensors[x][1] in ("float32", "float64")]:
             self.add(
                 f"step([{', '.join(leaves)}], {self.random.choice(templates.OPTIMIZERS)})", "step"

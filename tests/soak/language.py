@@ -144,6 +144,10 @@ def _dtype_name(dtype):
     return str(dtype).rpartition(".")[2]
 
 
+def is_contiguous(x):
+    return x.flags.c_contiguous if isinstance(x, np.ndarray) else x.is_contiguous()
+
+
 def memory_of(x):
     """Equal for aliases, for as long as they live."""
     if isinstance(x, np.ndarray):
@@ -162,6 +166,7 @@ class Seen(NamedTuple):
     dtype: str
     requires_grad: bool
     alias_of: str | None
+    contiguous: bool
     values: np.ndarray
 
 
@@ -174,7 +179,12 @@ def observe(names):
         alias = first.setdefault(memory_of(x), name) if values.size else name
         tracked = getattr(x, "requires_grad", False)
         seen[name] = Seen(
-            tuple(x.shape), dtype_of(x), tracked, None if alias == name else alias, values
+            tuple(x.shape),
+            dtype_of(x),
+            tracked,
+            None if alias == name else alias,
+            is_contiguous(x),
+            values,
         )
         if tracked and x.is_leaf and x.grad is not None:
             note(f"{name}.grad", x.grad)

@@ -80,7 +80,8 @@ def difference(program, path, tally):
     if path in COMPILED:
         tally["runs of a cached graph"] += run.statistics.hits
     tally["launches of an emulated shader"] += EMULATOR.launches - launches
-    return next(filter(None, (program.judge(*result, tally) for result in seen)), None)
+    drifts = path != "numpy" and not GPU
+    return next(filter(None, (program.judge(*result, tally, drifts) for result in seen)), None)
 
 
 def _simpler(program):
@@ -128,7 +129,7 @@ def replay(path, reference, text):
     assert fault is None, fault
 
 
-def soak(seeds, paths=None, starting=lambda seed: None):
+def soak(seeds, paths=None, starting=lambda seed, in_reference: None):
     """The counts and the reports of faults from some seeds, on `paths` or on each seed's own.
 
     A path takes all of its programs in a row, so that they meet each other's cached plans.
@@ -136,7 +137,7 @@ def soak(seeds, paths=None, starting=lambda seed: None):
     tally, reports, programs = Counter(), [], []
     with quietly():
         for seed in seeds:
-            starting(seed)
+            starting(seed, True)
             own = paths or paths_of(seed)
             program = generate(seed, 1 if set(own).isdisjoint(COMPILED) else 2, tally)
             programs.append((seed, own, program))
@@ -148,7 +149,7 @@ def soak(seeds, paths=None, starting=lambda seed: None):
         with taking(path):
             for seed, own, program in programs:
                 if path in own and seed not in failed:
-                    starting(seed)
+                    starting(seed, False)
                     tally[f"programs on {path}"] += 1
                     if fault := difference(program, path, tally):
                         failed.add(seed)

@@ -1,13 +1,14 @@
 """Runs a program on PyTorch or NumPy, admits the lines that have one right answer, and judges."""
 
+import math
 import re
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import cached_property
 
 import numpy as np
 import torch
 
-from tests.soak.language import NAME, as_array, dtype_of, memory_of, observe, scope
+from tests.soak.language import NAME, as_array, dtype_of, is_contiguous, memory_of, observe, scope
 
 EPS = {"bfloat16": 2**-7, "float16": 2**-10, "float32": 2**-23, "float64": 2**-52}
 EPS |= {"complex64": EPS["float32"], "complex128": EPS["float64"]}
@@ -24,12 +25,15 @@ LARGEST = 2**14
 _LIFTED = re.compile(
     "not implemented for|not supported (for|on)|does not support|not (yet )?support"
     "|expected dtype|Expected out tensor to have dtype|Expected (out|result).* (dtype|type)"
-    "|single memory location|MKL FFT|Found dtype|Unsupported dtype|returns multiple views"
+    "|single memory location"
+    "|created in no_grad|stride\\(-1\\) must be 1|MKL FFT"
+    "|Found dtype|Unsupported dtype|returns multiple views"
 )
 """PyTorch's refusals that docs/differences.md lifts, or that are gaps in its kernels."""
-_SAVE_ALL = ("convolution", "attention", "label_loss")
+_SAVE_ALL = ("convolution", "attention", "label_loss", "layer_norm", "group_norm", "batch_norm")
 """Fused ops, which save every operand."""
-_COPIES = re.compile("overlapping|tensordot|einsum")
+_COPIES = re.compile("overlapping|tensordot|einsum|create_graph")
+_PRODUCTS = re.compile(r"@|linear|mm_?\(")
 _CHANGED = "modified by an inplace"
 _ORDINARY = (RuntimeError, IndexError, ValueError, TypeError, OverflowError)
 
@@ -73,14 +77,24 @@ def _distance(got, wanted):
 
 
 def _shaken(x, generator, in_place=False, scale=0):
-    """`x` with an error of a few ulps in each element, and so in its gradient, and of `scale`."""
+    """`x` with an error of a few ulps of each element and of `scale`, and in its gradient too."""
     if dtype_of(x) not in EPS:
         return x
     noise = ULPS * EPS[dtype_of(x)] * generator.uniform(-1, 1, x.shape)
     if isinstance(x, np.ndarray):
         return np.multiply(x, 1 + noise, out=x if in_place else np.empty_like(x), casting="unsafe")
     factor, shift = (torch.tensor(part).to(x.dtype) for part in (1 + noise, scale * noise))
-    return x.data.mul_(factor).add_(shift) if in_place else x * factor + shift
+    if in_place:
+        return x.data.mul_(factor).add_(shift)
+    return x * factor + shift + (x - x.detach()) * shift if x.requires_grad else x * factor + shift
+
+
+def _fits(seen, wanted):
+    return seen is not None and seen.shape == wanted.shape
+
+
+def _doubled(x):
+    return x.to(torch.promote_types(x.dtype, torch.float64)) if dtype_of(x) in EPS else x
 
 
 def _with_shaken_operands(line):
@@ -99,6 +113,10 @@ class Reference:
         self._inexact, self._loose = set(), set()
         self._root = {}
         """For each tensor, the name of the first one in its memory."""
+        self._most = 0
+        """The most elements in any tensor."""
+        self._has_copied = False
+        """Whether PyTorch may have saved a copy of an operand, or done without it."""
         self._saves_copies = False
         """Whether PyTorch has had to save copies, in order to know the right gradient."""
         self._rerun()
@@ -196,6 +214,9 @@ class Reference:
                 self.rounding.add(line)
             return
         x, root = self.scopes[0][name], name
+        strided = not all(is_contiguous(self.scopes[0][key]) for key in line.operands)
+        if _COPIES.search(line.code) or (strided and _PRODUCTS.search(line.code)):
+            self._has_copied = True
         for operand in line.operands:
             if memory_of(self.scopes[0][operand]) == memory_of(x):
                 root = self._root[operand]
@@ -204,15 +225,17 @@ class Reference:
             if rounds:
                 self.rounding.add(line)
                 self._inexact.add(root)
-            if line.made and not (x.flags.c_contiguous if self.xp is np else x.is_contiguous()):
+            follows = any(self._root[operand] in self._loose for operand in line.operands)
+            if line.made and (follows or line.kind == "backward" or not is_contiguous(x)):
                 self._loose.add(root)
-        self._root[name] = root
+        self._root[name], self._most = root, max(self._most, math.prod(x.shape))
 
     def _check_values(self, line, name, inexact, rounds):
         """Whether the line has rounded."""
         for names in self.scopes:
             x = names[name]
-            dtype = dtype_of(x)
+            if (dtype := dtype_of(x)) == "complex32":
+                raise Unfit("there is no complex32 here")
             sources = [names[key] for key in line.operands if dtype_of(names[key]) in EPS]
             if dtype not in EPS:
                 if inexact or (rounds and sources):
@@ -262,15 +285,31 @@ class Reference:
                 _shaken(names[line.written], generator, True, scale)
         return observe(names)
 
+    def _double_run(self, n):
+        """The program on data in double precision, which shows the reference's own error."""
+        names = scope(self.xp, n)
+        data = names["data"]
+        names["data"] = lambda *args, **options: _doubled(data(*args, **options))
+        for line in self.lines:
+            if line not in self.refused:
+                self._execute(line, names)
+        return observe(names)
+
     @cached_property
     def _spreads(self):
         """How far each tensor moves when every line that rounds is given errors of a few ulps."""
         generator, spreads = np.random.default_rng(0), []
         for n, wanted in enumerate(self.wanted):
             runs = [self._shaken_run(n, generator) for _ in range(SHAKES)]
+            with suppress(RuntimeError):  # A cast may now leave a product with mixed dtypes.
+                runs += [self._double_run(n)] if self.xp is torch else []
             spreads.append(
                 {
-                    name: max(_distance(run[name].values, seen.values) for run in runs)
+                    name: max(
+                        _distance(run[name].values, seen.values)
+                        for run in runs
+                        if _fits(run.get(name), seen)
+                    )
                     for name, seen in wanted.items()
                 }
             )
@@ -280,11 +319,13 @@ class Reference:
         """Whether a backward pass has missed an operand that the reference has a copy of."""
         if _CHANGED not in str(error):
             return False
-        copies = self._saves_copies or any(_COPIES.search(line.code) for line in self.lines)
-        return copies or str(error).startswith(_SAVE_ALL)
+        return self._saves_copies or self._has_copied or str(error).startswith(_SAVE_ALL)
 
-    def judge(self, n, errors, got, tally):
-        """The first difference of a run from the reference, or None."""
+    def judge(self, n, errors, got, tally, drifts=False):
+        """The first difference of a run from the reference, or None.
+
+        A run that `drifts` adds in sequence, so its errors grow with the root of the count.
+        """
         wanted = self.wanted[n]
         for line in self.lines:
             error = errors.get(line)
@@ -302,15 +343,24 @@ class Reference:
             tally["not compared: a gradient of zeros against None"] += 1
         for name, theirs in wanted.items():
             if ours := got.get(name):
-                for field, mine, right in zip(ours._fields[:-1], ours, theirs, strict=False):
-                    if mine != right:
+                for field in self._defined(name, ours):
+                    if (mine := getattr(ours, field)) != (right := getattr(theirs, field)):
                         return f"{field}: {name} has {mine}, and should have {right}"
-                if (verdict := self._compare(n, name, ours.values, theirs)) is None:
+                if (verdict := self._compare(n, name, ours.values, theirs, drifts)) is None:
                     return f"values: {name} is\n{ours.values}\nand should be\n{theirs.values}"
                 tally[verdict] += 1
         return None
 
-    def _compare(self, n, name, got, wanted):
+    def _defined(self, name, ours):
+        """The properties of a tensor that have one right value."""
+        yield from ("shape", "dtype", "requires_grad")
+        # PyTorch lets the gradients of two leaves be parts of one buffer.
+        if ours.alias_of or name in self._root:
+            yield "alias_of"
+        if name in self._root and self._root[name] not in self._loose and self.xp is torch:
+            yield "contiguous"
+
+    def _compare(self, n, name, got, wanted, drifts):
         if (got == wanted.values).all() or not (error := _distance(got, wanted.values)):
             return "tensors equal"
         if self.is_exact(name) and not name.endswith(".grad"):
@@ -321,8 +371,12 @@ class Reference:
         if error <= bound:
             return f"tensors within {ULPS} ulps"
         bound += MARGIN * self._spreads[n][name]
+        verdict = "tensors within their conditioning"
+        if error > bound and drifts:
+            bound *= max(1, self._most**0.5 / 8)
+            verdict = "tensors within the drift of long sums on MLX's CPU build"
         if error > bound:
             return None
         if bound > ILL_CONDITIONED * size:
             return "not compared: values of an ill-conditioned tensor"
-        return "tensors within their conditioning"
+        return verdict

@@ -148,6 +148,17 @@ ifc: xp.sum({like(k, *s)}, 0, out={a})
 xp.cat([{like(*resized(s[d] - s[d] // 2))}, {like(*resized(s[d] // 2))}], {d}, out={a})
 f: xp.mm({like(s[0], k)}, {like(k, s[1])}, out={shaped(2)})
 """
+_CHANGING = """
+ifc: {a} * (n + 2)
+ifc: xp.add({like(*s)}, {a}, alpha=n + 2)
+fc: xp.lerp({a}, {like(*s)}, 0.25 + n / 2)
+fc: {a} / (2 * n + 2)
+{a}.narrow({d}, n, {s[d] - 1}).clone()
+{a}.select({d}, n).clone()
+f: {a}.mul_(n - 0.5)
+{a}[n] = {like(*s[1:])}
+"""
+"""What a compiled program must not take for a constant, in its graph or in its backward pass."""
 _JUMPS = (
     f"""
 {_each("bif: {a} $ {one(real(), real(), fill())}", "< >= == !=")}
@@ -192,7 +203,12 @@ f: F.max_pool2d({shaped(3, 4)}, 2, {window()}, ceil_mode={flag()})
 f: F.{one("l1_loss", "smooth_l1_loss", "huber_loss")}({a}, {like(*s)}, reduction="none")
 if: {a}.clamp_({one("0, 2", "None, 1", "1")})
 if: {a}.{one("abs_", "relu_")}()
-f: {a}.floor_()
+f: {a}.{one("floor_", "ceil_", "round_", "trunc_", "frac_", "square_")}()
+if: {a}.{one("lt_", "ge_", "eq_")}({like(*part())})
+b: xp.{one("lt", "ne", "logical_or")}({real(s)}, {real()}, out={a})
+bi: {a}.{one("bitwise_not_", "logical_not_")}()
+if: xp.{one("neg", "abs")}({like(*s)}, out={a})
+if: xp.clamp({like(*s)}, 0, 2, out={a})
 bi: {a} {one("&=", "|=", "^=")} {like(*part())}
 if: {a} %= 3
 bif: xp.maximum({like(*s)}, {like(*part())}, out={a})
@@ -241,7 +257,9 @@ f: xp.linalg.{one("inv", "det")}({square()})
 f: xp.linalg.solve({square()}, {like(*s)})
 f: xp.{one("var_mean", "std_mean")}({a})[{one(0, 1)}]
 f: F.scaled_dot_product_attention({a}, {attended()})
-f: {a}.{one("tanh_", "sigmoid_", "sin_")}()
+f: {a}.{one("tanh_", "sigmoid_", "sin_", "cos_", "erf_", "atan_", "exp_", "expm1_")}()
+f: xp.{one("sqrt", "rsqrt", "log", "reciprocal")}({like(*s)}.sigmoid(), out={a})
+f: F.silu({a}, inplace=True)
 fc: {a} /= {one(3, "n + 1.5")}
 f: {a}.addcdiv_({like(*s)}, {like(*part())}.exp(), value=0.1)
 f: xp.{one("tanh", "sigmoid")}({like(*s)}, out={a})
@@ -304,6 +322,7 @@ TORCH = [
     ("layout", 5, _LAYOUTS),
     ("exact", 26, _EXACT),
     ("exact", 20, _EXACT_WRITES),
+    ("exact", 5, _CHANGING),
     ("jumps", 13, _JUMPS),
     ("rounds", 14, _ROUNDS),
 ]
