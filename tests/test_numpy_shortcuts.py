@@ -273,3 +273,26 @@ def test_reductions_and_scans_beside_short_rows(shape, dtype):
             wanted = getattr(torch.tensor(values), name)(dim).numpy()
             found = getattr(on_cpu(values), name)(dim).numpy()
             np.testing.assert_array_equal(found, wanted, strict=True)
+
+
+@pytest.mark.parametrize("size", [40, 140_001])
+@pytest.mark.parametrize(
+    "work",
+    [
+        lambda a, b, out: mp.add(a, b, alpha=3, out=out),
+        lambda a, b, out: mp.addcmul(a, b, a, value=2, out=out),
+        lambda a, b, out: mp.lerp(a, b, b / 4, out=out),
+        lambda a, b, out: mp.where(b > 0, a, b, out=out),
+        lambda a, b, out: mp.clamp(a, b, b + 2, out=out),
+        lambda a, b, out: mp.floor_divide(a, b, out=out),
+        lambda a, b, out: mp.sigmoid(b, out=out),
+        lambda a, b, out: mp.neg(b, out=out),
+    ],
+)
+def test_an_output_may_overlap_the_operands(size, work):
+    values = np.random.default_rng(0).integers(1, 9, 4 * size + 4).astype(np.float32) - 4.5
+    for step, start in itertools.product((1, 4), (0, 1, 2)):
+        base = on_cpu(values)
+        a, b, out = (base[at::step][:size] for at in (0, 2, start))
+        wanted = work(a.clone(), b.clone(), None).numpy()
+        assert_same_bits(work(a, b, out), wanted)

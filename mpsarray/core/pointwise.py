@@ -138,20 +138,25 @@ def _order(first: Layout, shape: Shape) -> tuple[int, ...] | None:
     return None if order == tuple(sorted(order)) else order
 
 
+def _on_numpy(name: str, where: Place, layout: Layout, out: Any, arrays: Sequence[Array]) -> Tensor:
+    """One bare call of a primitive. It may fill and return `out`."""
+    if (
+        out is not None
+        and isinstance(out, Tensor)
+        and takes_plainly(out, where, layout.shape)
+        and NUMPY.run_into(name, read(out, NUMPY), *arrays)
+    ):
+        commit(out, out._storage.array)
+        return out
+    return wrap(np.asarray(NUMPY.run(name, *arrays), None, "C"), where, layout)
+
+
 def _direct(
     name: str, given: Place, where: Place, layout: Layout, out: Any, *arrays: Array
 ) -> Tensor | None:
     """The fast path, for operands of one place that need no cast. It may fill and return `out`."""
     if where.backend is NUMPY:
-        if (
-            out is not None
-            and isinstance(out, Tensor)
-            and takes_plainly(out, where, layout.shape)
-            and NUMPY.run_into(name, read(out, NUMPY), *arrays)
-        ):
-            commit(out, out._storage.array)
-            return out
-        return wrap(np.asarray(NUMPY.run(name, *arrays), None, "C"), where, layout)
+        return _on_numpy(name, where, layout, out, arrays)
     array = where.backend.run("map_alike", name, where.dtype.host, given.dtype.host, *arrays)
     return None if array is NotImplemented else wrap(array, where, layout)
 
@@ -297,9 +302,8 @@ def pointwise(
             return out
 
     if quick:
-        result = wrap(
-            np.asarray(NUMPY.run(name, *_arrays(operands, plan, NUMPY)), None, "C"), where
-        )
+        into = None if tracked else out
+        result = _on_numpy(name, where, dense(shape), into, _arrays(operands, plan, NUMPY))
     elif order is None:
         result = wrap(_compute(name, operands, plan, shape), where)
         result._layout = dense(shape)
@@ -317,4 +321,4 @@ def pointwise(
         _track(name, result, operands, derivatives)
     elif where.backend is not NUMPY:
         carry_bounds(name, result, operands)
-    return result if out is None else deliver(name, result, out)
+    return result if out is None or out is result else deliver(name, result, out)

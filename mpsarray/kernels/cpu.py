@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from mpsarray.backends.numpy.adapter import NUMPY, QUIET, primitive
+from mpsarray.backends.numpy.adapter import NUMPY, QUIET, primitive, takes_out
 from mpsarray.backends.numpy.halves import (
     FLOAT16,
     FLOAT32,
@@ -107,14 +106,13 @@ def block_body(name: str, types: tuple[HostType, ...]) -> Callable[..., object]:
     """The work on one block, from operands that are computed in `types`."""
     function = NUMPY.primitives[name]
     is_ufunc, is_lerp = isinstance(function, np.ufunc), name == "lerp"
-    takes_out = is_ufunc or "out" in inspect.signature(function).parameters
     prepare, computed = _packed if is_lerp else cast, types[-1]
 
     def body(out: HostArray, *blocks: HostArray) -> None:
         operands, is_cast = map(prepare, blocks, types), out.dtype != computed
         if is_ufunc and not (is_cast and out.dtype in HALVES):
             function(*operands, out=out, casting="unsafe")
-        elif not is_cast and (_streams(out) if is_lerp else takes_out):
+        elif not is_cast and (_streams(out) if is_lerp else takes_out(function)):
             function(*operands, out)
         else:
             _copy(out, np.asarray(function(*operands)))

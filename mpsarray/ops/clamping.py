@@ -159,9 +159,16 @@ def _relu_backward(g: Tensor, y: Tensor) -> Tensor:
     return binary("relu_backward", FLOATING, g, y, None, lambda g, b: _relu_backward(g, b))
 
 
+def _relu(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    return unary("relu", _RECTIFIER, input, out, _relu_backward)
+
+
+_relu.__name__ = "relu"  # PyTorch's has no `out`, but the in-place form saves a copy by it.
+
+
 def relu(input: Tensor) -> Tensor:
     """Zero in place of what is negative. NaN is kept."""
-    return unary("relu", _RECTIFIER, input, None, _relu_backward)
+    return _relu(input)
 
 
 def nan_to_num(
@@ -195,5 +202,5 @@ class Methods:
     clamp, clamp_ = clip, clip_ = clamp, inplace(clamp)
     clamp_min, clamp_min_ = clamp_min, inplace(clamp_min)
     clamp_max, clamp_max_ = clamp_max, inplace(clamp_max)
-    relu, relu_ = relu, inplace(relu)
+    relu, relu_ = relu, inplace(_relu)
     nan_to_num, nan_to_num_ = nan_to_num, inplace(nan_to_num)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextvars
-from functools import lru_cache
+import inspect
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from mpsarray.backends.protocol import (
     HostArray,
     HostType,
     OutOfMemoryError,
+    Primitive,
 )
 from mpsarray.backends.strided import Layout
 
@@ -37,6 +39,12 @@ def _in_bytes(strides: tuple[int, ...], width: int) -> tuple[int, ...]:
     return tuple([stride * width for stride in strides])
 
 
+@cache
+def takes_out(function: Primitive) -> bool:
+    """Whether an elementwise primitive takes, after its operands, an array to write to."""
+    return type(function) is np.ufunc or "out" in inspect.signature(function).parameters
+
+
 class NumpyBackend(Backend):
     name = "numpy"
     max_rank = 64
@@ -55,9 +63,12 @@ class NumpyBackend(Backend):
     def run_into(self, name: str, out: HostArray, *arrays: HostArray) -> bool:
         """Store a small result in `out`, which may overlap `arrays`, if the primitive can."""
         function = self.primitives[name]
-        if type(function) is not np.ufunc or not out.flags.writeable:
+        if not (out.flags.writeable and takes_out(function)):
             return False
-        QUIET.copy().run(function, *arrays, out=out)
+        if type(function) is np.ufunc:
+            QUIET.copy().run(function, *arrays, out=out)
+        else:
+            QUIET.copy().run(function, *arrays, out)
         return True
 
     def view(self, array: HostArray, layout: Layout) -> HostArray:

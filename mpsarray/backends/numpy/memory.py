@@ -54,10 +54,12 @@ def _is_zero(bits: Any) -> bool:
 
 def select(mask: Any, yes: Any, no: Any, out: Any = ...) -> Any:
     """`np.where` by integer arithmetic, several times faster where a mask has no pattern."""
-    if out is ... and max(mask.size, getattr(yes, "size", 1)) < 2048:
-        return np.where(mask, yes, no)
-    if (dtype := np.result_type(yes, no)).itemsize > 8:
-        return np.positive(np.where(mask, yes, no), out=out)
+    small = max(mask.size, getattr(yes, "size", 1)) < 2048
+    if small or (dtype := np.result_type(yes, no)).itemsize > 8:
+        if out is ...:
+            return np.where(mask, yes, no)
+        out[...] = np.where(mask, yes, no)
+        return out
     kind = f"i{dtype.itemsize}"
     yes, no = [np.asarray(side, dtype).view(kind) for side in (yes, no)]
     into = np.empty(np.broadcast(mask, yes, no).shape, kind) if out is ... else out.view(kind)

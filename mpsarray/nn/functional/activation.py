@@ -63,28 +63,29 @@ def curve(name: str, curvature: Callable[..., Tensor] | None = None) -> Callable
     """
     backward = f"{name}_backward"
 
-    def run(primitive: str, operands: tuple[Any, ...], *rules: Any) -> Tensor:
+    def run(primitive: str, operands: tuple[Any, ...], out: Tensor | None, *rules: Any) -> Tensor:
         if len(operands) == 1:
-            return unary(primitive, FLOATING, operands[0], None, *rules)
+            return unary(primitive, FLOATING, operands[0], out, *rules)
         if len(operands) == 2:
-            return binary(primitive, FLOATING, operands[0], operands[1], None, *rules)
-        return pointwise(primitive, FLOATING, operands, None, *rules)
+            return binary(primitive, FLOATING, operands[0], operands[1], out, *rules)
+        return pointwise(primitive, FLOATING, operands, out, *rules)
 
     def slope(gradient: Tensor, x: Tensor, numbers: tuple[float, ...]) -> Tensor:
         return run(
             backward,
             (gradient, x, *numbers),
+            None,
             lambda g, b: slope(g, b, numbers),
             lambda g, a, b: g * a * (curvature(b, *numbers) if curvature else 0),
         )
 
-    def op(input: Tensor, *settings: Any) -> Tensor:
+    def op(input: Tensor, *settings: Any, out: Tensor | None = None) -> Tensor:
         if settings:  # A number would promote integers.
             check_kind(name, expect(name, input).dtype, "f")
         numbers = tuple(
             [s if type(s) is float else as_real(name, "a setting", s) for s in settings]
         )
-        return run(name, (input, *numbers), lambda g, a: slope(g, a, numbers))
+        return run(name, (input, *numbers), out, lambda g, a: slope(g, a, numbers))
 
     op.__name__ = name
     stored = in_place(op)
