@@ -196,7 +196,8 @@ def test_clamp_and_remainder_know_the_range_of_their_result(on_mlx):
     x = mp.tensor([-50, 3, 70]) * 2
     assert known_bounds(x.clamp(0, 9)) == known_bounds(x % 10) == (0, 9)
     assert known_bounds(x.clamp(min=0).clamp(max=4)) == (0, 4)
-    assert known_bounds(x % -10) is known_bounds(x.clamp(0, x)) is None
+    assert known_bounds(x.clamp(0, x)) == (-100, 140)
+    assert known_bounds(x % -10) is None
     mp.clamp(x[:1], 0, 9, out=x[:1])
     assert known_bounds(x) is None
 
