@@ -113,7 +113,7 @@ def accelerated(
     tensors = [arg for arg in args if isinstance(arg, Tensor)]
     results = attempt(name, args, tensors)
     if results is None:
-        return composite(*args)
+        return composite(*args).contiguous()  # As a kernel's result is.
     result = results[0]
     links: list[Link] = []
     wanted = []

@@ -112,9 +112,14 @@ def snapshot(name: str, tensor: Tensor) -> Tensor:
     return copy
 
 
-def untie(tensor: Tensor) -> None:
-    """Stop `tensor` from being a view, in all but its count of writes."""
+def untie(tensor: Tensor) -> Tensor:
+    """Stop `tensor` from being a view, in all but its count of writes, and return it.
+
+    An op's result that is a view of a temporary needs this. Otherwise, after a write, the
+    gradients of its own views would go to that temporary and pass it by.
+    """
     tensor._counter, tensor._base = counter(tensor), None
+    return tensor
 
 
 def tie(result: Tensor, input: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ import math
 from mpsarray import Tensor
 from mpsarray.backends.sliding import Sliding
 from mpsarray.backends.strided import Shape
+from mpsarray.core.graph import untie
 from mpsarray.nn.functional._sliding import Sizes, batched, columns, each, folded, slide
 
 __all__ = ["fold", "unfold"]
@@ -27,7 +28,7 @@ def unfold(
     batch = batched("unfold", input, 2)
     window = _patches("unfold", batch._layout.shape[2:], kernel_size, dilation, padding, stride)
     result = columns("unfold", batch, window).flatten(3).flatten(1, 2)
-    return result if batch is input else result[0]
+    return untie(result if batch is input else result[0])
 
 
 def fold(

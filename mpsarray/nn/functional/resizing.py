@@ -11,6 +11,7 @@ import numpy as np
 from mpsarray import Tensor
 from mpsarray.core.autocast import keeps_float32
 from mpsarray.core.dtypes import float64, widened
+from mpsarray.core.graph import untie
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import as_int
 from mpsarray.core.storage import expect
@@ -128,7 +129,7 @@ def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     *lead, channels, height, width = input.shape
     blocks = input.reshape(math.prod(lead) * channels // r**2, r, r, height, width)
     moved = blocks.permute(0, 3, 1, 4, 2).clone()
-    return moved.view(*lead, channels // r**2, height * r, width * r)
+    return untie(moved.view(*lead, channels // r**2, height * r, width * r))
 
 
 def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
@@ -137,4 +138,4 @@ def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
     *lead, channels, height, width = input.shape
     blocks = input.reshape(math.prod(lead) * channels, height // r, r, width // r, r)
     moved = blocks.permute(0, 2, 4, 1, 3).clone()
-    return moved.view(*lead, channels * r**2, height // r, width // r)
+    return untie(moved.view(*lead, channels * r**2, height // r, width // r))

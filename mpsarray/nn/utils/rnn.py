@@ -10,6 +10,7 @@ import numpy as np
 import mpsarray as mp
 from mpsarray import Tensor
 from mpsarray.backends.protocol import HostArray
+from mpsarray.core.graph import untie
 from mpsarray.core.storage import expect
 
 __all__ = [
@@ -144,7 +145,7 @@ def pad_sequence(
     if padding_side == "left":
         steps += longest - lengths[members]
     rows = mp.cat([part.to(parts[0].dtype) for part in parts])
-    return _padded(rows, steps, members, (longest, len(parts)), batch_first, padding_value)
+    return untie(_padded(rows, steps, members, (longest, len(parts)), batch_first, padding_value))
 
 
 def unpad_sequence(
