@@ -136,6 +136,8 @@ class Reference:
         return torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda x: x)
 
     def _execute(self, line, names):
+        # Until it is asked for its history, PyTorch takes a view of a changed base for a leaf.
+        getattr(names.get(line.written), "grad_fn", None)
         with self._saving():
             exec(line.compiled, names)
         if self.xp is np and line.made:
@@ -190,8 +192,6 @@ class Reference:
             self._saves_copies = True
             self._rerun()
             return self._try(line, inexact)
-        if ": a leaf Variable" in errors[0] and self.scopes[0][line.written]._base is not None:
-            raise Unfit("the reference takes a stale view for a leaf")
         if len(errors) < self.variants or self.xp is np or _LIFTED.search(errors[0]) or inexact:
             raise Unfit("the reference refuses what may be allowed here")
         self._undo(line)
@@ -226,7 +226,9 @@ class Reference:
                 self.rounding.add(line)
                 self._inexact.add(root)
             follows = any(self._root[operand] in self._loose for operand in line.operands)
-            if line.made and (follows or line.kind == "backward" or not is_contiguous(x)):
+            # In PyTorch itself, the layout of these depends on the kernel that it picks.
+            varies = line.kind == "backward" or "attention" in line.code
+            if line.made and (follows or varies or not is_contiguous(x)):
                 self._loose.add(root)
         self._root[name], self._most = root, max(self._most, math.prod(x.shape))
 
@@ -325,6 +327,7 @@ class Reference:
         """The first difference of a run from the reference, or None.
 
         A run that `drifts` adds in sequence, so its errors grow with the root of the count.
+        So do those of a gradient, whose terms may all round the same way.
         """
         wanted = self.wanted[n]
         for line in self.lines:
@@ -372,9 +375,9 @@ class Reference:
             return f"tensors within {ULPS} ulps"
         bound += MARGIN * self._spreads[n][name]
         verdict = "tensors within their conditioning"
-        if error > bound and drifts:
+        if error > bound and (drifts or name.endswith(".grad")):
             bound *= max(1, self._most**0.5 / 8)
-            verdict = "tensors within the drift of long sums on MLX's CPU build"
+            verdict = "tensors within the drift of long sums"
         if error > bound:
             return None
         if bound > ILL_CONDITIONED * size:

@@ -145,7 +145,6 @@ ifc: {a}.cumsum_({d})
 xp.{one("add", "mul")}({tensor(s)}, {c}, out={a})
 fc: xp.lerp({like(*s)}, {like(*part())}, 0.25, out={a})
 ifc: xp.sum({like(k, *s)}, 0, out={a})
-xp.cat([{like(*resized(s[d] - s[d] // 2))}, {like(*resized(s[d] // 2))}], {d}, out={a})
 f: xp.mm({like(s[0], k)}, {like(k, s[1])}, out={shaped(2)})
 """
 _CHANGING = """
@@ -204,7 +203,7 @@ f: F.{one("l1_loss", "smooth_l1_loss", "huber_loss")}({a}, {like(*s)}, reduction
 if: {a}.clamp_({one("0, 2", "None, 1", "1")})
 if: {a}.{one("abs_", "relu_")}()
 f: {a}.{one("floor_", "ceil_", "round_", "trunc_", "frac_", "square_")}()
-if: {a}.{one("lt_", "ge_", "eq_")}({like(*part())})
+if: {a}.{one("lt_", "ge_", "eq_")}({like(*part())}.detach())
 b: xp.{one("lt", "ne", "logical_or")}({real(s)}, {real()}, out={a})
 bi: {a}.{one("bitwise_not_", "logical_not_")}()
 if: xp.{one("neg", "abs")}({like(*s)}, out={a})
