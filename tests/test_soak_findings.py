@@ -50,3 +50,26 @@ def test_a_strided_operand_into_a_strided_result(name, dtype, step, size):
     getattr(mp, name)(mp.tensor(values, device="cpu")[::step], out=out[::2])
     np.testing.assert_allclose(out[::2].numpy(), wanted, rtol=1e-6)
     assert not out[1::2].any()
+
+
+RESHAPED_LAST = {
+    "repeat": lambda x: x.repeat(1, 2, 1),
+    "kron": lambda x: mp.kron(x, x),
+    "solve": lambda x: mp.linalg.solve(mp.eye(2), x[0], left=False),
+    "solve_triangular": lambda x: mp.linalg.solve_triangular(mp.eye(2), x, upper=True, left=False),
+    "stft": lambda x: mp.stft(x.flatten(), 4, window=mp.ones(4), return_complex=True),
+    "pixel_shuffle": lambda x: mp.nn.functional.pixel_shuffle(x, 2),
+    "pixel_unshuffle": lambda x: mp.nn.functional.pixel_unshuffle(x, 2),
+    "unfold": lambda x: mp.nn.functional.unfold(x, 1),
+    "pad_sequence": lambda x: mp.nn.utils.rnn.pad_sequence([x, x[:2]]),
+}
+
+
+@pytest.mark.parametrize("name", RESHAPED_LAST)
+def test_a_changed_result_gets_the_gradients_of_its_views(backend, name):
+    result = RESHAPED_LAST[name](mp.ones(4, 2, 2, requires_grad=True))
+    first = result[0]
+    result.mul_(2)
+    [gradient] = mp.autograd.grad((first.sum() + result.sum()).real, result)
+    assert (gradient[0] == 2).all()
+    assert (gradient[1:] == 1).all()

@@ -165,7 +165,7 @@ def _interleaved(layout: Layout, counts: Shape) -> Layout:
 def _repeated(name: str, input: Tensor, counts: Shape) -> Tensor:
     """`input`, given leading dimensions of size 1, repeated whole."""
     shape = _repeated_shape(name, input._layout.shape, counts, input._storage.place)
-    return graph.view(name, input, _interleaved, counts).clone().view(size=shape)
+    return graph.untie(graph.view(name, input, _interleaved, counts).clone().view(size=shape))
 
 
 def repeat(input: Tensor, *sizes: Ints, repeats: Ints | None = None) -> Tensor:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from mpsarray.backends.strided import Shape
 from mpsarray.core.autocast import lowers, widens
+from mpsarray.core.graph import untie
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import as_dims, as_int, check_shape
 from mpsarray.core.storage import Tensor, expect
@@ -275,7 +276,7 @@ def kron(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     blocks = input.reshape([n for size in left for n in (size, 1)])
     block = other.reshape([n for size in right for n in (1, size)])
     shape = [m * n for m, n in zip(left, right, strict=True)]
-    return deliver("kron", (blocks * block).reshape(shape), out)
+    return deliver("kron", untie((blocks * block).reshape(shape)), out)
 
 
 class Methods:

@@ -12,6 +12,7 @@ from mpsarray.core.autocast import keeps_float32
 from mpsarray.core.devices import CPU, place
 from mpsarray.core.dtypes import Scalar
 from mpsarray.core.forms import numpy_keywords
+from mpsarray.core.graph import untie
 from mpsarray.core.promotion import as_operand, check_kind, common_dtype
 from mpsarray.core.shapes import Dims, as_dim, as_dims, as_int, broadcast, check_shape
 from mpsarray.core.storage import Tensor, check_fits, expect, from_host
@@ -99,7 +100,7 @@ def stft(
     frames = frames if window is None else frames * window
     kind = "fftn" if is_complex or (onesided is not None and not onesided) else "rfftn"
     result = transform("stft", kind, frames, None, -1, "ortho" if normalized else None).mT
-    return result if return_complex in (None, True) else view_as_real(result)
+    return untie(result) if return_complex in (None, True) else view_as_real(result)
 
 
 def _inexact(tensor: Tensor) -> Tensor:
