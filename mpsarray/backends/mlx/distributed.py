@@ -62,9 +62,9 @@ def _hang_up(addresses: set[Address]) -> None:
         with suppress(OSError):
             link = socket.socket(fileno=int(descriptor))
             try:
-                if link.family in (socket.AF_INET, socket.AF_INET6):
-                    if addresses & {link.getsockname()[:2], link.getpeername()[:2]}:
-                        link.shutdown(socket.SHUT_RDWR)
+                is_ip = link.family in (socket.AF_INET, socket.AF_INET6)
+                if is_ip and addresses & {link.getsockname()[:2], link.getpeername()[:2]}:
+                    link.shutdown(socket.SHUT_RDWR)
             finally:
                 link.detach()
 
