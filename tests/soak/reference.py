@@ -3,7 +3,7 @@
 import math
 import re
 from contextlib import nullcontext, suppress
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -30,9 +30,9 @@ _LIFTED = re.compile(
     "|Found dtype|Unsupported dtype|returns multiple views"
 )
 """PyTorch's refusals that docs/differences.md lifts, or that are gaps in its kernels."""
-_SAVE_ALL = ("convolution", "attention", "label_loss", "layer_norm", "group_norm", "batch_norm")
+_SAVE_ALL = ("convolution", "label_loss", "layer_norm", "group_norm", "batch_norm")
 """Fused ops, which save every operand."""
-_COPIES = re.compile("overlapping|tensordot|einsum|create_graph")
+_COPIES = re.compile("overlapping|tensordot|einsum|attention|create_graph")
 _PRODUCTS = re.compile(r"@|linear|mm_?\(")
 _CHANGED = "modified by an inplace"
 _ORDINARY = (RuntimeError, IndexError, ValueError, TypeError, OverflowError)
@@ -87,6 +87,15 @@ def _shaken(x, generator, in_place=False, scale=0):
     if in_place:
         return x.data.mul_(factor).add_(shift)
     return x * factor + shift + (x - x.detach()) * shift if x.requires_grad else x * factor + shift
+
+
+def _shaken_operand(x, generator, scale):
+    """Products cancel inside a derivative too, which leaves errors even in a gradient of zero."""
+    x = _shaken(x, generator)
+    if getattr(x, "requires_grad", False):
+        noise = _shaken(torch.zeros_like(x), generator, scale=min(scale, 4) ** 2)
+        x.register_hook(lambda gradient: None if gradient is None else gradient + noise)
+    return x
 
 
 def _fits(seen, wanted):
@@ -267,7 +276,7 @@ class Reference:
         return [observe(names) for names in self.scopes]
 
     def _shaken_run(self, n, generator):
-        names = scope(self.xp, n) | {"shaken": lambda x: _shaken(x, generator)}
+        names = scope(self.xp, n)
         for line in self.lines:
             if line in self.refused:
                 continue
@@ -276,6 +285,7 @@ class Reference:
                 _size(as_array(names[name])) for name in line.operands if line.kind == "rounds"
             ]
             scale = max(sizes, default=0)
+            names["shaken"] = partial(_shaken_operand, generator=generator, scale=scale)
             if line not in self.rounding or line.kind == "backward":
                 self._execute(line, names)
             else:
