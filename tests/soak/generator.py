@@ -369,6 +369,8 @@ class Writer:
             code = eval(self.random.choice(codes), {"one": draw.one}, draw)
         except (IndexError, ZeroDivisionError):  # The tensor has too few dimensions.
             raise Unsuited from None
+        if self.gradients and "as_strided" in code:  # Outside its base, it has no gradient.
+            raise Unsuited
         self.realise(code)
         if self.xp is np:
             code = code if _WRITES.search(code) else f"{self.name()} = {code}"

@@ -89,13 +89,23 @@ def _shaken(x, generator, in_place=False, scale=0):
     return x * factor + shift + (x - x.detach()) * shift if x.requires_grad else x * factor + shift
 
 
-def _shaken_operand(x, generator, scale):
-    """Products cancel inside a derivative too, which leaves errors even in a gradient of zero."""
-    x = _shaken(x, generator)
+def _on_gradient(x, hook):
     if getattr(x, "requires_grad", False):
-        noise = _shaken(torch.zeros_like(x), generator, scale=min(scale, 4) ** 2)
-        x.register_hook(lambda gradient: None if gradient is None else gradient + noise)
+        x.register_hook(lambda gradient: None if gradient is None else hook(gradient))
     return x
+
+
+def _shaken_operand(x, generator, scale, arrived):
+    """Products cancel inside a derivative too, which leaves errors even in a gradient of zero.
+
+    `arrived` will hold the gradient of the line's result.
+    """
+
+    def with_errors(gradient):
+        size = max([_size(as_array(g)) for g in arrived], default=1) * min(scale, 3) ** 2
+        return gradient + _shaken(torch.zeros_like(gradient), generator, scale=size)
+
+    return _on_gradient(_shaken(x, generator), with_errors)
 
 
 def _fits(seen, wanted):
@@ -284,15 +294,18 @@ class Reference:
             sizes = [
                 _size(as_array(names[name])) for name in line.operands if line.kind == "rounds"
             ]
-            scale = max(sizes, default=0)
-            names["shaken"] = partial(_shaken_operand, generator=generator, scale=scale)
+            scale, arrived = max(sizes, default=0), []
+            names["shaken"] = partial(
+                _shaken_operand, generator=generator, scale=scale, arrived=arrived
+            )
             if line not in self.rounding or line.kind == "backward":
                 self._execute(line, names)
             else:
                 with self._saving():
                     exec(_with_shaken_operands(line), names)
             if line in self.rounding and line.made:
-                names[line.made] = _shaken(names[line.made], generator, scale=scale)
+                result = _shaken(names[line.made], generator, scale=scale)
+                names[line.made] = _on_gradient(result, arrived.append)
             elif line in self.rounding and line.written:
                 _shaken(names[line.written], generator, True, scale)
         return observe(names)
