@@ -247,7 +247,8 @@ class Reference:
             follows = any(self._root[operand] in self._loose for operand in line.operands)
             # In PyTorch itself, the layout of these depends on the kernel that it picks.
             varies = line.kind == "backward" or "attention" in line.code
-            if line.made and (follows or varies or not is_contiguous(x)):
+            dense = all(is_contiguous(names[name]) for names in self.scopes)
+            if line.made and (follows or varies or not dense):
                 self._loose.add(root)
         self._root[name], self._most = root, max(self._most, math.prod(x.shape))
 
