@@ -399,7 +399,9 @@ class Reference:
             return f"tensors within {ULPS} ulps"
         bound += MARGIN * self._spreads[n][name]
         verdict = "tensors within their conditioning"
-        if error > bound and (drifts or name.endswith(".grad")):
+        # In double precision, no wider run shows the drift of the reference's own sums.
+        is_double = EPS[wanted.dtype] == EPS["float64"]
+        if error > bound and (drifts or is_double or name.endswith(".grad")):
             bound *= max(1, self._most**0.5 / 8)
             verdict = "tensors within the drift of long sums"
         if error > bound:
