@@ -53,9 +53,12 @@ _SPECIAL = {
     "array_api.take_along_axis": Call(_x(3), _INDICES),
     "distributions.Bernoulli": Call(_MATRIX),
     "distributions.Categorical": Call(_MATRIX),
+    "nn.Fold": Call(2, 1),
     "nn.GRU": Call(2, 2, 2),
     "nn.LSTM": Call(2, 2, 2),
     "nn.Transformer": Call(2, 2, 1, 1, 2),
+    "nn.Unflatten": Call(0, (1, 2)),
+    "nn.Upsample": Call(3),
     "nn.UpsamplingBilinear2d": Call(3),
     "nn.UpsamplingNearest2d": Call(3),
     "nn.init.dirac_": Call(_x(2, 2, 3)),
@@ -76,13 +79,17 @@ REPEATS = re.compile(r"num_\w*layers|nn.(GRU|LSTM|Transformer) [23]=|n_power")
 
 def _forward(module):
     """The result for the first of some inputs that the module takes, or its last refusal."""
-    signature = inspect.signature(module.forward).parameters.values()
-    count = max(sum(p.default is p.empty and p.name != "named" for p in signature), 1)
-    *tries, last = mp.tensor(_INDICES), *[mp.ones((2, 2, 4, 4, 4)[:rank]) for rank in (5, 4, 3, 2)]
-    for x in tries:
+    vector, signs = mp.ones(2), mp.tensor(_INDICES)
+    sizes = [(2, 2, 4, 4, 4)[:rank] for rank in (5, 4, 3, 2)]
+    *tries, last = [
+        *[[x] * count for count in (1, 2, 3) for x in (signs, *map(mp.ones, sizes))],
+        [mp.ones(2, 2), signs],
+        [vector, vector, signs[0]],
+    ]
+    for inputs in tries:
         with contextlib.suppress(RuntimeError, TypeError, ValueError, IndexError, AssertionError):
-            return module(*[x] * count)
-    return module(*[last] * count)
+            return module(*inputs)
+    return module(*last)
 
 
 def _stepped(optimizer):
@@ -212,8 +219,5 @@ def others():
         yield name, function, call
     for space in _SPACES.split():
         for name, value in _ours(space):
-            # A layer with no signature of its own only passes its settings to `nn.functional`.
-            if name not in _SPECIAL and list(inspect.signature(value).parameters)[:1] == ["args"]:
-                continue
             function = _scheduled(value) if "lr_scheduler" in name else _used(value)
             yield name, function, _call_of(name, function)

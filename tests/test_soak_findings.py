@@ -73,3 +73,10 @@ def test_a_changed_result_gets_the_gradients_of_its_views(backend, name):
     [gradient] = mp.autograd.grad((first.sum() + result.sum()).real, result)
     assert (gradient[0] == 2).all()
     assert (gradient[1:] == 1).all()
+
+
+@pytest.mark.parametrize(("shape", "dim"), [((3, 0), 0), ((0, 3), 1)])
+def test_index_select_checks_indices_into_an_empty_tensor(backend, shape, dim):
+    assert mp.zeros(shape).index_select(dim, mp.tensor([2])).shape[dim] == 1
+    with pytest.raises(RuntimeError, match="index 3 is out of range"):
+        mp.zeros(shape).index_select(dim, mp.tensor([3]))

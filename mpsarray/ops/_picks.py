@@ -157,6 +157,8 @@ def take(name: str, input: Tensor, key: Key, *, wraps: bool = True) -> Tensor:
     source, dtype = input._layout.shape, input._storage.place.dtype
     plan, result = plan_of(name, input, key), None
     if 0 in plan.shape:
+        if name == "index_select":  # The one pick that PyTorch checks even if it takes nothing.
+            _checked(name, source, key, plan, wraps)
         result = filled(name, plan.shape, 0, dtype, plan.device)
     elif plan.device is CPU and plan.native:
         ready = key if wraps else _checked(name, source, key, plan, False)

@@ -11,8 +11,8 @@ from typing import Any
 import mpsarray as mp
 from mpsarray import Tensor
 from mpsarray.core.devices import CPU, place
-from mpsarray.core.graph import base_of, history
-from mpsarray.core.nodes import Node
+from mpsarray.core.graph import base_of, history, set_history
+from mpsarray.core.nodes import Combined, Node, unchanged
 from mpsarray.distributed._exchange import agree, averaged, copy_from, described, reduced
 from mpsarray.distributed._world import ProcessGroup, world
 from mpsarray.nn.modules.module import Module
@@ -127,6 +127,9 @@ class DistributedDataParallel(Module):
             # After a write to a view, its history goes on from that of its base.
             for owner in (tensor, base_of(tensor)):
                 if owner is not None and (node := history(owner)) is not None and node.links:
+                    if isinstance(node, Combined):  # It has a gradient for its own links only.
+                        node = Node(node.name, node.shape, node.place, [(node, unchanged, [])])
+                        set_history(owner, node)
                     node.links.insert(0, (last, lambda g: mp.zeros((), device=CPU), []))
 
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
