@@ -11,7 +11,7 @@ from mpsarray.core.autocast import keeps_dtype, keeps_float32, lowers
 from mpsarray.core.dispatch import call
 from mpsarray.core.dtypes import DType
 from mpsarray.core.forms import numpy_keywords
-from mpsarray.core.graph import track
+from mpsarray.core.graph import track, untie
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import Dims, as_dim, as_ints, broadcast
 from mpsarray.core.storage import Tensor, as_scalar, check_fits, expect
@@ -263,7 +263,7 @@ def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | Non
         residuals = vector_norm(matrix @ solution - columns, 2, -2) ** 2
     values = values.expand(*rank.shape, -1).clone()
     return Lstsq(
-        narrowed(solution.squeeze(-1) if vectors else solution, A),
+        narrowed(untie(solution.squeeze(-1)) if vectors else solution, A),
         narrowed(residuals, A),
         rank.new_zeros(0) if driver == "gels" else rank,
         narrowed(values if driver in ("gelsd", "gelss") else values.new_zeros(0), A),

@@ -58,6 +58,7 @@ RESHAPED_LAST = {
     "solve": lambda x: mp.linalg.solve(mp.eye(2), x[0], left=False),
     "solve_triangular": lambda x: mp.linalg.solve_triangular(mp.eye(2), x, upper=True, left=False),
     "stft": lambda x: mp.stft(x.flatten(), 4, window=mp.ones(4), return_complex=True),
+    "interpolate": lambda x: mp.nn.functional.interpolate(x, scale_factor=2),
     "pixel_shuffle": lambda x: mp.nn.functional.pixel_shuffle(x, 2),
     "pixel_unshuffle": lambda x: mp.nn.functional.pixel_unshuffle(x, 2),
     "unfold": lambda x: mp.nn.functional.unfold(x, 1),
@@ -80,3 +81,28 @@ def test_index_select_checks_indices_into_an_empty_tensor(backend, shape, dim):
     assert mp.zeros(shape).index_select(dim, mp.tensor([2])).shape[dim] == 1
     with pytest.raises(RuntimeError, match="index 3 is out of range"):
         mp.zeros(shape).index_select(dim, mp.tensor([3]))
+
+
+@pytest.mark.parametrize("size", [3, 9, 11])
+def test_bytes_of_any_length_can_be_viewed_and_written_as_wider_elements(backend, size):
+    raw = mp.arange(size, dtype=mp.uint8)
+    words = raw[:2].view(mp.int16)
+    assert words.tolist() == [256]
+    words[0] = 0x0705
+    assert raw.tolist() == [5, 7, *range(2, size)]
+    assert raw[:0].view(mp.int32).tolist() == []
+
+
+def test_a_norm_over_a_million_elements(backend):
+    values = np.resize(np.float32([0.25, 1.5, -1.75, 2.0, 0.75]), 1_200_000)
+    got = mp.nn.functional.layer_norm(mp.tensor(values), values.shape, eps=0)[:5]
+    wanted = (values[:5] - values[:5].mean()) / values[:5].std()
+    np.testing.assert_allclose(got.numpy(), wanted, rtol=1e-5)
+
+
+def test_gradients_follow_a_complex_view_of_an_odd_number_of_reals(backend):
+    x = mp.arange(5.0, requires_grad=True)
+    y = x * 1
+    mp.view_as_complex(y[:4].view(2, 2)).mul_(2j)
+    (y * mp.arange(5.0)).sum().backward()
+    assert (y.tolist(), x.grad.tolist()) == ([-2, 0, -6, 4, 4], [2, 0, 6, -4, 4])

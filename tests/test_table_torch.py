@@ -1,22 +1,27 @@
 """Every row of the op table against PyTorch: shapes, dtypes, values, aliasing and exceptions."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 
 import mpsarray as mp
 from mpsarray.core import dtypes
+from mpsarray.testing import table
 from mpsarray.testing.accuracy import largest, on_host, widened
 from mpsarray.testing.cases import Case, described, is_inexact, realised, shares, tensors_of
 from mpsarray.testing.checks import samples
 from mpsarray.testing.layouts import upload
 from mpsarray.testing.rows import Call, find, leaves
+from tests.functional_calls import CALLS
 from tests.table_support import (
     every_row,
     for_torch,
     from_torch,
     has_lifted_dtype,
     noting,
+    to_torch,
     torch_op,
 )
 
@@ -122,3 +127,41 @@ def compare_with_torch(row):
 @pytest.mark.parametrize("backend", ["numpy"], indirect=True)
 def test_row_means_what_pytorch_means(row, backend):
     compare_with_torch(row)
+
+
+def _tracked(make):
+    return lambda array: make(array).requires_grad_(array.dtype.kind == "f")
+
+
+def views_of_temporaries(ours, theirs, call):
+    """Our results that are views of no input, where PyTorch's are no views.
+
+    Once such a result is changed in place, the gradients of its own views pass it by.
+    """
+    given = realised(call, _tracked(mp.tensor))
+    wanted = attempt(theirs, for_torch(call, _tracked(to_torch)))
+    if isinstance(wanted, Exception) or isinstance(got := attempt(ours, given), Exception):
+        return []
+    return [
+        mine
+        for mine, other in zip(leaves(got), leaves(wanted), strict=False)
+        if isinstance(mine, mp.Tensor) and mine.requires_grad and mine._base is not None
+        if other._base is None and not any(mine._base is x for x in tensors_of(given.leaves()))
+    ]
+
+
+def test_no_new_result_is_a_view_of_a_temporary():
+    found = set()
+    for row in (row for rows in table.families().values() for row in rows):
+        op = torch_op(row)
+        for seed in range(12 if op and mp.float32 in row.dtypes else 0):
+            case = Case(row, mp.float32, seed, "smooth")
+            if views_of_temporaries(
+                partial(case.apply, case.op), partial(case.apply, op), case.call
+            ):
+                found.add(row.name)
+    for name, call in CALLS.items():
+        pair = [partial(Call.to, function=getattr(xp.nn.functional, name)) for xp in (mp, torch)]
+        if views_of_temporaries(*pair, call):
+            found.add(name)
+    assert found == set()

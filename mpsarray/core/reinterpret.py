@@ -10,7 +10,7 @@ from mpsarray.backends.strided import Layout, Shape, dense
 from mpsarray.core.devices import Place, place
 from mpsarray.core.dtypes import DType
 from mpsarray.core.graph import counter, history, memory_of
-from mpsarray.core.storage import Storage, Tensor, on
+from mpsarray.core.storage import Storage, Tensor, on, read
 
 
 def _recast(array: Array, source: Place, target: Place, shape: Shape) -> Array:
@@ -23,25 +23,31 @@ def _recast(array: Array, source: Place, target: Place, shape: Shape) -> Array:
 class Alias(Storage):
     """A storage with no array of its own: it reads and writes that of `parent`."""
 
-    __slots__ = ("parent",)
+    __slots__ = ("parent", "used")
 
     def __init__(self, parent: Storage, dtype: DType) -> None:
         self.parent, self.place = parent, place(parent.place.device, dtype)
         *outer, last = parent.layout.shape or (1,)
-        width = parent.place.dtype.itemsize
+        width, self.used = parent.place.dtype.itemsize, parent.layout
         if last * width % dtype.itemsize:
             outer, last = [], last * math.prod(outer)
+            if spare := last * width % dtype.itemsize:  # These bytes make no whole element.
+                self.used = dense((last - spare // width,))
         self.layout = dense((*outer, last * width // dtype.itemsize))
 
     @property
     def array(self) -> Array:
-        return _recast(self.parent.array, self.parent.place, self.place, self.layout.shape)
+        parent = self.parent
+        array = read(on(parent, self.used), parent.place.backend)
+        return _recast(array, parent.place, self.place, self.layout.shape)
 
     @array.setter
     def array(self, array: Array) -> None:
         parent = self.parent
-        parent.array = _recast(array, self.place, parent.place, parent.layout.shape)
-        parent.bounds = None
+        array = _recast(array, self.place, parent.place, self.used.shape)
+        if self.used is not parent.layout:
+            array = parent.place.backend.run("write", parent.array, self.used, array, False)
+        parent.array, parent.bounds = array, None
 
     @property
     def tracked(self) -> bool:
@@ -60,14 +66,9 @@ class Alias(Storage):
         """A write to the parent would outdate them unseen, so none are kept."""
 
 
-def alias(name: str, tensor: Tensor, dtype: DType, layout: Layout) -> Tensor:
+def alias(tensor: Tensor, dtype: DType, layout: Layout) -> Tensor:
     """The view at `layout`, counted in elements of `dtype`, of the storage of `tensor`."""
     storage = memory_of(tensor)
-    if math.prod(storage.layout.shape) * storage.place.dtype.itemsize % dtype.itemsize:
-        raise RuntimeError(
-            f"{name}: a storage of shape {storage.layout.shape} and dtype {storage.place.dtype} "
-            f"holds no whole number of {dtype}. clone() the view first."
-        )
     result = on(storage if dtype is storage.place.dtype else Alias(storage, dtype), layout)
     result._counter = counter(tensor)
     return result
@@ -87,6 +88,6 @@ def reinterpreted(name: str, tensor: Tensor, dtype: DType) -> Tensor:
             )
         last, *outer, offset = [count // new for count in scaled]
         layout = Layout((*shape[:-1], last), (*outer, 1), offset)
-    result = alias(name, tensor, dtype, layout)
+    result = alias(tensor, dtype, layout)
     result._sealed = tensor._sealed or history(tensor) is not None
     return result

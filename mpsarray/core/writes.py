@@ -181,10 +181,14 @@ def _check_out(name: str, result: Tensor, out: Tensor) -> None:
     check_result(name, out, shape, result._storage.place.dtype)
 
 
+def _same(layout: Layout) -> Layout:
+    return layout
+
+
 def deliver(name: str, result: Tensor, out: Tensor | None) -> Tensor:
     """An op's last step: return `result`, or `out` holding it. An empty `out` is resized."""
-    if out is None:
-        return result
+    if out is None:  # An op that takes `out` makes new memory, even if its last step is a view.
+        return result if result._base is None else graph.untie(graph.view(name, result, _same))
     if isinstance(out, Tensor) and _stored_plainly(out, result, result._layout.shape):
         return out
     _check_out(name, result, out)

@@ -113,7 +113,7 @@ def roll(input: Tensor, shifts: Ints, dims: Ints | None = None) -> Tensor:
     if len(steps) != (len(axes) or 1):
         raise RuntimeError(f"roll: shifts {steps} and dims {axes} differ in length")
     if not axes:
-        return roll(input.reshape(-1), steps, 0).view(size=shape)
+        return graph.untie(roll(input.reshape(-1), steps, 0).view(size=shape))
     steps, along = _turns(shape, steps, axes)
     if 0 in shape:
         return input.clone()

@@ -65,7 +65,7 @@ def polar(abs: Tensor, angle: Tensor, *, out: Tensor | None = None) -> Tensor:
 
 
 def _aliased(name: str, input: Tensor, dtype: DType, layout: Layout, rule: Rule) -> Tensor:
-    return tie(track(name, alias(name, input, dtype, layout), (input, rule)), input)
+    return tie(track(name, alias(input, dtype, layout), (input, rule)), input)
 
 
 def view_as_real(input: Tensor) -> Tensor:

@@ -225,7 +225,8 @@ def einsum(*args: Any) -> Tensor:
     whole = operands[0].dtype.category < 2 and all(t.dtype.category < 2 for t in operands)
     if whole and _has_plain_sum(inputs, shapes, output):
         operands = tuple([tensor.long() for tensor in operands])
-    return _contracted(_steps("einsum", inputs, shapes, output), operands)
+    result = _contracted(_steps("einsum", inputs, shapes, output), operands)
+    return result if any(result._storage is t._storage for t in operands) else untie(result)
 
 
 def _dotted(name: str, a: Tensor, b: Tensor, first: Labels, second: Labels) -> Tensor:
@@ -276,7 +277,7 @@ def kron(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     blocks = input.reshape([n for size in left for n in (size, 1)])
     block = other.reshape([n for size in right for n in (1, size)])
     shape = [m * n for m, n in zip(left, right, strict=True)]
-    return deliver("kron", untie((blocks * block).reshape(shape)), out)
+    return deliver("kron", (blocks * block).reshape(shape), out)
 
 
 class Methods:

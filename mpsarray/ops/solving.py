@@ -10,7 +10,7 @@ import numpy as np
 from mpsarray.core import dtypes
 from mpsarray.core.dispatch import call, call_many
 from mpsarray.core.dtypes import DType
-from mpsarray.core.graph import track, untie
+from mpsarray.core.graph import track
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import before_empty, broadcast
 from mpsarray.core.storage import Tensor, check_fits, expect
@@ -126,10 +126,10 @@ def solve(A: Tensor, B: Tensor, *, left: bool = True, out: Tensor | None = None)
     """
     name = "linalg.solve"
     if not holds_vectors(expect(name, A), expect(name, B)) or not B.ndim:
-        return deliver(name, untie(_solved(name, A, B, left, _general)), out)
+        return deliver(name, _solved(name, A, B, left, _general), out)
     if not left:
         raise RuntimeError(f"{name}: left=False needs matrices, but {B.shape} holds vectors")
-    return deliver(name, untie(_solved(name, A, B.unsqueeze(-1), left, _general).squeeze(-1)), out)
+    return deliver(name, _solved(name, A, B.unsqueeze(-1), left, _general).squeeze(-1), out)
 
 
 def _triangular(A: Tensor, B: Tensor, upper: bool, unit: bool) -> Tensor:
@@ -159,7 +159,7 @@ def solve_triangular(
     """`solve`, reading one triangle of `A`. A zero on its diagonal gives inf or NaN."""
     name, above, unit = "linalg.solve_triangular", bool(upper) == bool(left), bool(unitriangular)
     return deliver(
-        name, untie(_solved(name, A, B, left, lambda a, b: _triangular(a, b, above, unit))), out
+        name, _solved(name, A, B, left, lambda a, b: _triangular(a, b, above, unit)), out
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from itertools import compress
 from typing import Any
 
@@ -14,11 +15,16 @@ from mpsarray.backends.mlx.reduction import squared_distance, total
 
 Maybe = mx.array | None
 
+_LONGEST_ROW = 1 << 15
+"""MLX adds a row in one threadgroup, or in sequence on the CPU. The composite adds in stages."""
+
 
 @differentiated
 def layer_norm(
     array: mx.array, weight: Maybe, bias: Maybe, rank: int, eps: float, centred: bool
 ) -> mx.array:
+    if math.prod(array.shape[-rank:]) > _LONGEST_ROW:
+        return NotImplemented  # type: ignore[no-any-return]
     # In float32, or the gradients of the weight and the bias would be summed in the half type.
     rows = wide(array.flatten(-rank))
     weight, bias = [a if a is None else wide(a.flatten()) for a in (weight, bias)]

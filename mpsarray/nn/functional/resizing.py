@@ -50,7 +50,7 @@ def _repeated(input: Tensor, factors: list[int]) -> Tensor:
     lead, pairs = input.shape[:2], list(zip(input.shape[2:], factors, strict=True))
     spaced = input.reshape(*lead, *[m for n, _ in pairs for m in (n, 1)])
     copies = spaced.expand(*lead, *[m for pair in pairs for m in pair]).clone()
-    return copies.view(*lead, *map(math.prod, pairs))
+    return untie(copies.view(*lead, *map(math.prod, pairs)))
 
 
 @keeps_float32
