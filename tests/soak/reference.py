@@ -33,7 +33,7 @@ _LIFTED = re.compile(
 _SAVE_ALL = ("convolution", "label_loss", "layer_norm", "group_norm", "batch_norm")
 """Fused ops, which save every operand."""
 _COPIES = re.compile("overlapping|tensordot|einsum|attention|create_graph")
-_PRODUCTS = re.compile(r"@|linear|mm_?\(")
+_PRODUCTS = re.compile(r"@|linear|mm_?\(|_norm")
 _CHANGED = "modified by an inplace"
 _ORDINARY = (RuntimeError, IndexError, ValueError, TypeError, OverflowError)
 
@@ -204,6 +204,7 @@ class Reference:
             except _ORDINARY as error:
                 errors.append(f"{type(error).__name__}: {error}".splitlines()[0])
         if not errors:
+            self._check_quirks(line)
             return self._admit(line, inexact)
         if line.kind == "backward":
             if _CHANGED not in errors[0] or self._saves_copies or not self._checks_changes:
@@ -214,7 +215,23 @@ class Reference:
         if len(errors) < self.variants or self.xp is np or _LIFTED.search(errors[0]) or inexact:
             raise Unfit("the reference refuses what may be allowed here")
         self._undo(line)
+        target, first = map(self.scopes[0].get, (line.written, next(iter(line.operands), None)))
+        # It takes a whole slice of a view for a leaf, and heeds the stride of a single element.
+        if ("leaf Variable" in errors[0] and not target.requires_grad) or (
+            "self.stride(" in errors[0] and 1 in first.shape
+        ):
+            raise Unfit("the reference refuses what may be allowed here")
         self.refused[line] = errors[0]
+
+    def _check_quirks(self, line):
+        """Leave out what PyTorch gets wrong."""
+        names = self.scopes[0]
+        if ".diff(" in line.code and names[line.made] is names[line.operands[0]]:
+            raise Unfit("PyTorch's diff of nothing is its input")
+        if "autograd.grad(" in line.code and names[x := line.code.split()[-1]]._base is not None:
+            quiet = [past.written for past in self.lines if past.written and "no_grad" in past.code]
+            if any(self.are_aliases(x, name) for name in quiet):
+                raise Unfit("PyTorch forgets a view's history after a write without gradients")
 
     def _admit(self, line, inexact):
         name = line.made or line.written
@@ -234,7 +251,8 @@ class Reference:
             return
         x, root = self.scopes[0][name], name
         strided = not all(is_contiguous(self.scopes[0][key]) for key in line.operands)
-        if _COPIES.search(line.code) or (strided and _PRODUCTS.search(line.code)):
+        folded = "@" in line.code and any(self.scopes[0][key].ndim > 2 for key in line.operands)
+        if _COPIES.search(line.code) or folded or (strided and _PRODUCTS.search(line.code)):
             self._has_copied = True
         for operand in line.operands:
             if memory_of(self.scopes[0][operand]) == memory_of(x):
