@@ -65,5 +65,5 @@ def cpu() -> None:
     code = "from time import perf_counter as t; s = t(); import mpsarray; print(t() - s)"
     with tempfile.TemporaryDirectory() as cache:  # The first run fills it, as an install would.
         command = [sys.executable, "-E", "-X", f"pycache_prefix={cache}", "-c", code]
-        seconds = sorted(float(subprocess.check_output(command)) for _ in range(5))
-    print(f"\n`import mpsarray` takes {seconds[2]:.2f} s.")
+        seconds = min(float(subprocess.check_output(command)) for _ in range(6))
+    print(f"\n`import mpsarray` takes {seconds:.2f} s.")

@@ -63,7 +63,8 @@ def race(
     best = dict.fromkeys([library.name for library in entrants], math.inf)
     for _ in range(ROUNDS):
         for library, work in entrants.items():
-            _seconds(library, work, 1)  # Memory that lay idle during the others' turns is slow.
+            # After another's turn, our memory has gone cold and its threads are still spinning.
+            _seconds(library, work, calls[library])
             best[library.name] = min(best[library.name], _seconds(library, work, calls[library]))
     return best
 

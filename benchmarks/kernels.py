@@ -42,7 +42,8 @@ def _copy_seconds_per_byte(torch_like: Library, values: np.ndarray) -> float:
 def table(where: str, entrants: list[Library], shape: tuple[int, ...], dtype: type) -> None:
     start, end = np.random.default_rng(0).random((2, *shape), np.float32).astype(dtype)
     per_byte = _copy_seconds_per_byte(entrants[1], start)
-    title = f"{where}, {start.dtype}, base {shape}; a plain copy moves {1e-9 / per_byte:,.0f} GB/s"
+    title = f"{where}, lerps and copies of {shape} {start.dtype}"
+    title += f"; a plain copy moves {1e-9 / per_byte:,.0f} GB/s"
     rows = Table(title, entrants, "Copy, µs", "Of copy speed")
     operands = {library: (library.array(start), library.array(end)) for library in entrants}
     strided = []

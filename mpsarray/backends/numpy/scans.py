@@ -26,7 +26,7 @@ def _in_groups(combine: np.ufunc, rows: HostArray, out: HostArray) -> None:
     Within the groups, which are in double precision, all take each step at once.
     """
     size = rows.shape[1]
-    height, width = max(1, 2 * CHUNK // size), min(size, 2 * CHUNK)
+    height, width = max(1, GROUP * CHUNK // size), min(size, GROUP * CHUNK)
     for top in range(0, len(rows), height):
         carried = combine.identity
         for left in range(0, size, width):
