@@ -15,7 +15,7 @@ from mpsarray.core.storage import Tensor, read, wrap
 
 _PLAIN = frozenset([bool, int, float, str, tuple, slice, type(None)])
 """Testing for these is quicker than a failing `isinstance`."""
-_ON_CPU = {dtype: place(CPU, dtype) for dtype in FROM_HOST.values()}
+ON_CPU = {dtype: place(CPU, dtype) for dtype in FROM_HOST.values()}
 
 
 def device_of(operands: Iterable[Any]) -> Device:
@@ -77,7 +77,7 @@ def adopt(
     array: Array, backend: Backend, device: Device, dtype: DType, inputs: Sequence[Tensor] = ()
 ) -> Tensor:
     """A tensor of `dtype` on a primitive's result, which never aliases one of `inputs`."""
-    where = _ON_CPU[dtype] if device is CPU else place(device, dtype)
+    where = ON_CPU[dtype] if device is CPU else place(device, dtype)
     if backend is not NUMPY:
         exact = backend.dtype_of(array) is dtype.host
         return wrap(array if exact else backend.run("astype", array, dtype.host), where)

@@ -19,7 +19,7 @@ from mpsarray.backends.numpy.halves import (
     every,
     look_up,
 )
-from mpsarray.backends.numpy.memory import castable, select, view
+from mpsarray.backends.numpy.memory import castable, select, view, writable
 from mpsarray.backends.protocol import HostArray, HostType
 from mpsarray.backends.strided import Layout, Shape, addresses, dense, overlaps_itself
 from mpsarray.kernels import formula
@@ -151,11 +151,6 @@ def _apart(out: HostArray, source: HostArray) -> HostArray:
 
 def _viewed(array: HostArray, layout: Layout) -> HostArray:
     return array if layout is dense(array.shape) else view(array, layout)
-
-
-def writable(array: HostArray) -> HostArray:
-    """A storage's array, ready for a write: read-only memory is copied at its first."""
-    return array if array.flags.writeable else array.copy()
 
 
 @primitive

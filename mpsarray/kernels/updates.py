@@ -6,10 +6,11 @@ import numpy as np
 
 from mpsarray.backends.numpy.adapter import primitive
 from mpsarray.backends.numpy.halves import cast, convert
+from mpsarray.backends.numpy.memory import writable
 from mpsarray.backends.protocol import HostArray, HostType
 from mpsarray.backends.updates import descend
 from mpsarray.kernels.blocks import BLOCK_BYTES, in_blocks
-from mpsarray.kernels.cpu import block_body, writable
+from mpsarray.kernels.cpu import block_body
 
 Arrays = list[HostArray]
 

@@ -7,12 +7,10 @@ from typing import Any
 import numpy as np
 
 from mpsarray.backends.numpy.adapter import NUMPY
-from mpsarray.core.devices import CPU, place
-from mpsarray.core.dispatch import call, call_many
-from mpsarray.core.dtypes import ALL, DType, int64
+from mpsarray.core.devices import CPU
+from mpsarray.core.dispatch import ON_CPU, call, call_many
+from mpsarray.core.dtypes import DType, int64
 from mpsarray.core.storage import Tensor, read, wrap
-
-_ON_CPU = {dtype: place(CPU, dtype) for dtype in ALL}
 
 
 def on_cpu(array: Any, dtype: DType) -> Tensor:
@@ -20,7 +18,7 @@ def on_cpu(array: Any, dtype: DType) -> Tensor:
     array = np.asarray(array, order="C")
     if array.dtype is not dtype.host:
         array = NUMPY.run("astype", array, dtype.host)
-    return wrap(array, _ON_CPU[dtype])
+    return wrap(array, ON_CPU[dtype])
 
 
 def applied(primitive: str, input: Tensor, dtype: DType, *args: Any) -> Tensor:

@@ -18,13 +18,12 @@ from mpsarray.core.layout import expanded
 from mpsarray.core.promotion import OperandError, as_operand, check_kind
 from mpsarray.core.shapes import as_dim, broadcast, check_shape
 from mpsarray.core.storage import (
-    Storage,
     Tensor,
     check_fits,
     expect,
     filled,
-    on,
     read,
+    wrap,
 )
 from mpsarray.core.writes import deliver
 from mpsarray.ops.complex_numbers import conj
@@ -170,7 +169,7 @@ def product(name: str, left: Tensor, right: Tensor) -> Tensor:
     if direct:
         array = backend.run("matmul", read(left, backend), read(right, backend))
     if array is not NotImplemented:
-        result = on(Storage(array, where, layout), layout)
+        result = wrap(array, where, layout)
     elif 0 in left._layout.shape or 0 in right._layout.shape:
         result = filled(name, layout.shape, 0, where.dtype, device_of((left, right)))
     else:
@@ -271,7 +270,7 @@ def _added(name: str, term: Tensor, left: Tensor, right: Tensor, beta: Any, alph
     if array is NotImplemented:
         result = call("addmm", term, left, right, beta, alpha, dtype=dtype)
     else:
-        result = on(Storage(array, first, layout), layout)
+        result = wrap(array, first, layout)
     if term._storage.tracked or left._storage.tracked or right._storage.tracked:
         passed = term, lambda g: _scaled(g, beta.conjugate())
         track(name, result, passed, *_edges(left, right, alpha))

@@ -13,7 +13,7 @@ from mpsarray.backends.keys import ALONG, WHOLE, Key
 from mpsarray.backends.lanes import part
 from mpsarray.backends.numpy.adapter import primitive
 from mpsarray.backends.numpy.halves import wide
-from mpsarray.backends.numpy.memory import view
+from mpsarray.backends.numpy.memory import view, writable
 from mpsarray.backends.numpy.reduction import repays_take, taken
 from mpsarray.backends.numpy.threads import share, threads_for
 from mpsarray.backends.protocol import HostArray
@@ -140,7 +140,7 @@ def put(
 
     Values to be combined have the shape of the picks.
     """
-    array = array if array.flags.writeable else array.copy()
+    array = writable(array)
     for dim, item in enumerate(key):  # The write must not change what it has yet to read.
         if type(item) is np.ndarray and np.may_share_memory(item, array):
             key = [*key[:dim], item.copy(), *key[dim + 1 :]]

@@ -19,6 +19,11 @@ def upload(array: HostArray) -> HostArray:
     return array if flags.c_contiguous and flags.writeable else array.copy()
 
 
+def writable(array: HostArray) -> HostArray:
+    """A storage's array, ready for a write: read-only memory is copied at its first."""
+    return array if array.flags.writeable else array.copy()
+
+
 @primitive
 def full(shape: Shape, value: HostArray) -> HostArray:
     if any(value.tobytes()):
