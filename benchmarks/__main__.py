@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import pkgutil
+import re
 from pathlib import Path
 
 import benchmarks
@@ -17,7 +18,9 @@ def main() -> None:
     parser.add_argument("--suite", action="append", choices=suites, help="default: all")
     parser.add_argument("--device", action="append", choices=["gpu", "cpu"], help="default: both")
     parser.add_argument("--chart", type=Path, help="also draw the ratios to PyTorch in this image")
+    parser.add_argument("--rows", default="", help="only rows that match this regular expression")
     args = parser.parse_args()
+    harness.Report.wanted = re.compile(args.rows, re.IGNORECASE)
     print(libraries.describe())
     for name in args.suite or suites:
         suite = importlib.import_module(f"benchmarks.{name}")

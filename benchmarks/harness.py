@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import re
 import statistics
 import time
+import traceback
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -72,6 +74,33 @@ def race(
 def microseconds(seconds: float) -> str:
     value = seconds * 1e6
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+class Report:
+    """A Markdown table, printed as it fills. A row that fails says why, and the next one runs."""
+
+    wanted = re.compile("")
+    """Rows are measured only if this is found in their table's title and their name."""
+    failures: list[str] = []  # noqa: RUF012  (shared by all tables)
+
+    def __init__(self, title: str, columns: Sequence[str]) -> None:
+        self.title, self.width = title, len(columns)
+        self.heading = f"\n### {title}\n\n| Work | {' | '.join(columns)} |\n|---|"
+        self.heading += "--:|" * self.width + "\n"
+
+    def add(self, work: str, measure: Callable[[], Sequence[str]]) -> None:
+        name = f"{self.title}: {work}"
+        if not self.wanted.search(name):
+            return
+        try:
+            cells = measure()
+        except Exception as error:
+            traceback.print_exc()
+            self.failures.append(name)
+            reason = f"{type(error).__name__}: {error}".splitlines()[0].replace("|", "/")
+            cells = [f"**Failed.** {reason}", *[""] * (self.width - 1)]
+        print(f"{self.heading}| {' | '.join([work, *cells])} |", flush=True)
+        self.heading = ""
 
 
 class Table:

@@ -1,10 +1,19 @@
 """The host's time on MLX: building the work for a GPU, with nothing evaluated.
 
 It needs no GPU. A small model on one waits for this, and then for MLX to launch the kernels.
+A time is the CPU time of this thread, so other programs disturb it little.
 """
 
 from __future__ import annotations
 
+import gc
+import itertools
+import math
+import statistics
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -12,54 +21,157 @@ import torch
 
 import mpsarray as mp
 from benchmarks import models, ops
-from benchmarks.harness import Table, race
+from benchmarks.harness import Report, Work, microseconds
 from benchmarks.libraries import MLX, Library, Mlx, Mpsarray, Torch
+from benchmarks.networks import toys
 
-# With these sizes PyTorch runs the same ops on next to no data, which leaves its own dispatch.
-TOYS = {
-    "mlp": (np.zeros((2, 4), np.float32), 2, {"inputs": 4, "width": 4}),
-    "cnn": (np.zeros((2, 1, 28, 28), np.float32), 2, {"width": 1}),
-    "gpt": (np.zeros((1, 2), np.int64), 2, {"width": 8, "length": 2}),
+STEPS = {
+    "MLP": toys.mlp,
+    "CNN with batch norm": toys.cnn,
+    "transformer encoder": toys.encoder,
+    "LSTM tagger": toys.tagger,
+    "ViT": toys.vit,
+    "U-Net": toys.unet,
 }
-TOY_DECODER = {"words": 8, "width": 12}
+WARM_UP, ROUNDS = 6, 7
 
 
-def _steps(ours: Library, by_hand: Library) -> None:
-    compiled = models.renamed(ours, "mpsarray compiled")
-    lazy = [compiled, ours, models.renamed(by_hand, "MLX compiled"), by_hand]
-    toy = models.renamed(Torch("cpu"), "PyTorch on toy sizes")
-    rows = Table("Host time on MLX, nothing evaluated", [*lazy, toy])
-    for kind, (name, _, _) in models.TASKS.items():
-        works = {L: models.training_step(L, kind) for L in lazy}
-        works[toy] = models.training_step(toy, kind, TOYS[kind])
-        rows.add(f"AdamW step: {name}", race(works, None))
-    works = {L: models.decoding(L, reads=False, **TOY_DECODER) for L in [*lazy, toy]}
-    for work in works.values():
-        for _ in range(4):  # The first tokens show which offsets move.
+@contextmanager
+def _unevaluated() -> Iterator[None]:
+    """Compute on MLX as on a GPU, but start none of the work."""
+    backend, threads = mp.backend_name(), torch.get_num_threads()
+    mp.set_backend("mlx")
+    torch.set_num_threads(1)
+    try:
+        with (
+            mock.patch("mlx.core.async_eval", lambda *arrays: None),
+            mock.patch("mpsarray.backends.mlx.fusion.COMPILES", True),
+        ):
+            yield
+    finally:
+        mp.set_backend(backend)
+        torch.set_num_threads(threads)
+
+
+def _race(*works: Work, calls: int = 4) -> list[float]:
+    """Seconds per call of each work: the best of several rounds in which they take turns."""
+    for work in works:
+        for _ in range(WARM_UP):
             work()
-    rows.add("Decoding one token, distilgpt2's layers", race(works, None))
-    loop = models.renamed(toy, "PyTorch loop")
-    times = race({ours: models.averaging(ours), loop: models.averaging(loop, [(2,)])}, None)
-    print(
-        f"\nEMA of 200 tensors: {times[ours.name] * 1e6:,.0f} µs, "
-        f"and {times[loop.name] * 1e6:,.0f} µs for PyTorch's loop on toy sizes."
-    )
+    best = [math.inf] * len(works)
+    with mock.patch("mlx.core.eval", side_effect=RuntimeError("a value was read while timing")):
+        for _ in range(ROUNDS):
+            for index, work in enumerate(works):
+                work()  # The last turn has emptied the processor's caches.
+                start = time.thread_time()
+                for _ in range(calls):
+                    work()
+                best[index] = min(best[index], (time.thread_time() - start) / calls)
+    return best
+
+
+def training_step(library: Library, build, compiled: bool = False, logs: bool = False) -> Work:
+    """An AdamW step with clipping and a scheduler. One that `logs` cannot be replayed."""
+    xp, losses = library.xp, []
+    model, inputs = build(xp)
+    model, x = model.to(library.device), library.array(inputs)
+    batch, _, *places = model(x).shape
+    y = library.array(np.ones((batch, *places), np.int64))
+    # PyTorch takes `foreach` by itself only on a GPU.
+    optimizer = xp.optim.AdamW(model.parameters(), 1e-3, foreach=True)
+    scheduler = xp.optim.lr_scheduler.CosineAnnealingLR(optimizer, 1000)
+
+    def update(x, y):
+        optimizer.zero_grad()
+        loss = xp.nn.functional.cross_entropy(model(x), y)
+        loss.backward()
+        xp.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        if logs:
+            losses.append(loss.detach())
+        return loss.detach()
+
+    run = xp.compile(update) if compiled else update
+
+    def step():
+        loss = run(x, y)
+        scheduler.step()
+        return loss
+
+    return step
+
+
+def llama_token(library: Library, static: bool, compiled: bool = False) -> Work:
+    """Greedy decoding of one token, with a cache that grows or one that is written in place."""
+    xp = library.xp
+    model = toys.llama(xp).to(library.device).eval()
+    caches, token = model.new_caches(64 if static else 1), library.array(np.array([[1]]))
+    positions = itertools.cycle([library.array(np.array([n])) for n in range(64)])
+    run = xp.compile(model) if compiled else model
+
+    def decode():
+        nonlocal token
+        with xp.no_grad():
+            token = run(token, caches, next(positions) if static else None)
+        return token
+
+    return decode
+
+
+def _cells(times: list[float]) -> list[str]:
+    """All the times, and then each but the last over the last."""
+    return [*map(microseconds, times), *[f"{seconds / times[-1]:.2f}" for seconds in times[:-1]]]
+
+
+def _beside_pytorch(ours: Library, theirs: Library) -> None:
+    columns = ["Eager, µs", "Compiled, µs", "PyTorch, µs", "Eager / PyTorch", "Compiled / PyTorch"]
+    rows = Report("Host time on MLX, over PyTorch's CPU time at toy sizes", columns)
+
+    def three_ways(make, *args):
+        return _cells(_race(make(ours, *args), make(ours, *args, True), make(theirs, *args)))
+
+    def growing():
+        eager, peer, ratio = _cells(_race(llama_token(ours, False), llama_token(theirs, False)))
+        return [eager, "", peer, ratio, ""]
+
+    for name, build in STEPS.items():
+        rows.add(f"Training step: {name}", partial(three_ways, training_step, build))
+    rows.add("Llama token, growing cache", growing)
+    rows.add("Llama token, static cache", partial(three_ways, llama_token, True))
+
+
+def _beside_others(ours: Library, theirs: Library, by_hand: Library) -> None:
+    rows = Report("Host time on MLX, over a peer's", ["mpsarray, µs", "Peer, µs", "Ratio"])
+    pair = [models.renamed(L, f"{L.name} compiled") for L in (ours, by_hand)]
+    decoder = partial(models.decoding, reads=False, words=8, width=12)
+    logging = partial(training_step, ours, toys.encoder, logs=True)
+    works = {
+        "GPT step, over compiled MLX": lambda: [models.training_step(L, "gpt") for L in pair],
+        "GPT token, over compiled MLX": lambda: map(decoder, pair),
+        "Step that cannot be replayed, over eager": lambda: [logging(True), logging(False)],
+        "EMA of 200 tensors, over PyTorch's loop": lambda: [
+            models.averaging(ours),
+            models.averaging(models.renamed(theirs, "PyTorch loop"), [(2,)]),
+        ],
+    }
+    for name, make in works.items():
+        rows.add(name, lambda make=make: _cells(_race(*make())))
+
+    def median_op(strided: bool) -> list[str]:
+        scopes = {L: ops.operands(L, 31, strided) for L in (ours, by_hand)}
+        times = [_race(*ops.works(each, scopes).values(), calls=20) for each in ops.WORK]
+        medians = [microseconds(statistics.median(column)) for column in zip(*times, strict=True)]
+        return [*medians, f"{statistics.median(mine / own for mine, own in times):.2f}"]
+
+    rows.add("Median op, dense, over MLX's call", partial(median_op, False))
+    rows.add("Median op, strided, over MLX's call", partial(median_op, True))
 
 
 def cpu() -> None:
     if MLX is None:
         return
-    backend, threads = mp.backend_name(), torch.get_num_threads()
-    mp.set_backend("mlx")
-    torch.set_num_threads(1)
-    with (
-        mock.patch("mlx.core.async_eval", lambda *arrays: None),
-        mock.patch("mpsarray.backends.mlx.fusion.COMPILES", True),
-    ):
-        ours, by_hand = Mpsarray("mps"), Mlx()
-        _steps(ours, by_hand)
-        ours.submit = by_hand.submit = None
-        ops.table("Host time on MLX", [ours, by_hand], [31], checked=False)
-        MLX.flush()
-    mp.set_backend(backend)
-    torch.set_num_threads(threads)
+    with _unevaluated():
+        ours, theirs = Mpsarray("mps"), Torch("cpu")
+        _beside_pytorch(ours, theirs)
+        _beside_others(ours, theirs, Mlx())
+        gc.collect()  # Work that nothing holds is never started.

@@ -9,7 +9,7 @@ import numpy as np
 
 import mpsarray as mp
 from benchmarks import libraries
-from benchmarks.harness import Grid
+from benchmarks.harness import Grid, Work
 from benchmarks.libraries import Library, Torch
 
 # Each work is an expression, as PyTorch spells it and then as NumPy and MLX do, if that differs.
@@ -106,7 +106,7 @@ def _helpers(library: Library) -> dict:
     return names | {"api": mp.array_api if xp is mp else plain}
 
 
-def _operands(library: Library, n: int, strided: bool) -> dict:
+def operands(library: Library, n: int, strided: bool) -> dict:
     rng = np.random.default_rng(0)
     shape, key = ((2 * n + 1, n + 3), np.s_[1::2, 2:-1]) if strided else ((n, n), ...)
     a, b, c = (library.array(rng.random(shape, np.float32)) for _ in range(3))
@@ -116,15 +116,21 @@ def _operands(library: Library, n: int, strided: bool) -> dict:
     return _helpers(library) | {"a": a, "b": b, "c": c, "i": i, "m": m, "n": n}
 
 
-def table(where: str, entrants: list[Library], sides: list[int], checked: bool = True) -> None:
+def works(spellings: tuple[str, ...], scopes: dict[Library, dict]) -> dict[Library, Work]:
+    """One row of `WORK`, as each library spells it, on that library's operands."""
+    return {
+        library: eval(f"lambda: {spellings[0 if isinstance(library, Torch) else -1]}", scope)
+        for library, scope in scopes.items()
+    }
+
+
+def table(where: str, entrants: list[Library], sides: list[int]) -> None:
     kinds = {"": False, ", strided": True}
     sizes = {f"{n} x {n}{kind}": (n, kinds[kind]) for n in sides for kind in kinds}
     grid = Grid(f"{where}, ops", entrants, list(sizes))
-    scopes = [{L: _operands(L, *args) for L in entrants} for args in sizes.values()]
+    scopes = [{L: operands(L, *args) for L in entrants} for args in sizes.values()]
     for spellings in WORK:
-        spelled = {L: spellings[0 if isinstance(L, Torch) else -1] for L in entrants}
-        races = [{L: eval(f"lambda: {spelled[L]}", own[L]) for L in entrants} for own in scopes]
-        grid.add(f"`{spellings[0]}`", races, 2e-3 if checked else None)
+        grid.add(f"`{spellings[0]}`", [works(spellings, own) for own in scopes], 2e-3)
     grid.close()
 
 
