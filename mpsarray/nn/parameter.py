@@ -24,6 +24,10 @@ class Parameter(Tensor):
         parameter.requires_grad_(requires_grad)
         return parameter
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """A new parameter on memory of its own, without the gradient or the attributes."""
+        return type(self)(self.data.clone(), self.requires_grad)
+
     def __repr__(self) -> str:
         return f"Parameter containing:\n{super().__repr__()}"
 

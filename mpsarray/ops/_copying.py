@@ -8,10 +8,11 @@ from typing import Any, Self
 from mpsarray.backends.protocol import HostArray
 from mpsarray.core.devices import Device
 from mpsarray.core.nodes import detached
-from mpsarray.core.storage import Tensor, check_fits, from_host, gathered, host, on
+from mpsarray.core.reinterpret import Alias
+from mpsarray.core.storage import Storage, Tensor, check_fits, from_host, gathered, host, on
 
 
-def _dressed(tensor: Tensor, cls: type, requires_grad: bool) -> Any:
+def _as_leaf(tensor: Tensor, cls: type, requires_grad: bool) -> Any:
     """A new tensor as a leaf of a subclass, whose own constructor may take anything."""
     tensor.__class__ = cls
     return tensor.requires_grad_() if requires_grad else tensor
@@ -20,7 +21,18 @@ def _dressed(tensor: Tensor, cls: type, requires_grad: bool) -> Any:
 def rebuild(cls: type, values: HostArray, device: Device, requires_grad: bool) -> Any:
     """What a pickle calls. Existing pickles depend on this name and signature."""
     native = values.astype(values.dtype.newbyteorder("="), copy=False)
-    return _dressed(from_host(native, device), cls, requires_grad)
+    return _as_leaf(from_host(native, device), cls, requires_grad)
+
+
+def _copy_storage(storage: Storage, memo: dict[int, Any]) -> Storage:
+    """One copy for each storage, which its views in other dtypes share."""
+    if isinstance(storage, Alias):
+        return Alias(_copy_storage(storage.parent, memo), storage.place.dtype)
+    if id(storage) not in memo:
+        # Holding the original keeps its id from being used again.
+        memo[id(storage)] = gathered("deepcopy", on(storage, storage.layout))._storage, storage
+    twin: Storage = memo[id(storage)][0]
+    return twin
 
 
 class Methods:
@@ -37,22 +49,18 @@ class Methods:
 
     def __copy__(self) -> Self:
         source: Any = self
-        result: Self = _dressed(detached(source), type(self), source.requires_grad)
+        result: Self = _as_leaf(detached(source), type(self), source.requires_grad)
         vars(result).update(self.__getstate__())
         return result
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        """Copies of tensors that share a storage share one too."""
+        """Copies of tensors that share a storage share one too, and each has a copy of `.grad`."""
         source: Any = self
         if not source.is_leaf:
             raise RuntimeError("deepcopy: only a leaf can be copied. Use detach() or clone().")
-        storage = source._storage
-        if id(storage) not in memo:
-            memo[id(storage)] = gathered("deepcopy", on(storage, storage.layout))._storage
-        twin = on(memo[id(storage)], source._layout)
-        result: Self = _dressed(twin, type(self), source.requires_grad)
+        twin = on(_copy_storage(source._storage, memo), source._layout)
+        result: Self = _as_leaf(twin, type(self), source.requires_grad)
         memo[id(self)] = result
-        if source._grad is not None:
-            twin._grad = copy.deepcopy(source._grad.detach(), memo)
+        twin._grad = copy.deepcopy(source._grad, memo)
         vars(result).update(copy.deepcopy(self.__getstate__(), memo))
         return result
