@@ -4,6 +4,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import mpsarray as mp
+from mpsarray.backends.choice import load_mlx
+
+load_mlx()  # The tests run on both backends, whichever is the default.
 
 settings.register_profile(
     "quick", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)

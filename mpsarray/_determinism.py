@@ -2,7 +2,7 @@
 
 import warnings
 
-from mpsarray.backends.choice import GPU
+from mpsarray.backends import choice
 from mpsarray.core.devices import backend_name
 
 __all__ = ["are_deterministic_algorithms_enabled", "use_deterministic_algorithms"]
@@ -15,7 +15,7 @@ def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None
     global _enabled
     if not isinstance(mode, bool):
         raise TypeError(f"use_deterministic_algorithms: expected a bool, got {mode!r}")
-    if mode and GPU is not None and backend_name() == "mlx":
+    if mode and choice.GPU is not None and backend_name() == "mlx":
         warnings.warn(
             "use_deterministic_algorithms: a GPU adds to a repeated index (scatter_add, the "
             "gradient of an embedding) in no fixed order, so such sums may differ in rounding",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from mpsarray.backends.choice import GPU, MLX
+from mpsarray.backends import choice
 from mpsarray.core import devices
 from mpsarray.core.devices import ACCELERATOR, Device
 
@@ -18,7 +18,7 @@ __all__ = [
 
 def is_available() -> bool:
     """Whether MLX has a GPU here. The devices "mps" and "cuda" are accepted even if not."""
-    return GPU is not None
+    return choice.GPU is not None
 
 
 def device_count() -> int:
@@ -44,7 +44,7 @@ def synchronize(device: Device | str | int | None = None) -> None:
 
 def empty_cache() -> None:
     """Give back the memory that MLX keeps for reuse."""
-    if MLX is not None:
+    if choice.MLX is not None:
         from mpsarray.backends.mlx.exchange import clear_cache
 
         clear_cache()

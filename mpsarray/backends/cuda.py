@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterator
 from types import SimpleNamespace
 
-from mpsarray.backends.choice import GPU
+from mpsarray.backends import choice
 
 matmul = SimpleNamespace(
     allow_tf32=False,
@@ -17,7 +17,7 @@ matmul = SimpleNamespace(
 
 def is_built() -> bool:
     """Whether MLX computes on one of NVIDIA's GPUs here."""
-    return GPU == "cuda"
+    return choice.GPU == "cuda"
 
 
 @contextlib.contextmanager

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import sys
 
-from mpsarray.backends.choice import GPU, MLX
+from mpsarray.backends import choice
 
 
 def is_built() -> bool:
     """Whether MLX is installed in its build for Macs."""
-    return MLX is not None and sys.platform == "darwin"
+    return choice.MLX is not None and sys.platform == "darwin"
 
 
 def is_available() -> bool:
     """Whether MLX computes on Apple's GPU here."""
-    return GPU == "mps"
+    return choice.GPU == "mps"

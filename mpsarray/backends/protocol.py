@@ -21,7 +21,16 @@ HostType = np.dtype[Any]
 Primitive = Callable[..., Any]
 _P = TypeVar("_P", bound=Primitive)
 
-HOST_MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+# Windows has no `sysconf`, and needs no check: it refuses at once what it cannot provide.
+HOST_MEMORY = (
+    os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 1 << 47
+)
+
+
+def after_fork(callback: Callable[[], object]) -> None:
+    """Call `callback` in each forked child, on the systems that fork."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=callback)
 
 
 class OutOfMemoryError(MemoryError, RuntimeError):

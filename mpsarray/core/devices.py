@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import importlib
-import os
 import sys
 import warnings
 from functools import cache
@@ -11,13 +10,13 @@ from itertools import takewhile
 from traceback import walk_stack
 from typing import Any
 
-from mpsarray.backends.choice import GPU, MLX
+from mpsarray.backends import choice
 from mpsarray.backends.numpy.adapter import NUMPY
 from mpsarray.backends.protocol import Backend
 from mpsarray.core.dtypes import DType, plans
 
 # These register the primitives that stand above the adapters.
-for _module in ("cpu", "rows", "updates", *(["gpu"] if MLX else [])):
+for _module in ("cpu", "rows", "updates"):
     importlib.import_module(f"mpsarray.kernels.{_module}")
 
 
@@ -51,7 +50,7 @@ class Device:
 
 CPU, ACCELERATOR = object.__new__(Device), object.__new__(Device)
 CPU.type, CPU.index = "cpu", None
-ACCELERATOR.type, ACCELERATOR.index = GPU or "mps", 0
+ACCELERATOR.type, ACCELERATOR.index = "mps", 0
 
 
 class Place:
@@ -101,13 +100,8 @@ def set_backend(name: str) -> None:
     global _backend
     if name not in ("mlx", "numpy"):
         raise ValueError(f"set_backend: expected 'mlx' or 'numpy', got {name!r}")
-    chosen = MLX if name == "mlx" else NUMPY
-    if chosen is None:
-        raise RuntimeError(
-            "set_backend: MLX is not installed. Install mlx on a Mac, "
-            "or mlx[cuda13] or mlx[cpu] on Linux."
-        )
-    _backend = chosen
+    _backend = choice.require_mlx("set_backend") if name == "mlx" else NUMPY
+    ACCELERATOR.type = choice.GPU or "mps"
     plans.clear()
 
 
@@ -133,4 +127,4 @@ def synchronize() -> None:
     _backend.synchronize()
 
 
-set_backend(os.environ.get("MPSARRAY_BACKEND") or ("mlx" if GPU else "numpy"))
+set_backend(choice.default_backend())

@@ -8,7 +8,7 @@ from functools import partial
 from types import EllipsisType, FunctionType, MethodType, NoneType
 from typing import TYPE_CHECKING, Any
 
-from mpsarray.backends.choice import MLX
+from mpsarray.backends import choice
 from mpsarray.backends.sliding import Sliding
 from mpsarray.backends.strided import Layout, dense
 from mpsarray.core.devices import Device, Place
@@ -122,7 +122,7 @@ def _survey(
 
 def replayed(roots: Sequence[tuple[Node, Tensor]], retain_graph: bool) -> bool:
     """Add the gradients from `roots` to the leaves, if this pass can be cached; else say no."""
-    recorder = getattr(MLX, "recorder", None)
+    recorder = getattr(choice.MLX, "recorder", None)
     if recorder is None or recorder.thread != threading.get_ident():
         return False
 
@@ -139,7 +139,7 @@ def replayed(roots: Sequence[tuple[Node, Tensor]], retain_graph: bool) -> bool:
             except _Opaque:
                 return False
             leaves = [node for node in nodes if not node.links]
-            if {leaf.place.backend for leaf in leaves} != {MLX}:
+            if {leaf.place.backend for leaf in leaves} != {choice.MLX}:
                 return False
             arrays, reached = recorder.shortcut(signature, compute)
         for array, number in zip(arrays, reached, strict=True):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mpsarray.accelerator import current_device_index as current_device
 from mpsarray.accelerator import empty_cache, synchronize
-from mpsarray.backends.choice import GPU
+from mpsarray.backends import choice
 from mpsarray.core.devices import ACCELERATOR, Device
 from mpsarray.cuda import amp
 from mpsarray.ops.sampling import initial_seed, manual_seed, seed
@@ -30,7 +30,7 @@ manual_seed_all = manual_seed
 
 def is_available() -> bool:
     """Whether MLX computes on one of NVIDIA's GPUs here."""
-    return GPU == "cuda"
+    return choice.GPU == "cuda"
 
 
 def device_count() -> int:

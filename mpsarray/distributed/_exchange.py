@@ -8,7 +8,7 @@ from typing import Any
 
 import mpsarray as mp
 from mpsarray import Tensor
-from mpsarray.backends.choice import MLX
+from mpsarray.backends.choice import require_mlx
 from mpsarray.core.dispatch import adopt, call
 from mpsarray.core.storage import read, wrap
 from mpsarray.distributed._world import ProcessGroup
@@ -26,7 +26,7 @@ _LOCALLY: dict[str, Callable[..., Tensor]] = {
 def _exchanged(name: str, ranks: ProcessGroup, tensor: Tensor) -> Tensor:
     from mpsarray.backends.mlx.distributed import exchange
 
-    assert MLX is not None
+    MLX = require_mlx(name)
     result: Any = exchange(name, ranks._peers, read(tensor, MLX))
     home = tensor._storage.place.backend
     if home is not MLX:

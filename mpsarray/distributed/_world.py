@@ -9,7 +9,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-from mpsarray.backends.choice import MLX
+from mpsarray.backends.choice import load_mlx
 
 __all__ = [
     "ProcessGroup",
@@ -80,7 +80,7 @@ def _joined(backend: str, rank: int, size: int, timeout: timedelta) -> ProcessGr
         transport, *place = _launched() or (backend, 0, 1)
     except (OSError, ValueError, KeyError) as error:
         raise RuntimeError(f"{name}: cannot read the launcher's settings: {error}") from error
-    if MLX is None and max(size, place[1]) > 1:
+    if max(size, place[1]) > 1 and load_mlx() is None:
         raise RuntimeError(
             f"{name}: several ranks need MLX. Install mlx on a Mac, or mlx[cuda13] or mlx[cpu] "
             "on Linux."

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mpsarray.autograd.checks import GradcheckError, gradcheck
-from mpsarray.backends.choice import MLX
+from mpsarray.backends.choice import load_mlx
 from mpsarray.core import dtypes
 from mpsarray.core.devices import ACCELERATOR, CPU, Device, backend_name, set_backend
 from mpsarray.core.dtypes import DType
@@ -55,7 +55,7 @@ class _Check:
 
     def _outcome(self, body: str) -> dict[str, Tensor] | None:
         """The outputs and the mutated tensors of one body, or None if it cannot run here."""
-        if body == "mlx" and MLX is None:
+        if body == "mlx" and load_mlx() is None:
             return None
         op = self.op
         with _device_of(body) as device, no_grad():
@@ -66,7 +66,7 @@ class _Check:
                 for key, value in self.arguments.items()
             }
             if body == "mlx" and any(
-                t._storage.place.backend is not MLX for t in tensors_of([*copies.values()])
+                t._storage.place.backend is not load_mlx() for t in tensors_of([*copies.values()])
             ):
                 return None
             result = op.run(copies, [body])

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import importlib
 import math
+import sys
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from mpsarray.backends.choice import MLX
+from mpsarray.backends import choice
 from mpsarray.backends.numpy.adapter import NUMPY
 from mpsarray.backends.protocol import Array, HostArray
 from mpsarray.core import dtypes
@@ -21,9 +22,6 @@ from mpsarray.core.nested import map_tensors
 from mpsarray.core.shapes import before_empty
 from mpsarray.core.storage import Tensor, as_scalar, check_fits, from_host, host, read, wrap
 from mpsarray.ops import _copying, _dlpack, _einops
-
-if MLX is not None:
-    from mpsarray.backends.mlx import exchange
 
 __all__ = ["from_dlpack", "from_mlx"]
 
@@ -100,12 +98,19 @@ def numpy(input: Tensor, *, force: bool = False) -> HostArray:
     return array
 
 
+def _is_mlx(array: object) -> bool:
+    return isinstance(array, getattr(sys.modules.get("mlx.core"), "array", ()))
+
+
 def from_mlx(array: Array) -> Tensor:
     """A tensor on the accelerator with the data of an MLX array. Later writes stay apart."""
-    dtype = None if MLX is None else exchange.dtype_of(array)
-    if MLX is None or dtype is None:
+    if not _is_mlx(array):
         raise TypeError(f"from_mlx: expected an MLX array, got {type(array).__name__}")
-    if not MLX.holds(dtype):
+    MLX = choice.require_mlx("from_mlx")
+    from mpsarray.backends.mlx import exchange
+
+    dtype = exchange.dtype_of(array)
+    if dtype is None or not MLX.holds(dtype):
         return from_host(exchange.doubles_to_host(array), ACCELERATOR)
     where, array = place(ACCELERATOR, dtypes.FROM_HOST[dtype]), exchange.handed_over(array)
     return (
@@ -115,8 +120,9 @@ def from_mlx(array: Array) -> Tensor:
 
 def to_mlx(input: Tensor) -> Array:
     """The elements as an MLX array, with no copy if MLX holds them. Later writes stay apart."""
-    if MLX is None:
-        raise RuntimeError("to_mlx: MLX is not installed")
+    MLX = choice.require_mlx("to_mlx")
+    from mpsarray.backends.mlx import exchange
+
     if input.dtype is dtypes.complex128:
         raise TypeError("to_mlx: MLX has no complex128. Convert with .cfloat() first.")
     _check_detached("to_mlx", input)
@@ -135,7 +141,7 @@ def from_dlpack(
     if isinstance(ext_tensor, Tensor):
         _check_detached("from_dlpack", ext_tensor, BufferError)
         result = ext_tensor.detach()
-    elif MLX is not None and exchange.dtype_of(ext_tensor) is not None:
+    elif _is_mlx(ext_tensor):
         result = from_mlx(ext_tensor)
     else:
         result = sharing("from_dlpack", _dlpack.imported(ext_tensor, copy))

@@ -21,7 +21,7 @@ _CHUNK = 1 << 24
 
 
 def _sync(path: str) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
+    descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:
@@ -46,7 +46,7 @@ def replacing(path: str) -> Iterator[str]:
         yield draft
         _sync(draft)
         for owner in ((-1, old.st_gid), (old.st_uid, -1)):
-            with suppress(OSError):
+            with suppress(OSError, AttributeError):  # Windows has no `chown`.
                 os.chown(draft, *owner)
         if os.stat(draft).st_mode != old.st_mode:
             os.chmod(draft, stat.S_IMODE(old.st_mode))

@@ -14,7 +14,14 @@ import ml_dtypes
 import mlx.core as mx
 import numpy as np
 
-from mpsarray.backends.protocol import HOST_MEMORY, Backend, HostArray, HostType, Primitive
+from mpsarray.backends.protocol import (
+    HOST_MEMORY,
+    Backend,
+    HostArray,
+    HostType,
+    Primitive,
+    after_fork,
+)
 
 if TYPE_CHECKING:
     from mpsarray.backends.mlx.recording import Recorder
@@ -80,7 +87,7 @@ class MlxBackend(Backend):
         self._pending: list[weakref.ref[mx.array]] = []
         self._pending_bytes = 0
         self._evaluated = self._forked = False
-        os.register_at_fork(after_in_child=self._after_fork)
+        after_fork(self._after_fork)
 
     @cached_property
     def _stream(self) -> mx.Stream:
@@ -98,7 +105,7 @@ class MlxBackend(Backend):
 
     def _after_fork(self) -> None:
         self.lock = threading.RLock()
-        self._forked = self._evaluated
+        self._forked = self._evaluated or GPU is not None  # Finding a GPU starts its driver.
         if self._forked:
             vars(self).pop("_stream", None)
 

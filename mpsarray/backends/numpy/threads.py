@@ -10,6 +10,7 @@ from functools import cache
 from typing import TypeVar
 
 from mpsarray.backends.numpy.adapter import QUIET
+from mpsarray.backends.protocol import after_fork
 
 THREAD_BYTES = 1 << 21
 """Each thread gets at least this much of the result."""
@@ -38,7 +39,7 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(_CORES, thread_name_prefix="mpsarray")
 
 
-os.register_at_fork(after_in_child=_pool.cache_clear)
+after_fork(_pool.cache_clear)
 
 
 def _started(work: Callable[[_T], _R], item: _T) -> Future[_R]:
