@@ -69,12 +69,17 @@ if _typing.TYPE_CHECKING:
     from mpsarray import special as special
     from mpsarray import testing as testing
     from mpsarray import utils as utils
-    from mpsarray._alias import alias_torch as alias_torch
     from mpsarray._layer_ops import *
+    from mpsarray.compat import alias_torch as alias_torch
     from mpsarray.serialization import load as load
     from mpsarray.serialization import save as save
 else:
-    _HOMES = {"alias_torch": "_alias", "load": "serialization", "save": "serialization"}
+    _HOMES = {
+        "alias_torch": "compat",
+        "load_ipython_extension": "compat",
+        "load": "serialization",
+        "save": "serialization",
+    }
 
     def __getattr__(name: str) -> object:
         """Import a submodule, such as `linalg`, or a function's home on first use."""

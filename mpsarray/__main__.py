@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 import mpsarray as mp
-from mpsarray import _script
+from mpsarray.compat import script
 from mpsarray.testing import report
 from mpsarray.testing.checks import EFFORT
 
@@ -32,9 +32,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     run = commands.add_parser(
         "run",
         parents=[shared],
-        usage="%(prog)s [--backend {mlx,numpy}] SCRIPT [ARGS ...]",
+        usage="%(prog)s [options] (SCRIPT | -m MODULE) [ARGS ...]",
         help="run a PyTorch script, with mpsarray as its torch",
     )
+    run.add_argument(
+        "--device", choices=["cpu", "mps", "cuda"], help="where new tensors go (default: cpu)"
+    )
+    run.add_argument("--cuda", action="store_true", help="report Apple's GPU as a CUDA device")
+    run.add_argument("-m", dest="module", action="store_true", help="SCRIPT names a module")
     run.add_argument("line", nargs=argparse.REMAINDER, metavar="SCRIPT [ARGS ...]")
     options = parser.parse_args(arguments)
     try:
@@ -48,8 +53,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except (ModuleNotFoundError, RuntimeError, ValueError) as error:
         parser.error(str(error))
     if not options.line:
-        run.error("name a script")
-    return _script.run(options.line[0], options.line[1:])
+        run.error("name a script or a module")
+    start = script.run_module if options.module else script.run_file
+    return start(options.line[0], options.line[1:], device=options.device, cuda=options.cuda)
 
 
 if __name__ == "__main__":

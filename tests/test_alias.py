@@ -1,19 +1,22 @@
 """`alias_torch` and `python -m mpsarray run`. Aliasing lasts, so it needs other processes."""
 
 import operator
+from importlib import import_module
 
 import pytest
 import torch
 
 import mpsarray as mp
 from mpsarray.__main__ import main
-from mpsarray._alias import FOLLOWS, Version
+from mpsarray.compat.alias import FOLLOWS
+from mpsarray.compat.version import Version
 from tests.checkpoint_support import ROOT, python
 
 
 def test_it_refuses_once_pytorch_is_imported():
     with pytest.raises(RuntimeError, match="PyTorch is already imported"):
-        mp.alias_torch()
+        mp.alias_torch(device="mps")
+    assert mp.compat.alias_options() is None
 
 
 def test_the_version_compares_as_pytorchs_does():
@@ -31,14 +34,17 @@ def test_the_version_compares_as_pytorchs_does():
 
 
 def class_paths():
-    """Where PyTorch defines each layer and optimizer that we have. Programs import from there."""
-    classes = [torch.nn.modules.linear.NonDynamicallyQuantizableLinear]
-    for ours, theirs in (mp.nn, torch.nn), (mp.optim, torch.optim):
-        classes += [getattr(theirs, name, None) for name in dir(ours)]
-    return [f"{cls.__module__}.{cls.__name__}" for cls in classes if isinstance(cls, type)]
+    """Where PyTorch defines the classes that we have. Programs import from there."""
+    classes = [torch.nn.modules.linear.NonDynamicallyQuantizableLinear, torch.cuda.amp.autocast]
+    classes += [torch.Tensor, torch.Size, torch.dtype, torch.device, torch.no_grad, torch.autocast]
+    for path in "nn", "optim", "optim.lr_scheduler", "distributions", "amp":
+        ours, theirs = (import_module(f"{top}.{path}") for top in ("mpsarray", "torch"))
+        classes += [getattr(theirs, name, None) for name in dir(ours) if name[0] != "_"]
+    paths = [f"{cls.__module__}.{cls.__name__}" for cls in classes if isinstance(cls, type)]
+    return [path for path in paths if path.startswith("torch.")]
 
 
-@pytest.mark.parametrize("name", ["imports", "libraries"])
+@pytest.mark.parametrize("name", ["imports", "libraries", "defaults"])
 def test_a_process_with_the_alias(name):
     done = python("-W", "error::ImportWarning", ROOT / f"tests/aliased/{name}.py", *class_paths())
     assert (done.returncode, done.stdout) == (0, "done\n"), done.stderr
@@ -49,17 +55,28 @@ import atexit, pickle, sys
 import __main__, sibling
 class Local: pass
 atexit.register(lambda: print(pickle.dumps(Local())))
-print(sys.argv, sys.path[0], __name__, __file__, __spec__, __package__, vars(__main__) is globals())
+print(sys.argv, sys.path[0], __name__, __file__, __package__, vars(__main__) is globals())
+print(__spec__ and __spec__.name)
 print(input())
 """
 
 
-@pytest.mark.parametrize("ending", ["", "sys.exit(7)", "raise ValueError('mine')"])
-def test_run_behaves_like_python(tmp_path, ending):
+@pytest.mark.parametrize(
+    ("target", "ending"),
+    [
+        ("project/train.py", ""),
+        ("project/train.py", "sys.exit(7)"),
+        ("project/train.py", "raise ValueError('mine')"),
+        ("-m project.train", ""),
+        ("-m project", "sys.exit(7)"),
+    ],
+)
+def test_run_behaves_like_python(tmp_path, target, ending):
     (tmp_path / "project").mkdir()
-    (tmp_path / "project/sibling.py").touch()
-    (tmp_path / "project/train.py").write_text(SCRIPT + ending)
-    line = ["project/train.py", "--", "--backend", "two words", "-h", "--", ""]
+    (tmp_path / ("sibling.py" if "-m" in target else "project/sibling.py")).touch()
+    for name in "train", "__main__":
+        (tmp_path / f"project/{name}.py").write_text(SCRIPT + ending)
+    line = [*target.split(), "--", "--backend", "two words", "-h", "--", ""]
     ours, theirs = (
         python(*start, *line, cwd=tmp_path, input="typed")
         for start in (["-m", "mpsarray", "run"], [])
@@ -70,10 +87,10 @@ def test_run_behaves_like_python(tmp_path, ending):
 
 SPAWNING = """
 import multiprocessing, torch
-def tell(): print(torch.Tensor.__module__, flush=True)
+def tell(x): print(torch.ones(1).is_cpu, x.dtype, torch.compat.alias_options()["cuda"], flush=True)
 if __name__ == "__main__":
     print(torch.backend_name(), flush=True)
-    child = multiprocessing.get_context("spawn").Process(target=tell)
+    child = multiprocessing.get_context("spawn").Process(target=tell, args=[torch.ones(1)])
     child.start()
     child.join()
 """
@@ -81,8 +98,40 @@ if __name__ == "__main__":
 
 def test_run_aliases_the_script_and_the_processes_that_it_spawns(tmp_path):
     (tmp_path / "train.py").write_text(SPAWNING)
-    done = python("-m", "mpsarray", "run", "--backend", "mlx", tmp_path / "train.py")
-    assert done.stdout.split() == ["mlx", "mpsarray"], done.stderr
+    flags = "--backend", "mlx", "--device", "mps", "--cuda"
+    done = python("-m", "mpsarray", "run", *flags, tmp_path / "train.py")
+    assert done.stdout.split() == ["mlx", "False", "torch.float32", "True"], done.stderr
+
+
+GPU_OR_NOT = """
+import sys, mpsarray.backends.choice, torch
+mpsarray.backends.choice.GPU = "mps"
+x = torch.ones(2, device="cuda" if torch.cuda.is_available() else None)
+print(x.is_cpu, eval(sys.argv[1]))
+"""
+
+
+@pytest.mark.parametrize(
+    ("flags", "code", "said", "hints"),
+    [
+        ([], "x.sum().item()", "True 2.0\n", 1),
+        ([], "1 / 0", "", 0),
+        (["--cuda"], "x.sum().item()", "False 2.0\n", 0),
+        (["--device", "mps"], "torch.cuda.is_available()", "False False\n", 0),
+    ],
+)
+def test_a_script_that_leaves_the_gpu_idle_is_told_the_flags(tmp_path, flags, code, said, hints):
+    (tmp_path / "train.py").write_text(GPU_OR_NOT)
+    done = python("-m", "mpsarray", "run", "--backend", "mlx", *flags, tmp_path / "train.py", code)
+    assert done.stdout == said, done.stderr
+    assert done.stderr.count("--cuda") == done.stderr.count("--device mps") == hints
+
+
+def test_a_notebook_loads_the_alias_as_an_extension(tmp_path, monkeypatch):
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
+    cell = "%load_ext mpsarray\nimport torch, mpsarray\nprint(torch.ones is mpsarray.ones)"
+    done = python("-m", "IPython", "-c", cell)
+    assert done.stdout.endswith("True\n"), done.stderr
 
 
 def test_run_needs_a_script(capsys):
@@ -90,3 +139,6 @@ def test_run_needs_a_script(capsys):
     assert "can't open file" in capsys.readouterr().err
     with pytest.raises(SystemExit, match="2"):
         main(["run"])
+    done = python("-m", "mpsarray", "run", "-m", "no.such.module")
+    assert done.returncode == 1 and "No module named 'no'" in done.stderr
+    assert "Traceback" not in done.stderr

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import mpsarray as mp
-from mpsarray import _determinism
+from mpsarray.backends import choice
 from mpsarray.utils import _pytree
 from mpsarray.utils.tensorboard import SummaryWriter, _checked
 from tests.torch_twin import assert_same, check_error, check_layer, randn
@@ -37,7 +37,7 @@ def test_choosing_an_attention_kernel_changes_nothing(backend):
 
 @pytest.mark.parametrize("backend", ["mlx"], indirect=True)
 def test_asking_for_determinism_warns_on_a_gpu(backend, monkeypatch):
-    monkeypatch.setattr(_determinism, "GPU", "mps")
+    monkeypatch.setattr(choice, "GPU", "mps")
     with pytest.warns(UserWarning, match="no fixed order"):
         mp.use_deterministic_algorithms(True)
     assert mp.are_deterministic_algorithms_enabled()

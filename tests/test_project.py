@@ -28,8 +28,9 @@ SOURCES = {
 PROTOCOLS = {
     ("mpsarray.ops.interop", "mpsarray.array_api.__init__"),
     ("mpsarray.ops._einops", "mpsarray.__init__"),
+    ("mpsarray.backends.choice", "mpsarray.kernels.gpu"),
 }
-"""Another library asks a tensor for these modules."""
+"""Another library asks a tensor for the first two. The last registers primitives as MLX loads."""
 
 
 def names_used(node, package):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from mpsarray.accelerator import current_device_index as current_device
 from mpsarray.accelerator import empty_cache, synchronize
 from mpsarray.backends import choice
+from mpsarray.compat import alias_options
 from mpsarray.core.devices import ACCELERATOR, Device
 from mpsarray.cuda import amp
 from mpsarray.ops.sampling import initial_seed, manual_seed, seed
@@ -29,8 +30,9 @@ manual_seed_all = manual_seed
 
 
 def is_available() -> bool:
-    """Whether MLX computes on one of NVIDIA's GPUs here."""
-    return choice.GPU == "cuda"
+    """Whether MLX computes on one of NVIDIA's GPUs here, or on any under `run --cuda`."""
+    options = alias_options()
+    return choice.GPU == "cuda" or bool(choice.GPU and options and options["cuda"])
 
 
 def device_count() -> int:

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from mpsarray import Tensor
-from mpsarray._version import Version
 from mpsarray.backends.protocol import HostArray
+from mpsarray.compat.version import Version
 from mpsarray.core import dtypes
 from mpsarray.core.devices import CPU, Device, get_default_device, place
 from mpsarray.core.shapes import Size

@@ -46,7 +46,8 @@ def main():
     for path in sys.argv[1:]:
         home, _, name = path.rpartition(".")
         found = getattr(importlib.import_module(home), name)
-        assert found.__name__ == name and eval(path) is found
+        assert f"{found.__module__}.{found.__name__}" == path and eval(path) is found, path
+        assert pickle.loads(pickle.dumps(found)) is found
     exec("from torch import *; from torch.nn import *; zeros, Linear", {})
     assert {"zeros", "nn"} <= set(dir(torch))
 

@@ -21,6 +21,7 @@ def main():
 
     for backend in ("numpy", "mlx"):
         mp.set_backend(backend)
+        mp.alias_torch(device="mps" if backend == "mlx" else "cpu")
         x = torch.arange(6.0).view(3, 2)
         for data in (x, x.numpy()):
             assert np.allclose(scipy.special.softmax(data, 1).sum(), 3)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import dis
+import functools
 import importlib
 import importlib.util
 import sys
@@ -12,17 +14,17 @@ from types import ModuleType
 from typing import Any
 
 import mpsarray
-from mpsarray._version import Version
+from mpsarray.backends import choice
+from mpsarray.compat import names
+from mpsarray.core.devices import Device, set_default_device
 
 FOLLOWS = "2.13.0"
 
-# PyTorch gives a file of its own to each of these, whose classes share one here.
-_OPTIMIZERS = ("adadelta", "adagrad", "adam", "adamw", "rmsprop", "sgd")
-_MERGED = {f"mpsarray.optim.{name}": "mpsarray.optim._first_order" for name in _OPTIMIZERS}
+_options: dict[str, Any] = {}
 
 
 def _lacks(name: str) -> str:
-    return f"mpsarray lacks torch{name.removeprefix('mpsarray').removeprefix('torch')}"
+    return f"mpsarray lacks {names.torch_name(name)}"
 
 
 def _submodule(parent: ModuleType, name: str) -> ModuleType | None:
@@ -32,7 +34,8 @@ def _submodule(parent: ModuleType, name: str) -> ModuleType | None:
         return found
     if name.startswith("__") or not name.isidentifier():
         return None
-    full = _MERGED.get(full, full)
+    if names.torch_name(full) in sys.modules:
+        return sys.modules[names.torch_name(full)]
     if full in sys.modules or ("__path__" in vars(parent) and importlib.util.find_spec(full)):
         return importlib.import_module(full)
     return None
@@ -68,13 +71,15 @@ class _Fallback:
                 raise ImportError(message, name=self.module.__name__) from None
             raise AttributeError(message, name=name, obj=self.module) from None
         if len(sys.modules) != loaded or isinstance(found, ModuleType):
-            _add_fallbacks()
+            _adopt_modules()
         if self.module is mpsarray:
             vars(_TORCH)[name] = found
         return found
 
 
-def _add_fallbacks() -> None:
+def _adopt_modules() -> None:
+    """Prepare the modules that have been imported since the last call."""
+    names.rename_classes()
     for name, module in list(sys.modules.items()):
         if name.startswith("mpsarray.") and type(vars(module).get("__getattr__")) is not _Fallback:
             vars(module)["__getattr__"] = _Fallback(module)
@@ -105,10 +110,8 @@ class _Importer:
         """A blank module, so that the import system stamps its attributes on none of ours."""
 
     def exec_module(self, blank: Any) -> None:
-        module = sys.modules[blank.__name__] = blank.__spec__.loader_state
-        # Without a path, an import from below this module would fail before it got here.
-        vars(module).setdefault("__path__", [])
-        _add_fallbacks()
+        names.publish(blank.__name__, blank.__spec__.loader_state)
+        _adopt_modules()
 
 
 class _Torch(ModuleType):
@@ -132,28 +135,93 @@ _TORCH = _Torch("torch", mpsarray.__doc__)
 _IMPORTER = _Importer()
 
 
-def alias_torch() -> None:
-    """Make `import torch`, and imports of its submodules, give mpsarray from now on.
+def _set_default_device(device: Device | str | None) -> None:
+    """Send new tensors to `device`. None restores the device that the alias started with."""
+    set_default_device(_options["device"] if device is None else device)
 
-    Call it before anything imports PyTorch. Calling it again does nothing.
-    """
-    present = sys.modules.get("torch")
-    if present is _TORCH:
+
+def _alias_in_spawned_processes() -> None:
+    """A spawned process imports the script afresh, just after it unpickles this data."""
+    import multiprocessing.spawn
+
+    class Arrival:
+        def __reduce__(self) -> tuple[Any, ...]:
+            return functools.partial(alias_torch, **_options), ()
+
+    prepare = multiprocessing.spawn.get_preparation_data
+
+    def with_alias(name: str) -> dict[str, Any]:
+        return {**prepare(name), "mpsarray": Arrival()}
+
+    multiprocessing.spawn.get_preparation_data = with_alias
+
+
+def _mention_idle_gpu() -> None:
+    import multiprocessing
+
+    has_failed, is_worker = hasattr(sys, "last_value"), multiprocessing.parent_process()
+    if choice.GPU is None or mpsarray.backend_name() != "mlx" or has_failed or is_worker:
         return
-    if present is not None:
-        raise RuntimeError(
-            "alias_torch: PyTorch is already imported. Call alias_torch() before that import, "
-            "or start the program with `python -m mpsarray run`."
+    from mpsarray.backends.mlx.allocator import was_used
+
+    if not was_used():
+        print(
+            "mpsarray: this program left the GPU idle. Try `run --cuda` if it asks for CUDA, or "
+            '`run --device mps`; in code, alias_torch(cuda=True) or alias_torch(device="mps").',
+            file=sys.stderr,
         )
+
+
+def _install() -> None:
+    from mpsarray.compat.version import Version
+
     vars(_TORCH).update(
         {name: value for name, value in vars(mpsarray).items() if not name.startswith("__")},
+        set_default_device=_set_default_device,
         __version__=Version(FOLLOWS),
         __getattr__=_Fallback(mpsarray),
         __spec__=_IMPORTER.find_spec("torch"),
         __file__=mpsarray.__file__,
         __package__="torch",
-        __path__=[],
     )
     sys.meta_path.insert(0, _IMPORTER)
-    sys.modules["torch"] = _TORCH
-    _add_fallbacks()
+    names.publish("torch", _TORCH)
+    names.rename_constants()
+    _adopt_modules()
+    _alias_in_spawned_processes()
+    atexit.register(_mention_idle_gpu)
+
+
+def alias_torch(*, device: Device | str | None = None, cuda: bool | None = None) -> None:
+    """Make `import torch`, and imports of its submodules, give mpsarray from now on.
+
+    Call it before anything imports PyTorch. A later call changes only the options that it names.
+
+    Args:
+        device: Where new tensors go. It starts as "cpu", as in PyTorch.
+        cuda: Whether `cuda.is_available()` is true on Apple's GPU too. It starts as False.
+    """
+    present = sys.modules.get("torch")
+    if present not in (None, _TORCH):
+        raise RuntimeError(
+            "alias_torch: PyTorch is already imported. Call alias_torch() before that import, "
+            "or start the program with `python -m mpsarray run`."
+        )
+    if not isinstance(cuda, bool | None):
+        raise TypeError(f"alias_torch: cuda must be a bool, got {cuda!r}")
+    if device is not None or not _options:
+        _options["device"] = Device("cpu" if device is None else device).type
+        _set_default_device(None)
+    _options["cuda"] = _options.get("cuda", False) if cuda is None else cuda
+    if present is None:
+        _install()
+
+
+def alias_options() -> dict[str, Any] | None:
+    """The keywords with which `alias_torch` repeats this process's alias, or None without one."""
+    return dict(_options) or None
+
+
+def load_ipython_extension(shell: object) -> None:
+    """What `%load_ext mpsarray` calls."""
+    alias_torch()
