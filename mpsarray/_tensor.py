@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from typing import Any, overload
+from typing import overload
 
-from mpsarray.backends import strided
 from mpsarray.core.devices import ACCELERATOR, CPU, Device
 from mpsarray.core.dtypes import DType
 from mpsarray.core.shapes import Size, as_dim
@@ -164,9 +163,6 @@ class Tensor(
 
     def storage_offset(self) -> int:
         return self._layout.offset
-
-    def is_contiguous(self, memory_format: Any = None) -> bool:
-        return strided.is_contiguous(self._layout)
 
     def is_floating_point(self) -> bool:
         return self.dtype.is_floating_point

@@ -246,7 +246,7 @@ def _shifted(name: str, input: Tensor, dim: Dims, sign: int) -> Tensor:
     shape = expect(name, input)._layout.shape
     dims = as_dims(name, range(len(shape)) if dim is None else dim, len(shape))
     if not dims or not shape:
-        return input.clone()
+        return input._dense_clone()
     return input.roll([sign * (shape[d] // 2) for d in dims], dims)
 
 

@@ -152,7 +152,10 @@ def norm(
 def _as_read(name: str, input: Tensor, hermitian: bool) -> Tensor:
     """Checked matrices without history. A Hermitian one is made from its lower triangle."""
     A = as_matrices(name, input, square=hermitian).detach()
-    return A.tril() + adjoint(A.tril(-1)) if hermitian else A
+    if not hermitian:
+        return A
+    below = A.tril(-1)
+    return below + adjoint(below) + A.diagonal(0, -2, -1).real.diag_embed()
 
 
 def _significant(name: str, A: Tensor, values: Tensor, atol: Tolerance, rtol: Tolerance) -> Tensor:
@@ -256,12 +259,12 @@ def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | Non
         rcond = float(np.finfo(matrix.dtype.host).eps)
     inverse, values, kept = _pseudoinverse(name, matrix, None, rcond)
     solution = inverse @ columns
-    rank, residuals = kept.sum(-1).expand(solution.shape[:-2]).clone(), values.new_zeros(0)
+    rank, residuals = kept.sum(-1).expand(solution.shape[:-2])._dense_clone(), values.new_zeros(0)
     if driver == "gels" and not kept.all():
         raise LinAlgError(f"{name}: driver='gels' needs matrices of full rank, in shape {A.shape}")
     if driver != "gelsy" and rows > unknowns and kept.all():
         residuals = vector_norm(matrix @ solution - columns, 2, -2) ** 2
-    values = values.expand(*rank.shape, -1).clone()
+    values = values.expand(*rank.shape, -1)._dense_clone()
     return Lstsq(
         narrowed(untie(solution.squeeze(-1)) if vectors else solution, A),
         narrowed(residuals, A),

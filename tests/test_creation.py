@@ -148,7 +148,7 @@ def test_options_follow_the_model_unless_given():
     model = mp.ones(2, dtype=mp.float16, device="cpu", requires_grad=True)
     for made in (mp.ones_like(model), model.new_full((2,), 1), model.new_tensor([1, 1])):
         assert (made.dtype, made.device, made.requires_grad) == (mp.float16, model.device, False)
-    hints = {"layout": mp.strided, "pin_memory": True, "memory_format": mp.channels_last}
+    hints = {"layout": mp.strided, "pin_memory": True, "memory_format": mp.contiguous_format}
     made = mp.zeros_like(model, dtype=float, device="mps", requires_grad=True, **hints)
     assert (made.dtype, made.device, made.requires_grad) == (mp.float64, mp.device("mps"), True)
     assert mp.arange(3, out=mp.empty(0, dtype=mp.int8)).tolist() == [0, 1, 2]

@@ -118,6 +118,17 @@ def logit_clamped(xp: Toolkit, a: Array, eps: Array) -> Array:
 
 
 @formulas.add
+def fmax(xp: Toolkit, a: Array, b: Array) -> Array:
+    """NumPy's own picks between zeros of either sign by their position."""
+    return xp.where((a >= b) | (b != b), a, b)
+
+
+@formulas.add
+def fmin(xp: Toolkit, a: Array, b: Array) -> Array:
+    return xp.where((a <= b) | (b != b), a, b)
+
+
+@formulas.add
 def xlogy(xp: Toolkit, a: Array, b: Array) -> Array:
     return xp.where((a == 0) & (b == b), 0, a * xp.log(b))
 

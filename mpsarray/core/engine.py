@@ -97,7 +97,7 @@ def deposit(tensor: Tensor, gradient: Tensor, private: bool) -> None:
             if private and is_whole(gradient):
                 tensor._grad = on(gradient._storage, gradient._storage.layout)
             else:
-                tensor._grad = gradient.clone()
+                tensor._grad = gradient._dense_clone()
         elif mode.enabled:
             tensor._grad = tensor._grad + gradient
         else:
@@ -147,7 +147,7 @@ class _Pass:
             if part._storage.place is not node.place or part._layout.shape != node.shape:
                 part = _conformed(part, node)
             elif part._layout is not part._storage.layout and _is_worth_a_copy(part):
-                part = part.clone()
+                part = part._dense_clone()
             total, private = (part, private) if total is None else (_sum(total, part), True)
         elif isinstance(part, Patch):
             total, private = self._patched(node, total, part)
@@ -179,7 +179,7 @@ class _Pass:
         if total is None:
             total = filled(node.name, node.shape, 0, node.place.dtype, node.place.device)
         elif node not in self.private or not is_whole(total):
-            total = total.clone()
+            total = total._dense_clone()
         store(node.name, on(total._storage, layout), values, accumulate=True)
         if mode.enabled:
             # The gradient goes on dense, or each of n patches would copy it to pick its own.
@@ -226,7 +226,7 @@ def _is_new(part: Any, args: list[Any]) -> bool:
 
 
 def _holed(gradient: Tensor, hole: Hole, private: bool) -> Tensor:
-    rest = gradient if private and is_whole(gradient) else gradient.clone()
+    rest = gradient if private and is_whole(gradient) else gradient._dense_clone()
     where = rest._storage.place
     store("view", on(rest._storage, hole.layout), filled("view", (), 0, where.dtype, where.device))
     return track("view", on(rest._storage, rest._layout), (gradient, lambda g: hole))

@@ -129,7 +129,7 @@ def replayed(roots: Sequence[tuple[Node, Tensor]], retain_graph: bool) -> bool:
     def compute() -> tuple[list[Any], list[int]]:
         found = run_backward(roots, leaves, retain_graph=True, create_graph=False, accumulate=False)
         reached = [number for number, leaf in enumerate(leaves) if leaf in found]
-        return [found[leaves[number]].clone()._storage.array for number in reached], reached
+        return [found[leaves[number]]._dense_clone()._storage.array for number in reached], reached
 
     previous, mode.enabled = mode.enabled, False
     try:

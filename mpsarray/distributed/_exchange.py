@@ -72,7 +72,7 @@ def copy_from(ranks: ProcessGroup, source: int, tensors: Sequence[Tensor]) -> li
     data = mp.cat(parts)
     data = reduced(ranks, data if ranks.rank() == source else mp.zeros_like(data), "sum")
     pairs = zip(tensors, data.split([len(part) for part in parts]), strict=True)
-    return [part.clone().view(tensor.dtype).view(tensor.shape) for tensor, part in pairs]
+    return [part._dense_clone().view(tensor.dtype).view(tensor.shape) for tensor, part in pairs]
 
 
 def agree(name: str, ranks: ProcessGroup, what: str, value: int = 0) -> list[int]:

@@ -6,37 +6,30 @@ import enum
 from functools import lru_cache
 from typing import Any, TypedDict
 
+from mpsarray.backends.strided import Shape, dense
 from mpsarray.core.devices import Device, as_device, get_default_device
 from mpsarray.core.dtypes import DType, as_dtype, get_default_dtype
 from mpsarray.core.shapes import check_shape, given_ints
-from mpsarray.core.storage import Tensor, expect
+from mpsarray.core.storage import Tensor, expect, gathered
 from mpsarray.core.writes import deliver
+from mpsarray.ops._formats import (
+    Constant,
+    MemoryFormat,
+    Order,
+    in_logical_order,
+    in_memory_order,
+    order_for,
+)
 
 
-class _Constant(enum.Enum):
-    def __repr__(self) -> str:
-        return f"mpsarray.{self.name}"
-
-    __str__ = __repr__
-
-
-class TensorLayout(_Constant):
+class TensorLayout(Constant):
     """How a tensor keeps its elements. There are no sparse tensors."""
 
     strided = enum.auto()
 
 
-class MemoryFormat(_Constant):
-    """A hint about the order of dimensions in memory, which is accepted and ignored."""
-
-    contiguous_format = enum.auto()
-    preserve_format = enum.auto()
-    channels_last = enum.auto()
-    channels_last_3d = enum.auto()
-
-
 class Options(TypedDict, total=False):
-    """What kind of tensor to make. `pin_memory` and `memory_format` are ignored."""
+    """What kind of tensor to make. All memory is as good as pinned."""
 
     dtype: DType | None
     device: Device | str | int | None
@@ -53,7 +46,7 @@ _checked = lru_cache(maxsize=1024)(check_shape)
 class Factory:
     """One call's checked options. Those left out follow `like` or `out`, then the defaults."""
 
-    __slots__ = ("device", "dtype", "name", "out", "requires_grad")
+    __slots__ = ("device", "dtype", "like", "memory_format", "name", "out", "requires_grad")
 
     def __init__(
         self,
@@ -68,6 +61,8 @@ class Factory:
             where = expect(name, model)._storage.place
             dtype, device = where.dtype, where.device
         self.name, self.out = name, out
+        self.like = like if name.endswith("_like") else None
+        self.memory_format = options.get("memory_format")
         if not options:
             self.dtype, self.device = dtype or get_default_dtype(), device or get_default_device()
             self.requires_grad = False
@@ -84,8 +79,20 @@ class Factory:
         if self.requires_grad and self.dtype.category < 2:
             raise RuntimeError(f"{name}: a tensor of {self.dtype} cannot have gradients")
 
+    def order(self, shape: Shape) -> Order | None:
+        """The order in memory of the result's dimensions, or None for row-major."""
+        if self.like is not None:
+            return order_for(self.name, self.like._layout, self.memory_format)
+        if self.memory_format is None:
+            return None
+        if self.memory_format is MemoryFormat.preserve_format or self.out is not None:
+            raise RuntimeError(f"{self.name}: memory_format has to name an order, and excludes out")
+        return order_for(self.name, dense(shape), self.memory_format)
+
     def finish(self, result: Tensor) -> Tensor:
         """What the call returns, given the new tensor."""
+        if result._layout is result._storage.layout and (order := self.order(result._layout.shape)):
+            result = in_logical_order(gathered(self.name, in_memory_order(result, order)), order)
         if self.out is not None:
             result = deliver(self.name, result, self.out)
         return result.requires_grad_() if self.requires_grad else result

@@ -210,7 +210,7 @@ def put(
     tracked = storage.tracked or values._storage.tracked
     check_writable(name, target, values)
     if values._storage is storage:
-        values = values.clone()
+        values = values._dense_clone()
     edges = tracked and needs_grad(target, values) and _edges(name, target, key, values, reduce)
     if 0 not in shape:
         key = _checked(name, layout.shape, key, plan, wraps)
@@ -238,7 +238,7 @@ def _edges(
         return take(name, tensor, list(key))
 
     def merged(tensor: Tensor, key: Any, values: Tensor, how: str | None) -> Tensor:
-        return put(name, tensor.clone(), list(key), values, how)
+        return put(name, tensor._dense_clone(), list(key), values, how)
 
     def constant(like: Tensor, value: int, shape: Shape = ()) -> Tensor:
         return filled(name, shape, value, like.dtype, like.device)
@@ -266,7 +266,7 @@ def _edges(
         return (target, cleared, *key), (values, picked, *key)
     if reduce == "sum":
         return (target, unchanged), (values, picked, *key)
-    saved = (target.clone(), values, *key)
+    saved = (target._dense_clone(), values, *key)
     if reduce == "prod":
         return (target, scaled, *saved), (values, cofactors, *saved)
     return (
@@ -278,7 +278,7 @@ def _edges(
 def copy_for(name: str, input: Tensor, *operands: Any) -> Tensor:
     """A copy of `input` for an in-place op to change, on the device that the operands call for."""
     device = device_of([expect(name, input), *operands])
-    return input.clone() if device is input._storage.place.device else input.to(device)
+    return input._dense_clone() if device is input._storage.place.device else input.to(device)
 
 
 def nonzero_indices(name: str, input: Tensor) -> tuple[Tensor, ...]:

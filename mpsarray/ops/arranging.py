@@ -99,7 +99,7 @@ def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
     mirrored = graph.view(
         "rot90", input, _mirrored, "rot90", ((), plane[1:], plane, plane[:1])[turns]
     )
-    return (mirrored.transpose(*plane) if turns % 2 else mirrored).clone()
+    return (mirrored.transpose(*plane) if turns % 2 else mirrored)._dense_clone()
 
 
 def roll(input: Tensor, shifts: Ints, dims: Ints | None = None) -> Tensor:
@@ -116,7 +116,7 @@ def roll(input: Tensor, shifts: Ints, dims: Ints | None = None) -> Tensor:
         return graph.untie(roll(input.reshape(-1), steps, 0).view(size=shape))
     steps, along = _turns(shape, steps, axes)
     if 0 in shape:
-        return input.clone()
+        return input._dense_clone()
     result = _moved("roll", "roll", shape, input, steps, along)
     return graph.track("roll", result, (input, lambda g: roll(g, [-n for n in steps], along)))
 
@@ -165,7 +165,9 @@ def _interleaved(layout: Layout, counts: Shape) -> Layout:
 def _repeated(name: str, input: Tensor, counts: Shape) -> Tensor:
     """`input`, given leading dimensions of size 1, repeated whole."""
     shape = _repeated_shape(name, input._layout.shape, counts, input._storage.place)
-    return graph.untie(graph.view(name, input, _interleaved, counts).clone().view(size=shape))
+    return graph.untie(
+        graph.view(name, input, _interleaved, counts)._dense_clone().view(size=shape)
+    )
 
 
 def repeat(input: Tensor, *sizes: Ints, repeats: Ints | None = None) -> Tensor:
@@ -255,7 +257,7 @@ def _triangle(name: str, input: Tensor, diagonal: int) -> Tensor:
     shape = _matrix_shape(name, input)
     diagonal = max(-shape[-2], min(as_int(name, diagonal), shape[-1]))
     if 0 in shape:
-        return input.clone()
+        return input._dense_clone()
     where = input._storage.place
     _check_room(name, shape, where)
     result = applied("triangle", input, where.dtype, diagonal, name == "tril")
@@ -291,7 +293,9 @@ def diag(input: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tens
     shape = shape_of("diag", input)
     if len(shape) not in (1, 2):
         raise RuntimeError(f"diag: expected a vector or a matrix, got shape {shape}")
-    result = diag_embed(input, diagonal) if len(shape) == 1 else input.diagonal(diagonal).clone()
+    result = (
+        diag_embed(input, diagonal) if len(shape) == 1 else input.diagonal(diagonal)._dense_clone()
+    )
     return deliver("diag", result, out)
 
 

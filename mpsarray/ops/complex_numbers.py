@@ -100,7 +100,7 @@ def view_as_complex(input: Tensor) -> Tensor:
         input,
         input.dtype.to_complex(),
         layout,
-        lambda g: view_as_real(g).clone(),
+        lambda g: view_as_real(g)._dense_clone(),
     )
 
 

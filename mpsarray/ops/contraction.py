@@ -226,7 +226,9 @@ def einsum(*args: Any) -> Tensor:
     if whole and _has_plain_sum(inputs, shapes, output):
         operands = tuple([tensor.long() for tensor in operands])
     result = _contracted(_steps("einsum", inputs, shapes, output), operands)
-    return result if any(result._storage is t._storage for t in operands) else untie(result)
+    if not any(result._storage is t._storage for t in operands):
+        return untie(result)
+    return result if set(inputs[0]) == set(output) else result.clone()  # A sum of one term.
 
 
 def _dotted(name: str, a: Tensor, b: Tensor, first: Labels, second: Labels) -> Tensor:

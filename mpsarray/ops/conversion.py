@@ -14,18 +14,42 @@ from mpsarray.core.nodes import unchanged
 from mpsarray.core.promotion import Operand, as_operand
 from mpsarray.core.storage import Tensor, expect, filled, gathered
 from mpsarray.core.writes import assign, converted
+from mpsarray.ops._formats import (
+    MemoryFormat,
+    has_format,
+    in_logical_order,
+    in_memory_order,
+    nearest_format,
+    order_for,
+)
 
 __all__ = ["clone"]
 
 
-def clone(input: Tensor, *, memory_format: Any = None) -> Tensor:
-    """A contiguous copy."""
-    return track("clone", gathered("clone", expect("clone", input)), (input, unchanged))
+def clone(input: Tensor, *, memory_format: MemoryFormat | None = None) -> Tensor:
+    """A copy without gaps. By default its dimensions lie in memory in the order of the input's."""
+    layout = expect("clone", input)._layout
+    if memory_format is None and layout is input._storage.layout:
+        return dense_clone(input)
+    order = order_for("clone", layout, memory_format)
+    result = in_logical_order(gathered("clone", in_memory_order(input, order)), order)
+    return track("clone", result, (input, unchanged))
 
 
-def contiguous(input: Tensor, memory_format: Any = None) -> Tensor:
-    """The tensor itself if its elements lie in row-major order, else a copy in which they do."""
-    return input if is_contiguous(input._layout) else clone(input)
+def dense_clone(input: Tensor) -> Tensor:
+    """A row-major copy."""
+    return track("clone", gathered("clone", input), (input, unchanged))
+
+
+def contiguous(input: Tensor, memory_format: MemoryFormat | None = None) -> Tensor:
+    """The tensor itself if it is contiguous in `memory_format`, else a copy that is."""
+    if memory_format is None:
+        return input if is_contiguous(input._layout) else dense_clone(input)
+    if has_format("contiguous", input._layout, memory_format):
+        return input
+    if memory_format is MemoryFormat.preserve_format:
+        raise RuntimeError("contiguous: preserve_format names no order to copy into")
+    return clone(input, memory_format=memory_format)
 
 
 def to(
@@ -35,7 +59,7 @@ def to(
     dtype: DType | type | None = None,
     non_blocking: bool = False,
     copy: bool = False,
-    memory_format: Any = None,
+    memory_format: MemoryFormat | None = None,
 ) -> Tensor:
     """The tensor on a device, in a dtype, or both; itself if nothing changes, else a copy."""
     flags = 0
@@ -50,15 +74,23 @@ def to(
             device = target  # type: ignore[assignment]
     where = input._storage.place
     new_dtype = dtype if type(dtype) is DType else dtypes.as_dtype("to", dtype, where.dtype)
-    result = _as(input, new_dtype, where.device if device is None else Device(device))
-    return clone(input) if copy and result is input else result
+    new_device = where.device if device is None else Device(device)
+    result = _as(input, new_dtype, new_device, memory_format)
+    return clone(input, memory_format=memory_format) if copy and result is input else result
 
 
-def _as(input: Tensor, dtype: DType, device: Device) -> Tensor:
-    where = input._storage.place
+def _as(input: Tensor, dtype: DType, device: Device, memory_format: MemoryFormat | None) -> Tensor:
+    where, layout = input._storage.place, input._layout
     if dtype is where.dtype and device is where.device:
-        return input
-    return track("to", converted("to", input, dtype, device), (input, unchanged))
+        if memory_format is None or memory_format is MemoryFormat.preserve_format:
+            return input
+        is_kept = memory_format is nearest_format(layout)
+        return input if is_kept else clone(input, memory_format=memory_format)
+    if memory_format is None and layout is input._storage.layout:
+        return track("to", converted("to", input, dtype, device), (input, unchanged))
+    order = order_for("to", layout, memory_format)
+    result = converted("to", in_memory_order(input, order), dtype, device)
+    return track("to", in_logical_order(result, order), (input, unchanged))
 
 
 def as_source(name: str, value: Operand, target: Tensor) -> Tensor:
@@ -90,17 +122,18 @@ def zero_(input: Tensor) -> Tensor:
 
 
 def _shorthand(target: DType | Device) -> Callable[[Tensor], Tensor]:
-    def method(self: Tensor, *, memory_format: Any = None) -> Tensor:
+    def method(self: Tensor, *, memory_format: MemoryFormat | None = None) -> Tensor:
         where = self._storage.place
         if isinstance(target, DType):
-            return _as(self, target, where.device)
-        return _as(self, where.dtype, target)
+            return _as(self, target, where.device, memory_format)
+        return _as(self, where.dtype, target, memory_format)
 
     method.__doc__ = f"`self.to({target!r})`."
     return method
 
 
 class Methods:
+    _dense_clone = dense_clone
     clone = clone
     contiguous = contiguous
     copy_ = copy_
@@ -112,10 +145,19 @@ class Methods:
         return to(self, expect("type_as", other))
 
     def pin_memory(self: Any) -> Tensor:
-        return contiguous(self)
+        return clone(self)
 
-    def cuda(self: Any, device: Any = None, non_blocking: bool = False) -> Tensor:
-        return to(self, ACCELERATOR if device is None else device)
+    def cuda(
+        self: Any,
+        device: Any = None,
+        non_blocking: bool = False,
+        memory_format: MemoryFormat | None = None,
+    ) -> Tensor:
+        return to(self, ACCELERATOR if device is None else device, memory_format=memory_format)
+
+    def is_contiguous(self: Any, memory_format: MemoryFormat | None = None) -> bool:
+        """Whether the elements follow one another without gaps, in the order of `memory_format`."""
+        return has_format("is_contiguous", self._layout, memory_format)
 
     cpu = _shorthand(CPU)
     bfloat16 = _shorthand(dtypes.bfloat16)

@@ -21,6 +21,7 @@ from mpsarray.core.shapes import Size, as_int, check_shape
 from mpsarray.core.storage import Tensor, check_fits, filled, from_host, shape_of, wrap
 from mpsarray.core.writes import converted
 from mpsarray.ops._factory import Factory, Options, as_shape
+from mpsarray.ops._formats import in_logical_order
 from mpsarray.ops._nested import as_array, from_nested
 from mpsarray.ops.interop import from_dlpack
 from mpsarray.ops.rules import as_number
@@ -139,7 +140,11 @@ def asarray(
 
 
 def _constant(new: Factory, shape: Shape, value: Scalar) -> Tensor:
-    return new.finish(filled(new.name, shape, value, new.dtype, new.device))
+    if order := new.order(shape):
+        shape = tuple([shape[dim] for dim in order])
+    return new.finish(
+        in_logical_order(filled(new.name, shape, value, new.dtype, new.device), order)
+    )
 
 
 def zeros(

@@ -30,11 +30,10 @@ def as_filler(name: str, value: Scalar | Tensor, target: Tensor) -> Tensor:
         raise RuntimeError(
             f"{name}: expected a number or a 0-d tensor, got shape {source._layout.shape}"
         )
-    if (
-        dtype in dtypes.HALVES
-        and not isinstance(value, Tensor)
-        and LARGEST[dtype] < abs(value) < math.inf
-    ):
+    if isinstance(value, Tensor):
+        if value.dtype is not dtype and dtypes.promote_types(value.dtype, dtype) is not dtype:
+            as_filler(name, value.item(), target)  # Only its value tells whether it fits.
+    elif dtype in dtypes.HALVES and LARGEST[dtype] < abs(value) < math.inf:
         raise RuntimeError(f"{name}: {value!r} cannot be converted to {dtype} without overflow")
     return source if source._storage.place.dtype is dtype else source.to(dtype)
 

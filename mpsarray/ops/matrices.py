@@ -129,9 +129,9 @@ def matrix_power(input: Tensor, n: int, *, out: Tensor | None = None) -> Tensor:
     name, n = "matrix_power", as_int("matrix_power", n)
     check_matrices(name, input, square=True)
     if n == 0:
-        identity = on_diagonal(input).to(input.dtype).expand(input.shape).clone()
+        identity = on_diagonal(input).to(input.dtype).expand(input.shape)._dense_clone()
         return deliver(name, track(name, identity, (input, flat)), out)
-    result = base = inverted(name, input) if n < 0 else input.clone()
+    result = base = inverted(name, input) if n < 0 else input._dense_clone()
     for bit in f"{abs(n):b}"[1:]:
         result = product(name, result, result)
         if bit == "1":

@@ -150,7 +150,7 @@ def shaped(result: Tensor, shape: Shape) -> Tensor:
     if own == shape:
         return result
     if result._layout != result._storage.layout:
-        result = result.clone()
+        result = result._dense_clone()
     storage = result._storage
     storage.layout = dense(shape)
     storage.array = storage.place.backend.view(storage.array, storage.layout)

@@ -163,7 +163,7 @@ def diff(
             raise RuntimeError(f"diff: cannot join shape {own} to {shape} along dimension {dim}")
     result = cat(pieces, dim) if n and len(pieces) > 1 else input
     if not 0 < n < result._layout.shape[dim]:
-        return deliver("diff", _part(result, dim, n, None).clone(), out)
+        return deliver("diff", _part(result, dim, n, None)._dense_clone(), out)
     for _ in range(n):
         later, earlier = _part(result, dim, 1, None), _part(result, dim, -1)
         result = later != earlier if result.dtype is dtypes.bool else later - earlier

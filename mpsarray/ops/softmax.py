@@ -46,7 +46,7 @@ def _normalised(
     dtype = scores._storage.place.dtype
     check_kind(name, dtype, "f")
     if 0 in scores._layout.shape:
-        return deliver(name, scores.clone(), out)
+        return deliver(name, scores._dense_clone(), out)
     result = applied(name, scores, dtype, dim)
 
     def rule(g: Tensor, y: Tensor) -> Tensor:

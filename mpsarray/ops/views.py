@@ -62,7 +62,7 @@ def view(input: Tensor, *sizes: Ints | DType, size: Ints | None = None) -> Tenso
 
 def _reshaped(input: Tensor, sizes: Shape) -> Tensor:
     shape, is_view = _resolved("reshape", input._layout, sizes)
-    return graph.view("reshape", input if is_view else input.clone(), layout.reshaped, shape)
+    return graph.view("reshape", input if is_view else input._dense_clone(), layout.reshaped, shape)
 
 
 def reshape(input: Tensor, *sizes: Ints, shape: Ints | None = None) -> Tensor:

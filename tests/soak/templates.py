@@ -95,7 +95,7 @@ xp.stack([{a}, {one(like(*s), tensor(s))}], {d})
 ifc: {a} @ {like(*one((s[-1],), (s[-1], k), (*s[:-2], s[-1], k)))}
 ifc: {like(*one((s[-2],), (k, s[-2])))} @ {a}
 ifc: xp.addmm({like(k)}, {shaped(2)}, {like(s[1], k)}, beta={one(1, 2, 0)}, alpha={one(1, -1)})
-ifc: xp.einsum("...i,ji->j...", {a}, {like(k, s[-1])}).clone()
+ifc: xp.einsum("...i,ji->j...", {a}, {like(k, s[-1])}).clone(memory_format=xp.contiguous_format)
 ifc: xp.tensordot({a}, {like(k, s[d])}, ([{d}], [1]))
 fc: xp.linalg.vecdot({a}, {like(*s)}, dim={d})
 f: F.linear({a}, {like(k, s[-1])}, {one(None, like(k))})

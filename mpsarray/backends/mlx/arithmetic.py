@@ -35,8 +35,9 @@ MLX.primitives.update(
     round=mx.round,
     maximum=mx.maximum,
     minimum=mx.minimum,
-    clamp_min=mx.maximum,
-    clamp_max=mx.minimum,
+    # A tie goes to the second operand, and a zero that is clamped keeps its sign.
+    clamp_min=lambda a, low: mx.maximum(low, a),
+    clamp_max=lambda a, high: mx.minimum(high, a),
     eq=mx.equal,
     ne=mx.not_equal,
     lt=mx.less,
@@ -114,27 +115,17 @@ def div_trunc(a: mx.array, b: mx.array) -> mx.array:
 
 @primitive
 def clamp(a: mx.array, low: mx.array, high: mx.array) -> mx.array:
-    return mx.minimum(mx.maximum(a, low), high)
+    return mx.minimum(high, mx.maximum(low, a))
 
 
 @primitive
 def relu(a: mx.array) -> mx.array:
-    return mx.maximum(a, 0)
+    return mx.maximum(0, a)
 
 
 @primitive
 def relu_backward(gradient: mx.array, y: mx.array) -> mx.array:
     return mx.where(y <= 0, 0, gradient)
-
-
-@primitive
-def fmax(a: mx.array, b: mx.array) -> mx.array:
-    return mx.where((a >= b) | (b != b), a, b)
-
-
-@primitive
-def fmin(a: mx.array, b: mx.array) -> mx.array:
-    return mx.where((a <= b) | (b != b), a, b)
 
 
 # For integers MLX's own three tests return a constant, whose shape a fused kernel would freeze.

@@ -10,6 +10,7 @@ import mlx.core as mx
 from mpsarray.backends.activations import activations
 from mpsarray.backends.mlx import precise
 from mpsarray.backends.mlx.adapter import MLX, primitive, wide
+from mpsarray.backends.mlx.arithmetic import clamp
 from mpsarray.backends.mlx.fusion import fused
 from mpsarray.backends.mlx.reduction import squared, total
 from mpsarray.backends.mlx.sampling import random_words
@@ -25,7 +26,7 @@ def _normal_cdf(x: mx.array) -> mx.array:
 
 
 MLX.primitives.update(
-    activations(mx, sigmoid=mx.sigmoid, log1p=precise.log1p, normal_cdf=_normal_cdf)
+    activations(mx, clip=clamp, sigmoid=mx.sigmoid, log1p=precise.log1p, normal_cdf=_normal_cdf)
 )
 
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from functools import cache
+
 import numpy as np
+from numpy._core.umath import clip  # type: ignore[attr-defined]
 
 from mpsarray.backends.formulas import formulas
 from mpsarray.backends.numpy.adapter import NUMPY, primitive
 from mpsarray.backends.numpy.memory import select
-from mpsarray.backends.protocol import Array, Primitive
+from mpsarray.backends.protocol import Array, HostType, Primitive
 
 
 def _densely(ufunc: np.ufunc) -> Primitive:
@@ -41,8 +44,6 @@ NUMPY.primitives.update(
     round=np.rint,
     maximum=np.maximum,
     minimum=np.minimum,
-    fmax=np.fmax,
-    fmin=np.fmin,
     eq=np.equal,
     ne=np.not_equal,
     lt=np.less,
@@ -121,28 +122,33 @@ def div_trunc(a: Array, b: Array) -> Array:
 @primitive
 def clamp(a: Array, low: Array, high: Array, out: Array = None) -> Array:
     if out is not None:
-        return a.clip(low, high, out, casting="unsafe")
-    return a.clip(low, high).astype(a.dtype, copy=False)
+        return clip(a, low, high, out, casting="unsafe")
+    return clip(a, low, high).astype(a.dtype, copy=False)
 
 
-def _repays_clip(a: Array, bound: Array) -> bool:
-    """`maximum` and `minimum` are quicker to start, but have no vector loop for one bound."""
-    return bool(a.size > 4096 and a.dtype == np.float32 and not bound.ndim)
+@cache
+def _infinity(dtype: HostType, sign: int) -> Array:
+    return np.array(sign * np.inf, dtype)
 
 
+# Between zeros of either sign `clip` keeps the input, as PyTorch does, and `maximum` may not.
 @primitive
 def clamp_min(a: Array, low: Array, out: Array = None) -> Array:
-    return clamp(a, low, np.inf, out) if _repays_clip(a, low) else np.maximum(a, low, out=out)
+    if low.ndim or a.dtype.kind in "biu":
+        return np.maximum(a, low, out=out)
+    return clamp(a, low, _infinity(a.dtype, 1), out)
 
 
 @primitive
 def clamp_max(a: Array, high: Array, out: Array = None) -> Array:
-    return clamp(a, -np.inf, high, out) if _repays_clip(a, high) else np.minimum(a, high, out=out)
+    if high.ndim or a.dtype.kind in "biu":
+        return np.minimum(a, high, out=out)
+    return clamp(a, _infinity(a.dtype, -1), high, out)
 
 
 @primitive
 def relu(a: Array, out: Array = None) -> Array:
-    return clamp_min(a, a.dtype.type(0), out)
+    return clamp_min(a, np.zeros((), a.dtype), out)
 
 
 @primitive

@@ -49,7 +49,7 @@ def _repeated(input: Tensor, factors: list[int]) -> Tensor:
     """Each element several times along each dimension. Its gradient is a sum, not a scatter."""
     lead, pairs = input.shape[:2], list(zip(input.shape[2:], factors, strict=True))
     spaced = input.reshape(*lead, *[m for n, _ in pairs for m in (n, 1)])
-    copies = spaced.expand(*lead, *[m for pair in pairs for m in pair]).clone()
+    copies = spaced.expand(*lead, *[m for pair in pairs for m in pair])._dense_clone()
     return untie(copies.view(*lead, *map(math.prod, pairs)))
 
 
@@ -128,7 +128,7 @@ def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     r = _factor("pixel_shuffle", input, upscale_factor, {-3: 2})
     *lead, channels, height, width = input.shape
     blocks = input.reshape(math.prod(lead) * channels // r**2, r, r, height, width)
-    moved = blocks.permute(0, 3, 1, 4, 2).clone()
+    moved = blocks.permute(0, 3, 1, 4, 2)._dense_clone()
     return untie(moved.view(*lead, channels // r**2, height * r, width * r))
 
 
@@ -137,5 +137,5 @@ def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
     r = _factor("pixel_unshuffle", input, downscale_factor, {-2: 1, -1: 1})
     *lead, channels, height, width = input.shape
     blocks = input.reshape(math.prod(lead) * channels, height // r, r, width // r, r)
-    moved = blocks.permute(0, 2, 4, 1, 3).clone()
+    moved = blocks.permute(0, 2, 4, 1, 3)._dense_clone()
     return untie(moved.view(*lead, channels * r**2, height // r, width // r))

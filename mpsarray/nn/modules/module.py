@@ -279,6 +279,7 @@ class Module(Hooked, Stateful):
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
         """Move to a device, and cast the floating-point and complex tensors, in place."""
+        memory_format = kwargs.pop("memory_format", None)
         # Whatever the arguments leave open shows as a difference between the two.
         first = mp.empty(0, dtype=mp.bool, device="cpu").to(*args, **kwargs)
         second = mp.empty(0, dtype=mp.uint8, device="mps").to(*args, **kwargs)
@@ -286,7 +287,12 @@ class Module(Hooked, Stateful):
         dtype = first.dtype if first.dtype is second.dtype else None
         if dtype is not None and dtype.category < 2:
             raise TypeError(f"to: a Module takes a floating-point or complex dtype, got {dtype}")
-        return self._apply(lambda t: t.to(device, dtype if t.dtype.category >= 2 else None))
+
+        def convert(t: Tensor) -> Tensor:
+            order = memory_format if t.ndim in (4, 5) else None
+            return t.to(device, dtype if t.dtype.category >= 2 else None, memory_format=order)
+
+        return self._apply(convert)
 
     def to_empty(self, *, device: Any, recurse: bool = True) -> Self:
         """Move to a device without keeping the values."""

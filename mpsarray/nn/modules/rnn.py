@@ -272,7 +272,7 @@ class RNNCellBase(_Recurrent):
             input, state = input[None], [part[None] for part in state]
         _, state = unroll(self.mode, input, [Run(1, len(input))], state, self._weights(""))
         # The parts are views of one result, but people change and detach them in place.
-        state = [(part if batched else part[0]).clone() for part in state]
+        state = [(part if batched else part[0])._dense_clone() for part in state]
         return tuple(state) if len(state) > 1 else state[0]
 
 

@@ -154,7 +154,8 @@ def unpad_sequence(
     """Undo `pad_sequence`."""
     members = padded_sequences.unbind(0 if batch_first else 1)
     return [
-        member[:length].clone() for member, length in zip(members, lengths.tolist(), strict=True)
+        member[:length]._dense_clone()
+        for member, length in zip(members, lengths.tolist(), strict=True)
     ]
 
 
