@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import mlx.core as mx
 
+from mpsarray.backends.atomic import uninterrupted
 from mpsarray.backends.mlx import adapter, fusion
 from mpsarray.backends.mlx.adapter import MLX
 from mpsarray.backends.mlx.windows import window_of
@@ -61,7 +62,7 @@ class _Step:
         self.fusable: bool = before is None or before.fusable
         """Whether the sequence up to here can be compiled."""
         self.inputs = inputs
-        """How many of its arguments the segment had not met before."""
+        """How many inputs the segment has, up to here."""
         self.like = like
         """Arrays with the shapes and dtypes of its result, or `NotImplemented`."""
         self.next: dict[Hashable, _Step] = {}
@@ -100,9 +101,10 @@ def _program(last: _Step, live: tuple[int, ...]) -> Primitive:
 
     def program(*inputs: mx.array) -> list[mx.array]:
         values: list[mx.array] = []
-        unread = iter(inputs)
+        taken = 0
         for step in reversed(steps):
-            values += [next(unread) for _ in range(step.inputs)]
+            values += inputs[taken : step.inputs]
+            taken = step.inputs
             if step.like is not NotImplemented:
                 result = MLX.primitives[step.name](*_filled(step.args, values))
                 values += result if type(result) is tuple else (result,)
@@ -115,6 +117,11 @@ def _blank(array: mx.array) -> mx.array:
     return mx.broadcast_to(mx.zeros((), array.dtype), array.shape)
 
 
+def _blanks(arrays: dict[int, mx.array]) -> dict[int, mx.array]:
+    with MLX.traced():
+        return {slot: _blank(arrays[slot]) for slot in sorted(arrays)}
+
+
 class Recorder:
     """The sequences that one function has run, and the state of its current call."""
 
@@ -125,6 +132,7 @@ class Recorder:
         self._seen: dict[int, Hashable] = {}
         """The number or offset that the n-th primitive of a call had last time."""
         self._changing: set[int] = set()
+        self._token: object = None
         self._begin_segment()
 
     @property
@@ -142,26 +150,35 @@ class Recorder:
 
     def call(self, function: Callable[[], _T]) -> _T:
         """Run `function`, recording it unless something else is being recorded."""
-        with MLX.lock:
-            busy = MLX.recorder is not None or self.statistics.eager
-            if not busy:
-                MLX.recorder, self.thread, self._calls = self, threading.get_ident(), 0
-        if busy:
-            return function()
+        token = object()
         try:
-            return function()
-        finally:
-            with MLX.lock:
-                try:
-                    self._execute()
-                except BaseException:
-                    self._execute()  # Uncompiled, so that no tensor is left with a placeholder.
-                    raise
-                finally:
-                    MLX.recorder = None
-                    self._begin_segment()
-                MLX.flush()
-                self._check_growth()
+            try:
+                with MLX.lock:
+                    if MLX.recorder is None and not self.statistics.eager:
+                        self.thread, self._calls, self._token = threading.get_ident(), 0, token
+                        MLX.recorder = self
+                return function()
+            finally:
+                uninterrupted(self._finish, token)
+        except KeyboardInterrupt:  # It may have come just before it could be held back.
+            uninterrupted(self._finish, token)
+            raise
+
+    def _finish(self, token: object) -> None:
+        """End the recording, if the call with this token began it."""
+        with MLX.lock:
+            if self._token is not token:
+                return
+            try:
+                self._execute()
+            except BaseException:
+                self._execute()  # Uncompiled, so that no tensor is left with a placeholder.
+                raise
+            finally:
+                MLX.recorder = self._token = None
+                self._begin_segment()
+            MLX.flush()
+            self._check_growth()
 
     def _check_growth(self) -> None:
         if self._sequences > MAX_SEQUENCES:
@@ -170,17 +187,18 @@ class Recorder:
             warnings.warn(
                 f"compile: {self.name} has run over {MAX_SEQUENCES} different sequences of ops "
                 "or shapes, so it runs eagerly from now on. Pad its inputs to a few fixed sizes.",
-                stacklevel=4,
+                stacklevel=6,
             )
 
     def cut(self) -> None:
         """End the segment, because values are needed."""
         if self._step is not self._root and not MLX.tracing:
             self.statistics.breaks += 1
-            self._execute()
+            uninterrupted(self._execute)
 
     def _execute(self) -> None:
         step = self._step
+        del self._inputs[step.inputs :]  # Those of a primitive that failed.
         alive = [(slot, array) for slot, ref in self._results if (array := ref()) is not None]
         if alive:
             live = tuple([slot for slot, _ in alive])
@@ -260,21 +278,20 @@ class Recorder:
             return NotImplemented  # A custom kernel cannot fuse with its neighbours.
         if self._step.depth >= MAX_SEGMENT:
             MLX.flush()
-        before = len(self._inputs)
         try:
             key = tuple(self._key(args, [name]))
-            step = self._step.next.get(key) or self._learn(key, args, len(self._inputs) - before)
+            self._step = step = self._step.next.get(key) or uninterrupted(self._learn, key, args)
+            like, first = step.like, self._count
+            if like is NotImplemented:
+                return like
+            if type(like) is tuple:
+                self._count += len(like)
+                return tuple(map(self._placeholder, like, range(first, self._count)))
+            self._count += 1
+            return self._placeholder(like, first)
         except BaseException:
-            del self._inputs[before:]
-            self._execute()
+            uninterrupted(self._execute)  # The slots may be miscounted, so the segment ends here.
             raise
-        self._step, like = step, step.like
-        if like is NotImplemented:
-            return like
-        first, self._count = self._count, self._count + (len(like) if type(like) is tuple else 1)
-        if type(like) is tuple:
-            return tuple(map(self._placeholder, like, range(first, self._count)))
-        return self._placeholder(like, first)
 
     def _placeholder(self, like: mx.array, slot: int) -> mx.array:
         array = like.__copy__()  # Another Python object on the same array.
@@ -282,7 +299,7 @@ class Recorder:
         self._results.append(entry)
         return array
 
-    def _learn(self, key: tuple[Any, ...], args: Sequence[Any], inputs: int) -> _Step:
+    def _learn(self, key: tuple[Any, ...], args: Sequence[Any]) -> _Step:
         """Add a step, finding the shapes of its results from a run that is never evaluated."""
 
         def slotted(arg: Any) -> Any:
@@ -298,11 +315,9 @@ class Recorder:
                 for array in () if name.startswith("view") else arrays:
                     MLX.check_fits(name, array.shape, array.nbytes)
                 like = tuple(map(_blank, like)) if type(like) is tuple else _blank(like)
-        step = self._step.next[key] = _Step(self._step, name, slotted(list(args)), inputs, like)
-        new = [
-            *self._inputs[len(self._inputs) - inputs :],
-            *(like if type(like) is tuple else [like]),
-        ]
+        before = self._step
+        step = before.next[key] = _Step(before, name, slotted(list(args)), len(self._inputs), like)
+        new = [*self._inputs[before.inputs :], *(like if type(like) is tuple else [like])]
         step.fusable &= fusion.can_fuse(array.dtype for array in new if type(array) is _array)
         return step
 
@@ -318,22 +333,24 @@ class Recorder:
         start, segment = self._step, self._segments
         for known in start.shortcuts:
             if known.signature == signature:
-                self._step, self._count = known.step, known.slots
-                self._calls += known.calls
-                self._inputs += known.inputs
-                made = {slot: self._placeholder(like, slot) for slot, like in known.likes.items()}
-                return [made[slot] for slot in known.results], known.extra
+                return uninterrupted(self._take, known), known.extra
         calls, first, before = self._calls, self._count, len(self._inputs)
         arrays, extra = compute()
         slots = [slot for array in arrays if (slot := self.slot(array)) is not None]
         made_here = {slot for slot, _ in self._results if slot >= first}
         if segment == self._segments and len(slots) == len(arrays) and made_here.issuperset(slots):
             by_slot = dict(zip(slots, arrays, strict=True))
-            with MLX.traced():
-                likes = {slot: _blank(by_slot[slot]) for slot in sorted(by_slot)}
+            likes = uninterrupted(_blanks, by_slot)
             stretch = self._step, self._calls - calls, self._count, self._inputs[before:]
             start.shortcuts = [
                 _Shortcut(signature, *stretch, likes, slots, extra),
                 *start.shortcuts[:3],
             ]
         return arrays, extra
+
+    def _take(self, known: _Shortcut) -> list[mx.array]:
+        self._step, self._count = known.step, known.slots
+        self._calls += known.calls
+        self._inputs += known.inputs
+        made = {slot: self._placeholder(like, slot) for slot, like in known.likes.items()}
+        return [made[slot] for slot in known.results]
