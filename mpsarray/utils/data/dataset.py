@@ -162,6 +162,13 @@ def _reads_as(dataset: Any, kind: type) -> bool:
     )
 
 
+def holds_rows(dataset: Any) -> bool:
+    """Whether the samples are plain rows of tensors."""
+    while _reads_as(dataset, Subset):
+        dataset = dataset.dataset
+    return _reads_as(dataset, TensorDataset)
+
+
 def gathered_at(dataset: Any, indices: Any) -> list[Tensor] | None:
     """A collated batch by one gather for each tensor, if the samples are plain rows of tensors."""
     while _reads_as(dataset, Subset):

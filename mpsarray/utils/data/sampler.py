@@ -30,6 +30,11 @@ def permutation(count: int, generator: Generator | None) -> list[int]:
     return order
 
 
+def draw_seed(generator: Generator | None) -> int:
+    """A seed for a stream of its own, which then takes nothing more from `generator`."""
+    return int(mp.randint(2**62, (), generator=generator, device="cpu"))
+
+
 def looked_up(indices: Any, positions: Iterable[int]) -> list[Any]:
     """The elements of a sequence or a tensor at `positions`, without an op for each."""
     if isinstance(indices, Tensor):
@@ -90,6 +95,8 @@ class RandomSampler(Sampler[int]):
         count, left, generator = len(self.data_source), self.num_samples, self.generator
         if left and not count:
             raise ValueError(f"RandomSampler: cannot draw {left} samples from an empty dataset")
+        if generator is None:  # Workers read ahead, which must not shift the model's own draws.
+            generator = Generator().manual_seed(draw_seed(None))
         while left:
             if self.replacement:
                 shape = (min(left, _DRAWN_AT_ONCE),)
