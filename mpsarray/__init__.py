@@ -1,6 +1,7 @@
 """PyTorch's tensors on MLX, with true views, Metal kernels and a NumPy fallback."""
 
 import importlib as _importlib
+import os as _os
 import typing as _typing
 
 from mpsarray._compile import compile as compile
@@ -47,6 +48,7 @@ from mpsarray.ops.typeinfo import *
 from mpsarray.ops.views import *
 
 __version__ = "0.1.0"
+__path__.append(_os.path.join(__path__[0], "compat", "public"))  # noqa: F405
 
 if _typing.TYPE_CHECKING:
     from mpsarray import accelerator as accelerator
@@ -54,27 +56,31 @@ if _typing.TYPE_CHECKING:
     from mpsarray import array_api as array_api
     from mpsarray import autograd as autograd
     from mpsarray import backends as backends
-    from mpsarray import cuda as cuda
+    from mpsarray import compat as compat
     from mpsarray import distributed as distributed
     from mpsarray import distributions as distributions
     from mpsarray import fft as fft
-    from mpsarray import jit as jit
     from mpsarray import library as library
     from mpsarray import linalg as linalg
-    from mpsarray import mps as mps
     from mpsarray import nn as nn
-    from mpsarray import onnx as onnx
     from mpsarray import optim as optim
     from mpsarray import serialization as serialization
     from mpsarray import special as special
     from mpsarray import testing as testing
     from mpsarray import utils as utils
     from mpsarray._layer_ops import *
+    from mpsarray.accelerator import Event as Event
     from mpsarray.compat import alias_torch as alias_torch
+    from mpsarray.compat.public import cuda as cuda
+    from mpsarray.compat.public import jit as jit
+    from mpsarray.compat.public import mps as mps
+    from mpsarray.compat.public import onnx as onnx
+    from mpsarray.compat.public import random as random
     from mpsarray.serialization import load as load
     from mpsarray.serialization import save as save
 else:
     _HOMES = {
+        "Event": "accelerator",
         "alias_torch": "compat",
         "load_ipython_extension": "compat",
         "load": "serialization",

@@ -22,9 +22,12 @@ LAYERS = {
     for name in re.findall(r"\w+", cell)
 }
 SOURCES = {
-    ".".join(path.relative_to(ROOT).with_suffix("").parts): path.read_text()
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).replace(
+        "compat.public", "public"
+    ): path.read_text()
     for path in (ROOT / "mpsarray").rglob("*.py")
 }
+"""`compat/public/` is a layer of its own, whose files are imported as if they stood at the top."""
 PROTOCOLS = {
     ("mpsarray.ops.interop", "mpsarray.array_api.__init__"),
     ("mpsarray.ops._einops", "mpsarray.__init__"),
@@ -55,7 +58,8 @@ def names_used(node, package):
 
 def file_of(name):
     """The file of ours that holds `name`, or else the name of the other package."""
-    for file in (name, f"{name}.__init__"):
+    public = name.replace("mpsarray.", "mpsarray.public.", 1)
+    for file in (name, f"{name}.__init__", public, f"{public}.__init__"):
         if file in SOURCES:
             return file
     return file_of(name.rpartition(".")[0]) if "." in name else name
@@ -102,6 +106,7 @@ def test_imports_run_one_way_and_only_the_lowest_layers_know_mlx():
         ("ops.planted", "if TYPE_CHECKING: pass\nelse: import mpsarray.fft", "mpsarray.fft"),
         ("nn.planted", "from mpsarray.optim import SGD", "imports mpsarray.optim"),
         ("nn.planted", "def f(): return mp.optim.SGD", "imports mpsarray.optim"),
+        ("nn.planted", "def f(): return mp.mps.synchronize", "imports mpsarray.public.mps"),
         ("nn.planted", "from mpsarray import library", "imports mpsarray.library"),
         ("nn.planted", "try: import mlx.core\nexcept ImportError: pass", "imports mlx"),
         ("nn.parameter", "from mpsarray.nn.modules.linear import Linear", "a cycle"),

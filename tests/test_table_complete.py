@@ -21,7 +21,8 @@ NOT_OPS = {
     "settings": """
         backend_name set_backend get_default_device set_default_device get_default_dtype
         set_default_dtype get_num_threads set_num_threads set_printoptions
-        use_deterministic_algorithms are_deterministic_algorithms_enabled""",
+        use_deterministic_algorithms are_deterministic_algorithms_enabled
+        is_deterministic_algorithms_warn_only_enabled""",
     "the random state": "manual_seed seed initial_seed get_rng_state set_rng_state",
     "mixed precision": """
         is_autocast_enabled get_autocast_dtype get_float32_matmul_precision

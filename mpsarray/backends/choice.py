@@ -10,6 +10,7 @@ import platform
 import sys
 import warnings
 
+from mpsarray.backends import determinism
 from mpsarray.backends.protocol import Backend
 
 MLX: Backend | None = None
@@ -44,6 +45,7 @@ def load_mlx() -> Backend | None:
     _register("mlx")
     MLX, GPU = adapter.MLX, adapter.GPU
     importlib.import_module("mpsarray.kernels.gpu")
+    determinism.configure(MLX)
     return MLX
 
 

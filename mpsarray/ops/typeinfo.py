@@ -215,7 +215,8 @@ class Methods:
         """The tensor in a dtype or a tensor type, or without one the name of its type."""
         tensor: Tensor = self
         if dtype is None:
-            return f"mpsarray.{_type(tensor.dtype, None).__name__}"
+            package = str(tensor.dtype).partition(".")[0]  # "torch" under the alias.
+            return f"{package}.{_TYPE_NAMES[tensor.dtype]}Tensor"
         kind = _parsed(dtype) if isinstance(dtype, str) else dtype
         if isinstance(kind, TensorType):
             return tensor.to(kind.device, kind.dtype)

@@ -43,6 +43,7 @@ def check_names(torch):
     assert str(constants) == "[torch.float16, torch.strided, torch.channels_last, torch.Size([2])]"
     assert f"{x.dtype} {x.layout}" == "torch.float16 torch.strided"
     assert repr(x) == "tensor([1., 1.], dtype=torch.float16)"
+    assert x.type() == "torch.HalfTensor"
     assert "class Linear" in inspect.getsource(torch.nn.Linear)
 
     model = torch.nn.TransformerEncoderLayer(2, 1, 2)

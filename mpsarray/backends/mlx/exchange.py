@@ -36,8 +36,3 @@ def doubles_to_host(array: mx.array) -> HostArray:
 def doubles_from_host(array: HostArray) -> mx.array:
     """A float64 array, which MLX would narrow unless told not to."""
     return mx.array(array.copy(), mx.float64)
-
-
-def clear_cache() -> None:
-    """Return the buffers that MLX keeps for reuse, so that other libraries can have the memory."""
-    mx.clear_cache()

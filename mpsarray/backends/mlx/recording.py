@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import mlx.core as mx
 
+from mpsarray.backends import determinism
 from mpsarray.backends.atomic import uninterrupted
 from mpsarray.backends.mlx import adapter, fusion
 from mpsarray.backends.mlx.adapter import MLX
@@ -331,6 +332,7 @@ class Recorder:
         The caller has held `lock` since it read the slots in the signature.
         """
         start, segment = self._step, self._segments
+        signature = signature, determinism.enabled
         for known in start.shortcuts:
             if known.signature == signature:
                 return uninterrupted(self._take, known), known.extra

@@ -13,6 +13,7 @@ from mpsarray.core.graph import needs_grad
 from mpsarray.core.shapes import broadcast
 from mpsarray.core.storage import expect
 from mpsarray.kernels import attention as _kernels  # noqa: F401  (it registers the primitives)
+from mpsarray.nn.attention import may_fuse
 from mpsarray.nn.functional.noise import dropout
 from mpsarray.ops.rules import as_real
 
@@ -158,7 +159,12 @@ def scaled_dot_product_attention(
     by_token = len(batch) == 2 and heads > 1 and length > 1 and 0 < strides[1] < strides[2]
     saves = keys <= _MOST_SAVED_KEYS and needs_grad(query, key, value, mask)
     options = mask, noise, bool(is_causal), scale, by_token, saves
-    result = accelerated("attention", _attention, query, key, value, *options, reads_result=False)
+    if may_fuse():
+        result = accelerated(
+            "attention", _attention, query, key, value, *options, reads_result=False
+        )
+    else:
+        result = _attention(query, key, value, *options).contiguous()
     if len(batch) != 2:
         return result.view(*batch, *result.shape[2:])
     return result.transpose(1, 2) if by_token else result

@@ -2,7 +2,7 @@
 
 from typing import Any, NoReturn
 
-from mpsarray.jit import is_tracing as is_in_onnx_export
+from .jit import is_tracing as is_in_onnx_export
 
 __all__ = ["export", "is_in_onnx_export"]
 

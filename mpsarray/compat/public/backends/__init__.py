@@ -1,0 +1,1 @@
+"""PyTorch's flags, which are imported as `mpsarray.backends.cuda` and so on."""
