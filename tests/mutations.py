@@ -75,6 +75,8 @@ _OTHERS = {subject[0]: subject for subject in others()}
 def subjects():
     """The name, function and valid arguments of each op, and of its in-place form."""
     for row in table.rows():
+        if row.name.startswith(("nn.", "optim.")):  # Below, with every optional operand given.
+            continue
         dtype = mp.float32 if mp.float32 in row.dtypes else row.dtypes[-1]
         calls = (Case(row, dtype, seed, "smooth").call for seed in range(4))
         call = max(calls, key=lambda c: (len(c.arrays()), sum(min(a.ndim, 2) for a in c.arrays())))

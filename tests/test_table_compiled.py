@@ -4,35 +4,37 @@ import numpy as np
 import pytest
 
 import mpsarray as mp
-from mpsarray.testing.accuracy import on_host
+from mpsarray.backends.mlx import fusion
+from mpsarray.testing import table
+from mpsarray.testing.accuracy import largest, on_host
 from mpsarray.testing.cases import Case, is_inexact, quietly, realised, tensors_of
 from mpsarray.testing.layouts import upload
+from mpsarray.testing.rows import leaves
 from tests.table_support import every_row, noting
+from tests.test_table_gradients import chosen
 
 pytestmark = pytest.mark.usefixtures("on_mlx")
 
 
-def results_and_gradients(case, scale):
-    inputs = []
+def results_and_gradients(case, scale=1):
+    inputs, wanted = [], chosen(case)
 
     def make(array):
-        if not is_inexact(array):
-            return upload(array)
-        inputs.append(upload(array * array.dtype.type(scale)))
-        inputs[-1].requires_grad_()
-        return inputs[-1].clone()
+        tensor = upload(array * array.dtype.type(scale) if is_inexact(array) else array)
+        inputs.append(tensor.requires_grad_(len(inputs) in wanted))
+        return tensor.clone()
 
-    results = tensors_of(case.apply(case.op, realised(case.call, make)))
-    if tracked := [(y * y).real.sum() for y in results if y.requires_grad]:
+    with quietly():
+        results = leaves(case.apply(case.op, realised(case.call, make)))
+    if tracked := [(y * y).real.sum() for y in tensors_of(results) if y.requires_grad]:
         sum(tracked).backward()
-    return [y.detach() for y in results] + [x.grad for x in inputs if x.grad is not None]
+    return results + [x.grad for x in inputs]
 
 
-def outcome(function, *args):
+def on_other_values(function, case):
     try:
-        with quietly():
-            return on_host(function(*args))
-    except (BufferError, RuntimeError, ValueError) as error:  # Outside its domain, or no gradient.
+        return on_host(function(case, 0.5))
+    except RuntimeError as error:  # Halving may leave the op's domain.
         return [str(error)]
 
 
@@ -43,6 +45,24 @@ def test_a_compiled_op_matches_eager(row):
     for seed in range(2):
         case = Case(row, dtype, seed)
         with noting(case):
-            for scale in (1, 0.5):
-                wanted = outcome(results_and_gradients, case, scale)
-                np.testing.assert_equal(outcome(compiled, case, scale), wanted)
+            wanted = on_host(results_and_gradients(case))
+            np.testing.assert_equal(on_host(compiled(case)), wanted)
+            other = on_other_values(results_and_gradients, case)
+            np.testing.assert_equal(on_other_values(compiled, case), other)
+            np.testing.assert_equal(on_host(compiled(case)), wanted)
+
+
+@pytest.mark.parametrize("name", ["lerp", "nn.functional.gelu", "nn.functional.cross_entropy"])
+def test_mlxs_own_compiler_matches_eager(name, monkeypatch):
+    """On a GPU that is so above. On the CPU each fused kernel takes a run of a C++ compiler."""
+    case = Case(next(row for row in table.rows() if row.name == name), mp.float32, 0, "smooth")
+    compiled, fused = mp.compile(results_and_gradients), []
+    wanted = on_host(compiled(case))
+    fits = fusion.fits_metal
+    monkeypatch.setattr(fusion, "COMPILES", True)
+    monkeypatch.setattr(fusion, "fits_metal", lambda results: fused.append(1) or fits(results))
+    for _ in range(2):
+        for got, expected in zip(on_host(compiled(case)), wanted, strict=True):
+            if expected is not None:
+                np.testing.assert_allclose(got, expected, 0, 1e-5 * largest(expected))
+    assert fused and compiled.statistics.hits

@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import operator
 import re
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from mpsarray.testing import table
 from mpsarray.testing.forms import forms_of
 from mpsarray.testing.rows import find
 
-NAMESPACES = ("", "Tensor.", "linalg.", "fft.", "special.")
+NAMESPACES = ("", "Tensor.", "linalg.", "fft.", "special.", "nn.functional.")
 NOT_OPS = {
     "settings": """
         backend_name set_backend get_default_device set_default_device get_default_dtype
@@ -48,7 +49,7 @@ MLX_SHORTCUTS = {
 def public_names():
     """Every public function, method and property of the namespaces that hold ops."""
     for prefix in NAMESPACES:
-        space = getattr(mp, prefix[:-1]) if prefix else mp
+        space = operator.attrgetter(prefix[:-1])(mp) if prefix else mp
         for name in getattr(space, "__all__", dir(space)):
             value = getattr(space, name)
             is_function = callable(value) and not inspect.isclass(value)

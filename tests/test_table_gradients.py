@@ -58,7 +58,7 @@ def as_function(library, case, op):
     return function
 
 
-def pulled_back(library, function, count):
+def pulled_back(library, function, count, create_graph=True):
     """The function from `count` inputs, then the outputs' gradients, to the inputs' gradients."""
 
     def gradients(tensors):
@@ -67,7 +67,13 @@ def pulled_back(library, function, count):
         found = [None] * count
         if pairs:
             outputs, weights = zip(*pairs, strict=True)
-            found = library.grad(outputs, inputs, weights, create_graph=True, allow_unused=True)
+            tracked = [x for x in inputs if x.requires_grad]
+            parts = iter(
+                library.grad(
+                    outputs, tracked, weights, create_graph=create_graph, allow_unused=True
+                )
+            )
+            found = [next(parts) if x.requires_grad else None for x in inputs]
         return [
             x.new_zeros(x.shape) if g is None else g for x, g in zip(inputs, found, strict=True)
         ]
@@ -132,6 +138,17 @@ def compare_in_place(case, arrays, gradients, eps):
             compare_gradients(on_host(evaluate(OURS, function, arrays)), gradients, eps)
 
 
+def compare_without_graph(library, function, arrays, gradients, eps, rng):
+    """Backward kernels run only where no graph is built, and must serve any choice of inputs."""
+    count = len(gradients)
+    backward = pulled_back(OURS, function, count, create_graph=False)
+    for wanted in {tuple(range(count)), tuple(np.flatnonzero(rng.random(count) < 0.5))} - {()}:
+        tensors = [library.tensor(x).requires_grad_(i in wanted) for i, x in enumerate(arrays)]
+        with noting(f"a backward pass without a graph, to the inputs {wanted}"):
+            got = on_host(backward(tensors))
+            compare_gradients([got[i] for i in wanted], [gradients[i] for i in wanted], eps)
+
+
 def check_derivatives(case, orders):
     row, call, rng = case.row, case.call, case.chance.rng
     point = [call.arrays()[i] for i in chosen(case)]
@@ -168,6 +185,8 @@ def check_derivatives(case, orders):
                 compare_gradients(gradients, from_torch(wanted), eps)
             if measurable:
                 compare_with_slope(function, point, weights, gradients, rng)
+            if order == 1:
+                compare_without_graph(library, function, point + weights, gradients, eps, rng)
             if order == 1 and [y.shape for y in outputs] == [call.arrays()[0].shape]:
                 compare_in_place(case, point + weights, gradients, eps)
         point, weights = point + weights, [like(rng, g) for g in gradients]

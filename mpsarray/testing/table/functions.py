@@ -15,7 +15,7 @@ from mpsarray.testing.sampler import Sampler
 from mpsarray.testing.table.elementwise import one, two
 
 
-def _scipy(name: str) -> Function:
+def from_scipy(name: str) -> Function:
     return lambda *args: getattr(importlib.import_module("scipy.special"), name)(*args)
 
 
@@ -45,7 +45,7 @@ def _odds(s: Sampler) -> Call:
 
 
 def _logit(a: Any, eps: float | None = None) -> Any:
-    return _scipy("logit")(a if eps is None else np.clip(a, eps, 1 - eps))
+    return from_scipy("logit")(a if eps is None else np.clip(a, eps, 1 - eps))
 
 
 def _logaddexp(a: Any, b: Any) -> Any:
@@ -56,7 +56,7 @@ def _logaddexp(a: Any, b: Any) -> Any:
 
 
 def _lgamma(a: Any) -> Any:
-    return np.where(np.isinf(a), np.inf, _scipy("gammaln")(a))
+    return np.where(np.isinf(a), np.inf, from_scipy("gammaln")(a))
 
 
 def _complex(real: Any, imag: Any) -> Any:
@@ -96,7 +96,7 @@ ROWS = [
     one("sigmoid", lambda a: 1 / (1 + np.exp(-1.0 * a)), "buifc", 8,
         sample=_within(-2.5, 2.5), aliases=["special.expit"]),
     Row("logit", _odds, _logit, "buif", 4),
-    two("xlogy", _scipy("xlogy"), "buif", 4, sample=lambda s: s.broadcastable(2, 0.1, 4),
+    two("xlogy", from_scipy("xlogy"), "buif", 4, sample=lambda s: s.broadcastable(2, 0.1, 4),
         special="nonfinite"),
 
     *[_analytic(name) for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "atan", "asinh")],
@@ -107,18 +107,18 @@ ROWS = [
     one("deg2rad", np.deg2rad, "buif", 1),
     one("rad2deg", np.rad2deg, "buif", 1),
 
-    one("erf", _scipy("erf"), "buif", 8),
-    one("erfc", _scipy("erfc"), "buif", 4),
-    one("erfinv", _scipy("erfinv"), "buif", 4, sample=_within(-0.95, 0.95)),
+    one("erf", from_scipy("erf"), "buif", 8),
+    one("erfc", from_scipy("erfc"), "buif", 4),
+    one("erfinv", from_scipy("erfinv"), "buif", 4, sample=_within(-0.95, 0.95)),
     one("lgamma", _lgamma, "buif", 4, sample=_within(0.1, 9), aliases=["special.gammaln"]),
-    one("digamma", _scipy("digamma"), "buif", 4, sample=_within(0.1, 9), aliases=["special.psi"]),
-    Row("polygamma", lambda s: (s.integer(0, 3), s.tensor(None, 0.5, 9)), _scipy("polygamma"),
+    one("digamma", from_scipy("digamma"), "buif", 4, sample=_within(0.1, 9), aliases=["special.psi"]),
+    Row("polygamma", lambda s: (s.integer(0, 3), s.tensor(None, 0.5, 9)), from_scipy("polygamma"),
         "buif", 4, rejects=[Reject((-1, ones(2)), RuntimeError, "polygamma: n .* -1")]),
     Row("Tensor.polygamma", lambda s: (s.tensor(None, 0.5, 9), s.integer(0, 3)),
-        lambda a, n: _scipy("polygamma")(n, a), "buif", 4),
-    one("i0", _scipy("i0"), "buif", 4),
-    one("special.i1", _scipy("i1"), "buif", 4),
-    one("special.entr", _scipy("entr"), "buif", 4, sample=_within(0.05, 4)),
+        lambda a, n: from_scipy("polygamma")(n, a), "buif", 4),
+    one("i0", from_scipy("i0"), "buif", 4),
+    one("special.i1", from_scipy("i1"), "buif", 4),
+    one("special.entr", from_scipy("entr"), "buif", 4, sample=_within(0.05, 4)),
 
     two("complex", _complex, "f", rejects=_MIXED),
     two("polar", lambda r, angle: _complex(r * np.cos(angle), r * np.sin(angle)), "f", 4,
