@@ -52,7 +52,7 @@ def test_a_compiled_op_matches_eager(row):
             np.testing.assert_equal(on_host(compiled(case)), wanted)
 
 
-@pytest.mark.parametrize("name", ["lerp", "nn.functional.gelu", "nn.functional.cross_entropy"])
+@pytest.mark.parametrize("name", ["lerp", "nn.functional.gelu", "nn.functional.mse_loss"])
 def test_mlxs_own_compiler_matches_eager(name, monkeypatch):
     """On a GPU that is so above. On the CPU each fused kernel takes a run of a C++ compiler."""
     case = Case(next(row for row in table.rows() if row.name == name), mp.float32, 0, "smooth")

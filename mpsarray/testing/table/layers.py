@@ -197,7 +197,6 @@ def _recurrent_row(name: str, cell: Function, gates: int) -> Row:
         scale="largest",
         special=None,
         via=via,
-        random=True,
     )
 
 
