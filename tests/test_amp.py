@@ -78,6 +78,11 @@ LOWERED = [
     "mm",
     "mv",
     "Tensor.__imatmul__",
+    *[f"nn.functional.conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)],
+    "nn.functional.linear",
+    "nn.functional.multi_head_attention_forward",
+    "nn.functional.prelu",
+    "nn.functional.scaled_dot_product_attention",
 ]
 
 

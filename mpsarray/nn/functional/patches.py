@@ -50,4 +50,4 @@ def fold(
         )
     patches = batch.reshape(samples, depth // window.taps, window.taps, *window.steps)
     result = folded("fold", patches, window)
-    return result if batch is input else result[0]
+    return result if batch is input else untie(result[0])

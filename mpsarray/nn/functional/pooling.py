@@ -16,7 +16,7 @@ from mpsarray.backends.strided import Shape
 from mpsarray.core.bounds import bounded
 from mpsarray.core.dispatch import call, call_many
 from mpsarray.core.dtypes import INTEGER_RANGE, widened
-from mpsarray.core.graph import mode, needs_grad, track
+from mpsarray.core.graph import mode, needs_grad, track, untie
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import as_int
 from mpsarray.nn.functional._sliding import (
@@ -98,7 +98,7 @@ def _peaks(name: str, batch: Tensor, window: Sliding, located: bool) -> tuple[Te
 
 
 def _delivered(results: Sequence[Tensor], whole: bool, located: bool) -> Any:
-    results = results if whole else [result[0] for result in results]
+    results = results if whole else [untie(result[0]) for result in results]
     return tuple(results) if located else results[0]
 
 
@@ -159,7 +159,7 @@ def _avg_pool(
         counts = reduce(np.multiply.outer, [_counts(a, count_include_pad) for a in window.axes])
         divisor = sums.new_tensor(counts)
     result = (sums / divisor).to(batch.dtype)
-    return result if batch is input else result[0]
+    return result if batch is input else untie(result[0])
 
 
 def _targets(name: str, batch: Tensor, output_size: Targets) -> Shape:
@@ -191,7 +191,7 @@ def _adaptive_avg_pool(name: str, rank: int, input: Tensor, output_size: Targets
         else:
             values = blended(values, dim, *bins(size, target))
     result = values.to(batch.dtype)
-    return result if batch is input else result[0]
+    return result if batch is input else untie(result[0])
 
 
 def _adaptive_max_pool(

@@ -10,6 +10,7 @@ import mpsarray as mp
 from mpsarray import Tensor
 from mpsarray.backends.cells import CELLS
 from mpsarray.core import autocast
+from mpsarray.core.graph import untie
 from mpsarray.core.storage import expect
 from mpsarray.nn import functional as F
 from mpsarray.nn import init
@@ -180,7 +181,7 @@ class RNNBase(_Recurrent):
         state = state if batch else [part[:, None] for part in state]
         rows, state = self._layers(ordered.flatten(0, -2), (batch or [1]) * steps, state)
         state = state if batch else [part[:, 0] for part in state]
-        output = rows.view(steps, *batch, rows.shape[1])
+        output = untie(rows.view(steps, *batch, rows.shape[1]))
         output = output.transpose(0, 1) if swapped else output
         return output, tuple(state) if len(state) > 1 else state[0]
 
