@@ -1,6 +1,7 @@
 """`alias_torch` and `python -m mpsarray run`. Aliasing lasts, so it needs other processes."""
 
 import operator
+import pickle
 from importlib import import_module
 
 import pytest
@@ -106,6 +107,8 @@ def test_run_aliases_the_script_and_the_processes_that_it_spawns(tmp_path):
 GPU_OR_NOT = """
 import sys, mpsarray.backends.choice, torch
 mpsarray.backends.choice.GPU = "mps"
+torch.nn.Linear(1, 1).to("cpu").to(torch.float64)
+torch.mps.synchronize()
 x = torch.ones(2, device="cuda" if torch.cuda.is_available() else None)
 print(x.is_cpu, eval(sys.argv[1]))
 """
@@ -132,6 +135,12 @@ def test_a_notebook_loads_the_alias_as_an_extension(tmp_path, monkeypatch):
     cell = "%load_ext mpsarray\nimport torch, mpsarray\nprint(torch.ones is mpsarray.ones)"
     done = python("-m", "IPython", "-c", cell)
     assert done.stdout.endswith("True\n"), done.stderr
+
+
+def test_a_pickle_from_under_the_alias_says_that_it_needs_it():
+    code = "import mpsarray as mp, pickle; mp.alias_torch(); print(pickle.dumps(mp.ones(1)).hex())"
+    with pytest.raises(TypeError, match="Call alias_torch"):
+        pickle.loads(bytes.fromhex(python("-c", code).stdout))
 
 
 def test_run_needs_a_script(capsys):

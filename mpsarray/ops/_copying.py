@@ -20,6 +20,8 @@ def _as_leaf(tensor: Tensor, cls: type, requires_grad: bool) -> Any:
 
 def rebuild(cls: type, values: HostArray, device: Device, requires_grad: bool) -> Any:
     """What a pickle calls. Existing pickles depend on this name and signature."""
+    if not issubclass(cls, Tensor):
+        raise TypeError("pickle: this was written under the alias. Call alias_torch() to load it.")
     native = values.astype(values.dtype.newbyteorder("="), copy=False)
     return _as_leaf(from_host(native, device), cls, requires_grad)
 

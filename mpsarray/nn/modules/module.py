@@ -281,10 +281,14 @@ class Module(Hooked, Stateful):
         """Move to a device, and cast the floating-point and complex tensors, in place."""
         memory_format = kwargs.pop("memory_format", None)
         # Whatever the arguments leave open shows as a difference between the two.
-        first = mp.empty(0, dtype=mp.bool, device="cpu").to(*args, **kwargs)
-        second = mp.empty(0, dtype=mp.uint8, device="mps").to(*args, **kwargs)
-        device = first.device if first.device == second.device else None
+        first, second = (
+            mp.empty(0, dtype=start, device="cpu").to(*args, **kwargs)
+            for start in (mp.bool, mp.uint8)
+        )
         dtype = first.dtype if first.dtype is second.dtype else None
+        places = (mp.device, str, int, Tensor)
+        named = [arg for arg in (*args, kwargs.get("device")) if type(arg) is not bool]
+        device = first.device if any(isinstance(arg, places) for arg in named) else None
         if dtype is not None and dtype.category < 2:
             raise TypeError(f"to: a Module takes a floating-point or complex dtype, got {dtype}")
 
