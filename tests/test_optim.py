@@ -1,15 +1,21 @@
 """The optimizers take PyTorch's steps, whatever is done to their parameters and state."""
 
+import contextlib
 import copy
+import gc
 import inspect
+import itertools
 import pickle
+import signal
+import sys
+import tracemalloc
 
+import mlx.core as mx
 import pytest
 import torch
 
 import mpsarray as mp
 from mpsarray.backends.mlx import fusion, updates
-from mpsarray.optim import _buckets
 from tests.optim_support import (
     SHAPES,
     as_in_torch,
@@ -119,8 +125,7 @@ def test_tied_and_repeated_parameters_get_every_update(backend, name):
     as_in_torch(program)
 
 
-def test_groups_of_mixed_devices_dtypes_and_sizes(backend, monkeypatch):
-    monkeypatch.setattr(_buckets, "BUCKET_ELEMENTS", 52)
+def test_groups_of_mixed_devices_dtypes_and_sizes(backend):
 
     def program(xp):
         kinds = [("float32", "cpu"), ("float32", "mps"), ("float64", "mps"), ("complex64", "mps")]
@@ -332,27 +337,149 @@ def test_a_subclass_with_names_hooks_and_a_closure(backend):
 
 
 @each_optimizer
-def test_a_step_is_one_update_and_does_not_join_the_weights_again(on_mlx, monkeypatch, name):
+def test_a_step_is_one_update_whose_numbers_are_inputs(on_mlx, monkeypatch, name):
     optimizer = make(mp, name, parameters(mp, shapes=[(3, 2)] * 50))
     train(mp, optimizer, [0])
-    *uploads, update = backend_calls(monkeypatch, optimizer.step)
-    assert (update[0], len(update[3]), len(update[4])) == ("update", 1, 50)
+    *uploads, (primitive, _, _, columns, numbers) = backend_calls(monkeypatch, optimizer.step)
+    assert (primitive, {len(column) for column in columns}) == ("update", {50})
+    assert len({id(number) for number in numbers if number.shape == ()}) == len(numbers)
     # Only the numbers that depend on the step count: Adam has two.
     assert [(call[0], call[1].shape) for call in uploads] in [
         [("upload", ())] * n for n in range(3)
     ]
 
 
-def test_idle_parameters_do_not_keep_old_buckets_alive(backend):
-    optimizer = make(mp, "AdamW", parameters(mp, shapes=[(10,)] * 12))
-    train(mp, optimizer, range(12), lambda step, number: number < step)
-    storages = {own["exp_avg"]._storage for own in optimizer.state.values()}
-    assert sum(storage.array.size for storage in storages) == 120
+def test_each_tensor_holds_its_own_memory_and_no_more(backend):
+    def held():
+        mp.accelerator.synchronize()
+        gc.collect()
+        return (mx.get_active_memory() + tracemalloc.get_traced_memory()[0]) / 2**20
+
+    params = parameters(mp, shapes=[(2**17,)] * 4 + [(2,)])
+    optimizer = make(mp, "AdamW", params)
+    tracemalloc.start()
+    try:
+        train(mp, optimizer, [0])
+        before, snapshots = held(), []
+        for _ in range(4):
+            optimizer.step()
+            snapshots.append(params[-1].detach().clone())
+        assert held() - before < 0.5
+        for param in params[:-1]:
+            del optimizer.state[param]
+        assert before - held() > 3.5
+    finally:
+        tracemalloc.stop()
+
+
+@each_optimizer
+def test_aliases_of_state_follow_it_and_count_only_its_writes(backend, name):
+    def program(xp):
+        optimizer = make(xp, name)
+        params, _ = train(xp, optimizer, [0])
+        owns = [optimizer.state[param] for param in params]
+        aliases = [tensor.detach().view(-1) for own in owns for tensor in own.values()]
+        saved = sum((params[0] * tensor).sum() for tensor in owns[0].values() if tensor.ndim)
+        train(xp, optimizer, range(1, 4), lambda step, number: number < step)
+        return aliases, xp.autograd.grad(saved, params[0])
+
+    as_in_torch(program)
+
+
+@each_optimizer
+@pytest.mark.parametrize(
+    "change", [{"dtype": mp.float16}, {"dtype": mp.float64}, {"device": "cpu"}]
+)
+def test_state_keeps_its_dtype_and_device_when_its_parameter_changes(backend, name, change):
+    (param,), (twin,) = [[mp.ones(3, requires_grad=True)] for _ in range(2)]
+    optimizers = make(mp, name, [param]), make(mp, name, [twin])
+    for _ in range(2):
+        for optimizer, p in zip(optimizers, (param, twin), strict=True):
+            p.grad = mp.full_like(p, 2**-10)
+            optimizer.step()
+        param.data = param.data.to(**change)
+        twin.data = param.data.to(twin, copy=True)
+    assert_same(*[optimizer.state_dict() for optimizer in optimizers], 1e-6)
+    assert {t.device for key, t in optimizers[0].state[param].items() if key != "step"} == {
+        twin.device
+    }
+
+
+def after_each_interrupt(prepare, stride):
+    """What is left by Ctrl-C at every `stride`-th call or return, and at last by none."""
+    for point in itertools.count(1, stride):
+        work, observe = prepare()
+        events = itertools.count(1)
+
+        def interrupt(*_, events=events, point=point):
+            if next(events) == point:
+                signal.raise_signal(signal.SIGINT)
+
+        handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+        try:
+            with contextlib.suppress(KeyboardInterrupt):
+                sys.setprofile(interrupt)
+                work()
+                sys.setprofile(None)
+        finally:
+            sys.setprofile(None)
+            signal.signal(signal.SIGINT, handler)
+        assert mp.is_grad_enabled()
+        yield observe()
+        if next(events) <= point:
+            return
+
+
+@pytest.mark.parametrize("steps", [0, 1])
+def test_an_interrupted_step_is_taken_wholly_or_not_at_all(backend, steps):
+    def prepare():
+        params = [mp.ones(2, requires_grad=True), mp.ones(2, 2).t().requires_grad_()]
+        optimizer = make(mp, "Adam", [{"params": param} for param in params])
+        for param in params:
+            param.grad = mp.ones_like(param)
+        for _ in range(steps):
+            optimizer.step()
+        return optimizer.step, lambda: repr((params, optimizer.state_dict()))
+
+    before, (*torn, after) = prepare()[1](), after_each_interrupt(prepare, 41)
+    assert set(torn) == {before, after}
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda params, grads: mp._foreach_add_(grads, 1.0),
+        lambda params, grads: mp._foreach_lerp_(grads, [p.data for p in params], 0.5),
+        lambda params, grads: mp.nn.utils.clip_grad_norm_(params, 1),
+        lambda params, grads: mp.nn.utils.clip_grad_value_(params, 1),
+    ],
+)
+def test_an_interrupted_write_to_a_list_changes_all_or_none(backend, write):
+    def prepare():
+        params = [mp.ones(2, 2, requires_grad=True) for _ in range(3)]
+        grads = [mp.full((2, 2), 3.0), mp.full((2, 2), 3.0).t(), mp.full((2, 2), 3.0).half()]
+        params[2].data = params[2].data.half()
+        for param, grad in zip(params, grads, strict=True):
+            param.grad = grad
+        return lambda: write(params, grads), lambda: str([grad.tolist() for grad in grads])
+
+    before, (*torn, after) = prepare()[1](), after_each_interrupt(prepare, 23)
+    assert set(torn) == {before, after}
+
+
+def test_a_compiled_function_keeps_a_bounded_number_of_traces(on_mlx, monkeypatch):
+    monkeypatch.setattr(fusion, "COMPILES", True)
+    monkeypatch.setattr(fusion, "MAX_TRACES", 3)
+    traces = []
+    function = fusion.compiled(lambda array: traces.append(array.size) or array + 1)
+    for size in 1, 2, 1, 2, 3, 4, 5, 1:
+        function(mx.zeros(size))
+    assert traces[-6:] == [1, 2, 3, 4, 5, 1]
 
 
 def test_steps_match_under_the_real_compiler(on_mlx, monkeypatch):
     monkeypatch.setattr(fusion, "COMPILES", True)
-    monkeypatch.setattr(updates, "_updater", updates._updater.__wrapped__)
+    monkeypatch.setattr(updates, "_kernel", updates._kernel.__wrapped__)
     as_in_torch(lambda xp: train(xp, make(xp, "Adam"), range(3)))
 
 

@@ -7,8 +7,7 @@ import numpy as np
 from mpsarray.backends.numpy.adapter import primitive
 from mpsarray.backends.numpy.halves import cast, convert
 from mpsarray.backends.numpy.memory import writable
-from mpsarray.backends.protocol import HostArray, HostType
-from mpsarray.backends.updates import descend
+from mpsarray.backends.protocol import HostArray, HostType, Primitive
 from mpsarray.kernels.blocks import BLOCK_BYTES, in_blocks
 from mpsarray.kernels.cpu import block_body
 
@@ -17,37 +16,34 @@ Arrays = list[HostArray]
 
 @primitive
 def update(
-    rule: str,
-    names: tuple[str, ...],
-    params: Arrays,
-    grads: Arrays,
-    states: Arrays,
-    numbers: Arrays,
-) -> tuple[HostArray | None, ...]:
-    """One step of an optimizer. Each of `states` is flat, and spans all of `params`.
+    rule: Primitive, names: tuple[str, ...], columns: list[Arrays], numbers: Arrays
+) -> tuple[HostArray, ...]:
+    """An optimizer's `rule` on each row of `columns`: a parameter, its gradient and its states.
 
     `names` are those of the states and then of the 0-d numbers, which have the dtype to compute in.
-    The results are None, then the states and the parameters as they are afterwards.
+    The results are each row's parameter and states, as they are afterwards.
     """
-    constants, compute = dict(zip(names[len(states) :], numbers, strict=True)), numbers[0].dtype
+    named = dict(zip(names[len(columns) - 2 :], numbers, strict=True))
+    compute = numbers[0].dtype
 
-    def body(param: HostArray, grad: HostArray, *blocks: HostArray) -> None:
-        if param.dtype.kind == "c":
-            body(param.real, grad.real, *[block.real for block in blocks])
-            body(param.imag, grad.imag, *[block.imag for block in blocks])
-        elif param.dtype != compute:
-            wide = [cast(block, compute) for block in (param, *blocks)]
-            body(wide[0], cast(grad, compute), *wide[1:])
-            for block, values in zip((param, *blocks), wide, strict=True):
-                convert(block, values)
+    def body(param: HostArray, grad: HostArray, *states: HostArray) -> None:
+        if param.dtype == compute:
+            rule(np, param, grad, **dict(zip(names, states, strict=False)), **named)
+        elif param.dtype.kind == "c":
+            body(param.real, grad.real, *[state.real for state in states])
+            body(param.imag, grad.imag, *[state.imag for state in states])
         else:
-            descend(np, rule, param, grad, **dict(zip(names, blocks, strict=False)), **constants)
+            wide = [cast(block, compute) for block in (param, *states)]
+            body(wide[0], cast(grad, compute), *wide[1:])
+            for block, values in zip((param, *states), wide, strict=True):
+                convert(block, values)
 
-    params, end = [writable(param) for param in params], 0
-    for param, grad in zip(params, grads, strict=True):
-        start, end = end, end + param.size
-        in_blocks(body, param, grad, *[state[start:end].reshape(param.shape) for state in states])
-    return None, *states, *params
+    results: Arrays = []
+    for param, grad, *states in zip(*columns, strict=True):
+        param, *states = written = [*map(writable, (param, *states))]
+        in_blocks(body, param, grad, *states)
+        results += written
+    return tuple(results)
 
 
 @primitive

@@ -1,18 +1,25 @@
-"""The optimizers that update each element by itself. Their formulas are in `backends.updates`."""
+"""The optimizers that update each element by itself.
+
+Each has a `_rule` for the arrays of one parameter `theta` with gradient `g`, which runs as one
+fused kernel. All its numbers come from `_numbers`, a pure function of the group and the step `t`.
+"""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
+from types import ModuleType
 from typing import Any
 
 import mpsarray as mp
 from mpsarray import Tensor
-from mpsarray.optim._buckets import Buckets, Entries, check_state
+from mpsarray.backends.atomic import WRITES, uninterrupted
+from mpsarray.backends.protocol import Array
+from mpsarray.ops.foreach import Update, _check_state, _fused_update, _read_counts, _write_counts
 from mpsarray.optim.optimizer import Group, Optimizer, ParamsT, check_range
 
 Number = float | Tensor
+State = dict[str, Any]
 
 _FLAGS = {
     **dict.fromkeys(["foreach", "fused"]),
@@ -31,8 +38,27 @@ def _is_on(value: Any) -> bool:
     return isinstance(value, Tensor) or value != 0
 
 
+def _average(mean: Array, decay: Array, addition: Array) -> None:
+    """`mean = decay * mean + addition`, in place."""
+    mean *= decay
+    mean += addition
+
+
+def _regularize(
+    theta: Array, g: Array, sign: Array = None, weight_decay: Array = None, shrink: Array = None
+) -> Array:
+    """The gradient after `maximize` and an L2 penalty. Decoupled decay shrinks `theta` instead."""
+    if shrink is not None:
+        theta *= shrink
+    if sign is not None:
+        g = g * sign
+    return g if weight_decay is None else g + theta * weight_decay
+
+
 class _Elementwise(Optimizer):
-    _rule: str
+    _rule: Callable[..., None]
+    """See `_fused_update`. An option that is off has no argument."""
+    _counts_steps = True
 
     def __init__(self, params: ParamsT, **defaults: Any) -> None:
         sizes = "lr", "lr_decay", "eps", "weight_decay", "momentum", "alpha", "rho"
@@ -41,17 +67,22 @@ class _Elementwise(Optimizer):
             raise NotImplementedError(f"{type(self).__name__}: differentiable=True is unsupported")
         super().__init__(params, defaults)
 
-    def _entries(self, group: Group) -> Entries:
-        """The state that each parameter of `group` needs."""
+    def _symbols(self, group: Group) -> dict[str, str]:
+        """The keys of the state that each parameter of `group` needs, and the rule's names."""
         raise NotImplementedError
 
-    def _numbers(self, group: Group, step: float) -> dict[str, Any]:
-        """The numbers that the rule takes, in the step of this count."""
+    def _initial_state(self, group: Group, param: Tensor, key: str) -> Tensor:
+        if key == "step":
+            return mp.zeros((), dtype=mp.float32, device="cpu")
+        return mp.zeros(param.shape, dtype=param.dtype, device=param.device)
+
+    def _numbers(self, group: Group, t: float) -> dict[str, Any]:
+        """The numbers that the rule takes, in step `t`, counted from 1."""
         raise NotImplementedError
 
-    def _all_numbers(self, group: Group, step: float) -> dict[str, Any]:
+    def _all_numbers(self, group: Group, t: float) -> dict[str, Any]:
         group = {key: _plain(value) for key, value in group.items()}
-        numbers = {"lr": group["lr"]} | self._numbers(group, step)
+        numbers = {"lr": group["lr"]} | self._numbers(group, t)
         if group["maximize"]:
             numbers["sign"] = -1
         if _is_on(decay := group["weight_decay"]):
@@ -67,33 +98,78 @@ class _Elementwise(Optimizer):
         if closure is not None:
             with mp.enable_grad():
                 loss = closure()
-        name, groups = type(self).__name__, self.param_groups
-        buckets = vars(self).setdefault("_buckets", defaultdict(Buckets))
-        with mp.no_grad():
-            due = [
-                buckets[number].due(name, group["params"], self.state, self._entries(group))
-                for number, group in enumerate(groups)
-            ]
-            for group, ready in zip(groups, due, strict=True):
-                for bucket in ready:
-                    bucket.update(self._rule, partial(self._all_numbers, group))
+        uninterrupted(self._update)
         return loss
+
+    def _update(self) -> None:
+        """Take one step. Nothing changes until all of it is known to be valid."""
+        with WRITES, mp.no_grad():
+            updates, counters = [], []
+            created: dict[Tensor, State] = {}
+            for group in self.param_groups:
+                symbols = self._symbols(group)
+                for t, params, owns in self._by_step(group, [*symbols], created):
+                    grads: list[Any] = [param._grad for param in params]
+                    states = {name: [own[key] for own in owns] for key, name in symbols.items()}
+                    updates.append(Update(params, grads, states, self._all_numbers(group, t)))
+                    if self._counts_steps:
+                        counters.append(([own["step"] for own in owns], t))
+            _fused_update(type(self).__name__, self._rule, updates)
+            for steps, t in counters:
+                _write_counts(steps, t)
+            for param, own in created.items():
+                self.state[param].update(own)
+
+    def _by_step(
+        self, group: Group, keys: list[str], created: dict[Tensor, State]
+    ) -> Iterator[tuple[float, list[Tensor], list[State]]]:
+        """Each step count, with the parameters that reach it now and their states.
+
+        A state that lacks something is completed in `created`. Where steps are not counted, all
+        after the first are the second.
+        """
+        params = [param for param in group["params"] if param._grad is not None]
+        owns = [self.state.get(param, {}) for param in params]
+        counts = [1.0] * len(params)
+        for key in ["step", *keys] if self._counts_steps else keys:
+            for index in [i for i, own in enumerate(owns) if not isinstance(own.get(key), Tensor)]:
+                param, counts[index] = params[index], 0.0
+                own = owns[index] = created.setdefault(param, dict(owns[index]))
+                if own.get(key) is None:
+                    own[key] = self._initial_state(group, param, key)
+                elif key == "step":
+                    own[key] = mp.tensor(float(own[key]), dtype=mp.float32, device="cpu")
+        if self._counts_steps:
+            counts = _read_counts([own["step"] for own in owns])
+        if len(set(params)) < len(params):  # One that is listed twice takes two steps.
+            latest: dict[Tensor, float] = {}
+            for param, own, count in zip(params, owns, counts, strict=True):
+                latest[param] = latest.get(param, count) + 1
+                yield latest[param], [param], [own]
+            return
+        indices = defaultdict(list)
+        for index, count in enumerate(counts):
+            indices[count].append(index)
+        for count, chosen in indices.items():
+            yield count + 1, [params[i] for i in chosen], [owns[i] for i in chosen]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         name, defaults = "load_state_dict", state.get("defaults") or self.defaults
         for group in state["param_groups"]:
             group.update({key: _FLAGS[key] for key in (defaults.keys() & _FLAGS) - group.keys()})
             try:
-                entries, _ = self._entries(group), self._all_numbers(group, 1)
+                keys, _ = self._symbols(group).keys(), self._all_numbers(group, 1)
             except KeyError as key:
                 raise ValueError(f"{name}: a saved group lacks the option {key}") from None
             for param in group["params"]:
                 own = state["state"].get(param, {})
-                if "step" in entries and own and (lacks := entries.keys() - own.keys()):
+                if self._counts_steps and own and (lacks := {"step", *keys} - own.keys()):
                     raise ValueError(f"{name}: the state of a parameter lacks {sorted(lacks)}")
-                check_state(name, param, own, entries)
+                float(own.get("step", 0))
+                for entry in keys:
+                    if own.get(entry) is not None:
+                        _check_state(name, entry, param, own[entry])
         super().__setstate__(state)
-        vars(self).pop("_buckets", None)
 
 
 class SGD(_Elementwise):
@@ -107,7 +183,7 @@ class SGD(_Elementwise):
     [0.5, 1.0]
     """
 
-    _rule = "sgd"
+    _counts_steps = False
 
     def __init__(
         self,
@@ -129,17 +205,35 @@ class SGD(_Elementwise):
             )
         super().__init__(**_arguments(locals()))
 
-    def _entries(self, group: Group) -> Entries:
-        return {"momentum_buffer": 0} if _is_on(group["momentum"]) else {}
+    def _symbols(self, group: Group) -> dict[str, str]:
+        return {"momentum_buffer": "b"} if _is_on(group["momentum"]) else {}
 
-    def _numbers(self, group: Group, step: float) -> dict[str, Any]:
-        momentum, dampening = group["momentum"], group["dampening"]
-        numbers = {"momentum": momentum}
-        if _is_on(dampening):
-            numbers["gain"] = 1 if step == 1 else 1 - dampening
+    def _numbers(self, group: Group, t: float) -> dict[str, Any]:
+        mu, tau = group["momentum"], group["dampening"]
+        numbers = {"mu": mu} if _is_on(mu) else {}
+        if _is_on(tau):
+            numbers["gain"] = 1 if t == 1 else 1 - tau
         if group["nesterov"]:
-            numbers["lookahead"] = momentum
+            numbers["lookahead"] = mu
         return numbers
+
+    @staticmethod
+    def _rule(
+        xp: ModuleType,
+        theta: Array,
+        g: Array,
+        lr: Array,
+        b: Array = None,
+        mu: Array = None,
+        gain: Array = None,
+        lookahead: Array = None,
+        **decay: Array,
+    ) -> None:
+        g = _regularize(theta, g, **decay)
+        if b is not None:
+            _average(b, mu, g if gain is None else g * gain)
+            g = b if lookahead is None else g + b * lookahead
+        theta -= g * lr
 
 
 def _arguments(scope: dict[str, Any]) -> dict[str, Any]:
@@ -148,9 +242,11 @@ def _arguments(scope: dict[str, Any]) -> dict[str, Any]:
 
 
 class Adam(_Elementwise):
-    """Steps by the running mean of the gradient over the root of that of its square."""
+    """Adam (Kingma and Ba, 2015): `theta -= lr * m / (sqrt(v) + eps)`.
 
-    _rule = "adam"
+    `m` and `v` are running means of the gradient and of its square, which decay by `betas` and are
+    corrected for having started at zero. With `amsgrad`, the largest `v` so far is used.
+    """
 
     def __init__(
         self,
@@ -174,21 +270,45 @@ class Adam(_Elementwise):
         betas = betas[0], betas[1]
         super().__init__(**_arguments(locals()))
 
-    def _entries(self, group: Group) -> Entries:
-        peak = {"max_exp_avg_sq": 0} if group["amsgrad"] else {}
-        return {"step": 0, "exp_avg": 0, "exp_avg_sq": 0, **peak}
+    def _symbols(self, group: Group) -> dict[str, str]:
+        peak = {"max_exp_avg_sq": "v_max"} if group["amsgrad"] else {}
+        return {"exp_avg": "m", "exp_avg_sq": "v", **peak}
 
-    def _numbers(self, group: Group, step: float) -> dict[str, Any]:
+    def _numbers(self, group: Group, t: float) -> dict[str, Any]:
+        """The bias corrections go into `lr` and `eps`, as at the end of the paper's section 2."""
         beta1, beta2 = map(_plain, group["betas"])
-        correction = (1 - beta2**step) ** 0.5
+        correction = (1 - beta2**t) ** 0.5
         return {
-            "lr": group["lr"] * (correction / (1 - beta1**step)),
+            "lr": group["lr"] * (correction / (1 - beta1**t)),
             "eps": group["eps"] * correction,
             "beta1": beta1,
             "gain1": 1 - beta1,
             "beta2": beta2,
             "gain2": 1 - beta2,
         }
+
+    @staticmethod
+    def _rule(
+        xp: ModuleType,
+        theta: Array,
+        g: Array,
+        m: Array,
+        v: Array,
+        lr: Array,
+        eps: Array,
+        beta1: Array,
+        gain1: Array,
+        beta2: Array,
+        gain2: Array,
+        v_max: Array = None,
+        **decay: Array,
+    ) -> None:
+        g = _regularize(theta, g, **decay)
+        _average(m, beta1, g * gain1)
+        _average(v, beta2, g * gain2 * g)
+        if v_max is not None:
+            v_max[...] = v = xp.maximum(v_max, v)
+        theta -= m / (xp.sqrt(v) + eps) * lr
 
 
 class AdamW(Adam):
@@ -220,8 +340,6 @@ class AdamW(Adam):
 class RMSprop(_Elementwise):
     """Divides the gradient by the root of the running mean of its square, or of its variance."""
 
-    _rule = "rmsprop"
-
     def __init__(
         self,
         params: ParamsT,
@@ -238,20 +356,42 @@ class RMSprop(_Elementwise):
     ) -> None:
         super().__init__(**_arguments(locals()))
 
-    def _entries(self, group: Group) -> Entries:
-        wanted = {"momentum_buffer": _is_on(group["momentum"]), "grad_avg": group["centered"]}
-        return {"step": 0, "square_avg": 0} | {key: 0 for key in wanted if wanted[key]}
+    def _symbols(self, group: Group) -> dict[str, str]:
+        momentum = {"momentum_buffer": "b"} if _is_on(group["momentum"]) else {}
+        return {"square_avg": "v"} | momentum | ({"grad_avg": "m"} if group["centered"] else {})
 
-    def _numbers(self, group: Group, step: float) -> dict[str, Any]:
-        return {key: group[key] for key in ("alpha", "eps", "momentum")} | {
-            "gain": 1 - group["alpha"]
-        }
+    def _numbers(self, group: Group, t: float) -> dict[str, Any]:
+        alpha = group["alpha"]
+        return {"alpha": alpha, "gain": 1 - alpha, "eps": group["eps"], "mu": group["momentum"]}
+
+    @staticmethod
+    def _rule(
+        xp: ModuleType,
+        theta: Array,
+        g: Array,
+        v: Array,
+        lr: Array,
+        eps: Array,
+        alpha: Array,
+        gain: Array,
+        mu: Array,
+        m: Array = None,
+        b: Array = None,
+        **decay: Array,
+    ) -> None:
+        g = _regularize(theta, g, **decay)
+        _average(v, alpha, g * gain * g)
+        if m is not None:
+            _average(m, alpha, g * gain)
+            v = v - m * m
+        g = g / (xp.sqrt(v) + eps)
+        if b is not None:
+            _average(b, mu, g)
+        theta -= (g if b is None else b) * lr
 
 
 class Adagrad(_Elementwise):
     """Divides the gradient by the root of the sum of all its squares so far."""
-
-    _rule = "adagrad"
 
     def __init__(
         self,
@@ -271,21 +411,33 @@ class Adagrad(_Elementwise):
         super().__init__(**_arguments(locals()))
         for group in self.param_groups:
             for param in group["params"]:
-                first = self._entries(group)["sum"] * (1 + 1j if param.is_complex() else 1)
-                step = mp.zeros((), dtype=mp.float32, device="cpu")
-                self.state[param] = {"step": step, "sum": mp.full_like(param, first)}
+                self.state[param] = {
+                    k: self._initial_state(group, param, k) for k in ("step", "sum")
+                }
 
-    def _entries(self, group: Group) -> Entries:
-        return {"step": 0, "sum": float(group["initial_accumulator_value"])}
+    def _symbols(self, group: Group) -> dict[str, str]:
+        return {"sum": "s"}
 
-    def _numbers(self, group: Group, step: float) -> dict[str, Any]:
-        return {"lr": group["lr"] / (1 + (step - 1) * group["lr_decay"]), "eps": group["eps"]}
+    def _initial_state(self, group: Group, param: Tensor, key: str) -> Tensor:
+        state, first = super()._initial_state(group, param, key), group["initial_accumulator_value"]
+        return (
+            state if key == "step" else state.fill_(first * (1 + 1j if param.is_complex() else 1))
+        )
+
+    def _numbers(self, group: Group, t: float) -> dict[str, Any]:
+        return {"lr": group["lr"] / (1 + (t - 1) * group["lr_decay"]), "eps": group["eps"]}
+
+    @staticmethod
+    def _rule(
+        xp: ModuleType, theta: Array, g: Array, s: Array, lr: Array, eps: Array, **decay: Array
+    ) -> None:
+        g = _regularize(theta, g, **decay)
+        s += g * g
+        theta -= g / (xp.sqrt(s) + eps) * lr
 
 
 class Adadelta(_Elementwise):
     """Scales the gradient by the ratio of the running sizes of past steps and past gradients."""
-
-    _rule = "adadelta"
 
     def __init__(
         self,
@@ -304,8 +456,27 @@ class Adadelta(_Elementwise):
             raise ValueError(f"Adadelta: rho must be at most 1, got {rho}")
         super().__init__(**_arguments(locals()))
 
-    def _entries(self, group: Group) -> Entries:
-        return {"step": 0, "square_avg": 0, "acc_delta": 0}
+    def _symbols(self, group: Group) -> dict[str, str]:
+        return {"square_avg": "v", "acc_delta": "u"}
 
-    def _numbers(self, group: Group, step: float) -> dict[str, Any]:
+    def _numbers(self, group: Group, t: float) -> dict[str, Any]:
         return {"rho": group["rho"], "gain": 1 - group["rho"], "eps": group["eps"]}
+
+    @staticmethod
+    def _rule(
+        xp: ModuleType,
+        theta: Array,
+        g: Array,
+        v: Array,
+        u: Array,
+        lr: Array,
+        eps: Array,
+        rho: Array,
+        gain: Array,
+        **decay: Array,
+    ) -> None:
+        g = _regularize(theta, g, **decay)
+        _average(v, rho, g * gain * g)
+        delta = xp.sqrt((u + eps) / (v + eps)) * g
+        _average(u, rho, delta * gain * delta)
+        theta -= delta * lr

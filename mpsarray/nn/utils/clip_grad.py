@@ -9,6 +9,7 @@ from types import GeneratorType
 
 import mpsarray as mp
 from mpsarray import Tensor
+from mpsarray.backends.atomic import uninterrupted
 from mpsarray.core.dispatch import call
 from mpsarray.core.storage import check_fits, expect
 from mpsarray.core.writes import check_writable
@@ -83,5 +84,5 @@ def clip_grad_norm_(
 @mp.no_grad()
 def clip_grad_value_(parameters: Tensors, clip_value: float, foreach: bool | None = None) -> None:
     """Clamp each element of the gradients to within `clip_value` of zero."""
-    for gradient in _gradients("clip_grad_value_", parameters):
-        gradient.clamp_(-float(clip_value), float(clip_value))
+    gradients, limit = _gradients("clip_grad_value_", parameters), float(clip_value)
+    uninterrupted(lambda: [gradient.clamp_(-limit, limit) for gradient in gradients])
