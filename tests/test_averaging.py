@@ -7,7 +7,7 @@ import pytest
 
 import mpsarray as mp
 from mpsarray.backends.choice import GPU
-from mpsarray.backends.mlx import fusion, updates
+from mpsarray.backends.mlx import fusion
 from tests.optim_support import SHAPES, as_in_torch, assert_same, backend_calls, draw
 
 CALLS = {
@@ -122,7 +122,6 @@ def test_a_bad_pair_changes_no_tensor(backend, last):
 
 def test_lists_match_under_the_real_compiler(on_mlx, monkeypatch):
     monkeypatch.setattr(fusion, "COMPILES", True)
-    monkeypatch.setattr(updates, "_mapper", updates._mapper.__wrapped__)
     as_in_torch(lambda xp: xp._foreach_lerp_(*lists(xp, shapes=[(3, 4), (0, 2), (5,)]), 0.3))
 
 

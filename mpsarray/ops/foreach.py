@@ -19,7 +19,7 @@ from mpsarray.core.devices import Place
 from mpsarray.core.dtypes import DType
 from mpsarray.core.graph import memory_of, mode, needs_grad
 from mpsarray.core.shapes import broadcast
-from mpsarray.core.storage import Storage, Tensor, expect, host, read
+from mpsarray.core.storage import Storage, Tensor, expect, gathered, host, is_whole, read
 from mpsarray.core.writes import check_result, check_writable, commit, converted, store
 
 __all__ = [
@@ -102,9 +102,14 @@ def _batches(columns: Sequence[Sequence[Any]]) -> list[Batch]:
     return [(batch, _storages(batch)) for batch in batches]
 
 
-def _locked(function: Callable[..., None], *args: Any) -> None:
+def _atomically(function: Callable[..., Any], *args: Any) -> Any:
+    """`function(*args)`, of whose writes neither another writer nor Ctrl-C sees only a part."""
+    return uninterrupted(_locked, function, args)
+
+
+def _locked(function: Callable[..., Any], args: Row) -> Any:
     with WRITES:
-        function(*args)
+        return function(*args)
 
 
 def _in_place(
@@ -114,7 +119,7 @@ def _in_place(
 
     After an error or Ctrl-C, all rows have been written or none has.
     """
-    uninterrupted(_locked, _write_rows, name, method, columns, primitive, number)
+    _atomically(_write_rows, name, method, columns, primitive, number)
 
 
 def _write_rows(
@@ -208,8 +213,8 @@ def _fused_update(name: str, rule: Primitive, updates: Sequence[Update]) -> None
     """Run `rule(xp, param, grad, **states, **numbers)` for each parameter, or raise and run none.
 
     The rule changes the parameter and its states by augmented assignment, and never the gradient.
-    `xp` is NumPy or MLX, whose arrays are real here, and never of a half type. The caller holds
-    `WRITES`, has gradients switched off, and defers Ctrl-C.
+    `xp` is NumPy or MLX, whose arrays are real here, and never of a half type. Call this
+    `_atomically`, with gradients switched off.
     """
     calls = []
     for params, grads, states, numbers in updates:
@@ -224,6 +229,7 @@ def _fused_update(name: str, rule: Primitive, updates: Sequence[Update]) -> None
             _check_update(name, params, grads, states)
             written = [*map(memory_of, chain(params, *states.values()))]
             if _are_apart(written, map(memory_of, grads)):
+                columns[1] = [g if is_whole(g) else gathered(name, g) for g in grads]
                 batches = _batches(columns)
             else:
                 batches = [([[t] for t in row], None) for row in zip(*columns, strict=True)]

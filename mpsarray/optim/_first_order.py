@@ -13,9 +13,15 @@ from typing import Any
 
 import mpsarray as mp
 from mpsarray import Tensor
-from mpsarray.backends.atomic import WRITES, uninterrupted
 from mpsarray.backends.protocol import Array
-from mpsarray.ops.foreach import Update, _check_state, _fused_update, _read_counts, _write_counts
+from mpsarray.ops.foreach import (
+    Update,
+    _atomically,
+    _check_state,
+    _fused_update,
+    _read_counts,
+    _write_counts,
+)
 from mpsarray.optim.optimizer import Group, Optimizer, ParamsT, check_range
 
 Number = float | Tensor
@@ -98,12 +104,12 @@ class _Elementwise(Optimizer):
         if closure is not None:
             with mp.enable_grad():
                 loss = closure()
-        uninterrupted(self._update)
+        _atomically(self._update)
         return loss
 
     def _update(self) -> None:
         """Take one step. Nothing changes until all of it is known to be valid."""
-        with WRITES, mp.no_grad():
+        with mp.no_grad():
             updates, counters = [], []
             created: dict[Tensor, State] = {}
             for group in self.param_groups:

@@ -19,6 +19,8 @@ COMPILES = GPU is not None
 """The CPU build would call a C++ compiler for every kernel, which users need not have."""
 MAX_KERNEL_ARRAYS = 28
 """Metal has 31 buffers, and a fused kernel needs three for strides, shape and rank."""
+MAX_TRACES = 256
+"""MLX keeps a trace for each signature until the function dies, so it is replaced at this many."""
 _UNFUSED = ("identity", "pow", "exp2")
 """A cast is one kernel already, and in a fused one Metal would approximate a power."""
 
@@ -49,14 +51,27 @@ def fits_metal(results: Iterable[mx.array]) -> bool:
 
 
 def compiled(function: Primitive, *, shapeless: bool = False) -> Primitive:
-    """`mx.compile`, safe in any thread."""
-    kernel = mx.compile(function, shapeless=shapeless)
+    """`mx.compile`, safe in any thread, and with a bounded cache."""
+    traces = 0
+
+    def compile_anew() -> Primitive:
+        def trace(*arrays: mx.array) -> object:
+            nonlocal traces
+            traces += 1
+            return function(*arrays)
+
+        return mx.compile(trace, shapeless=shapeless)
+
+    kernel = compile_anew()
 
     def call(*arrays: mx.array) -> object:
+        nonlocal kernel, traces
         # A shapeless kernel takes the largest of its inputs' sizes, and so broadcasts 0 to 1.
         if not COMPILES or (shapeless and 0 in [array.size for array in arrays]):
             return function(*arrays)
         _worker.token  # noqa: B018  (its first use in a thread arranges the clearing)
+        if traces >= MAX_TRACES:
+            kernel, traces = compile_anew(), 0
         return kernel(*arrays)
 
     return call

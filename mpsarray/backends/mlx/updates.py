@@ -7,7 +7,7 @@ from functools import lru_cache
 import mlx.core as mx
 
 from mpsarray.backends.mlx import fusion
-from mpsarray.backends.mlx.adapter import MLX_TYPES, primitive
+from mpsarray.backends.mlx.adapter import primitive
 from mpsarray.backends.protocol import HostType, Primitive
 
 Arrays = list[mx.array]
@@ -51,7 +51,6 @@ def map_each(
     shared: mx.array,
 ) -> tuple[mx.array, ...]:
     """A kernel for each row: joining the arrays would cost as many, and a second pass."""
-    kernel = fusion.kernel_for(
-        name, dtype, types, (*[MLX_TYPES[dtype]] * len(columns), shared.dtype)
-    )
+    given = *[column[0].dtype for column in columns], shared.dtype
+    kernel = fusion.kernel_for(name, dtype, types, given)
     return tuple([kernel(*row, shared) for row in zip(*columns, strict=True)])

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import GeneratorType
+from typing import Any
 
 import mpsarray as mp
 from mpsarray import Tensor
-from mpsarray.backends.atomic import uninterrupted
 from mpsarray.core.dispatch import call
 from mpsarray.core.storage import check_fits, expect
 from mpsarray.core.writes import check_writable
+from mpsarray.ops.foreach import _atomically
 from mpsarray.ops.gradients import several
 
 __all__ = ["clip_grad_norm_", "clip_grad_value_", "clip_grads_with_norm_", "get_total_norm"]
@@ -20,14 +21,21 @@ __all__ = ["clip_grad_norm_", "clip_grad_value_", "clip_grads_with_norm_", "get_
 Tensors = Tensor | Iterable[Tensor]
 
 
-def _gradients(name: str, parameters: Tensors) -> list[Tensor]:
+def _modify(name: str, parameters: Tensors, write: Callable[[list[Tensor]], Any]) -> Any:
+    """`write(gradients)`, atomically and without recording."""
     tensors = [expect(name, tensor) for tensor in several(name, parameters)]
     if not tensors and isinstance(parameters, GeneratorType):
-        warnings.warn(f"{name}: the generator of parameters is empty, or used up", stacklevel=4)
-    gradients = [tensor._grad for tensor in tensors if tensor._grad is not None]
-    for gradient in gradients:
-        check_writable(name, gradient)
-    return gradients
+        warnings.warn(f"{name}: the generator of parameters is empty, or used up", stacklevel=3)
+
+    def check_and_write() -> Any:
+        gradients = [tensor._grad for tensor in tensors if tensor._grad is not None]
+        with mp.no_grad():
+            for gradient in gradients:
+                if gradient._layout is not gradient._storage.layout:
+                    check_writable(name, gradient)
+            return write(gradients)
+
+    return _atomically(check_and_write)
 
 
 @mp.no_grad()
@@ -42,9 +50,14 @@ def get_total_norm(
     if not listed:
         return mp.zeros(())
     dtype = listed[0].dtype
-    if order == 2 and dtype.is_floating_point and all(t.dtype is dtype for t in listed):
-        for tensor in listed:  # An expanded one is laid out.
-            check_fits("get_total_norm", tensor._layout.shape, tensor._storage.place)
+    if (
+        order == 2
+        and dtype.is_floating_point
+        and {t._storage.place.dtype for t in listed} == {dtype}
+    ):
+        for tensor in listed:
+            if tensor._layout is not tensor._storage.layout:  # An expanded one is laid out.
+                check_fits("get_total_norm", tensor._layout.shape, tensor._storage.place)
         norm = call("joint_norm", listed, dtype=dtype)
     else:
         norm = mp.stack([tensor.norm(order) for tensor in listed]).norm(order)
@@ -53,20 +66,21 @@ def get_total_norm(
     return norm
 
 
-def _scale(gradients: list[Tensor], max_norm: float, norm: Tensor) -> None:
+def _scale(gradients: list[Tensor], max_norm: float, norm: Tensor) -> Tensor:
     if gradients:
         mp._foreach_mul_(gradients, (float(max_norm) / (norm + 1e-6)).clamp_max(1.0))
+    return norm
 
 
-@mp.no_grad()
 def clip_grads_with_norm_(
     parameters: Tensors, max_norm: float, total_norm: Tensor, foreach: bool | None = None
 ) -> None:
     """`clip_grad_norm_`, given the gradients' norm."""
-    _scale(_gradients("clip_grads_with_norm_", parameters), max_norm, total_norm.reshape(()))
+    _modify(
+        "clip_grads_with_norm_", parameters, lambda g: _scale(g, max_norm, total_norm.reshape(()))
+    )
 
 
-@mp.no_grad()
 def clip_grad_norm_(
     parameters: Tensors,
     max_norm: float,
@@ -75,14 +89,15 @@ def clip_grad_norm_(
     foreach: bool | None = None,
 ) -> Tensor:
     """Scale the gradients down to a joint norm of `max_norm`, and return the norm that they had."""
-    gradients = _gradients("clip_grad_norm_", parameters)
-    norm = get_total_norm(gradients, norm_type, error_if_nonfinite)
-    _scale(gradients, max_norm, norm)
+
+    def clip(gradients: list[Tensor]) -> Tensor:
+        return _scale(gradients, max_norm, get_total_norm(gradients, norm_type, error_if_nonfinite))
+
+    norm: Tensor = _modify("clip_grad_norm_", parameters, clip)
     return norm
 
 
-@mp.no_grad()
 def clip_grad_value_(parameters: Tensors, clip_value: float, foreach: bool | None = None) -> None:
     """Clamp each element of the gradients to within `clip_value` of zero."""
-    gradients, limit = _gradients("clip_grad_value_", parameters), float(clip_value)
-    uninterrupted(lambda: [gradient.clamp_(-limit, limit) for gradient in gradients])
+    limit = float(clip_value)
+    _modify("clip_grad_value_", parameters, lambda grads: [g.clamp_(-limit, limit) for g in grads])
