@@ -4,6 +4,7 @@ import io
 import os
 import subprocess
 import sys
+import tempfile
 from collections import Counter, OrderedDict, defaultdict
 from pathlib import Path
 
@@ -27,6 +28,13 @@ def saved(obj, library=mp, **options):
     file = io.BytesIO()
     library.save(obj, file, **options)
     return file.getvalue()
+
+
+def native(obj):
+    """The bytes of `obj` in format 1."""
+    with tempfile.TemporaryDirectory() as folder:
+        mp.save(obj, path := Path(folder, "x.safetensors"))
+        return path.read_bytes()
 
 
 def loaded(data, *args, **options):

@@ -1,14 +1,17 @@
 """Saving and loading our own files, and plain safetensors files."""
 
-import argparse
 import errno
 import io
 import os
+import pickle
 import random
 import signal
 import stat
+import tempfile
 import threading
+from argparse import Namespace
 from collections import defaultdict, namedtuple
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -20,12 +23,25 @@ import mpsarray as mp
 from mpsarray import nn
 from mpsarray.core import dtypes
 from mpsarray.serialization import CheckpointError, _classes, add_safe_globals, safe_globals
-from tests.checkpoint_support import ROOT, described, format_1, loaded, plain_values, python, saved
+from tests.checkpoint_support import (
+    ROOT,
+    described,
+    format_1,
+    loaded,
+    native,
+    plain_values,
+    python,
+    saved,
+)
 
 
-@pytest.fixture
-def file(tmp_path):
-    return tmp_path / "model.pt"
+@pytest.fixture(params=["pt", "safetensors"])
+def file(tmp_path, request):
+    return tmp_path / f"model.{request.param}"
+
+
+each_format = pytest.mark.parametrize("saved", [saved, native])
+only_format_1 = pytest.mark.parametrize("file", ["safetensors"], indirect=True)
 
 
 @pytest.mark.parametrize("dtype", dtypes.ALL, ids=str)
@@ -37,39 +53,45 @@ def test_every_dtype_and_layout_keeps_its_bits(backend, dtype, file):
     for back in (mp.load(file), mp.load(file, mmap=True), loaded(file.read_bytes())):
         assert described(back) == described(views)
         back[0].zero_()
-        assert described(back[1]) == described(views[1])
+        shared = file.suffix == ".pt"
+        assert described(back[1]) == described(mp.zeros_like(views[1]) if shared else views[1])
 
 
-def test_plain_values_keep_their_types_and_order():
+@each_format
+def test_plain_values_keep_their_types_and_order(saved):
     values = [plain_values(mp), 7**9000, "\ud800", {"\ud800": b"x"}, random.getstate()]
     assert described(loaded(saved(values))) == described(values)
     assert loaded(saved(np.arange(3, dtype=">i4"))).tolist() == [0, 1, 2]
     assert loaded(saved(None)) is None
 
 
-def test_the_fixture_of_format_1_opens(backend):
-    back = mp.load(ROOT / "tests/fixtures/format_1.safetensors", weights_only=True)
+@pytest.mark.parametrize("name", ["old.safetensors", "old.pt", "old.pth", "old"])
+def test_the_fixture_of_format_1_opens_under_any_name(backend, tmp_path, name):
+    (tmp_path / name).write_bytes((ROOT / "tests/fixtures/format_1.safetensors").read_bytes())
+    back = mp.load(tmp_path / name, weights_only=True)
     assert described(back) == described(format_1())
     assert back["tied"][0] is back["tied"][1]
 
 
-def test_a_view_saves_only_its_own_elements(backend):
-    assert len(saved(mp.zeros(100_000)[5:9])) < 300
+def test_in_format_1_a_view_saves_only_its_own_elements(backend):
+    assert len(native(mp.zeros(100_000)[5:9])) < 300
 
 
-def test_tied_weights_are_stored_once_and_come_back_as_one(backend):
+@each_format
+def test_tied_weights_are_stored_once_and_come_back_as_one(backend, saved):
     model = nn.Sequential(nn.Embedding(100, 50), nn.Linear(50, 100, bias=False))
     model[1].weight = model[0].weight
     data = saved([model.state_dict(), model[0].weight])
     assert len(data) < 1.1 * model[0].weight.nbytes
     state, weight = loaded(data)
-    assert state["0.weight"] is state["1.weight"]
-    assert state["0.weight"].data_ptr() == weight.data_ptr()
+    assert (state["0.weight"] is state["1.weight"]) == (saved is native)
+    assert state["0.weight"].data_ptr() == state["1.weight"].data_ptr() == weight.data_ptr()
     assert (type(weight), weight.requires_grad) == (nn.Parameter, True)
     assert not state["0.weight"].requires_grad
 
 
-def test_a_result_comes_back_as_a_leaf(backend):
+@each_format
+def test_a_result_comes_back_as_a_leaf(backend, saved):
     with mp.no_grad():
         frozen = loaded(saved(nn.Parameter(mp.ones(1), requires_grad=False)))
     assert (type(frozen), frozen.requires_grad) == (nn.Parameter, False)
@@ -81,15 +103,16 @@ def test_a_result_comes_back_as_a_leaf(backend):
 def test_tensors_whose_paths_read_alike_stay_apart():
     obj = {"a.b": mp.ones(1), "a": {"b": mp.ones(2)}, "__metadata__": mp.ones(3), "": mp.ones(4)}
     obj |= {1: mp.ones(5), "1": mp.ones(6)}
-    assert described(loaded(saved(obj))) == described(obj)
+    assert described(loaded(native(obj))) == described(obj)
 
 
+@only_format_1
 def test_safetensors_reads_a_flat_dict_under_its_own_keys(backend, file):
     state = nn.BatchNorm1d(3).state_dict() | {"a/b c": mp.arange(6).view(2, 3).T.bfloat16()}
     mp.save(state, file)
     theirs = safetensors.torch.load_file(file)
     assert {k: v.tolist() for k, v in theirs.items()} == {k: v.tolist() for k, v in state.items()}
-    assert saved(state) == file.read_bytes()
+    assert native(state) == file.read_bytes()
 
 
 @pytest.mark.parametrize("mmap", [False, True])
@@ -105,15 +128,15 @@ def test_a_plain_safetensors_file_loads_on_the_default_device(backend, file, mma
 
 
 def test_mmap_reads_late_and_never_writes(file):
-    mp.save(mp.zeros(4, dtype=mp.uint8, device="cpu"), file)
+    mp.save(mp.full((4,), 200, dtype=mp.uint8, device="cpu"), file)
     mapped = mp.load(file, mmap=True)
     with open(file, "r+b") as raw:
-        raw.seek(-1, os.SEEK_END)
+        raw.seek(raw.read().index(bytes([200] * 4)) + 3)
         raw.write(b"\7")
-    assert mapped.add_(1).tolist() == [1, 1, 1, 8]
-    assert mp.load(file).tolist() == [0, 0, 0, 7]
+    assert mapped.add_(1).tolist() == [201, 201, 201, 8]
+    assert mp.load(file, mmap=True).tolist() == [200, 200, 200, 7]
     mp.save(mapped * 2, file)
-    assert mapped.tolist() == [1, 1, 1, 8]
+    assert mapped.tolist() == [201, 201, 201, 8]
 
 
 @pytest.mark.parametrize(
@@ -129,7 +152,8 @@ def test_mmap_reads_late_and_never_writes(file):
         (lambda storage, location: storage.cuda() if location == "cpu" else None, "mps mps"),
     ],
 )
-def test_map_location(backend, where, expected):
+@each_format
+def test_map_location(backend, saved, where, expected):
     back = loaded(saved([mp.ones(2, 1, device="cpu"), mp.ones(1, device="mps")]), where)
     assert [x.device for x in back] == [mp.device(name) for name in expected.split()]
     assert [x.tolist() for x in back] == [[[1], [1]], [1]]
@@ -192,7 +216,7 @@ def cycle():
         (lambda: print, TypeError, r"obj\['a'\]\[1\] is of type builtin_function_or_method"),
         (lambda: {3: nn.ReLU()}, TypeError, r"\[1\]\[3\] is a whole model \(ReLU\).*state_dict"),
         (lambda: mp.optim.SGD([mp.ones(1)]), TypeError, "SGD.*state_dict"),
-        (argparse.Namespace, TypeError, "argparse.Namespace.*safe_globals"),
+        (Namespace, TypeError, "argparse.Namespace.*safe_globals"),
         (lambda: namedtuple("list", "x")(1), TypeError, "cannot hold"),
         (lambda: np.array([None]), TypeError, "dtype object"),
         (lambda: defaultdict(lambda: 1), TypeError, "factory"),
@@ -200,33 +224,52 @@ def cycle():
         (cycle, ValueError, r"obj\['a'\]\[1\]\[0\]: it contains itself"),
         (lambda: nested(5000), ValueError, "nested over 100 deep"),
         (lambda: [deep := nested(97), [deep]], ValueError, "nested over 100 deep"),
-        (lambda: nested(80, 2), ValueError, "over 2,000,000 values"),
-        (lambda: ["x" * 10**6] * 1000, ValueError, "over 2,000,000 values"),
+        (lambda: nested(80, 2), ValueError, "over 50,000,000 values"),
+        (lambda: ["x" * 10**6] * 1000, ValueError, "over 50,000,000 values"),
     ],
 )
-def test_what_cannot_be_saved_raises_before_any_file_is_touched(file, make, error, message):
+@only_format_1
+def test_what_format_1_cannot_hold_raises_before_any_file_is_touched(file, make, error, message):
+    with pytest.raises(error, match=message) as caught:
+        mp.save({"a": [mp.ones(1), make()]}, file)
+    assert error is mp.OutOfMemoryError or "ends in .pt" in str(caught.value)
+    assert not os.listdir(file.parent)
+
+
+@pytest.mark.parametrize("file", ["pt"], indirect=True)
+@pytest.mark.parametrize(
+    "value", [lambda: 1, threading.Lock(), nested(50_000)], ids=["lambda", "lock", "deep"]
+)
+def test_what_pickle_refuses_raises_before_any_file_is_touched(file, value):
     for target in (file, stream := io.BytesIO()):
-        with pytest.raises(error, match=message):
-            mp.save({"a": [mp.ones(1), make()]}, target)
+        with pytest.raises((pickle.PicklingError, TypeError, RecursionError)):
+            mp.save({"a": [mp.ones(1), value]}, target)
     assert not os.listdir(file.parent)
     assert not stream.getvalue()
 
 
 def test_the_deepest_object_that_saves_also_loads():
-    assert loaded(saved(nested(100))) == nested(100)
+    assert loaded(native(nested(100))) == nested(100)
 
 
-@pytest.mark.parametrize("library", [mp, torch])
-def test_listed_classes_come_back_without_being_called(library, monkeypatch):
+@dataclass
+class Options:
+    rate: float
+    sizes: list
+
+
+@pytest.mark.parametrize("saved", [saved, native, lambda obj: saved(obj, torch)])
+def test_listed_classes_come_back_without_being_called(saved, monkeypatch):
     monkeypatch.setattr(_classes, "_listed", [])
-    options = argparse.Namespace(rate=0.1, sizes=[1, 2])
-    with safe_globals([argparse.Namespace]):
-        data = saved(options, library)
-        monkeypatch.setattr(argparse.Namespace, "__init__", pytest.fail)
+    options = Options(rate=0.1, sizes=[1, 2])
+    with safe_globals([Options]):
+        data = saved(options)
+        monkeypatch.setattr(Options, "__init__", pytest.fail)
         assert loaded(data) == options
-    with pytest.raises(CheckpointError, match=r"needs argparse\.Namespace.*safe_globals"):
+    with pytest.raises(CheckpointError, match=r"needs .*\.Options.*safe_globals"):
         loaded(data)
-    add_safe_globals([(argparse.Namespace, "argparse.Namespace")])
+    assert loaded(data, weights_only=False) == options
+    add_safe_globals([(Options, f"{__name__}.Options")])
     assert loaded(data) == options
 
 
@@ -244,6 +287,35 @@ def test_a_save_keeps_permissions_and_follows_a_link(file):
     assert link.is_symlink()
     assert (mp.load(file), stat.S_IMODE(file.stat().st_mode)) == (2, 0o604)
     assert sorted(os.listdir(file.parent)) == ["latest", file.name]
+
+
+def test_an_empty_file_that_is_held_open_is_filled(file):
+    with tempfile.NamedTemporaryFile(suffix=file.suffix) as held:
+        mp.save({"w": mp.ones(2)}, held.name)
+        assert mp.load(held)["w"].tolist() == [1, 1]
+
+
+def test_a_failed_save_leaves_an_empty_file_empty(file, monkeypatch):
+    file.touch()
+    monkeypatch.setattr(os, "fsync", lambda descriptor: os.close(-1))
+    with pytest.raises(OSError, match="Bad file"):
+        mp.save(mp.ones(2), file)
+    assert file.read_bytes() == b""
+
+
+@only_format_1
+def test_format_1_follows_what_the_safetensors_library_changed(file):
+    def edit(obj, **arrays):
+        mp.save(obj, file)
+        safetensors.numpy.save_file(arrays, file, safetensors.safe_open(file, "np").metadata())
+        return mp.load(file)
+
+    one = np.ones(1, np.float16)
+    back = edit({"cast": mp.zeros(1), "removed": mp.zeros(1), "step": 3}, cast=one, added=one)
+    half = mp.ones(1, dtype=mp.float16)
+    assert described(back) == described({"cast": half, "step": 3, "added": half})
+    with pytest.raises(CheckpointError, match=r"'added', which was added .* list"):
+        edit([], added=one)
 
 
 def test_a_pipe_is_written_to_and_not_replaced(file):

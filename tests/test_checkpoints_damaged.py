@@ -14,8 +14,8 @@ import safetensors.numpy
 import torch
 
 import mpsarray as mp
-from mpsarray.serialization import CheckpointError, _pickles
-from tests.checkpoint_support import described, format_1, loaded, plain_values, saved
+from mpsarray.serialization import CheckpointError
+from tests.checkpoint_support import described, format_1, loaded, native, plain_values, saved
 
 ROUNDS = int(os.environ.get("MPSARRAY_FUZZ_ROUNDS", "500"))
 
@@ -51,7 +51,7 @@ def entry(shape, begin, end, dtype="U8"):
 
 
 WRITERS = {
-    "ours": lambda: saved(sample(mp)),
+    "ours": lambda: native(sample(mp)),
     "zip": lambda: saved(sample(torch), torch),
     "legacy": lambda: saved(sample(torch), torch, _use_new_zipfile_serialization=False),
 }
@@ -67,6 +67,9 @@ def test_a_file_cut_anywhere_says_that_it_is_truncated(kind):
 
 COLLIDING = [k * (2**61 - 1) for k in range(1000)]
 DOUBLED = b")" + b"q\x00h\x00\x86" * 60
+COPIES = b"cbuiltins\nlist\nq\0](" + b"N" * 10_000 + b"e\x85q\1" + b"h\0h\1R" * 10_000
+ONE_BY_ONE = b"".join(pickle.dumps(key, 2)[2:-1] + b"Ns" for key in COLLIDING)
+SHORT = pickle.dumps(np.array([None] * 77), 2)[2:-1].replace(b"KM\x85", b"K\xff\x85")
 REFUSED = {
     "text": (b"epoch,loss\n" * 9, "not a checkpoint"),
     "a bare pickle": (pickle.dumps(list(range(30))), "not a checkpoint"),
@@ -87,9 +90,12 @@ REFUSED = {
     "equal hashes": (with_tree(json.dumps(["set", *COLLIDING])), "same hash"),
     "pickled equal hashes": (with_pickle(pickle.dumps(set(COLLIDING), 2)), "same hash"),
     "a deep key": (with_pickle(b"})" + b"\x85" * 100_000 + b"Ns"), "nested over 100"),
-    "a doubled tuple": (with_pickle(DOUBLED), "over 2,000,000 values"),
-    "a doubled key": (with_pickle(b"}" + DOUBLED + b"Ns"), "over 2,000,000 values"),
-    "a cycle": (with_pickle(b"]q\x00h\x00a"), "contains itself"),
+    "a doubled tuple of classes": (with_pickle(b"cbuiltins\nint\n" + DOUBLED[1:]), "reuses"),
+    "a list copied again and again": (with_pickle(COPIES), "reuses its parts"),
+    "a doubled key": (with_pickle(b"}" + DOUBLED + b"Ns"), "reuses its parts"),
+    "equal hashes one by one": (with_pickle(b"}" + ONE_BY_ONE), "same hash"),
+    "a state for a class": (with_pickle(b"ctorch.nn\nLinear\n}b"), "cannot have a state"),
+    "a short array of objects": (with_pickle(SHORT), "does not fit its shape"),
     "a huge string": (with_pickle(b"\x8e" + struct.pack("<Q", 2**60)), "truncated"),
     "a huge bytearray": (with_pickle(b"cbuiltins\nbytearray\nJ\xff\xff\xff\x7f\x85R"), "bytearray"),
     "a set of a range": (
@@ -108,11 +114,12 @@ def test_a_bad_file_is_named_with_its_fault(name, tmp_path):
             mp.load(tmp_path / "bad.pt", mmap=mmap)
 
 
-def test_a_pickle_has_a_bounded_length_and_memo(monkeypatch):
+def test_a_memo_and_shared_parts_cost_only_what_they_hold():
     assert loaded(with_pickle(b"K\x07r\xff\xff\xff\xff")) == 7
-    monkeypatch.setattr(_pickles, "MAX_STEPS", 100)
-    with pytest.raises(CheckpointError, match="over 100 instructions"):
-        loaded(with_pickle(b"N" * 100))
+    first, second = loaded(with_pickle(DOUBLED))
+    assert id(first) == id(second)
+    cycle = loaded(with_pickle(b"]q\x00h\x00a"))
+    assert cycle[0] is cycle
 
 
 def test_an_archive_cannot_claim_more_than_it_has():
@@ -169,7 +176,7 @@ def variants(kind, rng):
         data = WRITERS[kind]()
         return lambda: damaged(data, rng)
     if kind == "tree":
-        data = saved(format_1())
+        data = native(format_1())
         end = 8 + int.from_bytes(data[:8], "little")
         header = json.loads(data[8:end])
         tree = json.loads(header["__metadata__"]["mpsarray"])
@@ -177,14 +184,18 @@ def variants(kind, rng):
             header | {"__metadata__": {"mpsarray": json.dumps(regrafted(tree, rng))}}, data[end:]
         )
     # The archive is rebuilt around the damage, which its checksum would otherwise catch.
-    obj = sample(torch) if kind == "pickled tensors" else plain_values(torch)
+    layers = torch.nn.LSTM(1, 1), torch.nn.ParameterList([torch.ones(1)]), torch.nn.Conv1d(1, 1, 1)
+    objects = {"tensors": sample(torch), "values": plain_values(torch), "layers": layers}
+    obj = objects[kind.removeprefix("pickled ")]
     with zipfile.ZipFile(io.BytesIO(saved(obj, torch))) as archive:
         entries = {name: archive.read(name) for name in archive.namelist()}
     name = "archive/data.pkl"
     return lambda: zipped(entries | {name: damaged(entries[name], rng)})
 
 
-@pytest.mark.parametrize("kind", [*WRITERS, "tree", "pickled tensors", "pickled values"])
+@pytest.mark.parametrize(
+    "kind", [*WRITERS, "tree", "pickled tensors", "pickled values", "pickled layers"]
+)
 def test_a_damaged_file_is_refused_or_gives_sound_values(kind):
     variant, refused = variants(kind, random.Random(0)), 0
     for _ in range(ROUNDS):

@@ -61,9 +61,12 @@ def test_views_share_their_storage_again(backend, theirs):
 
 def test_parameters_and_attributes(theirs):
     tensors = [torch.nn.Parameter(torch.ones(2), flag) for flag in (True, False, True)]
-    tensors += [torch.ones(1, requires_grad=True), torch.nn.Buffer(torch.ones(1))]
-    tensors[2].note = "dropped"
-    assert list(map(facts, loaded(theirs(tensors)))) == list(map(facts, tensors))
+    tensors += [torch.ones(1, requires_grad=True)]
+    tensors[2].note = tensors[3].note = "kept"
+    *back, buffer = loaded(theirs([*tensors, torch.nn.Buffer(torch.ones(1), persistent=False)]))
+    assert list(map(facts, back)) == list(map(facts, tensors))
+    assert back[2].note == back[3].note == "kept"
+    assert (type(buffer), buffer.persistent, buffer.tolist()) == (mp.nn.Buffer, False, [1])
 
 
 @pytest.mark.parametrize("protocol", [2, 3, 4, 5])
@@ -124,9 +127,9 @@ def test_deflated_big_endian_and_offset_archives():
         assert mp.load(file).tolist() == [1 + 2j]
 
 
-def test_a_whole_model_says_to_save_its_state_dict(theirs):
-    data = theirs({"model": torch.nn.Sequential(torch.nn.Linear(1, 1))})
-    with safe_globals([torch.nn.Linear]), pytest.raises(pickle.UnpicklingError, match="state_dict"):
+def test_a_layer_that_mpsarray_lacks_says_to_save_its_state_dict(theirs):
+    data = theirs({"model": torch.ao.quantization.QuantStub()})
+    with pytest.raises(pickle.UnpicklingError, match="state_dict"):
         loaded(data, weights_only=False)
 
 
@@ -146,7 +149,6 @@ def test_pickled_code_never_runs(theirs, tmp_path):
         (lambda: torch.zeros(1, dtype=torch.float8_e4m3fn), "lacks .torch.float8_e4m3fn"),
         (lambda: torch.eye(2).to_sparse(), "mpsarray lacks"),
         (lambda: torch.zeros(1, device="meta"), "lacks .*meta"),
-        (lambda: np.array([None]), "not numeric"),
         (lambda: torch.ones(1).untyped_storage(), "storage"),
     ],
 )

@@ -1,26 +1,43 @@
-"""Checkpoints: safetensors files of nested objects, and PyTorch's files of weights."""
+"""Checkpoints: PyTorch's files, and safetensors files of nested objects."""
 
 from __future__ import annotations
 
+import codecs
 import io
 import os
+import pickle
+import warnings
 import zipfile
 import zlib
 from contextlib import nullcontext
 from typing import IO, Any
 
 from mpsarray.serialization import _container, _native, _pytorch
-from mpsarray.serialization._classes import add_safe_globals, safe_globals
-from mpsarray.serialization._files import Source
+from mpsarray.serialization._classes import (
+    add_safe_globals,
+    clear_safe_globals,
+    get_safe_globals,
+    safe_globals,
+)
+from mpsarray.serialization._files import Source, writing
 from mpsarray.serialization._limits import CheckpointError, LimitError
-from mpsarray.serialization._placement import MapLocation, Placement
+from mpsarray.serialization._pickler import Pickled
+from mpsarray.serialization._placement import MapLocation, Options, Placement
 
-__all__ = ["CheckpointError", "add_safe_globals", "load", "safe_globals", "save"]
+__all__ = [
+    "CheckpointError",
+    "add_safe_globals",
+    "clear_safe_globals",
+    "get_safe_globals",
+    "load",
+    "safe_globals",
+    "save",
+]
 
 File = str | os.PathLike[str] | IO[bytes]
 
 _DAMAGE = (
-    *(ValueError, TypeError, LookupError, AttributeError, OverflowError),
+    *(ValueError, TypeError, LookupError, AttributeError, ArithmeticError),
     *(NotImplementedError, zipfile.BadZipFile, zlib.error),
 )
 """What taking a file apart raises where it is not built as it should be."""
@@ -42,9 +59,9 @@ def save(
     pickle_protocol: int = 2,
     _use_new_zipfile_serialization: bool = True,
 ) -> None:
-    """Write tensors and plain values, nested in any way, as one safetensors file.
+    """Write `obj` in PyTorch's format, or in format 1 to a path that ends in `.safetensors`.
 
-    A path is replaced atomically. Nothing is pickled, so the other arguments have no effect.
+    A path is replaced atomically. The arguments after `f` apply only to PyTorch's format.
 
     >>> import io
     >>> file = io.BytesIO()
@@ -54,17 +71,25 @@ def save(
     (3, [1.0, 1.0])
     """
     target = _file("save", f, "write")
-    _container.write(*_native.encode(obj), target)
+    if isinstance(target, str) and target.endswith(".safetensors"):
+        _container.write(*_native.encode(obj), target)
+        return
+    legacy = not _use_new_zipfile_serialization
+    pickled = Pickled(obj, pickle_module or pickle, pickle_protocol, legacy)
+    with writing(target) if isinstance(target, str) else nullcontext(target) as file:
+        (_pytorch.write_legacy if legacy else _pytorch.write_zip)(pickled, file)
+    if cause := next(iter(pickled.unreadable.values()), None):
+        warnings.warn(f"save: PyTorch can open the file, but here it {cause}", stacklevel=2)
 
 
-def _read(source: Source, placement: Placement) -> Any:
+def _read(source: Source, options: Options) -> Any:
     head = source.head(32)
     if head.startswith(_pytorch.ZIP_MAGIC) and head[4:9] != b"\0\0\0\0{":
-        return _pytorch.read_zip(source, placement)
+        return _pytorch.read_zip(source, options)
     if head.startswith(b"\x80") and _pytorch.LEGACY_MAGIC in head:
-        return _pytorch.read_legacy(source, placement)
+        return _pytorch.read_legacy(source, options)
     if head[7:8] == b"\0" and head[8:].lstrip().startswith(b"{"):
-        return _native.decode(_container.Container(source), placement)
+        return _native.decode(_container.Container(source), options)
     if head.startswith(b"version https://git-lfs"):
         raise CheckpointError("is not a checkpoint but a Git LFS pointer. Run `git lfs pull`.")
     if len(head) < 32:
@@ -77,7 +102,7 @@ def _read(source: Source, placement: Placement) -> Any:
 def load(
     f: File,
     map_location: MapLocation = None,
-    pickle_module: None = None,
+    pickle_module: object = None,
     *,
     weights_only: bool | None = None,
     mmap: bool | None = None,
@@ -85,18 +110,21 @@ def load(
 ) -> Any:
     """Read what `save` or `torch.save` wrote, or any safetensors file.
 
-    No code from the file is ever run, so `weights_only` has no effect, and nor has `encoding`.
+    The file's content decides its format, and no function that it names is ever called.
+    `weights_only=False` also allows the modules and plain data classes that are already imported.
     With `mmap`, `cpu` tensors are read as they are used, and writes to them stay in memory.
     """
     origin, placement = _file("load", f, "read"), Placement(map_location)
-    if pickle_module is not None:
-        raise ValueError("load: pickle_module is not supported, as nothing is ever unpickled")
+    options = Options(placement, weights_only is None or bool(weights_only), encoding)
+    codecs.lookup(encoding)
+    if pickle_module not in (None, pickle):
+        raise ValueError("load: pickle_module is not supported, as it would run code from the file")
     if mmap and not isinstance(origin, str):
         raise ValueError("load: mmap=True needs a path, not an open file")
     with open(origin, "rb") if isinstance(origin, str) else nullcontext(origin) as file:
         source = Source(file, bool(mmap))
         try:
-            return _read(source, placement)
+            return _read(source, options)
         except (CheckpointError, EOFError, RecursionError, *_DAMAGE) as error:
             if error is placement.failure:
                 raise

@@ -11,7 +11,6 @@ import math
 import os
 import re
 from collections.abc import Mapping
-from typing import IO
 
 import numpy as np
 import safetensors
@@ -19,9 +18,17 @@ import safetensors
 from mpsarray.backends.protocol import HostArray, HostType
 from mpsarray.core import dtypes
 from mpsarray.core.shapes import MAX_ELEMENTS, MAX_RANK
-from mpsarray.serialization._files import Source, elements, replacing, write_all
+from mpsarray.serialization._files import (
+    Sink,
+    Source,
+    elements,
+    is_written_in_place,
+    replacing,
+    writing,
+)
 from mpsarray.serialization._limits import MAX_HEADER, CheckpointError, LimitError, counts, require
 
+ADVICE = "Save it to a path that ends in .pt instead."
 RESERVED = "__metadata__"
 _ENTRY_BYTES = 100
 """More than an array takes in the header, its name and shape aside."""
@@ -42,26 +49,23 @@ def _spec(array: HostArray) -> safetensors.TensorSpec:
     )
 
 
-def write(arrays: Mapping[str, HostArray], metadata: dict[str, str], to: str | IO[bytes]) -> None:
+def write(arrays: Mapping[str, HostArray], metadata: dict[str, str], path: str) -> None:
     """Write dense arrays. The format has no complex128, so that becomes pairs of float64."""
     header = json.dumps([metadata, {name: array.shape for name, array in arrays.items()}])
     if len(header) + _ENTRY_BYTES * len(arrays) > MAX_HEADER:
-        raise ValueError(f"save: what is not tensor data takes over {MAX_HEADER:,} bytes")
+        raise ValueError(f"save: what is not tensor data takes over {MAX_HEADER:,} bytes. {ADVICE}")
     specs = {name: _spec(array) for name, array in arrays.items()}
-    if not isinstance(to, str):
-        write_all(to, safetensors.serialize(specs, metadata))
-    elif os.path.exists(to) and not os.path.isfile(to):
-        # A pipe or a device is written to, never replaced.
-        with open(to, "wb") as file:
-            write_all(file, safetensors.serialize(specs, metadata))
-    else:
-        with replacing(to) as draft:
-            try:
-                safetensors.serialize_file(specs, draft, metadata)
-            except safetensors.SafetensorError as error:
-                code = re.search(r"os error (\d+)", str(error))
-                cause = (int(code[1]), os.strerror(int(code[1])), to) if code else (str(error),)
-                raise OSError(*cause) from error
+    if is_written_in_place(path):
+        with writing(path) as file:
+            Sink(file).write(safetensors.serialize(specs, metadata))
+        return
+    with replacing(path) as draft:
+        try:
+            safetensors.serialize_file(specs, draft, metadata)
+        except safetensors.SafetensorError as error:
+            code = re.search(r"os error (\d+)", str(error))
+            cause = (int(code[1]), os.strerror(int(code[1])), path) if code else (str(error),)
+            raise OSError(*cause) from error
 
 
 def checked_shape(sizes: object) -> tuple[int, ...]:
@@ -81,6 +85,8 @@ class Container:
         self._source, self._start = source, 8 + length
         self.entries = json.loads(source.read(8, length).tobytes().decode())
         self.metadata: dict[str, str] = dict(self.entries.pop(RESERVED, None) or {})
+        self.read: set[str] = set()
+        """The names of the arrays that have been read."""
         position = 0
         for begin, end in sorted(counts(entry["data_offsets"]) for entry in self.entries.values()):
             require(begin == position <= end, "tensors overlap or leave a gap")
@@ -91,6 +97,7 @@ class Container:
     def array(self, name: str, pairs: bool = False) -> HostArray:
         """One array. With `pairs`, its last dimension holds the parts of a complex128."""
         entry = self.entries[name]
+        self.read.add(name)
         code, shape, (begin, end) = entry["dtype"], entry["shape"], entry["data_offsets"]
         if code not in _DTYPES:
             raise CheckpointError(f"holds {name!r} as {code[:20]}, a dtype that mpsarray lacks")

@@ -56,14 +56,51 @@ def replacing(path: str) -> Iterator[str]:
         _sync(folder)
 
 
-def write_all(file: IO[bytes], data: bytes) -> None:
-    """An unbuffered file may take only a part of what it is given."""
-    rest = memoryview(data)
-    while rest:
-        written = file.write(rest)
-        rest = rest[len(rest) if written is None else written :]
-    if hasattr(file, "flush"):
-        file.flush()
+def is_written_in_place(path: str) -> bool:
+    """A pipe, a device, or an empty file: it has nothing to lose, and may be held open."""
+    return os.path.exists(path) and not (os.path.isfile(path) and os.path.getsize(path))
+
+
+@contextmanager
+def writing(path: str) -> Iterator[IO[bytes]]:
+    """A file for the new contents of `path`. If the block fails, the old ones stay."""
+    if not is_written_in_place(path):
+        with replacing(path) as draft, open(draft, "wb") as file:
+            yield file
+        return
+    regular = os.path.isfile(path)
+    with open(path, "wb", buffering=0) as raw:
+        try:
+            yield raw
+            if regular:
+                os.fsync(raw.fileno())
+        except BaseException:
+            if regular:
+                raw.truncate(0)
+            raise
+
+
+class Sink:
+    """Writes a file from its present position on, and never seeks, which not every file can."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.file, self._position = file, 0
+
+    def write(self, data: bytes) -> int:
+        # An unbuffered file may take only a part of what it is given.
+        rest = memoryview(data)
+        while rest:
+            written = self.file.write(rest)
+            rest = rest[len(rest) if written is None else written :]
+        self._position += len(data)
+        return len(data)
+
+    def tell(self) -> int:
+        return self._position
+
+    def flush(self) -> None:
+        if hasattr(self.file, "flush"):
+            self.file.flush()
 
 
 def filled_from(file: IO[bytes], nbytes: int) -> HostArray:

@@ -1,17 +1,19 @@
-"""The bounds on what is saved and loaded, and the walk that keeps to them."""
+"""The bounds on what is saved and loaded, and the counting that keeps to them."""
 
 from __future__ import annotations
 
 import pickle
 from collections import Counter
 from collections.abc import Sequence
+from enum import Enum
+from types import FunctionType
 from typing import Any
 
 MAX_DEPTH = 100
-MAX_VALUES = 2_000_000
+MAX_VALUES = 50_000_000
 MAX_HEADER = 100_000_000
-"""Bytes of everything but tensor data. It is the limit of safetensors itself."""
-_BYTES_PER_VALUE = MAX_HEADER // MAX_VALUES
+"""Bytes of everything but tensor data in format 1. It is the limit of safetensors itself."""
+_BYTES_PER_VALUE = 4
 _MAX_EQUAL_HASHES = 256
 _PLAIN = (type(None), bool, float)
 
@@ -46,6 +48,53 @@ def spread(keys: Sequence[Any]) -> Sequence[Any]:
     if len(keys) > _MAX_EQUAL_HASHES and max(Counter(map(hash, keys)).values()) > _MAX_EQUAL_HASHES:
         raise LimitError(f"over {_MAX_EQUAL_HASHES} keys have the same hash")
     return keys
+
+
+class Budget:
+    """Keeps the work of loading a pickle in proportion to its size, however it reuses its parts."""
+
+    def __init__(self, nbytes: int) -> None:
+        self._left = 32 * nbytes + 1_000_000
+        self._hashes: Counter[tuple[int, int]] = Counter()
+
+    def spend(self, work: int) -> None:
+        self._left -= work
+        if self._left < 0:
+            raise LimitError("it reuses its parts so often that it would take too long to build")
+
+    def copy(self, values: Sequence[Any]) -> None:
+        """Pay for one pass over each of `values`."""
+        sized = str, bytes, bytearray, tuple, list, dict
+        self.spend(sum(len(value) for value in values if isinstance(value, sized)))
+
+    def keys(self, container: object, keys: Sequence[Any]) -> Sequence[Any]:
+        """`keys`, once it is safe to hash them and add them to `container`."""
+        for key in keys:
+            kind = type(key)
+            if (kind is str and len(key) < 1000) or (kind is int and abs(key) < 2**60):
+                continue
+            self._weigh(key, 0)
+            self._hashes[slot := (id(container), hash(key))] += 1
+            if self._hashes[slot] > _MAX_EQUAL_HASHES:
+                raise LimitError(f"over {_MAX_EQUAL_HASHES} keys have the same hash")
+        return keys
+
+    def _weigh(self, key: Any, depth: int) -> None:
+        """Pay for all that hashing or comparing `key` may visit."""
+        if depth > MAX_DEPTH:
+            raise LimitError(f"a key is nested over {MAX_DEPTH} deep")
+        parts: Any = ()
+        if isinstance(key, tuple | frozenset | list):
+            parts = key
+        elif isinstance(key, dict):
+            parts = key.values()
+        elif isinstance(key, str | bytes | int):
+            self.spend(key.__sizeof__() // 1000)
+        elif type(type(key).__hash__) is FunctionType and not isinstance(key, Enum):
+            parts = [object.__getstate__(key)]
+        self.spend(len(parts))
+        for part in parts:
+            self._weigh(part, depth + 1)
 
 
 class Walk:

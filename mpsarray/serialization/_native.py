@@ -21,15 +21,16 @@ from mpsarray.core.shapes import Size
 from mpsarray.core.storage import check_fits, host
 from mpsarray.nn import Buffer, Module, Parameter
 from mpsarray.serialization import _classes
-from mpsarray.serialization._container import RESERVED, Container
+from mpsarray.serialization._container import ADVICE, RESERVED, Container
 from mpsarray.serialization._files import elements
 from mpsarray.serialization._limits import CheckpointError, LimitError, Walk, require, spread
-from mpsarray.serialization._placement import Placement, leaf
+from mpsarray.serialization._names import DTYPES
+from mpsarray.serialization._pickles import Global
+from mpsarray.serialization._placement import Options, leaf
 
 FORMAT = 1
 KEY = "mpsarray"
 
-DTYPES = {dtype.name: dtype for dtype in dtypes.ALL}
 FACTORIES = {kind.__name__: kind for kind in (dict, list, set, tuple, int, float, bool, str)}
 """What a `defaultdict` may make its missing values with."""
 _SEQUENCES = {kind.__name__: kind for kind in (list, tuple, set, frozenset, Size)}
@@ -113,26 +114,26 @@ class _Encoder(Walk):
                 return ["scalar", np.asarray(value).tobytes().hex(), dtype.name]
             check_fits("save", value.shape, place(CPU, dtype))
             return [tag, self._store(id(value), lambda: np.asarray(value, dtype.host)), dtype.name]
-        if name := _classes.listed_name(kind):
+        if _classes.is_plain(kind) and (name := _classes.listed_name(kind)):
             return ["object", name, *self._items(vars(value))]
-        raise TypeError(f"save: {self.where()} is {_described(value)}")
+        raise TypeError(
+            f"save: {self.where()} is {_described(value)}, which a .safetensors file cannot hold. "
+            + ADVICE
+        )
 
 
 def _described(value: Any) -> str:
     kind = type(value)
     if isinstance(value, Module):
-        return f"a whole model ({kind.__name__}). {_classes.WHOLE_MODEL}"
+        return f"a whole model ({kind.__name__}), not its state_dict()"
     what = f"of type {_classes.name_of(kind).removeprefix('builtins.')}"
     if kind is np.ndarray:
-        what += f" with dtype {value.dtype}"
-    elif kind is defaultdict:
-        what += f" with the factory {value.default_factory!r}"
-    hint = ""
+        return f"{what} with dtype {value.dtype}"
+    if kind is defaultdict:
+        return f"{what} with the factory {value.default_factory!r}"
     if hasattr(kind, "state_dict"):
-        hint = " Save its state_dict() instead."
-    elif _classes.is_plain(kind):
-        hint = " Save its vars(), or list the class in serialization.safe_globals."
-    return f"{what}, which a checkpoint cannot hold.{hint}"
+        return f"{what}, not its state_dict()"
+    return f"{what}, not listed in serialization.safe_globals" if _classes.is_plain(kind) else what
 
 
 def encode(obj: object) -> tuple[dict[str, HostArray], dict[str, str]]:
@@ -141,7 +142,9 @@ def encode(obj: object) -> tuple[dict[str, HostArray], dict[str, str]]:
     try:
         tree = encoder.visit(obj)
     except LimitError as error:
-        raise ValueError(f"save: obj is past a limit at {encoder.where()}: {error}") from None
+        raise ValueError(
+            f"save: obj is past a limit at {encoder.where()}: {error}. {ADVICE}"
+        ) from None
     text = json.dumps({"format": FORMAT, "object": tree}, separators=(",", ":"))
     return encoder.arrays, {KEY: text}
 
@@ -153,15 +156,20 @@ def keyed(items: Iterable[Any]) -> dict[Any, Any]:
 
 
 class _Decoder(Walk):
-    def __init__(self, container: Container, placement: Placement) -> None:
+    def __init__(self, container: Container, options: Options) -> None:
         super().__init__()
-        self._container, self._placement = container, placement
+        self._container, self._options = container, options
         self._made: dict[tuple[Any, ...], Any] = {}
 
     def _once(self, key: tuple[Any, ...], make: Callable[[], Any]) -> Any:
         if key not in self._made:
             self._made[key] = make()
         return self._made[key]
+
+    def _tensor(self, name: str, dtype: str, location: str) -> Tensor:
+        """In the dtype that the array has now, as another tool may have converted it."""
+        array = self._container.array(name, pairs=dtype == "complex128")
+        return self._options.placement.place(array, location)
 
     def _array(self, name: str, dtype: str) -> HostArray:
         array = self._container.array(name, pairs=dtype == "complex128")
@@ -178,16 +186,13 @@ class _Decoder(Walk):
             case [str(tag), *parts] if tag in _MAPPINGS:
                 return _MAPPINGS[tag](keyed(map(self.visit, parts)))
             case ["Tensor" | "Parameter" as tag, str(name), str(dtype), str(location), bool(grad)]:
-                stored = self._once(
-                    ("stored", name),
-                    lambda: self._placement.place(self._array(name, dtype), location),
-                )
+                stored = self._once(("stored", name), lambda: self._tensor(name, dtype, location))
                 return self._once(
-                    (tag, name, grad), lambda: leaf(stored, stored._layout, grad, tag != "Tensor")
+                    (tag, name, grad), lambda: leaf(stored, None, grad, tag != "Tensor")
                 )
             case ["defaultdict", factory, *parts]:
-                made = None if factory is None else FACTORIES[factory]
-                return defaultdict(made, keyed(map(self.visit, parts)))
+                make = None if factory is None else FACTORIES[factory]
+                return defaultdict(make, keyed(map(self.visit, parts)))
             case ["int", str(digits)]:
                 return int(digits, 16)
             case ["float", str(text)]:
@@ -211,17 +216,37 @@ class _Decoder(Walk):
             case ["ndarray", str(name), str(dtype)]:
                 return self._once(("ndarray", name), lambda: self._array(name, dtype))
             case ["object", str(name), *parts]:
-                return _classes.instance(_classes.listed_class(name), keyed(map(self.visit, parts)))
+                module, _, inner = name.rpartition(".")
+                cls = _classes.find(Global(module, inner), self._options.weights_only, called=True)
+                require(_classes.is_plain(cls), f"{name} has more than attributes")
+                _classes.set_state(made := object.__new__(cls), keyed(map(self.visit, parts)))
+                return made
         raise ValueError(f"{reprlib.repr(value)} is no value of format {FORMAT}")
 
 
-def decode(container: Container, placement: Placement) -> Any:
+def _unread(container: Container, options: Options) -> dict[str, Tensor]:
+    location = str(get_default_device())
+    names = [name for name in container.entries if name not in container.read]
+    return {name: options.placement.place(container.array(name), location) for name in names}
+
+
+def _without_removed(tree: Any, container: Container) -> Any:
+    """The tree of a dict, less the tensors at its top that another tool took out of the file."""
+    match tree:
+        case ["dict" | "OrderedDict" as tag, *parts]:
+            tree = [tag]
+            for key, node in zip(parts[::2], parts[1::2], strict=True):
+                match node:
+                    case ["Tensor" | "Parameter", name, *_] if key == name not in container.entries:
+                        continue
+                tree += key, node
+    return tree
+
+
+def decode(container: Container, options: Options) -> Any:
     """The object in a file. One that `save` did not write is a dict of its tensors."""
     if KEY not in container.metadata:
-        location = str(get_default_device())
-        return {
-            name: placement.place(container.array(name), location) for name in container.entries
-        }
+        return _unread(container, options)
     document = json.loads(container.metadata[KEY])
     version = document["format"]
     require(type(version) is int and version > 0, "its format is not a version number")
@@ -230,4 +255,13 @@ def decode(container: Container, placement: Placement) -> Any:
             f"has format {version}, which is newer than format {FORMAT} of this mpsarray. "
             "Upgrade mpsarray to read it."
         )
-    return _Decoder(container, placement).visit(document["object"])
+    obj = _Decoder(container, options).visit(_without_removed(document["object"], container))
+    if added := _unread(container, options):
+        if not isinstance(obj, dict):
+            raise CheckpointError(
+                f"holds {next(iter(added))[:200]!r}, which was added after it was saved and has no "
+                f"place in a {type(obj).__name__}. The safetensors library reads it."
+            )
+        for name, tensor in added.items():
+            obj[name] = tensor
+    return obj

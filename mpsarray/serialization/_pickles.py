@@ -1,4 +1,4 @@
-"""Parsing a pickle into inert nodes. Nothing that it names is imported or called.
+"""The pickle machine, with every instruction that could import or call left to a subclass.
 
 `pickle.Unpickler` will not do even with `find_class` replaced: it allocates what a file claims,
 and hashes keys that are nested deeply enough to overflow the C stack.
@@ -6,134 +6,177 @@ and hashes keys that are nested deeply enough to overflow the C stack.
 
 from __future__ import annotations
 
-import io
-import pickletools
-from dataclasses import dataclass, field
-from typing import Any
+import pickle
+import struct
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import IO, Any
 
-from mpsarray.serialization._limits import MAX_VALUES, LimitError, require
+from mpsarray.serialization._limits import require
 
-MAX_STEPS = 2 * MAX_VALUES
-
-_OPCODES = {opcode.code.encode("latin-1"): opcode for opcode in pickletools.opcodes}
-_LITERALS = {
-    *("BININT", "BININT1", "BININT2", "LONG1", "LONG4", "INT", "LONG", "BINFLOAT"),
-    *("BINUNICODE", "SHORT_BINUNICODE", "BINUNICODE8", "BINSTRING", "SHORT_BINSTRING"),
-    *("BINBYTES", "SHORT_BINBYTES", "BINBYTES8", "BYTEARRAY8"),
+_U1, _U4, _U8 = map(struct.Struct, ("<B", "<I", "<Q"))
+_NUMBERS = {
+    pickle.BININT1: _U1,
+    pickle.BININT2: struct.Struct("<H"),
+    pickle.BININT: struct.Struct("<i"),
+    pickle.BINFLOAT: struct.Struct(">d"),
 }
-_CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
-_TAKES = {"TUPLE1": 1, "TUPLE2": 2, "TUPLE3": 3, "APPEND": 1, "SETITEM": 2}
-_TEXTUAL = {"STRING", "UNICODE", "PERSID", "INST", "GET", "PUT"}
+_PUTS = {pickle.BINPUT: _U1, pickle.LONG_BINPUT: _U4}
+_GETS = {pickle.BINGET: _U1, pickle.LONG_BINGET: _U4}
+_CONSTANTS = {pickle.NONE: None, pickle.NEWTRUE: True, pickle.NEWFALSE: False, b")": ()}
+_EMPTY = {pickle.EMPTY_LIST: list, pickle.EMPTY_DICT: dict, pickle.EMPTY_SET: set}
+_TUPLES = {pickle.TUPLE1: 1, pickle.TUPLE2: 2, pickle.TUPLE3: 3, pickle.TUPLE: 0}
+_ADDS = {pickle.APPEND: 1, pickle.SETITEM: 2, pickle.APPENDS: 0, pickle.SETITEMS: 0}
+_ADDS[pickle.ADDITEMS] = 0
+"""How many operands each takes. 0 means all since the last mark."""
+_SKIPS = {pickle.PROTO: 1, pickle.FRAME: 8}
 _RENAMED = {"__builtin__": "builtins", "copy_reg": "copyreg"}
 
 
-@dataclass(eq=False, repr=False, slots=True)
+@dataclass(frozen=True, slots=True)
 class Global:
     """A name in a module."""
 
+    module: str
     name: str
+
+    def __str__(self) -> str:
+        return f"{self.module}.{self.name}"
 
 
 @dataclass(eq=False, repr=False, slots=True)
-class Call:
-    """What calling `name` would give, with the items and the state added to it afterwards."""
+class Pending:
+    """What may be an argument of a call, but is not yet a value that the program may see."""
 
-    name: str
-    args: tuple[Any, ...] = ()
-    items: list[Any] = field(default_factory=list)
-    """For a mapping, keys and values alternate."""
-    state: Any = None
+    content: Any
 
 
-def _global(module: Any, name: Any) -> Global:
+def pending_global(module: Any, name: Any) -> Pending:
     require(type(module) is type(name) is str, "a global has no name")
     require(len(module) + len(name) < 1000, "the name of a global is too long")
-    return Global(f"{_RENAMED.get(module, module)}.{name}")
+    return Pending(Global(_RENAMED.get(module, module), name))
 
 
-class Pickle:
-    """The next pickle of a stream."""
+class Machine:
+    """Runs a pickle without building its objects, which finds its end and its persistent ids."""
 
-    def __init__(self, stream: io.BytesIO) -> None:
-        self.calls: list[Call] = []
-        self.storages: list[Call] = []
-        """The persistent ids, by which PyTorch refers to data outside of the pickle."""
-        self._stack: list[Any] = []
-        self._marked: list[list[Any]] = []
-        self._memo: dict[int, Any] = {}
-        for _ in range(MAX_STEPS):
-            code = stream.read(1)
-            if not code:
+    def __init__(self, encoding: str = "utf-8") -> None:
+        self.encoding = encoding
+        self.ids: list[Any] = []
+
+    def call(self, function: Any, args: Any) -> Any:
+        return None
+
+    def build(self, target: Any, state: Any) -> None:
+        """Give `target` its attributes."""
+
+    def add(self, target: Any, items: Sequence[Any]) -> None:
+        """Give `target` more items. For a mapping, keys and values alternate."""
+        if type(target) is list:
+            target.extend(items)
+
+    def persistent(self, id: Any) -> Any:
+        self.ids.append(id)
+
+    def run(self, file: IO[bytes], size: int) -> Any:
+        """The object of the next pickle in `file`, which has at most `size` bytes."""
+        try:
+            return self._run(file, size)
+        except struct.error:
+            raise EOFError from None
+
+    def _strings(self) -> dict[bytes, tuple[struct.Struct, Callable[[bytes], Any]]]:
+        """For each instruction that counted bytes follow: the count's format, and their value."""
+
+        def text(data: bytes) -> str:
+            return data.decode(errors="surrogatepass")
+
+        def python2(data: bytes) -> str:
+            return data.decode(self.encoding, "surrogateescape")
+
+        return {
+            pickle.SHORT_BINUNICODE: (_U1, text),
+            pickle.BINUNICODE: (_U4, text),
+            pickle.BINUNICODE8: (_U8, text),
+            pickle.SHORT_BINSTRING: (_U1, python2),
+            pickle.BINSTRING: (_U4, python2),
+            pickle.SHORT_BINBYTES: (_U1, bytes),
+            pickle.BINBYTES: (_U4, bytes),
+            pickle.BINBYTES8: (_U8, bytes),
+            pickle.BYTEARRAY8: (_U8, bytearray),
+            pickle.LONG1: (_U1, pickle.decode_long),
+            pickle.LONG4: (_U4, pickle.decode_long),
+        }
+
+    def _run(self, file: IO[bytes], size: int) -> Any:
+        read, strings = file.read, self._strings()
+        stack: list[Any] = []
+        marked: list[list[Any]] = []
+        memo: dict[int, Any] = {}
+
+        def line() -> str:
+            if not (data := file.readline()).endswith(b"\n"):
                 raise EOFError
-            opcode = _OPCODES.get(code)
-            if opcode is None or opcode.name in _TEXTUAL:
-                raise ValueError(f"{code!r} is no instruction of a binary pickle")
-            if opcode.name == "STOP":
-                self.root = self._stack.pop()
-                return
-            try:
-                argument = self._argument(opcode, stream)
-            except ValueError:
-                if stream.read(1):
-                    raise
-                raise EOFError from None
-            self._step(opcode.name, argument)
-        raise LimitError(f"its pickle has over {MAX_STEPS:,} instructions")
+            return data[:-1].decode()
 
-    @staticmethod
-    def _argument(opcode: pickletools.OpcodeInfo, stream: io.BytesIO) -> Any:
-        if opcode.name == "GLOBAL":
-            return stream.readline()[:-1].decode(), stream.readline()[:-1].decode()
-        return opcode.arg and opcode.arg.reader(stream)
-
-    def _operands(self, name: str) -> list[Any]:
-        """Take a fixed number of values off the stack, or all since the last mark."""
-        if name in _TAKES:
-            return [self._stack.pop() for _ in range(_TAKES[name])][::-1]
-        taken, self._stack = self._stack, self._marked.pop()
-        return taken
-
-    def _step(self, name: str, argument: Any) -> None:
-        stack = self._stack
-        if name in _LITERALS:
-            stack.append(argument)
-        elif name in ("BINPUT", "LONG_BINPUT", "MEMOIZE"):
-            self._memo[len(self._memo) if argument is None else argument] = stack[-1]
-        elif name in ("BINGET", "LONG_BINGET"):
-            stack.append(self._memo[argument])
-        elif name in _CONSTANTS:
-            stack.append(_CONSTANTS[name])
-        elif name == "MARK":
-            self._marked.append(stack)
-            self._stack = []
-        elif name.startswith("TUPLE"):
-            items = tuple(self._operands(name))
-            self._stack.append(items)
-        elif name in ("EMPTY_LIST", "EMPTY_DICT", "EMPTY_SET"):
-            stack.append(Call(f"builtins.{name.removeprefix('EMPTY_').lower()}"))
-        elif name in ("APPEND", "APPENDS", "SETITEM", "SETITEMS", "ADDITEMS"):
-            added = self._operands(name)
-            self._stack[-1].items.extend(added)
-        elif name == "FROZENSET":
-            members = self._operands(name)
-            self._stack.append(Call("builtins.frozenset", items=members))
-        elif name == "GLOBAL":
-            stack.append(_global(*argument))
-        elif name == "STACK_GLOBAL":
-            stack[-2:] = [_global(stack[-2], stack[-1])]
-        elif name in ("REDUCE", "NEWOBJ"):
-            args, function = stack.pop(), stack.pop()
-            require(type(args) is tuple, "a call has no arguments")
-            stack.append(Call(function.name, args))
-            self.calls.append(stack[-1])
-        elif name == "BUILD":
-            state = stack.pop()
-            stack[-1].state = state
-        elif name == "BINPERSID":
-            require(type(stack[-1]) is tuple, "a storage has no description")
-            stack[-1] = Call("storage", stack[-1])
-            self.storages.append(stack[-1])
-        elif name in ("POP", "POP_MARK"):
-            raise LimitError("it contains itself")
-        else:
-            require(name in ("PROTO", "FRAME"), f"the pickle instruction {name} is not supported")
+        # The commonest instructions come first.
+        while code := read(1):
+            if form := _NUMBERS.get(code):
+                stack += form.unpack(read(form.size))
+            elif form := _PUTS.get(code):
+                memo[form.unpack(read(form.size))[0]] = stack[-1]
+            elif form := _GETS.get(code):
+                stack.append(memo[form.unpack(read(form.size))[0]])
+            elif code in _TUPLES or code in _ADDS:
+                if count := _TUPLES.get(code) or _ADDS.get(code):
+                    require(len(stack) >= count, "an instruction lacks its operands")
+                    items = stack[-count:]
+                    del stack[-count:]
+                else:
+                    items, stack = stack, marked.pop()
+                if code in _ADDS:
+                    self.add(stack[-1], items)
+                elif Pending in map(type, items):
+                    stack.append(Pending(tuple(items)))
+                else:
+                    stack.append(tuple(items))
+            elif code in strings:
+                form, convert = strings[code]
+                [count] = form.unpack(read(form.size))
+                if count > size or len(data := read(count)) < count:
+                    break
+                stack.append(convert(data))
+            elif code == pickle.MARK:
+                marked.append(stack)
+                stack = []
+            elif code in _EMPTY:
+                stack.append(_EMPTY[code]())
+            elif code in _CONSTANTS:
+                stack.append(_CONSTANTS[code])
+            elif code == pickle.MEMOIZE:
+                memo[len(memo)] = stack[-1]
+            elif code in (pickle.REDUCE, pickle.NEWOBJ):
+                stack[-2:] = [self.call(stack[-2], stack[-1])]
+            elif code == pickle.BUILD:
+                self.build(stack[-2], stack.pop())
+            elif code == pickle.BINPERSID:
+                stack[-1] = self.persistent(stack[-1])
+            elif code == pickle.GLOBAL:
+                stack.append(pending_global(line(), line()))
+            elif code == pickle.STACK_GLOBAL:
+                stack[-2:] = [pending_global(stack[-2], stack[-1])]
+            elif code == pickle.FROZENSET:
+                items, stack = stack, marked.pop()
+                stack.append(self.call(pending_global("builtins", "frozenset"), (items,)))
+            elif code in (pickle.INT, pickle.LONG):
+                stack.append(int(line().removesuffix("L")))
+            elif code == pickle.POP:
+                stack.pop()
+            elif code == pickle.POP_MARK:
+                stack = marked.pop()
+            elif code == pickle.STOP:
+                return stack.pop()
+            else:
+                require(code in _SKIPS, f"{code!r} is no instruction of a checkpoint's pickle")
+                read(_SKIPS[code])
+        raise EOFError

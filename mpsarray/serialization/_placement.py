@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from mpsarray import Tensor
 from mpsarray.backends.protocol import HostArray
@@ -70,13 +70,29 @@ class Placement:
         return from_host(array, device)
 
 
+class Options(NamedTuple):
+    """What `load` was asked for."""
+
+    placement: Placement
+    weights_only: bool
+    encoding: str
+
+
 def _index(location: str) -> str:
     return location.partition(":")[2] or "0"
 
 
-def leaf(stored: Tensor, layout: Layout, requires_grad: bool, parameter: bool = False) -> Tensor:
-    """A new leaf on the storage of `stored`."""
-    tensor = on(stored._storage, layout)
+def storage_of(tensor: Tensor) -> tuple[object, Tensor]:
+    """What tensors on one storage have in common, and all of that storage as a tensor."""
+    storage = tensor._storage
+    return storage, on(storage, storage.layout)
+
+
+def leaf(
+    stored: Tensor, layout: Layout | None, requires_grad: bool, parameter: bool = False
+) -> Tensor:
+    """A new leaf on the storage of `stored`, by default with the same layout."""
+    tensor = on(stored._storage, layout or stored._layout)
     require(type(requires_grad) is bool, "requires_grad is not a bool")
     require(not requires_grad or tensor.dtype.category > 1, "an integer tensor requires grad")
     return Parameter(tensor, requires_grad) if parameter else tensor.requires_grad_(requires_grad)
