@@ -467,6 +467,18 @@ def test_an_interrupted_write_to_a_list_changes_all_or_none(backend, write):
     assert set(torn) == {before, after}
 
 
+@pytest.mark.parametrize("max_norm", [0, 0.5, 1e3, float("inf")])
+@pytest.mark.parametrize("extreme", [0, float("inf"), float("nan")])
+def test_clipping_matches(backend, max_norm, extreme):
+    def program(xp):
+        params, _ = train(xp, make(xp, "SGD"), [0])
+        params[1].grad[0] = extreme
+        norms = [xp.nn.utils.clip_grad_norm_(some, max_norm) for some in (params[2:4], params)]
+        return norms, [param.grad for param in params]
+
+    as_in_torch(program)
+
+
 def test_a_compiled_function_keeps_a_bounded_number_of_traces(on_mlx, monkeypatch):
     monkeypatch.setattr(fusion, "COMPILES", True)
     monkeypatch.setattr(fusion, "MAX_TRACES", 3)
@@ -538,3 +550,24 @@ def test_lbfgs_converges_in_float32_and_resumes_exactly(backend):
         resumed.step(its_closure)
     assert its_losses == losses
     assert losses[-1] < 1e-6
+
+
+@pytest.mark.parametrize("search", [None, "strong_wolfe"])
+def test_an_interrupted_lbfgs_step_keeps_its_finished_iterations(backend, search):
+    def outcome(max_iter, stop=None):
+        options = {"lr": 0.1, "max_iter": max_iter, "max_eval": 99, "line_search_fn": search}
+        optimizer, closure, losses = valley(mp, "float32", **options)
+
+        def interrupted():
+            if len(losses) == stop:
+                raise KeyboardInterrupt
+            return closure()
+
+        with contextlib.suppress(KeyboardInterrupt):
+            optimizer.step(interrupted)
+        weight = optimizer.param_groups[0]["params"][0]
+        return optimizer.state[weight].get("n_iter", 0), weight.tolist()
+
+    outcomes = [outcome(9, stop) for stop in range(5)]
+    assert outcomes == [outcome(n_iter) for n_iter, _ in outcomes]
+    assert outcomes[0][0] == 0 < outcomes[-1][0]

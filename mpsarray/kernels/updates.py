@@ -6,6 +6,7 @@ import numpy as np
 
 from mpsarray.backends.numpy.adapter import primitive
 from mpsarray.backends.numpy.halves import cast, convert
+from mpsarray.backends.numpy.layers import joint_norm
 from mpsarray.backends.numpy.memory import writable
 from mpsarray.backends.protocol import HostArray, HostType, Primitive
 from mpsarray.kernels.blocks import BLOCK_BYTES, in_blocks
@@ -61,3 +62,13 @@ def map_each(
             others = [a.copy() if np.may_share_memory(out, a) else a for a in others]
         in_blocks(body, out, out, *others, *shared)
     return tuple(outs)
+
+
+@primitive
+def clip_norm(arrays: Arrays, max_norm: HostArray) -> tuple[HostArray, ...]:
+    """The joint norm of float32 `arrays`, and then each, scaled to bring that within `max_norm`."""
+    norm = np.array(joint_norm(arrays), np.float32)
+    factor = np.asarray(max_norm / (norm + 1e-6))
+    if factor >= 1:
+        return norm, *arrays
+    return norm, *map_each("mul", norm.dtype, (norm.dtype,) * 2, [arrays], factor)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache, reduce
 from itertools import chain
 from typing import Any, NamedTuple
@@ -19,7 +19,7 @@ from mpsarray.core.devices import Place
 from mpsarray.core.dtypes import DType
 from mpsarray.core.graph import memory_of, mode, needs_grad
 from mpsarray.core.shapes import broadcast
-from mpsarray.core.storage import Storage, Tensor, expect, gathered, host, is_whole, read
+from mpsarray.core.storage import Storage, Tensor, expect, gathered, host, is_whole, read, wrap
 from mpsarray.core.writes import check_result, check_writable, commit, converted, store
 
 __all__ = [
@@ -126,18 +126,20 @@ def _write_rows(
     name: str, method: Method, columns: list[Sequence[Any]], primitive: str, number: Any
 ) -> None:
     operands = [t for t in chain(*columns[1:-1], [number]) if isinstance(t, Tensor)]
-    rows, calls = list(zip(*columns, strict=True)), []
+    rows: list[Row] = []
+    calls = []
     if (
         _is_number(number)
         and not (mode.enabled and needs_grad(*columns[0], *operands))
         and _are_apart([*map(memory_of, columns[0])], map(memory_of, operands))
     ):
-        rows = []
         for batch, storages in _batches(columns[:-1]):
             if storages and storages[0][0].place.dtype.category == 2:
                 calls.append((batch[0], storages))
             else:
                 rows += [(*row, number) for row in zip(*batch, strict=True)]
+    else:
+        rows += zip(*columns, strict=True)
     for row in rows:
         _check(name, method, row)
     for targets, storages in calls:
@@ -157,7 +159,9 @@ def _write_rows(
 
 
 def _read_number(number: Tensor, dtype: DType, where: Place) -> Array:
-    """A 0-d copy, in case the tensor is among those that are written."""
+    """As a 0-d array. NumPy's is a copy, in case the tensor is among those that are written."""
+    if number._storage.place is where and where.dtype is dtype and where.backend is not NUMPY:
+        return read(number.reshape(()) if number._layout.shape else number, where.backend)
     return read(converted("foreach", number.reshape(()), dtype, where.device), where.backend)
 
 
@@ -167,7 +171,9 @@ def _upload_number(number: float, dtype: DType, backend: Backend) -> Array:
     return backend.run("upload", np.array(number, dtype.host))
 
 
-def _check_update(name: str, params: Tensors, grads: Tensors, states: dict[str, Tensors]) -> None:
+def _check_update(
+    name: str, params: Tensors, grads: Tensors, states: Mapping[str, Tensors]
+) -> None:
     """Refuse what `_fused_update` cannot take."""
     for param, grad in zip(params, grads, strict=True):
         dtype, shape = param._storage.place.dtype, param._layout.shape
@@ -205,7 +211,7 @@ class Update(NamedTuple):
 
     params: Tensors
     grads: Tensors
-    states: dict[str, Tensors]
+    states: Mapping[str, Tensors]
     numbers: dict[str, float | Tensor]
 
 
@@ -267,6 +273,19 @@ def _run_rule(
     targets = chain.from_iterable(zip(columns[0], *columns[2:], strict=True))
     for target, array in zip(targets, results, strict=True):
         commit(target, array)
+
+
+def _fused_clip(grads: Tensors, max_norm: float) -> Tensor | None:
+    """`clip_grad_norm_` in one backend call, or None unless all are plain float32 tensors."""
+    storages = _storages([grads]) if grads else None
+    if not storages or not _are_apart(storages[0], ()) or grads[0].dtype is not dtypes.float32:
+        return None
+    where, arrays = storages[0][0].place, [storage.array for storage in storages[0]]
+    limit = where.backend.scalar(max_norm, where.dtype.host)
+    norm, *results = where.backend.run("clip_norm", arrays, limit)
+    for grad, array in zip(grads, results, strict=True):
+        commit(grad, array)
+    return wrap(norm, where)
 
 
 def _read_counts(steps: Tensors) -> list[float]:

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import math
+from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import mpsarray as mp
 from mpsarray import Tensor
+from mpsarray.ops.foreach import _atomically
 from mpsarray.optim.optimizer import Optimizer, ParamsT, check_range
 
 __all__ = ["LBFGS"]
 
+_Snapshot = tuple[list[Tensor], dict[str, Any]]
 _DECREASE, _CURVATURE = 1e-4, 0.9
 """The constants of the two Wolfe conditions."""
 _NARROWEST = 1e-9
@@ -149,9 +152,31 @@ class LBFGS(Optimizer):
             )
         return self.param_groups[0]
 
-    @mp.no_grad()
     def step(self, closure: Callable[[], Any]) -> Any:  # type: ignore[override]
-        """Take up to `max_iter` steps, and return the loss from before them."""
+        """Take up to `max_iter` iterations, and return the loss from before them.
+
+        Ctrl-C undoes the iteration that it interrupts, and keeps the earlier ones.
+        """
+        snapshots = deque([self._snapshot()], maxlen=1)
+        try:
+            return self._iterate(closure, snapshots)
+        except KeyboardInterrupt:
+            _atomically(self._restore, *snapshots[0])
+            raise
+
+    def _snapshot(self) -> _Snapshot:
+        params = self._only_group()["params"]
+        return [param.detach().clone() for param in params], dict(self.state.get(params[0], {}))
+
+    def _restore(self, values: list[Tensor], state: dict[str, Any]) -> None:
+        params = self._only_group()["params"]
+        mp._foreach_copy_([param.detach() for param in params], values)
+        self.state[params[0]] = state
+        if not state:
+            del self.state[params[0]]
+
+    @mp.no_grad()
+    def _iterate(self, closure: Callable[[], Any], snapshots: deque[_Snapshot]) -> Any:
         group = self._only_group()
         params, search, tiny = group["params"], group["line_search_fn"], group["tolerance_change"]
         if search not in (None, "strong_wolfe"):
@@ -199,6 +224,8 @@ class LBFGS(Optimizer):
                 budget, start = last_eval - state["func_evals"], _Point(0, loss, grad, slope)
                 state["t"], loss, grad, _ = _strong_wolfe(probe, start, t, reach, budget)
             move(state["t"])
+            if remaining:
+                snapshots.append(self._snapshot())
             if remaining and not search:
                 _, loss, grad = evaluate()
             stalled = reach * abs(state["t"]) <= tiny or abs(loss - state["prev_loss"]) < tiny

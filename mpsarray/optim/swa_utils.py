@@ -12,7 +12,7 @@ import mpsarray as mp
 from mpsarray import Tensor
 from mpsarray.core.storage import known_bounds
 from mpsarray.nn import Module
-from mpsarray.ops.foreach import _foreach_lerp_
+from mpsarray.ops.foreach import _atomically, _foreach_lerp_
 
 __all__ = [
     "AveragedModel",
@@ -115,9 +115,12 @@ class AveragedModel(Module):
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         return self.module(*args, **kwargs)
 
-    @mp.no_grad()
     def update_parameters(self, model: Module) -> None:
         """Take the current weights of `model` into the average."""
+        _atomically(self._average, model)
+
+    @mp.no_grad()
+    def _average(self, model: Module) -> None:
         averaged = _paired(self.module.parameters(), model.parameters())
         copied = _paired(self.module.buffers(), model.buffers())
         if self.use_buffers:
@@ -126,7 +129,7 @@ class AveragedModel(Module):
             averaged, copied = [], averaged + copied
         alike: dict[Any, tuple[list[Tensor], list[Tensor]]] = {}
         for average, current in averaged:
-            averages, currents = alike.setdefault(average._storage.place, ([], []))
+            averages, currents = alike.setdefault((average.device, average.dtype), ([], []))
             averages.append(average)
             currents.append(current)
         function = partial(_each, self.avg_fn) if self.avg_fn else self.multi_avg_fn
@@ -140,7 +143,7 @@ class AveragedModel(Module):
 def _paired(ours: Iterable[Tensor], theirs: Iterable[Tensor]) -> list[tuple[Tensor, Tensor]]:
     pairs = list(zip_longest(ours, theirs))
     for number, (a, b) in enumerate(pairs):
-        if a is None or b is None or a._layout.shape != b._layout.shape:
+        if a is None or b is None or a.shape != b.shape:
             shapes = [None if tensor is None else tuple(tensor.shape) for tensor in (a, b)]
             raise RuntimeError(
                 f"update_parameters: tensor {number} has shape {shapes[0]} in the average, "

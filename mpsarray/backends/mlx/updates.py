@@ -8,6 +8,7 @@ import mlx.core as mx
 
 from mpsarray.backends.mlx import fusion
 from mpsarray.backends.mlx.adapter import primitive
+from mpsarray.backends.mlx.layers import joint_norm
 from mpsarray.backends.protocol import HostType, Primitive
 
 Arrays = list[mx.array]
@@ -54,3 +55,14 @@ def map_each(
     given = *[column[0].dtype for column in columns], shared.dtype
     kernel = fusion.kernel_for(name, dtype, types, given)
     return tuple([kernel(*row, shared) for row in zip(*columns, strict=True)])
+
+
+def _clip_factor(norm: mx.array, max_norm: mx.array) -> mx.array:
+    return mx.minimum(max_norm / (norm + 1e-6), 1.0)
+
+
+@primitive
+def clip_norm(arrays: Arrays, max_norm: mx.array) -> tuple[mx.array, ...]:
+    norm = joint_norm(arrays)
+    factor = fusion.fused(_clip_factor, norm, max_norm)
+    return norm, *[array * factor for array in arrays]

@@ -13,7 +13,7 @@ from mpsarray import Tensor
 from mpsarray.core.dispatch import call
 from mpsarray.core.storage import check_fits, expect
 from mpsarray.core.writes import check_writable
-from mpsarray.ops.foreach import _atomically
+from mpsarray.ops.foreach import _atomically, _fused_clip
 from mpsarray.ops.gradients import several
 
 __all__ = ["clip_grad_norm_", "clip_grad_value_", "clip_grads_with_norm_", "get_total_norm"]
@@ -91,6 +91,9 @@ def clip_grad_norm_(
     """Scale the gradients down to a joint norm of `max_norm`, and return the norm that they had."""
 
     def clip(gradients: list[Tensor]) -> Tensor:
+        is_default = float(norm_type) == 2 and not error_if_nonfinite
+        if is_default and (norm := _fused_clip(gradients, float(max_norm))) is not None:
+            return norm
         return _scale(gradients, max_norm, get_total_norm(gradients, norm_type, error_if_nonfinite))
 
     norm: Tensor = _modify("clip_grad_norm_", parameters, clip)
