@@ -6,6 +6,7 @@ import gc
 import inspect
 import math
 import pickle
+import typing
 import weakref
 from collections import OrderedDict
 
@@ -432,3 +433,101 @@ def test_a_truncated_normal_is_right_far_from_its_mean(a, b):
     draws = nn.init.trunc_normal_(mp.empty(20_000), a=a, b=b)
     assert draws.mean().item() == pytest.approx(truncnorm.mean(a, b), abs=4e-3)
     assert draws.std().item() == pytest.approx(truncnorm.std(a, b), rel=0.05)
+
+
+@in_both
+def test_overrides_and_hooks_see_the_weights_that_are_loaded_so_far(lib):
+    log = []
+
+    class Versioned(lib.nn.Linear):
+        _version = 3
+
+        def _load_from_state_dict(self, state, prefix, metadata, *rest):
+            super()._load_from_state_dict(state, prefix, metadata, *rest)
+            log.append((prefix, dict(metadata), self.weight.item()))
+
+    model = lib.nn.Sequential(Versioned(1, 1), lib.nn.BatchNorm1d(1), Versioned(1, 1))
+    for module in (model, model[0]):
+        module.register_load_state_dict_post_hook(lambda *_: log.append(model[2].bias.item()))
+    lib.nn.init.zeros_(model[2].bias)
+    state = model.state_dict()
+    state.update({key: lib.full_like(value, 5) for key, value in state.items()})
+    model.load_state_dict(state)
+    yield log[:], dict(state._metadata)
+    del state["1.num_batches_tracked"]
+    yield tuple(model.load_state_dict(state, False)), tuple(model.load_state_dict(dict(state)))
+    yield log
+
+
+@pytest.mark.parametrize("assign", [False, True])
+@in_both
+def test_a_lenient_load_takes_what_fits_before_it_raises(lib, assign):
+    model = model_of(lib)
+    state = {key: value + 1 for key, value in model.state_dict().items()}
+    state |= {"a.bias": lib.ones(3), "again.bias": lib.ones(3), "count": lib.tensor([9])}
+    yield error_of(lambda: model.load_state_dict(state, False, assign)), model.state_dict()
+
+
+@pytest.mark.parametrize("assign", [False, True])
+def test_a_failed_strict_load_undoes_what_overrides_did(assign):
+    class Eager(nn.Linear):
+        def get_extra_state(self):
+            return self.notes
+
+        def set_extra_state(self, state):
+            self.notes.update(state)
+
+        def _load_from_state_dict(self, *args):
+            self.bias.data.add_(1)
+            super()._load_from_state_dict(*args)
+            self.scale = 2
+
+    layer = Eager(2, 2)
+    layer.notes, layer.scale = {"a": 1}, 1
+    weight, before = layer.weight, copy.deepcopy(layer.state_dict())
+    with pytest.raises(RuntimeError, match="Missing key"):
+        layer.load_state_dict({"weight": mp.ones(2, 2), "_extra_state": {"a": 2}}, assign=assign)
+    assert layer.weight is weight and layer.scale == 1
+    mp.testing.assert_close(layer.state_dict(), before)
+    layer(mp.ones(2)).sum().backward()
+    assert weight.grad.tolist() == [[1, 1], [1, 1]]
+
+
+def spy_on(kind, log):
+    """A subclass that notes each call of a public method that adds or removes entries."""
+
+    def spy(name):
+        return lambda self, *args: log.append(name) or getattr(kind, name)(self, *args)
+
+    names = "append extend insert update pop clear keys items values add_module"
+    names += " register_parameter register_buffer"
+    return type("Spy", (kind,), {n: spy(n) for n in names.split() if hasattr(kind, n)})
+
+
+@pytest.mark.parametrize(
+    ("kind", "program"),
+    [
+        ("Module", "c = C(); c.w = p; c.w = None; c.m = m; c.register_module('n', m)"),
+        ("Module", "c = C(); c.b = nn.Buffer(p.data); c.b = p.data"),
+        ("Sequential", "c = C(m, m); c += c[:1]; c *= 2; c[0] = m; del c[0]; c.insert(0, m)"),
+        ("Sequential", "c = C(); c.extend([m]); c.pop(0)"),
+        ("ModuleList", "C(); c = C([m, m]); c += [m]; c[0] = m; del c[0]; c.insert(0, m); c[1:]"),
+        ("ModuleDict", "C(); c = C({'a': m, 'b': m}); del c['a']; c['c'] = m; c.clear()"),
+        ("ParameterList", "C(); c = C([p, 1]); c[1] = p; list(c)"),
+        ("ParameterDict", "C(); c = C({'a': p, 'b': 1}); del c['a']; c.copy(); c.clear()"),
+    ],
+)
+@in_both
+def test_only_the_overridable_methods_that_pytorch_calls_are_called(lib, kind, program):
+    log = []
+    names = {"nn": lib.nn, "m": lib.nn.Tanh(), "p": lib.nn.Parameter(lib.ones(1))}
+    exec(program, names := names | {"C": spy_on(getattr(lib.nn, kind), log)})
+    yield log, list(names["c"].state_dict()), list(names["c"]._modules)
+
+
+def test_every_layer_has_readable_type_hints():
+    for layer in vars(nn).values():
+        if isinstance(layer, type) and issubclass(layer, nn.Module):
+            assert "training" in typing.get_type_hints(layer)
+            assert typing.get_type_hints(layer.__init__)["return"] is type(None)
+            typing.get_type_hints(layer.forward)

@@ -16,16 +16,27 @@ from mpsarray.ops.gradients import RemovableHandle
 _Gradients = tuple[Tensor | None, ...]
 
 
-class _Hook(NamedTuple):
-    function: Callable[..., Any]
+_Hook = Callable[..., Any]
+
+
+class _HookWithOptions(NamedTuple):
+    """Other hooks are kept bare, because libraries look for their own among a module's."""
+
+    function: _Hook
     with_kwargs: bool = False
     always_call: bool = False
 
 
-def _add(hooks: dict[object, _Hook], hook: _Hook, prepend: bool) -> RemovableHandle:
-    if not callable(hook.function):
-        raise TypeError(f"expected a function as the hook, got {type(hook.function).__name__}")
-    return RemovableHandle(hooks, hook, prepend)
+def _options(hook: Any) -> _HookWithOptions:
+    return hook if type(hook) is _HookWithOptions else _HookWithOptions(hook)
+
+
+def _add(hooks: dict[object, Any], hook: _Hook, prepend: bool, *options: bool) -> RemovableHandle:
+    if not callable(hook):
+        raise TypeError(f"expected a function as the hook, got {type(hook).__name__}")
+    return RemovableHandle(
+        hooks, _HookWithOptions(hook, *options) if any(options) else hook, prepend
+    )
 
 
 class _Tap(Joint):
@@ -42,7 +53,7 @@ class _Tap(Joint):
         return [gradients[index] for index in self.positions]
 
 
-def _tapped(
+def _tap_gradients(
     values: tuple[Any, ...], listener: Callable[[_Gradients], _Gradients]
 ) -> tuple[Any, ...]:
     """`values` with copies whose gradients `listener` hears, or itself if none has a gradient."""
@@ -77,7 +88,7 @@ class _Backward:
 
     def _run(self, hooks: list[_Hook], gradients: _Gradients, *rest: _Gradients) -> _Gradients:
         for hook in hooks:
-            changed = hook.function(self.module, gradients, *rest)
+            changed = hook(self.module, gradients, *rest)
             if changed is not None and len(changed) != len(gradients):
                 raise RuntimeError(
                     f"a backward hook returned {len(changed)} gradients, not {len(gradients)}"
@@ -125,41 +136,41 @@ class Hooked:
         return self.forward(*args, **kwargs)
 
     def __call_with_hooks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        waiting, result, backward = list(self._forward_hooks.values()), None, None
+        pending, result, backward = list(map(_options, self._forward_hooks.values())), None, None
 
-        def after(hook: _Hook) -> Any:
+        def after(hook: _HookWithOptions) -> Any:
             changed = hook.function(self, args, *[kwargs] * hook.with_kwargs, result)
             return result if changed is None else changed
 
         try:
-            for hook in list(self._forward_pre_hooks.values()):
+            for hook in list(map(_options, self._forward_pre_hooks.values())):
                 changed = hook.function(self, args, *[kwargs] * hook.with_kwargs)
                 if changed is not None:
                     args, kwargs = changed if hook.with_kwargs else (as_tuple(changed), kwargs)
             if graph.mode.enabled and (self._backward_hooks or self._backward_pre_hooks):
                 backward, given = _Backward(self, args), args
-                args = _tapped(given, backward.at_inputs)
+                args = _tap_gradients(given, backward.at_inputs)
                 backward.inputs_tapped = args is not given
-            waiting = list(self._forward_hooks.values())
+            pending = list(map(_options, self._forward_hooks.values()))
             result = self.forward(*args, **kwargs)
-            while waiting:
-                result = after(waiting.pop(0))
+            while pending:
+                result = after(pending.pop(0))
         except Exception:
-            for hook in waiting:
+            for hook in pending:
                 if hook.always_call:
                     with suppress(Exception):  # The first error is the one to report.
                         after(hook)
             raise
         if backward is None:
             return result
-        outputs = _tapped(as_tuple(result), backward.at_outputs)
+        outputs = _tap_gradients(as_tuple(result), backward.at_outputs)
         return outputs if isinstance(result, tuple) else outputs[0]
 
     def register_forward_pre_hook(
         self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
     ) -> RemovableHandle:
         """Call `hook(module, args)` before `forward`. It may return other arguments."""
-        return _add(self._forward_pre_hooks, _Hook(hook, with_kwargs), prepend)
+        return _add(self._forward_pre_hooks, hook, prepend, with_kwargs)
 
     def register_forward_hook(
         self,
@@ -170,18 +181,18 @@ class Hooked:
         always_call: bool = False,
     ) -> RemovableHandle:
         """Call `hook(module, args, output)` after `forward`. It may return another output."""
-        return _add(self._forward_hooks, _Hook(hook, with_kwargs, always_call), prepend)
+        return _add(self._forward_hooks, hook, prepend, with_kwargs, always_call)
 
     def register_full_backward_pre_hook(
         self, hook: Callable[..., Any], prepend: bool = False
     ) -> RemovableHandle:
         """Call `hook(module, grad_output)` first in a backward pass. It may return others."""
-        return _add(self._backward_pre_hooks, _Hook(hook), prepend)
+        return _add(self._backward_pre_hooks, hook, prepend)
 
     def register_full_backward_hook(
         self, hook: Callable[..., Any], prepend: bool = False
     ) -> RemovableHandle:
         """Call `hook(module, grad_input, grad_output)`. It may return another `grad_input`."""
-        return _add(self._backward_hooks, _Hook(hook), prepend)
+        return _add(self._backward_hooks, hook, prepend)
 
     register_backward_hook = register_full_backward_hook

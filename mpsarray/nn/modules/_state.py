@@ -1,11 +1,12 @@
-"""A module's `state_dict`, and loading one, which changes either everything or nothing."""
+"""Saves and loads a module's `state_dict`."""
 
 from __future__ import annotations
 
+import copy
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, ClassVar, NamedTuple
 
 import mpsarray as mp
 from mpsarray import Tensor
@@ -13,10 +14,9 @@ from mpsarray.core.writes import check_writable
 from mpsarray.nn.parameter import Parameter
 from mpsarray.ops.gradients import RemovableHandle
 
-if TYPE_CHECKING:
-    from mpsarray.nn.modules.module import Module
-
 _EXTRA = "_extra_state"
+_CHECK_ONLY: Any = object()
+"""The key of `local_metadata` that asks for a dry run. No checkpoint can hold it."""
 _Hook = Callable[..., Any]
 
 
@@ -36,9 +36,11 @@ class Stateful:
     """The part of `Module` that saves and loads."""
 
     _version = 1
+    _added_in: ClassVar[Mapping[str, int]] = {}
+    """The `_version` that brought in each buffer which older checkpoints lack."""
     _parameters: dict[str, Parameter | None]
     _buffers: dict[str, Tensor | None]
-    _modules: dict[str, Module | None]
+    _modules: dict[str, Any]
     _non_persistent_buffers_set: set[str]
     _state_dict_pre_hooks: dict[object, _Hook]
     _state_dict_hooks: dict[object, _Hook]
@@ -73,7 +75,7 @@ class Stateful:
         return self._register_load_state_dict_pre_hook(hook, with_module=True)
 
     def register_load_state_dict_post_hook(self, hook: _Hook) -> RemovableHandle:
-        """Call `hook(module, incompatible_keys)`, which may edit those, after the keys' check."""
+        """Call `hook(module, incompatible_keys)`, which may edit those, once it is loaded."""
         return RemovableHandle(self._load_state_dict_post_hooks, hook)
 
     def __persistent(self) -> dict[str, Tensor]:
@@ -95,7 +97,13 @@ class Stateful:
         self, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
     ) -> dict[str, Any]:
         """The parameters and persistent buffers by path. They share the module's memory."""
-        state = OrderedDict() if destination is None else destination
+        state: Any = destination
+        if state is None:
+            state = OrderedDict()
+            state._metadata = OrderedDict()
+        metadata = {"version": self._version}
+        if hasattr(state, "_metadata"):
+            state._metadata[prefix[:-1]] = metadata
         for hook in self._state_dict_pre_hooks.values():
             hook(self, prefix, keep_vars)
         self._save_to_state_dict(state, prefix, keep_vars)
@@ -103,22 +111,32 @@ class Stateful:
             if child is not None:
                 child.state_dict(destination=state, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
         for hook in self._state_dict_hooks.values():
-            changed = hook(self, state, prefix, {"version": self._version})
+            changed = hook(self, state, prefix, metadata)
             state = state if changed is None else changed
-        return state
+        return state  # type: ignore[no-any-return]
 
-    def __write_of(
-        self, key: str, own: Tensor, value: Tensor, assign: bool
-    ) -> Callable[[], object]:
-        """The write that loads one tensor, with every check already made."""
-        if not assign:
-            with mp.no_grad():
-                check_writable(f"loading {key}", own)
-            return partial(own.copy_, value)
-        if isinstance(own, Parameter):
-            value = value if isinstance(value, Parameter) else Parameter(value, own.requires_grad)
-            value.requires_grad_(own.requires_grad)
-        return partial(setattr, self, key.rpartition(".")[2], value)
+    def __load_tensor(self, name: str, own: Tensor, value: Any, metadata: dict[str, Any]) -> None:
+        if not isinstance(value, Tensor):
+            raise TypeError(f"expected a Tensor, got {type(value).__name__}")
+        if value.shape == (1,) and not own.shape:  # Early versions of PyTorch had no 0-d tensors.
+            value = value[0]
+        if value.shape != own.shape:
+            raise ValueError(
+                f"the checkpoint has shape {tuple(value.shape)}, the model {tuple(own.shape)}"
+            )
+        assign = metadata.get("assign_to_params_buffers")
+        if metadata.get(_CHECK_ONLY):
+            if not assign:
+                check_writable("load_state_dict", own)
+            elif isinstance(own, Parameter):
+                Parameter(value, own.requires_grad)
+        elif not assign:
+            own.copy_(value)
+        elif isinstance(own, Parameter):
+            value = value if isinstance(value, Parameter) else Parameter(value, False)
+            setattr(self, name, value.requires_grad_(own.requires_grad))
+        else:
+            setattr(self, name, value)
 
     def _load_from_state_dict(
         self,
@@ -130,93 +148,139 @@ class Stateful:
         unexpected_keys: list[str],
         error_msgs: list[str],
     ) -> None:
-        """Load this module's own entries. Under `load_state_dict` the writes wait for its end."""
+        """Load this module's own entries, and note in the three lists what does not fit."""
         args = state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
         for hook, with_module in self._load_state_dict_pre_hooks.values():
             hook(self, *args) if with_module else hook(*args)
-        assign = local_metadata.get("assign_to_params_buffers", False)
         own: dict[str, Tensor | None] = {**self.__persistent()}
-        if type(self).set_extra_state is not Stateful.set_extra_state:
+        if _overrides(self, "set_extra_state"):
             own[_EXTRA] = None
-        writes = local_metadata.get("pending_writes", [])
         for name, tensor in own.items():
             if (key := prefix + name) not in state_dict:
-                missing_keys += [key] * strict
-            elif tensor is None:  # First, as only this can still fail.
-                writes.insert(0, partial(self.set_extra_state, state_dict[key]))
-            elif not isinstance(value := state_dict[key], Tensor):
-                error_msgs.append(f"{key} must be a Tensor, got {type(value).__name__}")
-            elif value.shape != tensor.shape:
-                error_msgs.append(
-                    f"size mismatch for {key}: the checkpoint has shape {tuple(value.shape)}, "
-                    f"the model {tuple(tensor.shape)}"
-                )
+                if (local_metadata.get("version") or 0) >= self._added_in.get(name, 0):
+                    missing_keys += [key] * strict
+                elif tensor is not None and tensor.device.type == "meta":
+                    with mp.no_grad():
+                        zeros = mp.zeros(tensor.shape, dtype=tensor.dtype)
+                        self.__load_tensor(name, tensor, zeros, local_metadata)
+            elif tensor is None:
+                self.set_extra_state(state_dict[key])
             else:
-                writes.append(self.__write_of(key, tensor, value, assign))
+                try:
+                    with mp.no_grad():
+                        self.__load_tensor(name, tensor, state_dict[key], local_metadata)
+                except (RuntimeError, TypeError, ValueError) as error:
+                    problem = "size mismatch" if type(error) is ValueError else "no value loaded"
+                    error_msgs.append(f"{problem} for {key}: {error}")
         for key in state_dict if strict else ():
             child, dot, _ = key.removeprefix(prefix).partition(".")
             if key.startswith(prefix) and child not in (self._modules if dot else own):
                 unexpected_keys.append(key)
-        if "pending_writes" not in local_metadata:
-            _commit(writes)
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
     ) -> IncompatibleKeys:
         """Copy in the tensors of `state_dict`, or with `assign` adopt them.
 
-        Everything is checked first, so that a failure changes no weight.
+        If `strict`, the keys have to be the module's, and a failure leaves the module as it was.
+        Otherwise all that fits is loaded, even if a wrong shape then raises.
         """
         if not isinstance(state_dict, Mapping):
             raise TypeError(f"load_state_dict: expected a dict, got {type(state_dict).__name__}")
-        keys = IncompatibleKeys([], [key for key in state_dict if not isinstance(key, str)])
-        errors: list[str] = []
-        writes: list[Callable[[], object]] = []
-        notes = {"assign_to_params_buffers": assign, "pending_writes": writes}
-        entries = {key: value for key, value in state_dict.items() if isinstance(key, str)}
-        visited = list(_load(self, entries, "", notes, *keys, errors))
+        options = {"assign_to_params_buffers": True} if assign else {}
+        modules = list({id(module): module for module in _tree(self)}.values())
+        with ExitStack() as undo:
+            if strict and any(map(_has_own_loading, modules)):
+                for module in modules:
+                    undo.enter_context(_restore_on_error(module))
+            elif strict:  # A dry run foretells the outcome, so no weight needs a spare copy.
+                _load(self, state_dict, strict, options | {_CHECK_ONLY: True})
+            return _load(self, state_dict, strict, options)
 
-        def check() -> None:
-            problems = [
-                f"{kind} key(s) in state_dict: " + ", ".join(f'"{key}"' for key in listed) + "."
-                for kind, listed in zip(("Missing", "Unexpected"), keys, strict=True)
-                if strict and listed
-            ]
-            if problems or errors:
-                header = f"Error(s) in loading state_dict for {type(self).__name__}:"
-                raise RuntimeError("\n\t".join([header, *problems, *errors]))
 
-        def after() -> None:
-            for module in visited:
-                for hook in module._load_state_dict_post_hooks.values():
-                    hook(module, keys)
+def _tree(module: Stateful) -> Iterator[Stateful]:
+    yield module
+    for child in module._modules.values():
+        if child is not None:
+            yield from _tree(child)
 
-        # A hook may excuse wrong keys. It sees the new weights unless the load depends on that.
-        doubtful = bool(errors) or (strict and any(keys))
-        if doubtful:
-            after()
-            check()
-        _commit(writes)
-        if not doubtful:
-            after()
-        return keys
+
+def _overrides(module: Stateful, method: str) -> bool:
+    return getattr(getattr(module, method), "__func__", None) is not getattr(Stateful, method)
+
+
+def _has_own_loading(module: Stateful) -> bool:
+    hooks = module._load_state_dict_pre_hooks or module._load_state_dict_post_hooks
+    methods = "_load_from_state_dict", "set_extra_state"
+    return bool(hooks) or any(_overrides(module, method) for method in methods)
+
+
+@contextmanager
+def _restore_on_error(module: Stateful) -> Iterator[None]:
+    """Put back the module's own attributes, tensors and extra state if the block raises."""
+    registries = vars(module), module._parameters, module._buffers, module._modules
+    entries: list[tuple[Any, Any]] = [(registry, dict(registry)) for registry in registries]
+    tensors = [
+        t for t in (*module._parameters.values(), *module._buffers.values()) if t is not None
+    ]
+    backups = [(tensor, tensor.data, tensor.data.clone()) for tensor in tensors]
+    extra = []
+    with suppress(Exception):  # There may be none before the first load.
+        extra.append(copy.deepcopy(module.get_extra_state()))
+    try:
+        yield
+    except BaseException:
+        for registry, before in entries:
+            registry.clear()
+            registry.update(before)
+        for tensor, memory, values in backups:
+            with suppress(RuntimeError):  # What cannot be written has not changed.
+                memory.copy_(values)
+            tensor.data = memory
+        if extra and _overrides(module, "set_extra_state"):
+            module.set_extra_state(extra[0])
+        raise
 
 
 def _load(
-    module: Stateful, entries: dict[str, Any], prefix: str, notes: dict[str, Any], *lists: list[str]
-) -> Iterator[Stateful]:
-    """Give each module its part of `entries`, and yield it after its children."""
-    module._load_from_state_dict(entries, prefix, dict(notes), True, *lists)
+    root: Stateful, state_dict: Mapping[str, Any], strict: bool, options: dict[str, bool]
+) -> IncompatibleKeys:
+    """Give each module its entries, parents first, then raise if any did not fit."""
+    keys = IncompatibleKeys([], [key for key in state_dict if not isinstance(key, str)])
+    errors: list[str] = []
+    entries: Any = OrderedDict(pair for pair in state_dict.items() if isinstance(pair[0], str))
+    if (metadata := getattr(state_dict, "_metadata", None)) is not None:
+        entries._metadata = metadata
+    _load_tree(root, entries, "", metadata or {}, options, keys, errors)
+    problems = [
+        f"{kind} key(s) in state_dict: " + ", ".join(f'"{key}"' for key in listed) + "."
+        for kind, listed in zip(("Missing", "Unexpected"), keys, strict=True)
+        if strict and listed
+    ]
+    if problems or errors:
+        header = f"Error(s) in loading state_dict for {type(root).__name__}:"
+        raise RuntimeError("\n\t".join([header, *problems, *errors]))
+    return keys
+
+
+def _load_tree(
+    module: Stateful,
+    entries: dict[str, Any],
+    prefix: str,
+    metadata: Mapping[str, Any],
+    options: dict[str, bool],
+    keys: IncompatibleKeys,
+    errors: list[str],
+) -> None:
+    local_metadata = {**metadata.get(prefix[:-1], {}), **options}
+    module._load_from_state_dict(entries, prefix, local_metadata, True, *keys, errors)
     below: dict[str, dict[str, Any]] = {}
     for key, value in entries.items():
-        below.setdefault(key.removeprefix(prefix).partition(".")[0], {})[key] = value
+        below.setdefault(key[: key.find(".", len(prefix)) + 1], {})[key] = value
     for name, child in module._modules.items():
         if child is not None:
-            yield from _load(child, below.get(name, {}), f"{prefix}{name}.", notes, *lists)
-    yield module
-
-
-@mp.no_grad()
-def _commit(writes: list[Callable[[], object]]) -> None:
-    for write in writes:
-        write()
+            path = f"{prefix}{name}."
+            _load_tree(child, below.get(path, {}), path, metadata, options, keys, errors)
+    for hook in module._load_state_dict_post_hooks.values():
+        if hook(module, keys) is not None:
+            raise AssertionError("load_state_dict: a post hook edits the keys, and returns None")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar
 
 import mpsarray as mp
 from mpsarray import Tensor, distributed
@@ -17,6 +17,8 @@ __all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "SyncBatchNorm"]
 class _NormBase(_Norm):
     """A layer that may keep running statistics of each channel."""
 
+    _version = 2
+    _added_in: ClassVar = {"num_batches_tracked": 2}
     _ranks: tuple[int, ...] = ()
     """The numbers of dimensions that an input may have, if there is a limit."""
     running_mean: Tensor | None
@@ -65,13 +67,6 @@ class _NormBase(_Norm):
             ranks = " or ".join(f"{rank}D" for rank in self._ranks)
             raise ValueError(f"{name}: expected {ranks} input, got shape {tuple(input.shape)}")
 
-    def _load_from_state_dict(
-        self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any
-    ) -> None:
-        if self.num_batches_tracked is not None:  # Many published weights are older than the count.
-            state_dict = {f"{prefix}num_batches_tracked": self.num_batches_tracked, **state_dict}
-        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
-
     def extra_repr(self) -> str:
         return (
             f"{self.num_features}, eps={self.eps}, momentum={self.momentum}, affine={self.affine}, "
@@ -90,8 +85,10 @@ class _BatchNorm(_NormBase):
             count = self.num_batches_tracked
         if self.momentum is None and count is not None and mean is not None:
             momentum = (count + 1).to(mp.promote_types(mean.dtype, mp.float32)).reciprocal()
-        own = self.training or (mean is None and var is None)
-        result = F.batch_norm(input, mean, var, self.weight, self.bias, own, momentum, self.eps)
+        use_batch = self.training or (mean is None and var is None)
+        result = F.batch_norm(
+            input, mean, var, self.weight, self.bias, use_batch, momentum, self.eps
+        )
         if count is not None:
             count.add_(1)
         return result
@@ -126,10 +123,14 @@ class SyncBatchNorm(_BatchNorm):
         affine: bool = True,
         track_running_stats: bool = True,
         process_group: Any = None,
-        *args: Any,
-        **kwargs: Any,
+        device: Any = None,
+        dtype: Any = None,
+        *,
+        bias: bool = True,
     ) -> None:
-        super().__init__(num_features, eps, momentum, affine, track_running_stats, *args, **kwargs)
+        super().__init__(
+            num_features, eps, momentum, affine, track_running_stats, device, dtype, bias=bias
+        )
         self.process_group = process_group
 
     def _check_input_dim(self, input: Tensor) -> None:
@@ -146,11 +147,11 @@ class SyncBatchNorm(_BatchNorm):
     def convert_sync_batchnorm(cls, module: Module, process_group: Any = None) -> Module:
         """The module, with each batch normalisation replaced by one of these on its tensors."""
         if isinstance(module, _BatchNorm):
-            twin = cls.__new__(cls)
+            synced = cls.__new__(cls)
             for name, value in vars(module).items():
-                vars(twin)[name] = value.copy() if isinstance(value, dict | set) else value
-            twin.process_group = process_group
-            module = twin
+                vars(synced)[name] = value.copy() if isinstance(value, dict | set) else value
+            synced.process_group = process_group
+            module = synced
         for name, child in module._modules.items():
             if child is not None:
                 module.add_module(name, cls.convert_sync_batchnorm(child, process_group))

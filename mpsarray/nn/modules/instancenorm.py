@@ -36,9 +36,9 @@ class _InstanceNorm(_NormBase):
                 f"{type(self).__name__}: expected {self.num_features} channels, "
                 f"got shape {tuple(input.shape)}"
             )
-        own = self.training or not self.track_running_stats
-        held = self.running_mean, self.running_var, self.weight, self.bias
-        result = F.instance_norm(batch, *held, own, self.momentum or 0.0, self.eps)
+        use_input_stats = self.training or not self.track_running_stats
+        tensors = self.running_mean, self.running_var, self.weight, self.bias
+        result = F.instance_norm(batch, *tensors, use_input_stats, self.momentum or 0.0, self.eps)
         return result if batch is input else result[0]
 
 

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import builtins
+import inspect
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
 
 import mpsarray as mp
 from mpsarray import Tensor
 from mpsarray._compile import Compiled
+from mpsarray.core.dtypes import as_dtype
 from mpsarray.nn.modules._hooks import Hooked
 from mpsarray.nn.modules._state import Stateful
 from mpsarray.nn.parameter import Buffer, Parameter
@@ -19,16 +22,18 @@ __all__ = ["Module"]
 _REGISTRIES = "_parameters", "_buffers", "_modules"
 
 
-def _joined(prefix: str, name: str) -> str:
-    return f"{prefix}.{name}" if prefix else name
-
-
-def described(header: str, extra: list[str], children: list[str]) -> str:
+def format_repr(header: str, extra: list[str], children: list[str]) -> str:
     """A module's repr, on one line if it has no children and one line of settings."""
     if not children and len(extra) < 2:
         return f"{header}({''.join(extra)})"
     body = textwrap.indent("\n".join(extra + children), "  ", lambda line: True)
     return f"{header}(\n{body}\n)"
+
+
+def _lacks_persistent(register_buffer: Any) -> bool:
+    """Whether this is an override that was written before `register_buffer` had that argument."""
+    is_override = getattr(register_buffer, "__func__", None) is not Module.register_buffer
+    return is_override and len(inspect.signature(register_buffer).parameters) == 2
 
 
 class Module(Hooked, Stateful):
@@ -45,6 +50,7 @@ class Module(Hooked, Stateful):
     """
 
     training: bool
+    _modules: dict[str, Module | None]
     call_super_init = False
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -57,22 +63,30 @@ class Module(Hooked, Stateful):
 
     def __getattr__(self, name: str) -> Any:
         state = self.__dict__
-        if "_modules" in state:
-            for registry in _REGISTRIES:
-                if name in state[registry]:
-                    return state[registry][name]
+        try:
+            if name in (found := state["_parameters"]) or name in (found := state["_modules"]):
+                return found[name]
+            return state["_buffers"][name]
+        except KeyError:
+            pass
         raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'")
 
     def __setattr__(self, name: str, value: Any) -> None:
         state = self.__dict__
         if isinstance(value, Parameter) or name in state.get("_parameters", ()):
-            self.__register("_parameters", name, value, replace=True)
+            self.__check("_parameters", name, value, replace=True)
+            self.register_parameter(name, value)
         elif isinstance(value, Module) or name in state.get("_modules", ()):
-            self.__register("_modules", name, value, replace=True)
+            self.__check("_modules", name, value, replace=True)
+            self._modules[name] = value
         elif isinstance(value, Buffer) or name in state.get("_buffers", ()):
-            self.__register("_buffers", name, value, replace=True)
-            if isinstance(value, Buffer):
-                self.register_buffer(name, value, value.persistent)
+            self.__check("_buffers", name, value, replace=True)
+            persistent = name not in self._non_persistent_buffers_set
+            persistent = value.persistent if isinstance(value, Buffer) else persistent
+            if persistent and _lacks_persistent(self.register_buffer):
+                self.register_buffer(name, value)
+            else:
+                self.register_buffer(name, value, persistent)
         else:
             super().__setattr__(name, value)
 
@@ -96,7 +110,8 @@ class Module(Hooked, Stateful):
                 return True
         return False
 
-    def __register(self, kind: str, name: str, value: Any, *, replace: bool = False) -> None:
+    def __check(self, kind: str, name: str, value: Any, *, replace: bool = False) -> None:
+        """Refuse what the registry `kind` cannot hold. `replace` frees the name from other uses."""
         owner, registry = type(self).__name__, vars(self).get(kind)
         wanted = {"_parameters": Parameter, "_buffers": Tensor, "_modules": Module}[kind]
         if registry is None:
@@ -117,23 +132,27 @@ class Module(Hooked, Stateful):
                 vars(self).pop(name, None)
             elif hasattr(self, name):
                 raise KeyError(f"{owner}: attribute {name!r} already exists")
-        registry[name] = value
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
         """Add a parameter, or reserve its name with None."""
-        self.__register("_parameters", name, param)
+        self.__check("_parameters", name, param)
+        self._parameters[name] = param
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
         """Add state that moves with the module. If `persistent`, it is in `state_dict` too."""
-        self.__register("_buffers", name, tensor)
+        self.__check("_buffers", name, tensor)
+        self._buffers[name] = tensor
         transient = self._non_persistent_buffers_set
         (transient.discard if persistent else transient.add)(name)
 
     def add_module(self, name: str, module: Module | None) -> None:
         """Add a child."""
-        self.__register("_modules", name, module)
+        self.__check("_modules", name, module)
+        self._modules[name] = module
 
-    register_module = add_module
+    def register_module(self, name: str, module: Module | None) -> None:
+        """`add_module`."""
+        self.add_module(name, module)
 
     def get_submodule(self, target: str) -> Module:
         """The module at a dotted path."""
@@ -157,21 +176,19 @@ class Module(Hooked, Stateful):
             parent.get_submodule(name)
         setattr(parent, name, module)
 
-    def __get(self, what: str, target: str) -> Any:
-        path, _, name = target.rpartition(".")
-        registry = getattr(self.get_submodule(path), f"_{what}s")
-        if name not in registry:
-            raise AttributeError(f"get_{what}: {type(self).__name__} has no {what} {target!r}")
-        return registry[name]
-
     def get_parameter(self, target: str) -> Parameter:
         """The parameter at a dotted path."""
-        parameter: Parameter = self.__get("parameter", target)
+        path, _, name = target.rpartition(".")
+        if not isinstance(parameter := getattr(self.get_submodule(path), name), Parameter):
+            raise AttributeError(f"get_parameter: {target!r} is not a Parameter")
         return parameter
 
     def get_buffer(self, target: str) -> Tensor:
         """The buffer at a dotted path."""
-        buffer: Tensor = self.__get("buffer", target)
+        path, _, name = target.rpartition(".")
+        if name not in (module := self.get_submodule(path))._buffers:
+            raise AttributeError(f"get_buffer: {target!r} is not a buffer")
+        buffer: Tensor = getattr(module, name)
         return buffer
 
     def named_modules(
@@ -179,13 +196,15 @@ class Module(Hooked, Stateful):
     ) -> Iterator[tuple[str, Module]]:
         """This module and all below it, each with its path."""
         memo = set() if memo is None else memo
-        if self not in memo:
-            if remove_duplicate:
-                memo.add(self)
-            yield prefix, self
-            for name, child in self._modules.items():
-                if child is not None:
-                    yield from child.named_modules(memo, _joined(prefix, name), remove_duplicate)
+        if self in memo:
+            return
+        if remove_duplicate:
+            memo.add(self)
+        yield prefix, self
+        prefix += "." if prefix else ""
+        for name, child in self._modules.items():
+            if child is not None:
+                yield from child.named_modules(memo, prefix + name, remove_duplicate)
 
     def modules(self, remove_duplicate: bool = True) -> Iterator[Module]:
         """This module and all below it."""
@@ -203,22 +222,31 @@ class Module(Hooked, Stateful):
         """The modules directly below this one, each once."""
         return (child for _, child in self.named_children())
 
-    def __members(
-        self, kind: str, prefix: str, recurse: bool, once: bool
+    def _named_members(
+        self,
+        get_members_fn: Callable[[Module], Iterable[tuple[str, Any]]],
+        prefix: str = "",
+        recurse: bool = True,
+        remove_duplicate: bool = True,
     ) -> Iterator[tuple[str, Any]]:
         seen = set()
-        for path, module in self.named_modules(None, prefix, once) if recurse else [(prefix, self)]:
-            for name, tensor in getattr(module, kind).items():
-                if tensor is not None and id(tensor) not in seen:
-                    if once:
-                        seen.add(id(tensor))
-                    yield _joined(path, name), tensor
+        modules: Iterable[tuple[str, Module]] = [(prefix, self)]
+        if recurse:
+            modules = self.named_modules(prefix=prefix, remove_duplicate=remove_duplicate)
+        for path, module in modules:
+            for name, tensor in get_members_fn(module):
+                if tensor is not None and (key := id(tensor)) not in seen:
+                    if remove_duplicate:
+                        seen.add(key)
+                    yield f"{path}.{name}" if path else name, tensor
 
     def named_parameters(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
         """The parameters with their paths. A tied one comes once."""
-        return self.__members("_parameters", prefix, recurse, remove_duplicate)
+        return self._named_members(
+            lambda m: m._parameters.items(), prefix, recurse, remove_duplicate
+        )
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
         """The parameters. A tied one comes once."""
@@ -228,7 +256,7 @@ class Module(Hooked, Stateful):
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
         """The buffers with their paths."""
-        return self.__members("_buffers", prefix, recurse, remove_duplicate)
+        return self._named_members(lambda m: m._buffers.items(), prefix, recurse, remove_duplicate)
 
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
         """The buffers."""
@@ -270,31 +298,42 @@ class Module(Hooked, Stateful):
             child._apply(fn)
         with mp.no_grad():
             for parameter in self._parameters.values():
-                for tensor in () if parameter is None else (parameter, parameter._grad):
+                for tensor in () if parameter is None else (parameter, parameter.grad):
                     if tensor is not None and (converted := fn(tensor)) is not tensor:
                         tensor.data = converted
         for name, buffer in self._buffers.items():
             self._buffers[name] = None if buffer is None else fn(buffer)
         return self
 
-    def to(self, *args: Any, **kwargs: Any) -> Self:
-        """Move to a device, and cast the floating-point and complex tensors, in place."""
-        memory_format = kwargs.pop("memory_format", None)
-        # Whatever the arguments leave open shows as a difference between the two.
-        first, second = (
-            mp.empty(0, dtype=start, device="cpu").to(*args, **kwargs)
-            for start in (mp.bool, mp.uint8)
-        )
-        dtype = first.dtype if first.dtype is second.dtype else None
-        places = (mp.device, str, int, Tensor)
-        named = [arg for arg in (*args, kwargs.get("device")) if type(arg) is not bool]
-        device = first.device if any(isinstance(arg, places) for arg in named) else None
-        if dtype is not None and dtype.category < 2:
+    def to(
+        self,
+        *targets: Any,
+        device: Any = None,
+        dtype: Any = None,
+        non_blocking: bool = False,
+        memory_format: mp.memory_format | None = None,
+    ) -> Self:
+        """Move to a device, and cast the floating-point and complex tensors, in place.
+
+        `targets` are a device, a dtype, or a tensor that has both. `memory_format` applies to the
+        tensors of four or five dimensions.
+        """
+        for target in targets:
+            if isinstance(target, Tensor):
+                device, dtype = target.device, target.dtype
+            elif isinstance(target, mp.dtype | builtins.type):
+                dtype = target
+            elif target is not None and not isinstance(target, bool):
+                device = target
+        device = None if device is None else mp.device(device)
+        if dtype is not None and (dtype := as_dtype("to", dtype)).category < 2:
             raise TypeError(f"to: a Module takes a floating-point or complex dtype, got {dtype}")
 
         def convert(t: Tensor) -> Tensor:
             order = memory_format if t.ndim in (4, 5) else None
-            return t.to(device, dtype if t.dtype.category >= 2 else None, memory_format=order)
+            return t.to(
+                device, dtype if t.dtype.category >= 2 else None, non_blocking, memory_format=order
+            )
 
         return self._apply(convert)
 
@@ -304,7 +343,7 @@ class Module(Hooked, Stateful):
 
     def cpu(self) -> Self:
         """`to("cpu")`."""
-        return self._apply(Tensor.cpu)
+        return self._apply(lambda tensor: tensor.cpu())
 
     def cuda(self, device: Any = None) -> Self:
         """Move to the accelerator."""
@@ -347,4 +386,4 @@ class Module(Hooked, Stateful):
 
     def __repr__(self) -> str:
         children = [f"({name}): {child!r}" for name, child in self._modules.items()]
-        return described(self._get_name(), self.extra_repr().splitlines(), children)
+        return format_repr(self._get_name(), self.extra_repr().splitlines(), children)

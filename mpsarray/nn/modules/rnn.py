@@ -64,7 +64,7 @@ class _Recurrent(Module):
         if hx is None:
             return [input.new_zeros((*outer, width)) for width in widths]
         state = [expect(name, part) for part in (hx if self.mode == "LSTM" else [hx])]
-        given = [part._layout.shape for part in state]
+        given = [tuple(part.shape) for part in state]
         if given != (expected := [(*outer, width) for width in widths]):
             raise RuntimeError(f"{name}: expected a state of shapes {expected}, got {given}")
         for part in state:
@@ -268,7 +268,7 @@ class RNNCellBase(_Recurrent):
         name = type(self).__name__
         if expect(name, input).ndim not in (1, 2):
             raise ValueError(f"{name}: expected 1 or 2 dimensions, got shape {tuple(input.shape)}")
-        state, batched = self._state(input, hx, input._layout.shape[:-1]), input.ndim == 2
+        state, batched = self._state(input, hx, tuple(input.shape)[:-1]), input.ndim == 2
         if not batched:
             input, state = input[None], [part[None] for part in state]
         _, state = unroll(self.mode, input, [Run(1, len(input))], state, self._weights(""))

@@ -116,8 +116,7 @@ class DistributedDataParallel(Module):
         for bucket in _buckets(parameters, self.bucket_bytes_cap):
             grads = [mp.zeros_like(p) if p._grad is None else p._grad for p in bucket]
             for parameter, mean in zip(bucket, averaged(ranks, grads), strict=True):
-                same = mean._storage.place is parameter._storage.place
-                parameter._grad = mean if same else mean.to(parameter.device)
+                parameter._grad = mean.to(parameter.device)
 
     def _average_after(self, output: Any) -> None:
         """Link the output to a node older than all others, which a pass therefore visits last."""

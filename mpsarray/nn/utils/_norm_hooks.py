@@ -42,7 +42,7 @@ class _Hook:
 
     @classmethod
     def remove(cls, module: _M, name: str) -> _M:
-        for key, (hook, *_) in module._forward_pre_hooks.items():
+        for key, hook in module._forward_pre_hooks.items():
             if isinstance(hook, cls) and hook.name == name:
                 weight = Parameter(hook.weight(module, False))
                 for suffix in ("", *cls.suffixes):
