@@ -348,3 +348,39 @@ def test_a_layers_settings_are_not_those_of_its_calls():
 
 def test_dropout_takes_a_probability_of_a_half_type():
     assert F.dropout(mp.ones(99), np.float16(0.5)).unique().tolist() == [0, 2]
+
+
+def test_every_constructor_takes_pytorchs_arguments():
+    def arguments(method):
+        parameters = inspect.signature(method).parameters.values()
+        return [
+            (p.name, p.default)
+            for p in parameters
+            if not callable(p.default) or p.default is p.empty
+        ]
+
+    hidden = {"RNN", "LSTM", "GRU", "Hardtanh"}  # PyTorch's have *args, or deprecated ones.
+    for name, layer in vars(nn).items():
+        if isinstance(layer, type) and issubclass(layer, nn.Module) and name not in hidden:
+            theirs = getattr(torch.nn, name).__init__
+            if theirs is not torch.nn.Module.__init__:
+                assert arguments(layer.__init__) == arguments(theirs), name
+    assert (
+        list(inspect.signature(nn.LSTM).parameters)
+        == list(inspect.signature(nn.RNNBase).parameters)[1:]
+    )
+
+
+def test_a_layer_refuses_arguments_that_are_not_its_inputs():
+    x = mp.ones(1, 2, 2)
+    assert nn.MSELoss(reduction="sum")(target=x, input=x * 3).item() == 16
+    for layer, args, kwargs in [
+        (nn.MSELoss(), (x, x), {"reduction": "none"}),
+        (nn.MSELoss(), (x, x), {"weight": x}),
+        (nn.Softmax(0), (x,), {"dtype": mp.float64}),
+        (nn.Upsample(2), (x,), {"antialias": False}),
+        (nn.ReLU(), (x, True), {}),
+        (nn.ReLU(), (), {}),
+    ]:
+        with pytest.raises(TypeError, match=type(layer).__name__):
+            layer(*args, **kwargs)

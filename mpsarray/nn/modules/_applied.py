@@ -2,72 +2,84 @@
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable, Collection
-from typing import Any, ClassVar
+import operator
+from collections.abc import Callable
+from inspect import Parameter, Signature, get_annotations
+from typing import Any, ClassVar, dataclass_transform
 
 from mpsarray.nn.modules.module import Module
 
-
-class _Signature:
-    """Shows `inspect` and `help` the settings of a class that has no `__init__` of its own."""
-
-    def __get__(self, layer: object, cls: type[Applied]) -> inspect.Signature | None:
-        return cls._settings if layer is None and cls.__init__ is Applied.__init__ else None
+_SELF = Parameter("self", Parameter.POSITIONAL_OR_KEYWORD)
 
 
+def _bind(signature: Signature, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    try:
+        bound = signature.bind(*args, **kwargs)
+    except TypeError as error:
+        raise TypeError(f"{type(args[0]).__name__}: {error}") from None
+    bound.apply_defaults()
+    return dict(list(bound.arguments.items())[1:])
+
+
+@dataclass_transform(eq_default=False)
 class Applied(Module):
-    """`class ELU(Applied, function=F.elu)` takes the function's arguments after its `inputs`.
+    """`class ELU(Applied, function=F.elu)` declares its settings as a dataclass does its fields.
 
-    Each of those settings, less those `without` names, is an attribute, and is read at each call.
+    They make the constructor. `forward` takes the function's leading arguments that are no
+    settings, and reads the settings at each call.
     """
 
-    _function: ClassVar[Callable[..., Any]]
-    _settings: ClassVar[inspect.Signature]
-    _passed: ClassVar[tuple[str, ...]]
-    __signature__ = _Signature()
+    _shown: ClassVar[tuple[str, ...] | None] = None
+    """The settings that the repr shows, if not all."""
+    _settings: ClassVar[tuple[str, ...]] = ()
 
-    def __init_subclass__(
-        cls,
-        function: Callable[..., Any] | None = None,
-        inputs: int = 1,
-        without: Collection[str] = (),
-        **kwargs: Any,
-    ) -> None:
+    def __init_subclass__(cls, function: Any = None, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        if function is not None:
-            settings = list(inspect.signature(function).parameters.values())[inputs:]
-            cls._settings = inspect.Signature([s for s in settings if s.name not in without])
-            cls._function, cls.__doc__ = staticmethod(function), cls.__doc__ or function.__doc__
-            # A loss folds the deprecated two into its `reduction`.
-            names = cls._settings.parameters
-            cls._passed = tuple([name for name in names if name not in ("size_average", "reduce")])
+        if function is None:
+            return
+        settings = {
+            name: Parameter(
+                name, _SELF.kind, default=vars(base).get(name, _SELF.empty), annotation=hint
+            )
+            for base in reversed(cls.__mro__[: cls.__mro__.index(Applied)])
+            for name, hint in get_annotations(base).items()
+        }
+        for name in settings.keys() & vars(cls).keys():
+            delattr(cls, name)  # A default would hide a buffer of its name.
+        cls._settings, cls.__doc__ = tuple(settings), cls.__doc__ or function.__doc__
+        constructor = Signature([_SELF, *settings.values()], return_annotation=None)
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__()
-        try:
-            bound = self._settings.bind(*args, **kwargs)
-        except TypeError as error:
-            raise TypeError(f"{type(self).__name__}: {error}") from None
-        bound.apply_defaults()
-        self._configure(bound.arguments)
+        def __init__(self: Applied, *args: Any, **kwargs: Any) -> None:
+            super().__init__()
+            self._configure(_bind(constructor, (self, *args), kwargs))
+
+        __init__.__signature__ = constructor  # type: ignore[attr-defined]
+        cls.__init__ = __init__  # type: ignore[assignment]
+        cls.forward = _forward(function, cls._settings)
 
     def _configure(self, settings: dict[str, Any]) -> None:
         for name, value in settings.items():
             setattr(self, name, value)
 
-    def forward(self, *inputs: Any, **named: Any) -> Any:
-        for name in self._passed:
-            named[name] = getattr(self, name)
-        return type(self)._function(*inputs, **named)
-
     def extra_repr(self) -> str:
-        settings = [f"{name}={getattr(self, name)!r}" for name in self._passed]
+        names = self._settings if self._shown is None else self._shown
+        settings = [f"{name}={getattr(self, name)!r}" for name in names]
         return ", ".join(setting for setting in settings if setting != "inplace=False")
 
 
-class Terse(Applied):
-    """A layer whose repr shows no settings."""
+def _forward(function: Callable[..., Any], settings: tuple[str, ...]) -> Callable[..., Any]:
+    parameters = list(Signature.from_callable(function).parameters.values())
+    passed = [p.name for p in parameters if p.name in settings]
+    inputs = [p for p in parameters if p.name not in settings and p.default is p.empty]
+    signature, count = Signature([_SELF, *inputs]), len(inputs)
+    assert passed == [p.name for p in parameters[count : count + len(settings)]], function
+    read = operator.attrgetter(*passed) if passed else lambda _: ()
+    is_single = len(passed) == 1
 
-    def extra_repr(self) -> str:
-        return ""
+    def forward(self: Applied, *args: Any, **kwargs: Any) -> Any:
+        if kwargs or len(args) != count:
+            args = tuple(_bind(signature, (self, *args), kwargs).values())
+        return function(*args, read(self)) if is_single else function(*args, *read(self))
+
+    forward.__signature__ = signature  # type: ignore[attr-defined]
+    return forward

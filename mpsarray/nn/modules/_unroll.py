@@ -38,10 +38,10 @@ def runs_of(batch_sizes: list[int]) -> list[Run]:
     ]
 
 
-def _stepped(
-    fed: Tensor,
-    output: Tensor,
-    carry: Tensor,
+def _run_steps(
+    input_gates: Tensor,
+    hidden: Tensor,
+    cell: Tensor,
     weight: Tensor,
     bias: Tensor | None,
     mode: str,
@@ -49,33 +49,33 @@ def _stepped(
     projection: Tensor | None = None,
 ) -> tuple[list[Tensor], Tensor]:
     outputs, order = [], -1 if reverse else 1
-    for row in fed.unbind()[::order]:
-        output, carry = CELLS[mode].step(_OPS, row, linear(output, weight, bias), carry)
-        output = output if projection is None else linear(output, projection)
-        outputs.append(output)
-    return outputs[::order], carry
+    for row in input_gates.unbind()[::order]:
+        hidden, cell = CELLS[mode].step(_OPS, row, linear(hidden, weight, bias), cell)
+        hidden = hidden if projection is None else linear(hidden, projection)
+        outputs.append(hidden)
+    return outputs[::order], cell
 
 
 def _recurrence(*args: Any) -> Tensor:
-    outputs, carry = _stepped(*args)
-    return mp.stack([*outputs, carry])
+    outputs, cell = _run_steps(*args)
+    return mp.stack([*outputs, cell])
 
 
 @keeps_float32
 def _advance(
-    fed: Tensor, state: list[Tensor], weights: list[Any], mode: str, reverse: bool
+    input_gates: Tensor, state: list[Tensor], weights: list[Any], mode: str, reverse: bool
 ) -> tuple[Tensor, list[Tensor]]:
     """One run: its outputs as (step, sequence, feature), and the state after it."""
     weight, bias, projection = weights
-    args = fed, state[0], state[-1], weight, bias, mode, reverse
-    steps = len(fed)
+    args = input_gates, state[0], state[-1], weight, bias, mode, reverse
+    steps = len(input_gates)
     if projection is None:
         result = accelerated("recurrence", _recurrence, *args)
-        outputs, carry = result[:steps], result[steps]
+        outputs, cell = result[:steps], result[steps]
     else:
-        rows, carry = _stepped(*args, projection)
+        rows, cell = _run_steps(*args, projection)
         outputs, result = (mp.stack(rows),) * 2
-    return outputs, [result[0 if reverse else steps - 1], carry] if len(state) > 1 else [carry]
+    return outputs, [result[0 if reverse else steps - 1], cell] if len(state) > 1 else [cell]
 
 
 def unroll(
@@ -87,22 +87,26 @@ def unroll(
     reverse: bool = False,
 ) -> tuple[Tensor, list[Tensor]]:
     """The outputs for the rows of `input`, which are in order of time, and each sequence's state
-    after its last step. Longer sequences come first. A state is an output, and an LSTM's carry."""
-    fed = linear(input, weights["weight_ih"], weights.get("bias_ih"))
-    dtype, wide = fed.dtype, widened(fed.dtype)
-    own: list[Any] = [weights.get(name) for name in ("weight_hh", "bias_hh", "weight_hr")]
+    after its last step. Longer sequences come first. A state is `h`, and an LSTM's `c`."""
+    input_gates = linear(input, weights["weight_ih"], weights.get("bias_ih"))
+    dtype, wide = input_gates.dtype, widened(input_gates.dtype)
+    recurrent: list[Any] = [weights.get(name) for name in ("weight_hh", "bias_hh", "weight_hr")]
     if wide is not dtype:
-        fed, state = fed.to(wide), [part.to(wide) for part in state]
-        own = [tensor if tensor is None else tensor.to(wide) for tensor in own]
-    pieces = fed.split([steps * batch for steps, batch in runs]) if len(runs) > 1 else [fed]
-    outputs, order, gates = [], -1 if reverse else 1, fed.shape[1]
+        input_gates, state = input_gates.to(wide), [part.to(wide) for part in state]
+        recurrent = [tensor if tensor is None else tensor.to(wide) for tensor in recurrent]
+    pieces = (
+        input_gates.split([steps * batch for steps, batch in runs])
+        if len(runs) > 1
+        else [input_gates]
+    )
+    outputs, order, gates = [], -1 if reverse else 1, input_gates.shape[1]
     for piece, (steps, batch) in zip(pieces[::order], runs[::order], strict=True):
         ragged = batch < len(state[0])
         before = [part[:batch] for part in state] if ragged else state
-        output, after = _advance(piece.view(steps, batch, gates), before, own, mode, reverse)
+        hidden, after = _advance(piece.view(steps, batch, gates), before, recurrent, mode, reverse)
         if ragged:
             after = [mp.cat([new, old[batch:]]) for new, old in zip(after, state, strict=True)]
         state = after
-        outputs.append(output.flatten(0, 1))
-    output = mp.cat(outputs[::order]) if len(outputs) > 1 else outputs[0]
-    return output.to(dtype), [part.to(dtype) for part in state]
+        outputs.append(hidden.flatten(0, 1))
+    hidden = mp.cat(outputs[::order]) if len(outputs) > 1 else outputs[0]
+    return hidden.to(dtype), [part.to(dtype) for part in state]

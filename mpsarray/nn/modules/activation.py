@@ -8,7 +8,7 @@ import mpsarray as mp
 from mpsarray import Tensor
 from mpsarray.nn import functional as F
 from mpsarray.nn.init import constant_
-from mpsarray.nn.modules._applied import Applied, Terse
+from mpsarray.nn.modules._applied import Applied
 from mpsarray.nn.modules._attention import MultiheadAttention
 from mpsarray.nn.modules.module import Module
 from mpsarray.nn.parameter import Parameter
@@ -44,40 +44,49 @@ __all__ = [
 ]
 
 
-class CELU(Applied, function=F.celu): ...
+class CELU(Applied, function=F.celu):
+    alpha: float = 1.0
+    inplace: bool = False
 
 
-class ELU(Applied, function=F.elu): ...
+class ELU(Applied, function=F.elu):
+    alpha: float = 1.0
+    inplace: bool = False
 
 
-class GELU(Applied, function=F.gelu): ...
+class GELU(Applied, function=F.gelu):
+    approximate: str = "none"
 
 
-class GLU(Applied, function=F.glu): ...
+class GLU(Applied, function=F.glu):
+    dim: int = -1
 
 
-class LeakyReLU(Applied, function=F.leaky_relu): ...
+class LeakyReLU(Applied, function=F.leaky_relu):
+    negative_slope: float = 0.01
+    inplace: bool = False
 
 
 class LogSigmoid(Applied, function=F.logsigmoid): ...
 
 
-class Mish(Applied, function=F.mish): ...
+class Mish(Applied, function=F.mish):
+    inplace: bool = False
 
 
-class ReLU(Applied, function=F.relu): ...
+class ReLU(Applied, function=F.relu):
+    inplace: bool = False
 
 
-class SELU(Applied, function=F.selu): ...
+class SELU(Applied, function=F.selu):
+    inplace: bool = False
+
+
+class SiLU(Applied, function=F.silu):
+    inplace: bool = False
 
 
 class Sigmoid(Applied, function=F.sigmoid): ...
-
-
-class SiLU(Applied, function=F.silu): ...
-
-
-class Softplus(Applied, function=F.softplus): ...
 
 
 class Softsign(Applied, function=F.softsign): ...
@@ -89,25 +98,42 @@ class Tanh(Applied, function=F.tanh): ...
 class Tanhshrink(Applied, function=F.tanhshrink): ...
 
 
-class Threshold(Applied, function=F.threshold): ...
+class Softplus(Applied, function=F.softplus):
+    beta: float = 1.0
+    threshold: float = 20.0
 
 
-class Hardsigmoid(Terse, function=F.hardsigmoid): ...
+class Threshold(Applied, function=F.threshold):
+    threshold: float
+    value: float
+    inplace: bool = False
 
 
-class Hardswish(Terse, function=F.hardswish): ...
+class Hardsigmoid(Applied, function=F.hardsigmoid):
+    inplace: bool = False
+    _shown = ()
 
 
-class LogSoftmax(Applied, function=F.log_softmax, without=("_stacklevel", "dtype")): ...
+class Hardswish(Applied, function=F.hardswish):
+    inplace: bool = False
+    _shown = ()
 
 
-class Softmax(Applied, function=F.softmax, without=("_stacklevel", "dtype")): ...
+class LogSoftmax(Applied, function=F.log_softmax):
+    dim: int | None = None
 
 
-class Softmin(Applied, function=F.softmin, without=("_stacklevel", "dtype")): ...
+class Softmax(Applied, function=F.softmax):
+    dim: int | None = None
+
+
+class Softmin(Applied, function=F.softmin):
+    dim: int | None = None
 
 
 class _Shrink(Applied):
+    lambd: float = 0.5
+
     def extra_repr(self) -> str:
         return str(self.lambd)
 
@@ -119,6 +145,10 @@ class Softshrink(_Shrink, function=F.softshrink): ...
 
 
 class Hardtanh(Applied, function=F.hardtanh):
+    min_val: float = -1.0
+    max_val: float = 1.0
+    inplace: bool = False
+
     def _configure(self, settings: dict[str, Any]) -> None:
         super()._configure(settings)
         if self.min_val >= self.max_val:

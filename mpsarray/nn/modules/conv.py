@@ -97,7 +97,7 @@ class _ConvNd(Module):
 class _Conv(_ConvNd):
     transposed = False
 
-    def _margins(self) -> list[int]:
+    def _pad_amounts(self) -> list[int]:
         """The padding, as `F.pad` takes it."""
         if self.padding == "same":
             totals = [d * (k - 1) for k, d in zip(self.kernel_size, self.dilation, strict=True)]
@@ -109,7 +109,7 @@ class _Conv(_ConvNd):
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         padding, conv = self.padding, (F.conv1d, F.conv2d, F.conv3d)[self._rank - 1]
         if self.padding_mode != "zeros":
-            input, padding = F.pad(input, self._margins(), self.padding_mode), 0
+            input, padding = F.pad(input, self._pad_amounts(), self.padding_mode), 0
         return conv(input, weight, bias, self.stride, padding, self.dilation, self.groups)
 
     def forward(self, input: Tensor) -> Tensor:
@@ -140,7 +140,7 @@ class _ConvTransposeNd(_ConvNd):
         )
         self.output_padding = repeated(output_padding, self._rank)
 
-    def _extra_for(self, input: Tensor, output_size: Sequence[int]) -> list[int]:
+    def _output_padding_for(self, input: Tensor, output_size: Sequence[int]) -> list[int]:
         """The `output_padding` that gives a result of `output_size`."""
         name, rank = type(self).__name__, self._rank
         steps, wanted = batched(name, input, rank).shape[2:], as_ints(name, output_size)
@@ -156,7 +156,11 @@ class _ConvTransposeNd(_ConvNd):
         )
 
     def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
-        extra = self.output_padding if output_size is None else self._extra_for(input, output_size)
+        extra = (
+            self.output_padding
+            if output_size is None
+            else self._output_padding_for(input, output_size)
+        )
         conv = (F.conv_transpose1d, F.conv_transpose2d, F.conv_transpose3d)[self._rank - 1]
         return conv(
             input,

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from mpsarray import Tensor
 from mpsarray.nn import functional as F
-from mpsarray.nn.modules._applied import Terse
+from mpsarray.nn.modules._applied import Applied
 from mpsarray.nn.modules.module import Module
 
 __all__ = ["CosineSimilarity", "PairwiseDistance"]
 
 
-class CosineSimilarity(Terse, function=F.cosine_similarity, inputs=2): ...
+class CosineSimilarity(Applied, function=F.cosine_similarity):
+    dim: int = 1
+    eps: float = 1e-8
+    _shown = ()
 
 
 class PairwiseDistance(Module):

@@ -4,23 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import mpsarray as mp
 from mpsarray import Tensor
 from mpsarray.nn.modules._applied import Applied
 
 __all__ = ["Flatten", "Unflatten"]
 
 
-def _flatten(input: Tensor, start_dim: int = 1, end_dim: int = -1) -> Tensor:
-    return input.flatten(start_dim, end_dim)
+class Flatten(Applied, function=mp.flatten):
+    """Merges the dimensions from `start_dim` to `end_dim`: by default all but the batch."""
+
+    start_dim: int = 1
+    end_dim: int = -1
 
 
 def _unflatten(input: Tensor, dim: int, unflattened_size: Sequence[int]) -> Tensor:
     return input.unflatten(dim, unflattened_size)
 
 
-class Flatten(Applied, function=_flatten):
-    """Merges the dimensions from `start_dim` to `end_dim`: by default all but the batch."""
-
-
 class Unflatten(Applied, function=_unflatten):
     """Splits the dimension `dim` into the shape `unflattened_size`."""
+
+    dim: int
+    unflattened_size: Sequence[int]

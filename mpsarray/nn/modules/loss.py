@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from mpsarray import Tensor
 from mpsarray.nn import functional as F
 from mpsarray.nn.functional.loss import modern_reduction
-from mpsarray.nn.modules._applied import Terse
+from mpsarray.nn.modules._applied import Applied
 
 __all__ = [
     "BCELoss",
@@ -27,64 +28,135 @@ __all__ = [
 ]
 
 
-class _Loss(
-    Terse, function=lambda size_average=None, reduce=None, reduction="mean": None, inputs=0
-):
+class _Loss(Applied):
     """The base of losses. Weights among their settings are buffers."""
 
+    _shown = ()
+
+    def __init__(
+        self, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean"
+    ) -> None:
+        super().__init__()
+        self.reduction = modern_reduction(reduction, size_average, reduce)
+
     def _configure(self, settings: dict[str, Any]) -> None:
-        legacy = settings.pop("size_average", None), settings.pop("reduce", None)
+        legacy = settings.get("size_average"), settings.get("reduce")
         settings["reduction"] = modern_reduction(settings["reduction"], *legacy)
         for name in ("weight", "pos_weight"):
             if name in settings:
                 self.register_buffer(name, settings.pop(name))
-        super()._configure(settings)
+        super()._configure(settings | {"size_average": None, "reduce": None})
 
 
-class _WeightedLoss(_Loss, function=F.binary_cross_entropy, inputs=2):
+class _WeightedLoss(_Loss):
     """The base of losses whose first setting is `weight`."""
 
-
-class BCELoss(_WeightedLoss, function=F.binary_cross_entropy, inputs=2): ...
-
-
-class BCEWithLogitsLoss(_Loss, function=F.binary_cross_entropy_with_logits, inputs=2): ...
-
-
-class CosineEmbeddingLoss(_Loss, function=F.cosine_embedding_loss, inputs=3): ...
-
-
-class CrossEntropyLoss(_WeightedLoss, function=F.cross_entropy, inputs=2): ...
+    def __init__(
+        self,
+        weight: Tensor | None = None,
+        size_average: bool | None = None,
+        reduce: bool | None = None,
+        reduction: str = "mean",
+    ) -> None:
+        super().__init__(size_average, reduce, reduction)
+        self.register_buffer("weight", weight)
 
 
-class HingeEmbeddingLoss(_Loss, function=F.hinge_embedding_loss, inputs=2): ...
+class _PlainLoss(_Loss):
+    size_average: bool | None = None
+    reduce: bool | None = None
+    reduction: str = "mean"
 
 
-class HuberLoss(_Loss, function=F.huber_loss, inputs=2, without=["weight"]): ...
+class BCELoss(_WeightedLoss, function=F.binary_cross_entropy):
+    weight: Tensor | None = None
+    size_average: bool | None = None
+    reduce: bool | None = None
+    reduction: str = "mean"
 
 
-class KLDivLoss(_Loss, function=F.kl_div, inputs=2): ...
+class BCEWithLogitsLoss(_Loss, function=F.binary_cross_entropy_with_logits):
+    weight: Tensor | None = None
+    size_average: bool | None = None
+    reduce: bool | None = None
+    reduction: str = "mean"
+    pos_weight: Tensor | None = None
 
 
-class L1Loss(_Loss, function=F.l1_loss, inputs=2, without=["weight"]): ...
+class CosineEmbeddingLoss(_Loss, function=F.cosine_embedding_loss):
+    margin: float = 0.0
+    size_average: bool | None = None
+    reduce: bool | None = None
+    reduction: str = "mean"
 
 
-class MarginRankingLoss(_Loss, function=F.margin_ranking_loss, inputs=3): ...
+class CrossEntropyLoss(_WeightedLoss, function=F.cross_entropy):
+    weight: Tensor | None = None
+    size_average: bool | None = None
+    ignore_index: int = -100
+    reduce: bool | None = None
+    reduction: str = "mean"
+    label_smoothing: float = 0.0
 
 
-class MSELoss(_Loss, function=F.mse_loss, inputs=2, without=["weight"]): ...
+class HingeEmbeddingLoss(_Loss, function=F.hinge_embedding_loss):
+    margin: float = 1.0
+    size_average: bool | None = None
+    reduce: bool | None = None
+    reduction: str = "mean"
 
 
-class NLLLoss(_WeightedLoss, function=F.nll_loss, inputs=2): ...
+class HuberLoss(_Loss, function=F.huber_loss):
+    reduction: str = "mean"
+    delta: float = 1.0
 
 
-class PoissonNLLLoss(_Loss, function=F.poisson_nll_loss, inputs=2): ...
+class KLDivLoss(_PlainLoss, function=F.kl_div):
+    log_target: bool = False
 
 
-class SmoothL1Loss(_Loss, function=F.smooth_l1_loss, inputs=2): ...
+class L1Loss(_PlainLoss, function=F.l1_loss): ...
 
 
-class SoftMarginLoss(_Loss, function=F.soft_margin_loss, inputs=2): ...
+class MarginRankingLoss(_Loss, function=F.margin_ranking_loss):
+    margin: float = 0.0
+    size_average: bool | None = None
+    reduce: bool | None = None
+    reduction: str = "mean"
 
 
-class TripletMarginLoss(_Loss, function=F.triplet_margin_loss, inputs=3): ...
+class MSELoss(_PlainLoss, function=F.mse_loss): ...
+
+
+class NLLLoss(_WeightedLoss, function=F.nll_loss):
+    weight: Tensor | None = None
+    size_average: bool | None = None
+    ignore_index: int = -100
+    reduce: bool | None = None
+    reduction: str = "mean"
+
+
+class PoissonNLLLoss(_Loss, function=F.poisson_nll_loss):
+    log_input: bool = True
+    full: bool = False
+    size_average: bool | None = None
+    eps: float = 1e-8
+    reduce: bool | None = None
+    reduction: str = "mean"
+
+
+class SmoothL1Loss(_PlainLoss, function=F.smooth_l1_loss):
+    beta: float = 1.0
+
+
+class SoftMarginLoss(_PlainLoss, function=F.soft_margin_loss): ...
+
+
+class TripletMarginLoss(_Loss, function=F.triplet_margin_loss):
+    margin: float = 1.0
+    p: float = 2.0
+    eps: float = 1e-6
+    swap: bool = False
+    size_average: bool | None = None
+    reduce: bool | None = None
+    reduction: str = "mean"

@@ -8,7 +8,9 @@ from mpsarray.nn.modules._applied import Applied
 __all__ = ["PixelShuffle", "PixelUnshuffle"]
 
 
-class PixelShuffle(Applied, function=F.pixel_shuffle): ...
+class PixelShuffle(Applied, function=F.pixel_shuffle):
+    upscale_factor: int
 
 
-class PixelUnshuffle(Applied, function=F.pixel_unshuffle): ...
+class PixelUnshuffle(Applied, function=F.pixel_unshuffle):
+    downscale_factor: int

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from mpsarray.nn import functional as F
@@ -25,42 +26,36 @@ __all__ = [
 
 
 class _Pool(Applied):
-    _shown: tuple[str, ...]
+    kernel_size: Sizes
+    stride: Sizes | None = None
+    padding: Sizes = 0
 
     def _configure(self, settings: dict[str, Any]) -> None:
-        if "stride" in settings and settings["stride"] is None:
+        if settings["stride"] is None:
             settings["stride"] = settings["kernel_size"]
         super()._configure(settings)
 
-    def extra_repr(self) -> str:
-        return ", ".join(f"{name}={getattr(self, name)}" for name in self._shown)
-
 
 class _MaxPoolNd(_Pool):
+    dilation: Sizes = 1
+    return_indices: bool = False
+    ceil_mode: bool = False
     _shown = "kernel_size", "stride", "padding", "dilation", "ceil_mode"
-
-    def __init__(
-        self,
-        kernel_size: Sizes,
-        stride: Sizes | None = None,
-        padding: Sizes = 0,
-        dilation: Sizes = 1,
-        return_indices: bool = False,
-        ceil_mode: bool = False,
-    ) -> None:
-        """As in PyTorch, the last two come in the opposite order to the function's."""
-        super().__init__(kernel_size, stride, padding, dilation, ceil_mode, return_indices)
 
 
 class _AvgPoolNd(_Pool):
+    ceil_mode: bool = False
+    count_include_pad: bool = True
     _shown = "kernel_size", "stride", "padding"
 
 
-class _AdaptiveAvgPoolNd(_Pool):
-    _shown = ("output_size",)
+class _AdaptiveAvgPoolNd(Applied):
+    output_size: int | Sequence[int | None]
 
 
-class _AdaptiveMaxPoolNd(_Pool):
+class _AdaptiveMaxPoolNd(Applied):
+    output_size: int | Sequence[int | None]
+    return_indices: bool = False
     _shown = ("output_size",)
 
 
@@ -77,14 +72,16 @@ class AvgPool1d(_AvgPoolNd, function=F.avg_pool1d):
     def _configure(self, settings: dict[str, Any]) -> None:
         """PyTorch keeps the sizes of this one pool as tuples."""
         super()._configure(settings)
-        for name in self._shown:
+        for name in self._shown or ():
             setattr(self, name, repeated(getattr(self, name), 1))
 
 
-class AvgPool2d(_AvgPoolNd, function=F.avg_pool2d): ...
+class AvgPool2d(_AvgPoolNd, function=F.avg_pool2d):
+    divisor_override: int | None = None
 
 
-class AvgPool3d(_AvgPoolNd, function=F.avg_pool3d): ...
+class AvgPool3d(_AvgPoolNd, function=F.avg_pool3d):
+    divisor_override: int | None = None
 
 
 class AdaptiveAvgPool1d(_AdaptiveAvgPoolNd, function=F.adaptive_avg_pool1d): ...

@@ -206,7 +206,7 @@ class RNNBase(_Recurrent):
 
 
 class RNN(RNNBase):
-    """Layers of `RNNCell`. The arguments after `nonlinearity` are those of `RNNBase`."""
+    """Layers of `RNNCell`."""
 
     def __init__(
         self,
@@ -214,33 +214,53 @@ class RNN(RNNBase):
         hidden_size: int,
         num_layers: int = 1,
         nonlinearity: str = "tanh",
-        *args: Any,
-        **kwargs: Any,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        device: Any = None,
+        dtype: Any = None,
     ) -> None:
         if nonlinearity not in _NONLINEARITIES:
             raise ValueError(f"RNN: nonlinearity must be 'tanh' or 'relu', got {nonlinearity!r}")
-        mode = _NONLINEARITIES[nonlinearity]
-        super().__init__(mode, input_size, hidden_size, num_layers, *args, **kwargs)
+        settings = input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional
+        super().__init__(_NONLINEARITIES[nonlinearity], *settings, 0, device, dtype)
         self.nonlinearity = nonlinearity
 
 
-class LSTM(RNNBase):
-    """Layers of `LSTMCell`, with the arguments of `RNNBase` after `mode`.
+class _GatedRNN(RNNBase):
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = False,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        proj_size: int = 0,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        settings = input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional
+        super().__init__(self.mode, *settings, proj_size, device, dtype)
+
+
+class LSTM(_GatedRNN):
+    """Layers of `LSTMCell`.
 
     >>> output, (h, c) = LSTM(3, 4, num_layers=2)(mp.zeros(7, 5, 3))
     >>> tuple(output.shape), tuple(c.shape)
     ((7, 5, 4), (2, 5, 4))
     """
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__("LSTM", *args, **kwargs)
+    mode = "LSTM"
 
 
-class GRU(RNNBase):
-    """Layers of `GRUCell`, with the arguments of `RNNBase` after `mode`."""
+class GRU(_GatedRNN):
+    """Layers of `GRUCell`."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__("GRU", *args, **kwargs)
+    mode = "GRU"
 
 
 class RNNCellBase(_Recurrent):

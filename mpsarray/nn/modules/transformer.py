@@ -141,7 +141,7 @@ class _Stack(Module):
         self.layers = ModuleList([copy.deepcopy(layer) for _ in range(num_layers)])
         self.num_layers, self.norm = num_layers, norm
 
-    def _through(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    def _run_layers(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         for layer in self.layers:
             x = layer(x, *args, **kwargs)
         return x if self.norm is None else self.norm(x)
@@ -168,7 +168,7 @@ class TransformerEncoder(_Stack):
         src_key_padding_mask: Tensor | None = None,
         is_causal: bool | None = None,
     ) -> Tensor:
-        return self._through(
+        return self._run_layers(
             src, src_mask=mask, src_key_padding_mask=src_key_padding_mask, is_causal=bool(is_causal)
         )
 
@@ -190,7 +190,7 @@ class TransformerDecoder(_Stack):
         tgt_is_causal: bool | None = None,
         memory_is_causal: bool = False,
     ) -> Tensor:
-        return self._through(
+        return self._run_layers(
             tgt,
             memory,
             tgt_mask=tgt_mask,
@@ -225,15 +225,15 @@ class Transformer(Module):
     ) -> None:
         super().__init__()
 
-        def built(stack: type[_Stack], kind: type[_Layer], count: int) -> _Stack:
+        def build(stack: type[_Stack], kind: type[_Layer], count: int) -> _Stack:
             sizes = d_model, nhead, dim_feedforward, dropout, activation, layer_norm_eps
             layer = kind(*sizes, batch_first, norm_first, bias, device, dtype)
             return stack(layer, count, copy.deepcopy(layer.norm1))
 
         if custom_encoder is None:
-            custom_encoder = built(TransformerEncoder, TransformerEncoderLayer, num_encoder_layers)
+            custom_encoder = build(TransformerEncoder, TransformerEncoderLayer, num_encoder_layers)
         if custom_decoder is None:
-            custom_decoder = built(TransformerDecoder, TransformerDecoderLayer, num_decoder_layers)
+            custom_decoder = build(TransformerDecoder, TransformerDecoderLayer, num_decoder_layers)
         self.encoder, self.decoder = custom_encoder, custom_decoder
         self.d_model, self.nhead, self.batch_first = d_model, nhead, batch_first
         self._reset_parameters()

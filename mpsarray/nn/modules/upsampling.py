@@ -14,8 +14,14 @@ __all__ = ["Upsample", "UpsamplingBilinear2d", "UpsamplingNearest2d"]
 Factors = float | Sequence[float] | None
 
 
-class Upsample(Applied, function=F.interpolate, without=["antialias"]):
+class Upsample(Applied, function=F.interpolate):
     """Resizes its input as `F.interpolate` does."""
+
+    size: Sizes | None = None
+    scale_factor: Factors = None
+    mode: str = "nearest"
+    align_corners: bool | None = None
+    recompute_scale_factor: bool | None = None
 
     def _configure(self, settings: dict[str, Any]) -> None:
         factor = settings["scale_factor"]
