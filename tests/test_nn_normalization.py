@@ -85,7 +85,7 @@ def test_evaluation_survives_a_later_update_of_the_statistics():
 def test_statistics_reset_and_load_without_their_count():
     layer = mp.nn.BatchNorm1d(2)
     layer(mp.tensor(randn(4, 2)))
-    state = layer.state_dict()
+    state = dict(layer.state_dict())  # Without a version, it counts as old.
     del state["num_batches_tracked"]
     layer.load_state_dict(state)
     assert layer.num_batches_tracked.item() == 1

@@ -1,6 +1,6 @@
 """Reverse-mode differentiation."""
 
-from mpsarray.autograd import function, functional
+from mpsarray.autograd import function, functional, graph
 from mpsarray.autograd.checks import GradcheckError, gradcheck, gradgradcheck
 from mpsarray.autograd.function import Function
 from mpsarray.autograd.passes import grad
@@ -19,6 +19,7 @@ __all__ = [
     "grad",
     "gradcheck",
     "gradgradcheck",
+    "graph",
     "inference_mode",
     "no_grad",
     "set_grad_enabled",

@@ -249,6 +249,7 @@ def run_backward(
     queue, sums, owned = walk.queue, walk.sums, walk.private
     previous, mode.enabled = mode.enabled, create_graph
     low, autocast.state.low = autocast.state.low, None
+    was_partial, mode.is_partial_pass = mode.is_partial_pass, targets is not None
     try:
         for node, gradient in roots:
             if wanted is None or node in wanted:
@@ -274,5 +275,5 @@ def run_backward(
             elif wanted is None or any(source in wanted for source, _, _ in node.links):
                 walk.hand_out(node, node.backward(gradient, retain_graph))
     finally:
-        mode.enabled, autocast.state.low = previous, low
+        mode.enabled, autocast.state.low, mode.is_partial_pass = previous, low, was_partial
     return found

@@ -16,6 +16,10 @@ class _Mode(threading.local):
     """Whether this thread records gradients."""
     inference = False
     """Whether `inference_mode` forbids that, whatever `enable_grad` asks."""
+    saved_hooks: tuple[tuple[Any, Any], ...] = ()
+    """The pack and unpack hooks of each open `saved_tensors_hooks` block."""
+    is_partial_pass = False
+    """Whether the running backward pass serves only chosen inputs."""
 
     def __init__(self) -> None:
         self.outer: list[tuple[bool, bool]] = []

@@ -127,24 +127,74 @@ def freed(name: str) -> RuntimeError:
     )
 
 
-class Saved:
-    """A tensor kept for the backward pass, with the proof that it has not changed."""
+def _call_hook(hook: Callable[[Any], Any], value: Any) -> Any:
+    """A hook of `saved_tensors_hooks` runs without gradients, and without such hooks."""
+    before = mode.enabled, mode.saved_hooks
+    try:
+        mode.enabled, mode.saved_hooks = False, ()
+        return hook(value)
+    finally:
+        mode.enabled, mode.saved_hooks = before
 
-    __slots__ = ("is_result", "tensor", "version")
+
+class Saved:
+    """A tensor kept for the backward pass, with the proof that it has not changed.
+
+    Under `saved_tensors_hooks` it keeps what the pack hook made instead. An unpack hook of our own
+    may give a `Saved`, whose proof then counts too.
+    """
+
+    __slots__ = ("_intact", "_tensor", "is_result", "packed", "version")
 
     def __init__(self, tensor: Tensor, is_result: bool) -> None:
         # A result holds its node, so the node holds only an alias of the result.
-        self.tensor = detached(tensor) if is_result else tensor
+        self._tensor: Any = detached(tensor) if is_result else tensor
         self.is_result = is_result
         self.version = counter(tensor).version
+        self.packed: tuple[Any, ...] | None = None
+        if mode.saved_hooks:
+            self._pack(*mode.saved_hooks[-1])
+
+    def _pack(self, pack: Callable[[Tensor], Any], unpack: Callable[[Any], Any]) -> None:
+        from mpsarray.core.graph import history
+
+        tensor, self._tensor, self._intact = self._tensor, None, True
+        # A storage counts its own writes, and must not be kept alive for that.
+        writes = counter(tensor)
+        original = (lambda: writes) if isinstance(writes, Version) else weakref.ref(writes)
+        past = None if self.is_result else history(tensor)
+        self.packed = unpack, _call_hook(pack, tensor), original, past
+
+    @property
+    def tensor(self) -> Tensor:
+        """The values, unchecked and perhaps without history. Each read calls the unpack hook."""
+        tensor: Tensor = self._tensor
+        if self.packed is None:
+            return tensor
+        unpack, packed, original, _ = self.packed
+        tensor, self._intact = _call_hook(unpack, packed), True
+        if isinstance(tensor, Saved):
+            tensor, self._intact = tensor.tensor, tensor.is_intact()
+        elif not isinstance(tensor, Tensor):
+            raise TypeError(f"saved_tensors_hooks: unpack_hook gave {type(tensor).__name__}")
+        if (writes := counter(tensor)) is original() and writes.version != self.version:
+            self._intact = False
+        return tensor
 
     def is_intact(self) -> bool:
-        return counter(self.tensor).version == self.version
+        """Whether `tensor`, as last read, has the values that were saved."""
+        return self._intact if self.packed else counter(self._tensor).version == self.version
 
     def unpack(self, node: Node) -> Tensor:
         """The tensor. If it is a result, then `node` is its history."""
-        tensor = self.tensor
-        if counter(tensor).version != self.version:
+        tensor: Tensor = self._tensor
+        if self.packed is None:
+            intact = counter(tensor).version == self.version
+        else:
+            tensor, intact = detached(self.tensor), self._intact
+            if (past := self.packed[3]) is not None or self.is_result:
+                tensor._node, tensor._storage.tracked = past, True
+        if not intact:
             raise RuntimeError(
                 f"{node.name}: a tensor of shape {tensor._layout.shape} that is needed for "
                 f"gradient computation has been modified by an inplace operation: it is at "

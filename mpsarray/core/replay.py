@@ -48,7 +48,7 @@ def _describe(values: Iterable[Any], recorder: Recorder, signature: list[Any]) -
     """Add what is equal for two lists of values only if a pass would do the same with them."""
     for value in values:
         kind = type(value)
-        if kind is Saved:
+        if kind is Saved and value.packed is None:
             tensor = value.tensor
             storage = tensor._storage
             slot = recorder.slot(storage.array) if type(storage) is Storage else None

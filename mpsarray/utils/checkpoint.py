@@ -2,120 +2,206 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterable, Iterator
+import warnings
+import weakref
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial, reduce
+from types import SimpleNamespace
 from typing import Any
 
 import mpsarray as mp
 from mpsarray import Tensor
-from mpsarray.autograd.recording import FunctionCtx, record
+from mpsarray.autograd import Function
+from mpsarray.autograd.graph import saved_tensors_hooks
 from mpsarray.core import autocast
-from mpsarray.core.devices import CPU, place
-from mpsarray.core.engine import run_backward
-from mpsarray.core.graph import base_of, history
-from mpsarray.core.nested import map_tensors, tensors_of
-from mpsarray.core.nodes import Node, unchanged
-from mpsarray.core.storage import filled
+from mpsarray.core.modes import mode
+from mpsarray.core.nested import as_tuple
+from mpsarray.core.nodes import Saved
 
-__all__ = ["checkpoint"]
+__all__ = ["CheckpointError", "checkpoint", "checkpoint_sequential"]
 
-
-def _crossings(
-    roots: Iterable[Node], is_outside: Callable[[Node], bool]
-) -> Iterator[tuple[Node, int]]:
-    """Each link by which the graph below `roots` leaves a region, as a node and a position."""
-    stack = list(dict.fromkeys(roots))
-    seen = set(stack)
-    while stack:
-        node = stack.pop()
-        for position, (source, _, _) in enumerate(node.links):
-            if is_outside(source):
-                yield node, position
-            elif source not in seen:
-                seen.add(source)
-                stack.append(source)
+_Context = AbstractContextManager[Any]
+_NODE: Any = SimpleNamespace(name="checkpoint")
+"""Names this op in the error about an argument that has changed."""
 
 
-def _bearer(node: Node) -> Tensor:
-    """A tensor that has this history, and keeps no data alive."""
-    tensor = filled("checkpoint", (), 0, mp.float32, CPU)
-    tensor._node, tensor._storage.tracked = node, True
-    return tensor
+class CheckpointError(RuntimeError):
+    """The function did something else when it was computed again."""
 
 
-@contextlib.contextmanager
-def _as_before(random: Tensor | None, low: Any) -> Iterator[None]:
-    now, outer, autocast.state.low = mp.get_rng_state(), autocast.state.low, low
-    try:
-        if random is not None:
-            mp.set_rng_state(random)
-        with mp.enable_grad():
-            yield
-    finally:
-        autocast.state.low = outer
-        if random is not None:
-            mp.set_rng_state(now)
+class _StopRecomputation(BaseException):
+    """All that the backward pass needs has been computed."""
+
+
+def _rerunner(function: Callable[..., Any], preserve_rng_state: bool) -> Callable[..., Any]:
+    """`function` with gradients, under today's autocast and, if preserved, today's generator."""
+    rng_state, low = mp.get_rng_state() if preserve_rng_state else None, autocast.state.low
+
+    def rerun(*args: Any) -> Any:
+        later_state, outer, autocast.state.low = mp.get_rng_state(), autocast.state.low, low
+        try:
+            if rng_state is not None:
+                mp.set_rng_state(rng_state)
+            with mp.enable_grad():
+                return function(*args)
+        finally:
+            autocast.state.low = outer
+            if rng_state is not None:
+                mp.set_rng_state(later_state)
+
+    return rerun
+
+
+class _Slot:
+    """What an op keeps in place of a tensor. It holds one only from recomputation to use."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.form = tuple(tensor.shape), tensor.dtype, tensor.device
+        self.saved: Saved | None = None
+
+
+class _Region:
+    """One checkpointed call. The ops in it save empty slots, and the first read fills them all."""
+
+    def __init__(
+        self, rerun: Callable[..., Any], args: tuple[Any, ...], context: _Context, early_stop: bool
+    ) -> None:
+        self.rerun, self.context, self.early_stop = rerun, context, early_stop
+        self.args = [Saved(arg, False) if isinstance(arg, Tensor) else arg for arg in args]
+        self.slots: list[weakref.ref[_Slot]] = []
+
+    def pack(self, tensor: Tensor) -> _Slot:
+        self.slots.append(weakref.ref(slot := _Slot(tensor)))
+        return slot
+
+    def unpack(self, slot: _Slot) -> Saved | None:
+        if slot.saved is None:
+            self._recompute()
+        saved, slot.saved = slot.saved, None
+        return saved
+
+    def _recompute(self) -> None:
+        pending = self.slots[::-1]
+
+        def fill(tensor: Tensor) -> Saved:
+            saved = Saved(tensor.detach(), False)
+            if pending and (slot := pending.pop()()) is not None:
+                if (form := _Slot(tensor).form) != slot.form:
+                    raise CheckpointError(
+                        f"checkpoint: an op saved a tensor of {slot.form}, but one of {form} when "
+                        "computed again"
+                    )
+                slot.saved = saved
+            if self.early_stop and not pending:
+                raise _StopRecomputation
+            return saved
+
+        args = [arg.unpack(_NODE) if type(arg) is Saved else arg for arg in self.args]
+        with suppress(_StopRecomputation), self.context, saved_tensors_hooks(fill, lambda x: x):
+            self.rerun(*args)
+        if pending:
+            raise CheckpointError(
+                f"checkpoint: ops saved {len(self.slots)} tensors, but {len(pending)} fewer when "
+                "computed again"
+            )
+
+
+class _Reentrant(Function):
+    """Runs a function without gradients, and a whole backward pass of its own inside the outer."""
+
+    @staticmethod
+    def forward(ctx: Any, function: Callable[..., Any], preserve: bool, *args: Any) -> Any:
+        ctx.rerun = _rerunner(function, preserve)
+        ctx.others = [None if isinstance(arg, Tensor) else arg for arg in args]
+        ctx.save_for_backward(*[arg if isinstance(arg, Tensor) else None for arg in args])
+        return function(*args)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> Any:
+        if mode.is_partial_pass:
+            raise RuntimeError(
+                "checkpoint: use_reentrant=True works with neither autograd.grad() nor "
+                "backward(inputs=...). Pass use_reentrant=False."
+            )
+        args = [
+            other if t is None else t.detach().requires_grad_(t.requires_grad)
+            for t, other in zip(ctx.saved_tensors, ctx.others, strict=True)
+        ]
+        pairs = zip(as_tuple(ctx.rerun(*args)), gradients, strict=True)
+        roots = [(y, g) for y, g in pairs if isinstance(y, Tensor) and y.requires_grad]
+        if not roots:
+            raise RuntimeError("checkpoint: no result of the function requires gradients")
+        mp.autograd.backward([y for y, _ in roots], [g for _, g in roots])
+        return None, None, *[arg.grad if isinstance(arg, Tensor) else None for arg in args]
 
 
 def checkpoint(
     function: Callable[..., Any],
     *args: Any,
     use_reentrant: bool | None = None,
-    preserve_rng_state: bool = True,
+    context_fn: Callable[[], tuple[_Context, _Context]] | None = None,
     determinism_check: str = "default",
+    debug: bool = False,
     early_stop: bool = True,
+    preserve_rng_state: bool = True,
     **kwargs: Any,
 ) -> Any:
     """`function(*args, **kwargs)`, of which only the arguments are kept for the backward pass.
 
-    Gradients also reach the parameters that it uses, whatever `use_reentrant` says.
+    Args:
+        use_reentrant: If true, the function runs without gradients, so its activations are no
+            part of the graph, and gradients enter it only if one of `args` requires them.
+        context_fn: Gives a context for the first run, and one for the recomputation.
+        determinism_check: "default" or "none". Shapes, dtypes and devices are compared either way.
+        debug: Has no effect on results or errors.
+        early_stop: Whether the recomputation ends at the last tensor that an op saved.
+        preserve_rng_state: Whether the recomputation draws the same random numbers.
     """
+    if determinism_check not in ("default", "none"):
+        raise ValueError(f"checkpoint: no determinism_check {determinism_check!r}")
+    if use_reentrant:
+        if kwargs or context_fn or debug:
+            raise ValueError("checkpoint: keywords, context_fn and debug need use_reentrant=False")
+        if not any(isinstance(arg, Tensor) and arg.requires_grad for arg in args):
+            warnings.warn(
+                "checkpoint: no input requires grad, so nothing in it gets one", stacklevel=2
+            )
+        return _Reentrant.apply(function, preserve_rng_state, *args)
     if not mp.is_grad_enabled():
         return function(*args, **kwargs)
-    random, low = mp.get_rng_state() if preserve_rng_state else None, autocast.state.low
-    start = Node("checkpoint", (), place(CPU, mp.float32), []).time
-    result = function(*args, **kwargs)
+    first, second = context_fn() if context_fn else (nullcontext(), nullcontext())
+    rerun = _rerunner(partial(function, **kwargs), preserve_rng_state)
+    region = _Region(rerun, args, second, early_stop)
+    with saved_tensors_hooks(region.pack, region.unpack), first:
+        return function(*args, **kwargs)
 
-    def is_outside(node: Node | None) -> bool:
-        return node is None or not node.links or node.time < start
 
-    tensors = tensors_of(result)
-    owners = [tensor if (base := base_of(tensor)) is None else base for tensor in tensors]
-    made = {id(t): at for at, t in enumerate(tensors) if not is_outside(history(owners[at]))}
-    positions = list(made.values())
-    outputs = [tensors[at] for at in positions]
-    shapes = [output.shape for output in outputs]
-    crossings = _crossings(filter(None, map(history, outputs)), is_outside)
-    sources = list(dict.fromkeys(node.links[at][0] for node, at in crossings))
-    ctx = FunctionCtx("checkpoint")
-    ctx.set_materialize_grads(False)
-    ctx.save_for_backward(*tensors_of([args, kwargs]))
-
-    def backward(gradients: list[Tensor | None]) -> list[Tensor | None]:
-        _ = ctx.saved_tensors  # Raises if an argument has changed since.
-        # The pass ends at stand-ins, since one source may also lead to another.
-        ends = {s: Node(s.name, s.shape, s.place, [(s, unchanged, [])]) for s in sources}
-        with _as_before(random, low):
-            again = tensors_of(function(*args, **kwargs))
-        again = [again[at] for at in positions if at < len(again)]
-        if [tensor.shape for tensor in again] != shapes:
-            raise RuntimeError(
-                f"checkpoint: the results had shapes {shapes}, but when computed again "
-                f"they have {[tensor.shape for tensor in again]}"
-            )
-        pairs = zip(map(history, again), gradients, strict=True)
-        roots = [(node, g) for node, g in pairs if node is not None and g is not None]
-        for node, at in _crossings([node for node, _ in roots], is_outside):
-            source, rule, saved = node.links[at]
-            node.links[at] = ends.get(source, source), rule, saved
-        found = run_backward(
-            roots,
-            set(ends.values()),
-            retain_graph=mp.is_grad_enabled(),
-            create_graph=mp.is_grad_enabled(),
-            accumulate=False,
+def checkpoint_sequential(
+    functions: Iterable[Callable[[Any], Any]],
+    segments: int,
+    input: Any,
+    use_reentrant: bool | None = None,
+    *,
+    preserve_rng_state: bool = True,
+) -> Any:
+    """Apply `functions` in turn, in so many `segments`. Each but the last is a `checkpoint`."""
+    steps = list(functions)
+    if not 0 < segments <= len(steps):
+        raise ValueError(
+            f"checkpoint_sequential: {len(steps)} functions make no {segments} segments"
         )
-        return [found.get(end) for end in ends.values()]
+    size = len(steps) // segments
+    last = size * (segments - 1)
 
-    kept = dict(zip(made, record(ctx, backward, list(map(_bearer, sources)), outputs), strict=True))
-    return map_tensors(lambda tensor: kept.get(id(tensor), tensor), result)
+    def run(part: list[Callable[[Any], Any]], x: Any) -> Any:
+        return reduce(lambda value, step: step(value), part, x)
+
+    for start in range(0, last, size):
+        input = checkpoint(
+            partial(run, steps[start : start + size]),
+            input,
+            use_reentrant=use_reentrant,
+            preserve_rng_state=preserve_rng_state,
+        )
+    return run(steps[last:], input)
