@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from mpsarray.backends.strided import Layout, Shape
 from mpsarray.core.devices import Place
 from mpsarray.core.modes import mode
-from mpsarray.core.storage import Counter, Tensor, on
+from mpsarray.core.storage import Counter, Tensor, expect, on
 
 _clock = itertools.count()
 
@@ -172,11 +172,10 @@ class Saved:
         if self.packed is None:
             return tensor
         unpack, packed, original, _ = self.packed
-        tensor, self._intact = _call_hook(unpack, packed), True
-        if isinstance(tensor, Saved):
-            tensor, self._intact = tensor.tensor, tensor.is_intact()
-        elif not isinstance(tensor, Tensor):
-            raise TypeError(f"saved_tensors_hooks: unpack_hook gave {type(tensor).__name__}")
+        value, self._intact = _call_hook(unpack, packed), True
+        if isinstance(value, Saved):
+            value, self._intact = value.tensor, value.is_intact()
+        tensor = expect("unpack_hook", value)
         if (writes := counter(tensor)) is original() and writes.version != self.version:
             self._intact = False
         return tensor

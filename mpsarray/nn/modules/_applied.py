@@ -44,8 +44,6 @@ class Applied(Module):
             for base in reversed(cls.__mro__[: cls.__mro__.index(Applied)])
             for name, hint in get_annotations(base).items()
         }
-        for name in settings.keys() & vars(cls).keys():
-            delattr(cls, name)  # A default would hide a buffer of its name.
         cls._settings, cls.__doc__ = tuple(settings), cls.__doc__ or function.__doc__
         constructor = Signature([_SELF, *settings.values()], return_annotation=None)
 

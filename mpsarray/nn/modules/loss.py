@@ -27,11 +27,19 @@ __all__ = [
     "TripletMarginLoss",
 ]
 
+_BUFFERS = "weight", "pos_weight"
+
 
 class _Loss(Applied):
     """The base of losses. Weights among their settings are buffers."""
 
     _shown = ()
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        for name in _BUFFERS if "function" in kwargs else ():
+            if name in vars(cls):
+                delattr(cls, name)  # The default would hide the buffer.
 
     def __init__(
         self, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean"
@@ -40,12 +48,12 @@ class _Loss(Applied):
         self.reduction = modern_reduction(reduction, size_average, reduce)
 
     def _configure(self, settings: dict[str, Any]) -> None:
-        legacy = settings.get("size_average"), settings.get("reduce")
+        legacy = settings.pop("size_average", None), settings.pop("reduce", None)
         settings["reduction"] = modern_reduction(settings["reduction"], *legacy)
-        for name in ("weight", "pos_weight"):
+        for name in _BUFFERS:
             if name in settings:
                 self.register_buffer(name, settings.pop(name))
-        super()._configure(settings | {"size_average": None, "reduce": None})
+        super()._configure(settings)
 
 
 class _WeightedLoss(_Loss):
