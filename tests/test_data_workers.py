@@ -370,4 +370,4 @@ def test_busy_workers_end_with_their_parent(tmp_path, ending):
         parent.send_signal(getattr(signal, ending))
         parent.communicate(timeout=60)  # The worker holds the same pipe.
     assert eventually(lambda: not is_running(pid))
-    assert not os.listdir(folder)
+    assert eventually(lambda: not os.listdir(folder))

@@ -16,6 +16,7 @@ from multiprocessing.connection import wait
 from multiprocessing.util import Finalize
 from typing import Any
 
+from loky.backend import resource_tracker
 from loky.backend.process import LokyProcess
 
 from mpsarray.utils.data._fetch import Fetcher
@@ -77,7 +78,7 @@ class _Worker:
         )
 
 
-def _kill(workers: list[_Worker], folder: str) -> None:
+def _kill(workers: list[_Worker]) -> None:
     for worker in workers:
         if worker.process.is_alive():
             os.kill(worker.process.pid, getattr(signal, "SIGKILL", signal.SIGTERM))
@@ -86,7 +87,12 @@ def _kill(workers: list[_Worker], folder: str) -> None:
         worker.requests.close()
         worker.replies.close()
     workers.clear()
+
+
+def _clean_up(workers: list[_Worker], folder: str) -> None:
+    _kill(workers)
     shutil.rmtree(folder, ignore_errors=True)
+    resource_tracker.unregister(folder, "folder")
 
 
 class Pool:
@@ -94,8 +100,9 @@ class Pool:
 
     def __init__(self) -> None:
         self.settings, self.folder = Settings.read(), tempfile.mkdtemp(prefix="mpsarray-loader-")
+        resource_tracker.register(self.folder, "folder")  # It goes even if this process is killed.
         self.workers: list[_Worker] = []
-        self.kill = Finalize(self, _kill, (self.workers, self.folder), exitpriority=0)
+        self.kill = Finalize(self, _clean_up, (self.workers, self.folder), exitpriority=0)
 
     @contextmanager
     def guard(self) -> Iterator[None]:
@@ -118,7 +125,7 @@ class Pool:
             with suppress(Exception):
                 parcel, inherited = pack_dataset(fetcher, self.folder), None  # type: ignore[assignment]
         if inherited is not None:
-            _kill(self.workers, "")
+            _kill(self.workers)
         try:
             while len(self.workers) < count:
                 self.workers.append(_Worker(self.folder, self.settings, inherited))
@@ -231,7 +238,7 @@ class WorkerBatches(Iterator[Any]):
                 raise RuntimeError("DataLoader: this epoch's workers were stopped. Start another.")
             with self._pool.guard():
                 reply = self._take()
-                payload = reply and unpack(reply[1])
+                payload: Any = reply and unpack(reply[1])
             if reply is not None:
                 return payload if reply[0] == "batch" else _raise(*payload)
             if not self._persists:

@@ -58,7 +58,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 raise RuntimeError("gradients cannot cross processes: detach() the tensor first")
             is_plain = type(value) is mp.Tensor and not (value.requires_grad or vars(value))
             if is_plain and value.device.type == "cpu" and value.dtype is not mp.bfloat16:
-                return mp.from_numpy, (np.require(value.numpy(), requirements="CW"),)
+                return mp.from_numpy, (np.require(value.numpy(), requirements=["C", "W"]),)
         elif isinstance(value, ModuleType) and type(value) is not ModuleType:
             return importlib.import_module, (value.__name__,)
         elif isinstance(value, type) and value in received:
@@ -88,7 +88,7 @@ class _DatasetPickler(_Pickler):
         if type(value) in self.inherited:
             assert_spawning(value)
             return self.inherited[type(value)](value)
-        is_mapped = type(value) is np.memmap and type(value.base) is mmap.mmap
+        is_mapped = type(value) is np.memmap and type(value.base).__module__ == "mmap"
         if is_mapped and value.mode != "c" and os.path.exists(value.filename or ""):
             mode, order = value.mode.replace("w", "r"), "F" if np.isfortran(value) else "C"
             return np.memmap, (value.filename, value.dtype, mode, value.offset, value.shape, order)

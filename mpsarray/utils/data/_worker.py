@@ -6,7 +6,6 @@ import gc
 import os
 import queue
 import random
-import shutil
 import signal
 import site
 import sys
@@ -99,7 +98,6 @@ class _Server:
                     if request[0] == "end":
                         self.is_ending.set()
                     self.queue.put(request)
-        shutil.rmtree(self.folder, ignore_errors=True)
         os._exit(1)
 
     def report(self, error: Exception, number: int) -> Message:

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from mpsarray import Generator
 from mpsarray.utils.data._collate import default_collate, default_convert
 from mpsarray.utils.data._fetch import Fetcher, get_worker_info
 from mpsarray.utils.data.dataset import Dataset, IterableDataset
 from mpsarray.utils.data.sampler import BatchSampler, RandomSampler, SequentialSampler, draw_seed
+
+if TYPE_CHECKING:
+    from mpsarray.utils.data._pool import WorkerBatches
 
 __all__ = ["DataLoader", "default_collate", "default_convert", "get_worker_info"]
 
@@ -139,7 +142,7 @@ class DataLoader(Generic[_T]):
         self._is_sendable = True
         self._idle: list[Any] = []
         """The last epoch's processes, if they can serve the next."""
-        self._persistent: Any = None
+        self._persistent: WorkerBatches | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_idle": [], "_persistent": None}
@@ -162,7 +165,7 @@ class DataLoader(Generic[_T]):
             raise AssertionError("DataLoader: timeout needs num_workers > 0")
         if self._persistent is not None and self._persistent.is_running:
             self._persistent.restart()
-            return iter(self._persistent)
+            return self._persistent
         # Drawn without workers too, so that their number does not change the shuffle.
         seed = draw_seed(self.generator)
         is_batched, stream = self.batch_sampler is not None, self._order if self._streams else None
