@@ -9,7 +9,7 @@ import numpy as np
 
 import mpsarray as mp
 from benchmarks import libraries
-from benchmarks.harness import Table, race
+from benchmarks.harness import Report, Table, Times, race
 from benchmarks.libraries import Library
 
 SMALL = {
@@ -37,14 +37,19 @@ def _increment(base, patch):
 def _table(where: str, entrants: list[Library]) -> None:
     rows = Table(f"{where}, small work on float32", entrants)
     values = np.random.default_rng(0).random((2, 4, 4, 4), np.float32)
+
+    def small(work) -> Times:
+        return race({L: partial(work, L, *map(L.array, values)) for L in entrants})
+
+    def patched(write, megabytes: int) -> Times:
+        base, patch = np.zeros((megabytes * 256, 1024), np.float32), np.ones((2, 4), np.float32)
+        return race({L: partial(write, L.array(base), L.array(patch)) for L in entrants})
+
     for name, work in SMALL.items():
-        rows.add(name, race({L: partial(work, L, *map(L.array, values)) for L in entrants}))
-    patch = np.ones((2, 4), np.float32)
+        rows.time(name, partial(small, work))
     for sign, write in (("=", _assign), ("+=", _increment)):
-        for megabytes in (1, 16, 256):
-            base = np.zeros((megabytes * 256, 1024), np.float32)
-            works = {L: partial(write, L.array(base), L.array(patch)) for L in entrants}
-            rows.add(f"`x[3:5, 8:12] {sign} y`, `x` of {megabytes} MB", race(works))
+        for size in (1, 16, 256):
+            rows.time(f"`x[3:5, 8:12] {sign} y`, `x` of {size} MB", partial(patched, write, size))
 
 
 def _memory(device: str, reset, peak) -> None:
@@ -56,16 +61,18 @@ def _memory(device: str, reset, peak) -> None:
         "sliced": (start[key], end[key], 0.3),
         "transposed, with a tensor weight": (start, end.mT, start),
     }
-    ratios = []
-    for name, args in operands.items():
+
+    def measure(*args) -> list[str]:
         mp.lerp(*args)
         mp.accelerator.synchronize()
         before = reset()
         result = mp.lerp(*args)
         mp.accelerator.synchronize()
-        ratios.append(f"{name} {(peak() - before) / result.nbytes:.3f}")
-        del result
-    print(f"\nPeak memory of lerp on {device}, over its result's: {'; '.join(ratios)}.")
+        return [f"{(peak() - before) / result.nbytes:.3f}"]
+
+    rows = Report(f"Peak memory of lerp on {device}", ["Over its result's"])
+    for name, args in operands.items():
+        rows.add(name, partial(measure, *args))
 
 
 def gpu() -> None:

@@ -13,6 +13,7 @@ import sys
 import sysconfig
 import tempfile
 import time
+from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -81,14 +82,17 @@ def _race(shapes: list[tuple[int, int]]) -> dict[str, float]:
 
 
 def _table(where: str, backend: str) -> None:
-    from benchmarks.harness import Table  # It imports PyTorch, which the ranks can do without.
+    from benchmarks.harness import Table, Times  # It imports PyTorch, which the ranks do without.
 
-    with tempfile.TemporaryDirectory() as folder:
-        results = launch(2, "benchmarks.distributed", folder, backend)[0]
+    @cache
+    def results() -> dict[str, dict[str, float]]:
+        with tempfile.TemporaryDirectory() as folder:
+            return launch(2, "benchmarks.distributed", folder, backend)[0]
+
     entrants = [SimpleNamespace(name=name) for name in ("mpsarray", "MLX")]
     rows = Table(f"{where}, averaging 32 MB of gradients over two ranks on loopback", entrants)
-    for name, times in results.items():
-        rows.add(name, times)
+    for name in MODELS:
+        rows.time(name, lambda name=name: Times(results()[name]))
 
 
 def gpu() -> None:

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from benchmarks import libraries
-from benchmarks.harness import Table, race
+from benchmarks.harness import Table, Times, race
 from benchmarks.libraries import Library
 
 
@@ -49,14 +49,18 @@ def _table(where: str, entrants: list[Library]) -> None:
             (f"`x[t]` in a loop, {count} x 4096", _loop, (count, 4096)),
             (f"`sum(x.unbind())`, {count} x 4096", lambda x: sum(x.unbind()).sum(), (count, 4096)),
         ]
-    for name, loss_of, shape in cases:
+
+    def both_ways(loss_of, shape) -> Times:
         values = np.random.default_rng(0).random(shape, np.float32)
         leaves = {library: library.array(values).requires_grad_() for library in entrants}
-        rows.add(name, race({L: partial(_gradient, loss_of, x) for L, x in leaves.items()}, 1e-4))
-    values = np.ones((4096, 1024), np.float32)
-    rows.add(
+        return race({L: partial(_gradient, loss_of, x) for L, x in leaves.items()}, 1e-4)
+
+    for name, loss_of, shape in cases:
+        rows.time(name, partial(both_ways, loss_of, shape))
+    ones = np.ones((4096, 1024), np.float32)
+    rows.time(
         "one pass: `x + 1`, 4096 x 1024",
-        race({L: partial(L.array(values).add, 1) for L in entrants}),
+        lambda: race({L: partial(L.array(ones).add, 1) for L in entrants}),
     )
 
 

@@ -9,7 +9,7 @@ from functools import partial
 
 import mpsarray as mp
 from benchmarks import libraries
-from benchmarks.harness import microseconds, race
+from benchmarks.harness import Report, microseconds, race
 from benchmarks.libraries import Library
 
 
@@ -45,15 +45,24 @@ CASES = {
 
 
 def _table(where: str, ours: Library) -> None:
-    print(
-        f"\n### {where}, growth\n\n| Work | n | n, µs | 10 n, µs | Ratio |\n|---|--:|--:|--:|--:|"
-    )
+    def measure(build, count: int) -> list[str]:
+        small, large = (
+            race({ours: build(n)}, None, group=1)[ours.name] for n in (count, 10 * count)
+        )
+        return [f"{count:,}", microseconds(small), microseconds(large), f"{large / small:.1f}"]
+
+    rows = Report(f"{where}, growth", ["n", "n, µs", "10 n, µs", "Ratio"])
     mp.set_default_device(ours.device)
     for name, (build, count) in CASES.items():
-        small, large = (race({ours: build(n)}, None)[ours.name] for n in (count, 10 * count))
-        times = f"{microseconds(small)} | {microseconds(large)}"
-        print(f"| {name} | {count:,} | {times} | {large / small:.1f} |")
+        rows.add(name, partial(measure, build, count))
     mp.set_default_device(None)
+
+
+def _import() -> list[str]:
+    code = "from time import perf_counter as t; s = t(); import mpsarray; print(t() - s)"
+    with tempfile.TemporaryDirectory() as cache:  # The first run fills it, as an install would.
+        command = [sys.executable, "-E", "-X", f"pycache_prefix={cache}", "-c", code]
+        return [f"{min(float(subprocess.check_output(command)) for _ in range(6)):.2f}"]
 
 
 def gpu() -> None:
@@ -62,8 +71,4 @@ def gpu() -> None:
 
 def cpu() -> None:
     _table("CPU", libraries.on_cpu()[0])
-    code = "from time import perf_counter as t; s = t(); import mpsarray; print(t() - s)"
-    with tempfile.TemporaryDirectory() as cache:  # The first run fills it, as an install would.
-        command = [sys.executable, "-E", "-X", f"pycache_prefix={cache}", "-c", code]
-        seconds = min(float(subprocess.check_output(command)) for _ in range(6))
-    print(f"\n`import mpsarray` takes {seconds:.2f} s.")
+    Report("Starting", ["Seconds"]).add("`import mpsarray`", _import)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import statistics
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from benchmarks import libraries
-from benchmarks.harness import Table, microseconds, race
+from benchmarks.harness import Table, microseconds, race, say
 from benchmarks.libraries import Library
 
 EVEN, ODD, STEPPED = np.s_[:, 2:-2, 8:-8, 8:-8], np.s_[1:, 1:-2, 3:-2, 1:-2], np.s_[::2, :, 1::2]
@@ -40,23 +40,40 @@ def _copy_seconds_per_byte(torch_like: Library, values: np.ndarray) -> float:
 
 
 def table(where: str, entrants: list[Library], shape: tuple[int, ...], dtype: type) -> None:
-    start, end = np.random.default_rng(0).random((2, *shape), np.float32).astype(dtype)
-    per_byte = _copy_seconds_per_byte(entrants[1], start)
-    title = f"{where}, lerps and copies of {shape} {start.dtype}"
-    title += f"; a plain copy moves {1e-9 / per_byte:,.0f} GB/s"
-    rows = Table(title, entrants, "Copy, µs", "Of copy speed")
-    operands = {library: (library.array(start), library.array(end)) for library in entrants}
-    strided = []
-    for name, (work, passes) in CASES.items():
+    title = f"{where}, lerps and copies of {shape} {np.dtype(dtype)}"
+    rows, strided = Table(title, entrants, "Copy, µs", "Of copy speed"), []
+
+    @cache
+    def prepare() -> tuple[float, dict[Library, list]]:
+        pair = np.random.default_rng(0).random((2, *shape), np.float32).astype(dtype)
+        per_byte = _copy_seconds_per_byte(entrants[1], pair[0])
+        return per_byte, {library: list(map(library.array, pair)) for library in entrants}
+
+    def measure(name: str) -> list[str]:
+        (work, passes), (per_byte, operands) = CASES[name], prepare()
         works = {library: partial(work, library, *operands[library]) for library in entrants}
         times = race(works, 2e-3 if dtype is np.float16 else 1e-5)
-        moved = start[EVEN] if "`lerp_`" in name else works[entrants[0]]()
-        limit = per_byte * passes * moved.nbytes
-        rows.add(name, times, microseconds(limit), f"{limit / times['mpsarray']:.0%}")
+        if times.faults:
+            return rows.cells(name, times)
+        moved = operands[entrants[0]][0][EVEN] if "`lerp_`" in name else works[entrants[0]]()
+        limit, ours = per_byte * passes * moved.nbytes, times["mpsarray"]
         if "dense" not in name and "broadcast" not in name:
-            strided.append((times["PyTorch"] / times["mpsarray"], limit / times["mpsarray"]))
-    speedup, share = map(statistics.geometric_mean, zip(*strided, strict=True))
-    print(f"\nSliced and permuted, geometric mean: {speedup:.2f}x PyTorch, {share:.0%} of a copy.")
+            strided.append((times["PyTorch"] / ours, limit / ours))
+        return [*rows.cells(name, times), microseconds(limit), f"{limit / ours:.0%}"]
+
+    for name in CASES:
+        rows.add(name, partial(measure, name))
+    if strided:
+        speedup, share = map(statistics.geometric_mean, zip(*strided, strict=True))
+        say(
+            f"\nA plain copy moves {1e-9 / prepare()[0]:,.0f} GB/s. Sliced and permuted, "
+            f"geometric mean: {speedup:.2f}x PyTorch, {share:.0%} of a copy."
+        )
+
+
+def headline(device: str) -> None:
+    shape = (64, 64, 128, 128) if device == "gpu" else (16, 32, 128, 128)
+    table(device.upper(), libraries.on(device), shape, np.float32)
 
 
 def gpu() -> None:

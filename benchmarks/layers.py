@@ -55,6 +55,8 @@ def _there_and_back(module, inputs: list, seed):
     for leaf in (*inputs, *module.parameters()):
         leaf.grad = None
     result.backward(seed(result.shape))
+    # A lazy library would drop gradients that nothing holds when the next call clears them.
+    result.held = [leaf.grad for leaf in (*inputs, *module.parameters())]
     return result
 
 
@@ -68,11 +70,15 @@ def _work(library: Library, layer: str, size: str):
     return partial(_there_and_back, module, _inputs(library, layer, size), seed)
 
 
+def _works(entrants: list[Library], layer: str, size: str) -> dict:
+    return {library: _work(library, layer, size) for library in entrants}
+
+
 def _table(where: str, entrants: list[Library]) -> None:
     grid = Grid(f"{where}, modules forward and backward", entrants, list(SIZES))
     for layer in TOKENS + IMAGES:
-        works = [{L: _work(L, layer, size) for L in entrants} for size in SIZES]
-        grid.add(f"`{layer}`", works, None if layer.startswith("Dropout") else 2e-3)
+        tolerance = None if layer.startswith("Dropout") else 2e-3
+        grid.time(f"`{layer}`", partial(_works, entrants, layer), tolerance)
     grid.close()
 
 

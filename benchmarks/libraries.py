@@ -12,8 +12,9 @@ import numpy as np
 import torch
 
 import mpsarray as mp
-from mpsarray.backends.choice import GPU, MLX
+from mpsarray.backends import choice
 
+MLX, GPU = choice.load_mlx(), choice.GPU
 if MLX is not None:
     import mlx.core as mx
 
@@ -24,7 +25,7 @@ class Library:
     name = "NumPy"
     xp: Any = np
     submit: Callable[[Any], object] | None = None
-    """For a lazy library: starts the work that a result stands for."""
+    """For a lazy library: starts the work that a list of results stands for."""
 
     def array(self, values: np.ndarray) -> Any:
         return values.copy()
@@ -87,7 +88,7 @@ class Mpsarray(Torch):
     def __init__(self, device: str) -> None:
         super().__init__(device)
         if device != "cpu":
-            self.submit = lambda result: MLX.flush()
+            self.submit = lambda results: MLX.flush()
 
     def wait(self) -> None:
         if self.device != "cpu":
@@ -128,6 +129,10 @@ def on_gpu() -> list[Library]:
 def on_cpu() -> list[Library]:
     """mpsarray first, then its peers. MLX's CPU build is among them where it has no GPU."""
     return [Mpsarray("cpu"), Torch("cpu"), Library(), *([Mlx()] if MLX and not GPU else [])]
+
+
+def on(device: str) -> list[Library]:
+    return on_gpu() if device == "gpu" else on_cpu()
 
 
 def forget_buffers() -> None:

@@ -46,4 +46,6 @@ def cpu() -> None:
     columns = ["None, ms", "Two, first epoch, ms", "Two, ms", "PyTorch's two, forked, ms", "Gain"]
     rows = Report("An epoch in batches of 32, by number of workers", columns)
     rows.add("1,024 samples of Python work", partial(_epochs, _dataset(1024, (784,), 200_000)))
-    rows.add("1,024 images, 3 x 224 x 224", partial(_epochs, _dataset(1024, (3, 224, 224), 0)))
+    rows.add(
+        "Transport alone: 1,024 blank images", partial(_epochs, _dataset(1024, (3, 224, 224), 0))
+    )

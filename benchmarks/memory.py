@@ -5,11 +5,13 @@ from __future__ import annotations
 import multiprocessing
 import threading
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 import psutil
 import torch
 
 from benchmarks import libraries, models
+from benchmarks.harness import Report
 
 STEPS = {"mlp": 2000, "cnn": 50, "gpt": 50}
 
@@ -58,17 +60,18 @@ def _train(library, kind: str, now, peak) -> tuple[int, int]:
     return peak(), marks[1] - marks[0]
 
 
-def _table(where: str, measure) -> None:
-    print(f"\n### {where}, memory of eager training in MB, each run in a process of its own\n")
-    print("| Work | Steps | Our peak | PyTorch's peak | Our growth |\n|---|--:|--:|--:|--:|")
+def _row(measure, kind: str) -> list[str]:
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
-        for kind, steps in STEPS.items():
-            (ours, growth), (theirs, _) = pool.map(measure, (0, 1), [kind] * 2)
-            name = models.TASKS[kind][0]
-            print(
-                f"| {name} | {steps} | {ours / 1e6:.0f} | {theirs / 1e6:.0f} | {growth / 1e6:.1f} |"
-            )
+        (ours, growth), (theirs, _) = pool.map(measure, (0, 1), [kind] * 2)
+    return [str(STEPS[kind]), f"{ours / 1e6:.0f}", f"{theirs / 1e6:.0f}", f"{growth / 1e6:.1f}"]
+
+
+def _table(where: str, measure) -> None:
+    title = f"{where}, memory of eager training in MB, each run in a process of its own"
+    rows = Report(title, ["Steps", "Our peak", "PyTorch's peak", "Our growth"])
+    for kind in STEPS:
+        rows.add(models.TASKS[kind][0], partial(_row, measure, kind))
 
 
 def gpu() -> None:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import copy
 import itertools
+from collections.abc import Callable
 from functools import cache, partial
 
 import numpy as np
 import torch
 
-import mpsarray as mp
 from benchmarks import libraries
-from benchmarks.harness import Table, Work, race
+from benchmarks.harness import Table, Times, Work, race
 from benchmarks.libraries import GPU, MLX, Library
 from benchmarks.networks import portable
 
@@ -88,9 +88,9 @@ def training_step(library: Library, kind: str, task: tuple | None = None) -> Wor
         optimizer.step()
         return loss.detach()
 
-    return (
-        _cuda_graph(step) if graphed else mp.compile(step) if "compiled" in library.name else step
-    )
+    if graphed:
+        return _cuda_graph(step)
+    return xp.compile(step) if "compiled" in library.name else step
 
 
 def _mlx_step(model, x, labels, compiled: bool) -> Work:
@@ -133,7 +133,7 @@ def decoding(library: Library, reads: bool = True, **sizes: int) -> Work:
         run = mx.compile(advance, inputs=caches, outputs=caches) if compiled else advance
     else:
         run = library.xp.no_grad()(advance)
-        run = mp.compile(run) if compiled else run
+        run = library.xp.compile(run) if compiled else run
 
     def decode():
         at = next(positions)
@@ -158,32 +158,55 @@ def averaging(library: Library, shapes=((128, 128), (128,), (512, 128), (512,)))
     return lambda: (update(), averages[0])[1]
 
 
-def _train(where: str, entrants: list[Library]) -> Table:
-    rows = Table(f"{where}, one AdamW step in float32", entrants)
+def _race(entrants: list[Library], make: Callable[[Library], Work], tolerance: float) -> Times:
+    """Each call is started by itself, as in a real loop."""
+    return race({L: _on_first_call(make, L) for L in entrants}, tolerance, seconds=0.15, group=1)
+
+
+def _on_first_call(make: Callable[[Library], Work], library: Library) -> Work:
+    """A library that cannot build its model then fails alone."""
+    work = cache(partial(make, library))
+    return lambda: work()()
+
+
+def _steps(where: str, entrants: list[Library]) -> None:
+    rows = Table(f"{where}, models in float32", entrants)
     for kind, (name, _, _) in TASKS.items():
-        rows.add(name, race({L: training_step(L, kind) for L in entrants}, 1e-4, seconds=0.15))
-    return rows
+        step = partial(training_step, kind=kind)
+        rows.time(f"AdamW step: {name}", partial(_race, entrants, step, 1e-4))
+    readers = [library for library in entrants if "graph" not in library.name]
+    rows.time("Decoding one token, distilgpt2's shape", partial(_race, readers, decoding, 0))
 
 
 def _average(where: str, ours: Library, theirs: Library) -> None:
     entrants = [renamed(ours, "mpsarray `_foreach_lerp_`"), renamed(ours, "mpsarray loop")]
     entrants += [renamed(theirs, "PyTorch loop"), renamed(theirs, "PyTorch `_foreach_lerp_`")]
     rows = Table(f"{where}, averaging weights", entrants)
-    rows.add("EMA of 200 tensors", race({L: averaging(L) for L in entrants}))
+    rows.time("EMA of 200 tensors", partial(_race, entrants, averaging, 1e-5))
+
+
+def _compiled(library: Library) -> Library:
+    return renamed(library, f"{library.name} compiled")
+
+
+def _on_gpu() -> list[Library]:
+    ours, theirs, mlx_eager = libraries.on_gpu()
+    return [_compiled(ours), ours, theirs, mlx_eager, _compiled(mlx_eager)]
+
+
+def headline(device: str) -> None:
+    """Without `torch.compile`, which can take minutes. MLX's CPU build would, too."""
+    _steps(device.upper(), _on_gpu() if device == "gpu" else libraries.on_cpu()[:2])
 
 
 def gpu() -> None:
-    ours, theirs, mlx_eager = libraries.on_gpu()
-    entrants = [renamed(ours, "mpsarray compiled"), ours, theirs, mlx_eager]
-    entrants += [renamed(mlx_eager, "MLX compiled")]
+    ours, theirs, _ = libraries.on_gpu()
     graph = [renamed(theirs, "PyTorch CUDA graph")] if GPU == "cuda" else []
-    rows = _train("GPU", entrants + graph)
-    times = race({L: decoding(L) for L in entrants}, 0, seconds=0.15)
-    rows.add("Decoding one token, distilgpt2's shape", times)
+    _steps("GPU", [*_on_gpu(), _compiled(theirs), *graph])
     _average("GPU", ours, theirs)
 
 
 def cpu() -> None:
     entrants = libraries.on_cpu()[:2]
-    _train("CPU", entrants)
+    _steps("CPU", entrants)
     _average("CPU", *entrants)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import partial
+from functools import cache, partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -20,7 +20,7 @@ WORK: list[tuple[str, ...]] = [
     ("xp.add(a, b)",),
     ("a.add(b)", "a + b"),
     ("c.mul_(1.0)", "into(xp.multiply, c, 1.0, c)"),
-    ("xp.add(a, b, out=c)", "into(xp.add, a, b, c)"),
+    ("xp.add(c, b, out=c)", "into(xp.add, c, b, c)"),  # Each reads the last, so none is dropped.
     ("a * 2.0",),
     ("a / (b[0] + 1)",),
     ("a < b",),
@@ -128,9 +128,9 @@ def table(where: str, entrants: list[Library], sides: list[int]) -> None:
     kinds = {"": False, ", strided": True}
     sizes = {f"{n} x {n}{kind}": (n, kinds[kind]) for n in sides for kind in kinds}
     grid = Grid(f"{where}, ops", entrants, list(sizes))
-    scopes = [{L: operands(L, *args) for L in entrants} for args in sizes.values()]
-    for spellings in WORK:
-        grid.add(f"`{spellings[0]}`", [works(spellings, own) for own in scopes], 2e-3)
+    scopes = cache(lambda size: {L: operands(L, *sizes[size]) for L in entrants})
+    for row in WORK:
+        grid.time(f"`{row[0]}`", lambda size, row=row: works(row, scopes(size)), 2e-3)
     grid.close()
 
 
