@@ -11,7 +11,7 @@ from typing import Any
 from mpsarray import nn
 from mpsarray._compile import Compiled
 from mpsarray.nn import functional as F
-from mpsarray.nn.modules._hooks import _Hook
+from mpsarray.nn.modules._hooks import _HookWithOptions, _options
 from mpsarray.nn.modules.conv import _ConvNd, _ConvTransposeNd
 from mpsarray.nn.utils._norm_hooks import SpectralNorm, WeightNorm
 from mpsarray.nn.utils.parametrizations import _PowerMethod
@@ -60,9 +60,11 @@ def _hooks_to_torch(module: nn.Module, state: State) -> None:
     for name in (*_CALL_HOOKS, *_STATE_HOOKS, _LOAD_HOOKS):
         state[name] = _number(state.get(name, {}))
     for flags, (name, option) in _FLAGS.items():
-        state[flags] = OrderedDict((k, True) for k, h in state[name].items() if getattr(h, option))
+        state[flags] = OrderedDict(
+            (k, True) for k, h in state[name].items() if getattr(_options(h), option)
+        )
     for name in _CALL_HOOKS:
-        state[name].update({key: hook.function for key, hook in state[name].items()})
+        state[name].update({key: _options(hook).function for key, hook in state[name].items()})
     for key, (hook, with_module) in list(state[_LOAD_HOOKS].items()):
         state[_LOAD_HOOKS][key] = partial(hook, module) if with_module else hook
     state["_is_full_backward_hook"] = True if state["_backward_hooks"] else None
@@ -71,10 +73,10 @@ def _hooks_to_torch(module: nn.Module, state: State) -> None:
 def _hooks_from_torch(state: State) -> None:
     for name in _CALL_HOOKS:
         options = {option: state.pop(k, ()) for k, (of, option) in _FLAGS.items() if of == name}
-        state[name] = {
-            key: _Hook(hook, **{option: key in keys for option, keys in options.items()})
-            for key, hook in state.get(name, {}).items()
-        }
+        state[name] = dict(state.get(name, {}))
+        for key, hook in state[name].items():
+            if chosen := {option: True for option, keys in options.items() if key in keys}:
+                state[name][key] = _HookWithOptions(hook, **chosen)
     pairs = {
         key: (hook.hook, hook.with_module) if type(hook) is _WrappedHook else (hook, False)
         for key, hook in state[_LOAD_HOOKS].items()
@@ -85,16 +87,6 @@ def _hooks_from_torch(state: State) -> None:
     for name in _STATE_HOOKS:
         state[name] = {key: h for key, h in state[name].items() if type(h) is not _Unneeded}
     state.pop("_is_full_backward_hook", None)
-
-
-def _padding_of_each_side(conv: _ConvNd) -> list[int]:
-    """As `pad` takes it, from the last dimension to the first."""
-    if isinstance(conv.padding, str):
-        sizes = zip(conv.dilation, conv.kernel_size, strict=True)
-        totals = [step * (size - 1) * (conv.padding == "same") for step, size in sizes]
-    else:
-        totals = [2 * size for size in conv.padding]
-    return [side for total in totals[::-1] for side in (total // 2, total - total // 2)]
 
 
 def to_torch(module: Any, state: State) -> State:
@@ -114,16 +106,12 @@ def to_torch(module: Any, state: State) -> State:
     match module:
         case _ConvNd():
             state["transposed"] = isinstance(module, _ConvTransposeNd)
-            state["_reversed_padding_repeated_twice"] = _padding_of_each_side(module)
+            state["_reversed_padding_repeated_twice"] = module._pad_amounts()
         case nn.RNNBase():
             names = [[kind + suffix for kind in module._kinds] for suffix in module._suffixes]
             flat = [name for layer in names for name in layer]
             state |= {"_all_weights": names, "_flat_weights_names": flat}
             state["_flat_weights"] = [getattr(module, name) for name in flat]
-        case nn.ParameterList():
-            state["_size"] = len(module)
-        case nn.ParameterDict():
-            state["_keys"] = state.pop("_names")
         case nn.TransformerEncoderLayer():
             fused = [F.relu, F.gelu, module.activation].index(module.activation)
             state["activation_relu_or_gelu"] = (fused + 1) % 3
@@ -157,9 +145,5 @@ def from_torch(cls: type, state: State) -> State:
     elif issubclass(cls, nn.ParameterList):
         # Each entry is an attribute, which bounds the size that a file can claim.
         most = len(state) + len(state["_parameters"]) + len(state["_modules"])
-        state["_names"] = dict.fromkeys(map(str, range(min(state.pop("_size"), most))))
-    elif issubclass(cls, nn.ParameterDict):
-        state["_names"] = state.pop("_keys")
-    elif issubclass(cls, nn.AvgPool1d):
-        state.setdefault("divisor_override", None)
+        state["_size"] = min(state["_size"], most)
     return state

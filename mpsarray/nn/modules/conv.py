@@ -84,6 +84,15 @@ class _ConvNd(Module):
             if parameter is not None:
                 init.uniform_(parameter, -bound, bound)
 
+    def _pad_amounts(self) -> list[int]:
+        """The padding, as `F.pad` takes it."""
+        if self.padding == "same":
+            totals = [d * (k - 1) for k, d in zip(self.kernel_size, self.dilation, strict=True)]
+        else:
+            padding = 0 if self.padding == "valid" else self.padding
+            totals = [2 * p for p in each(type(self).__name__, "padding", padding, self._rank, 0)]
+        return [end for total in reversed(totals) for end in (total // 2, total - total // 2)]
+
     def extra_repr(self) -> str:
         zeros, ones = (0,) * self._rank, (1,) * self._rank
         usual = {"padding": zeros, "dilation": ones, "output_padding": zeros, "groups": 1}
@@ -96,15 +105,6 @@ class _ConvNd(Module):
 
 class _Conv(_ConvNd):
     transposed = False
-
-    def _pad_amounts(self) -> list[int]:
-        """The padding, as `F.pad` takes it."""
-        if self.padding == "same":
-            totals = [d * (k - 1) for k, d in zip(self.kernel_size, self.dilation, strict=True)]
-        else:
-            padding = 0 if self.padding == "valid" else self.padding
-            totals = [2 * p for p in each(type(self).__name__, "padding", padding, self._rank, 0)]
-        return [end for total in reversed(totals) for end in (total // 2, total - total // 2)]
 
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         padding, conv = self.padding, (F.conv1d, F.conv2d, F.conv3d)[self._rank - 1]
