@@ -4,7 +4,6 @@ import importlib as _importlib
 import os as _os
 import typing as _typing
 
-from mpsarray._compile import compile as compile
 from mpsarray._determinism import *
 from mpsarray._tensor import Tensor as Tensor
 from mpsarray._types import *
@@ -46,6 +45,7 @@ from mpsarray.ops.statistics import *
 from mpsarray.ops.trigonometry import *
 from mpsarray.ops.typeinfo import *
 from mpsarray.ops.views import *
+from mpsarray.transforms.compile import compile as compile
 
 __version__ = "0.1.0"
 __path__.append(_os.path.join(__path__[0], "compat", "public"))  # noqa: F405

@@ -4,21 +4,25 @@ from __future__ import annotations
 
 import copy
 from collections import UserDict, deque
-from collections.abc import Callable, Mapping, MutableMapping
+from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from typing import Any
 
 from mpsarray.core.storage import Tensor
 
 Opens = Callable[[Any], bool]
 """Tells a container to look inside from a leaf."""
+Flatten = Callable[[Any], tuple[Iterable[Any], Any]]
+"""Gives a container's children, and a context: whatever else it takes to make one like it."""
+Unflatten = Callable[[list[Any], Any], Any]
 
-
+REGISTERED: dict[type, tuple[Flatten, Unflatten]] = {}
+"""The containers that `register_pytree_node` has added."""
 _CONTAINERS = list, tuple, deque, dict, UserDict
 
 
 def is_container(value: Any) -> bool:
     """Concrete types only: a test for `Mapping` would cost several times as much on each leaf."""
-    return isinstance(value, _CONTAINERS)
+    return isinstance(value, _CONTAINERS) or type(value) in REGISTERED
 
 
 def as_tuple(value: Any) -> tuple[Any, ...]:
@@ -50,6 +54,10 @@ def mapped(
     """`value`, with `function` applied to each leaf."""
     if not opens(value):
         return function(value)
+    if type(value) in REGISTERED:
+        flatten, unflatten = REGISTERED[type(value)]
+        children, context = flatten(value)
+        return unflatten([mapped(function, child, opens, rebuild) for child in children], context)
     if isinstance(value, Mapping):
         return rebuild(value, {k: mapped(function, v, opens, rebuild) for k, v in value.items()})
     return rebuild(value, [mapped(function, item, opens, rebuild) for item in value])
@@ -59,6 +67,8 @@ def leaves(value: Any) -> list[Any]:
     """All that `value` holds, at any depth, in order."""
     if not is_container(value):
         return [value]
+    if type(value) in REGISTERED:
+        value = list(REGISTERED[type(value)][0](value)[0])
     items = value.values() if isinstance(value, Mapping) else value
     return [leaf for item in items for leaf in leaves(item)]
 

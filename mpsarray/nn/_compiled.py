@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from mpsarray._compile import Compiled, wrapped
 from mpsarray.nn.modules.module import Module
+from mpsarray.transforms.compile import Compiled, wrapped
 
 
 class CompiledModule(Module):

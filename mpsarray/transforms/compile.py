@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import functools
 import pkgutil
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
+from mpsarray.backends import choice
 from mpsarray.backends.protocol import Statistics
 from mpsarray.core.devices import backend_name
 
@@ -20,6 +22,12 @@ __all__ = ["compile"]
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
+
+
+def is_compiling() -> bool:
+    """Whether this thread's ops are being recorded, so that reading a value would cost time."""
+    recorder = getattr(choice.MLX, "recorder", None)
+    return recorder is not None and recorder.thread == threading.get_ident()
 
 
 class Compiled(Generic[_P, _R]):

@@ -1,0 +1,1 @@
+"""What takes a function of tensors and gives another."""
