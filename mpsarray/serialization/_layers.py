@@ -9,12 +9,12 @@ from types import MethodType
 from typing import Any
 
 from mpsarray import nn
-from mpsarray._compile import Compiled
 from mpsarray.nn import functional as F
 from mpsarray.nn.modules._hooks import _HookWithOptions, _options
 from mpsarray.nn.modules.conv import _ConvNd, _ConvTransposeNd
 from mpsarray.nn.utils._norm_hooks import SpectralNorm, WeightNorm
 from mpsarray.nn.utils.parametrizations import _PowerMethod
+from mpsarray.transforms.compile import Compiled
 
 State = dict[str, Any]
 
