@@ -258,6 +258,7 @@ def output(lib, model):
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize(("writer", "reader"), [(mp, mp), (mp, torch), (torch, mp)])
 def test_a_whole_model_runs_wherever_it_is_loaded(name, writer, reader):
+    writer.manual_seed(0)
     model = MODELS[name](writer.nn)
     back = reader.load(io.BytesIO(saved(model, writer)), weights_only=reader is mp)
     assert all(isinstance(layer, reader.nn.Module) for layer in back.modules())

@@ -115,15 +115,16 @@ class Stateful:
             state = state if changed is None else changed
         return state  # type: ignore[no-any-return]
 
+    @mp.no_grad()
     def __load_tensor(self, name: str, own: Tensor, value: Any, metadata: dict[str, Any]) -> None:
         if not isinstance(value, Tensor):
             raise TypeError(f"expected a Tensor, got {type(value).__name__}")
-        if value.shape == (1,) and not own.shape:  # Early versions of PyTorch had no 0-d tensors.
+        if (given := value.shape) != (shape := own.shape):
+            if given != (1,) or shape:  # Early versions of PyTorch saved a number as a vector.
+                raise ValueError(
+                    f"the checkpoint has shape {tuple(given)}, the model {tuple(shape)}"
+                )
             value = value[0]
-        if value.shape != own.shape:
-            raise ValueError(
-                f"the checkpoint has shape {tuple(value.shape)}, the model {tuple(own.shape)}"
-            )
         assign = metadata.get("assign_to_params_buffers")
         if metadata.get(_CHECK_ONLY):
             if not assign:
@@ -160,15 +161,13 @@ class Stateful:
                 if (local_metadata.get("version") or 0) >= self._added_in.get(name, 0):
                     missing_keys += [key] * strict
                 elif tensor is not None and tensor.device.type == "meta":
-                    with mp.no_grad():
-                        zeros = mp.zeros(tensor.shape, dtype=tensor.dtype)
-                        self.__load_tensor(name, tensor, zeros, local_metadata)
+                    zeros = mp.zeros(tensor.shape, dtype=tensor.dtype)
+                    self.__load_tensor(name, tensor, zeros, local_metadata)
             elif tensor is None:
                 self.set_extra_state(state_dict[key])
             else:
                 try:
-                    with mp.no_grad():
-                        self.__load_tensor(name, tensor, state_dict[key], local_metadata)
+                    self.__load_tensor(name, tensor, state_dict[key], local_metadata)
                 except (RuntimeError, TypeError, ValueError) as error:
                     problem = "size mismatch" if type(error) is ValueError else "no value loaded"
                     error_msgs.append(f"{problem} for {key}: {error}")
@@ -188,7 +187,7 @@ class Stateful:
         if not isinstance(state_dict, Mapping):
             raise TypeError(f"load_state_dict: expected a dict, got {type(state_dict).__name__}")
         options = {"assign_to_params_buffers": True} if assign else {}
-        modules = list({id(module): module for module in _tree(self)}.values())
+        modules = {id(module): module for module in _tree(self)}.values() if strict else ()
         with ExitStack() as undo:
             if strict and any(map(_has_own_loading, modules)):
                 for module in modules:
