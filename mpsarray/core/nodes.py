@@ -174,7 +174,8 @@ class Saved:
         unpack, packed, original, _ = self.packed
         value, self._intact = _call_hook(unpack, packed), True
         if isinstance(value, Saved):
-            value, self._intact = value.tensor, value.is_intact()
+            inner = value
+            value, self._intact = inner.tensor, inner.is_intact()
         tensor = expect("unpack_hook", value)
         if (writes := counter(tensor)) is original() and writes.version != self.version:
             self._intact = False
