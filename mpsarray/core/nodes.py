@@ -156,13 +156,12 @@ class Saved:
             self._pack(*mode.saved_hooks[-1])
 
     def _pack(self, pack: Callable[[Tensor], Any], unpack: Callable[[Any], Any]) -> None:
-        from mpsarray.core.graph import history
-
         tensor, self._tensor, self._intact = self._tensor, None, True
         # A storage counts its own writes, and must not be kept alive for that.
         writes = counter(tensor)
         original = (lambda: writes) if isinstance(writes, Version) else weakref.ref(writes)
-        past = None if self.is_result else history(tensor)
+        # Asking `requires_grad` brings a view's history up to date.
+        past = tensor._node if not self.is_result and tensor.requires_grad else None
         self.packed = unpack, _call_hook(pack, tensor), original, past
 
     @property
