@@ -273,6 +273,17 @@ def test_listed_classes_come_back_without_being_called(saved, monkeypatch):
     assert loaded(data) == options
 
 
+@each_format
+@pytest.mark.parametrize("name", ["Settings", "old.home.Settings"])
+def test_a_class_may_be_local_and_listed_under_any_name(saved, name):
+    @dataclass
+    class Local:
+        options: Options
+
+    with safe_globals([(Local, name), (Options, "Options")]):
+        assert loaded(saved(Local(Options(1, [])))) == Local(Options(1, []))
+
+
 def test_a_save_keeps_permissions_and_follows_a_link(file):
     before = os.umask(0o027)
     try:

@@ -150,11 +150,11 @@ def find(wanted: Global, weights_only: bool, called: bool) -> Any:
     ours = _names.find_ours(wanted)
     if _names.is_layer(ours) or (_names.is_op(ours) and not called):
         return ours
-    trusted = (found := listed(wanted)) is not None
+    if (found := listed(wanted)) is None:
+        found = ours if wanted.module.split(".")[0] == "torch" else _names.find_imported(wanted)
+    trusted = found is not None and listed_name(found) is not None
     if trusted and not called:
         return found
-    if not trusted:
-        found = ours if wanted.module.split(".")[0] == "torch" else _names.find_imported(wanted)
     if cause := _refusal(wanted, found, trusted, called):
         raise CheckpointError(f"needs {name[:200]}, {cause}")
     if weights_only and not trusted:

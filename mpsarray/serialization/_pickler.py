@@ -50,6 +50,16 @@ def _torch(name: str) -> _Symbol:
     return _Symbol(Global(*f"torch.{name}".rsplit(".", 1)))
 
 
+def _counterpart(obj: Any) -> Global | None:
+    """The name to write for a class or function, unless pickle's own will do."""
+    if _names.is_ours(obj):
+        return _names.torch_name(obj)
+    # Pickle refuses a local class, but `load` finds it in `safe_globals`.
+    if "<locals>" in _classes.name_of(obj) and (name := _classes.listed_name(obj)):
+        return Global(*name.rpartition(".")[::2])
+    return None
+
+
 class Pickled:
     """The pickle of `obj`.
 
@@ -108,7 +118,7 @@ class Pickled:
             name = Global("torch", obj.name)
         elif isinstance(obj, _NAMED):
             if obj not in self._counterparts:
-                self._counterparts[obj] = _names.torch_name(obj) if _names.is_ours(obj) else None
+                self._counterparts[obj] = _counterpart(obj)
             name = self._counterparts[obj]
         else:
             return None
@@ -120,7 +130,7 @@ class Pickled:
 
     def _check(self, obj: Any, called: bool) -> None:
         own = Global(getattr(obj, "__module__", ""), getattr(obj, "__qualname__", obj.__name__))
-        name = self._counterparts.get(obj) or own
+        name = _counterpart(obj) or own
         if _values.canonical(name) not in _values.BUILT_IN:
             try:
                 _classes.find(name, weights_only=False, called=called)

@@ -41,7 +41,7 @@ class Global:
     name: str
 
     def __str__(self) -> str:
-        return f"{self.module}.{self.name}"
+        return f"{self.module}.{self.name}".removeprefix(".")
 
 
 @dataclass(eq=False, repr=False, slots=True)
