@@ -42,6 +42,7 @@ from mpsarray.ops.signals import *
 from mpsarray.ops.softmax import *
 from mpsarray.ops.special_functions import *
 from mpsarray.ops.statistics import *
+from mpsarray.ops.storages import *
 from mpsarray.ops.trigonometry import *
 from mpsarray.ops.typeinfo import *
 from mpsarray.ops.views import *

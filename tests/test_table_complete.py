@@ -34,6 +34,7 @@ NOT_OPS = {
         is_grad_enabled is_inference_mode_enabled Tensor.backward Tensor.data Tensor.detach_
         Tensor.grad Tensor.grad_fn Tensor.is_leaf Tensor.register_hook Tensor.requires_grad
         Tensor.requires_grad_ Tensor.retain_grad Tensor.retains_grad""",
+    "raw bytes": "frombuffer Tensor.untyped_storage",
     "makes functions": "compile",
 }
 MLX_SHORTCUTS = {

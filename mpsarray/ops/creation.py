@@ -133,6 +133,8 @@ def asarray(
     requires_grad: bool | None = None,
 ) -> Tensor:
     """`as_tensor`, which always copies if `copy` is true, and raises if it must but may not."""
+    if hasattr(type(obj), "_as_tensor"):  # An UntypedStorage, whose bytes are reinterpreted.
+        obj = obj._as_tensor(dtype)
     result = _shared("asarray", obj, dtype, device, copy)
     if requires_grad is None or requires_grad == result.requires_grad:
         return result

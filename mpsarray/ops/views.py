@@ -47,8 +47,14 @@ def _resolved(name: str, own: Layout, sizes: Shape) -> tuple[Shape, bool]:
     return shape, layout.reshaped(own, shape) is not None
 
 
-def view(input: Tensor, *sizes: Ints | DType, size: Ints | None = None) -> Tensor:
+def view(
+    input: Tensor, *sizes: Ints | DType, size: Ints | None = None, dtype: DType | None = None
+) -> Tensor:
     """The same elements in another shape, or their bytes in another dtype. Never a copy."""
+    if dtype is not None:
+        if sizes or size is not None or type(dtype) is not DType:
+            raise TypeError("view: expected either a shape or a dtype")
+        sizes = (dtype,)
     if len(sizes) == 1 and type(sizes[0]) is DType:
         return reinterpreted("view", input, sizes[0])
     shape, is_view = _resolved("view", input._layout, given_ints("view", sizes, size))
