@@ -17,18 +17,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m mpsarray", description=mp.__doc__)
     shared = argparse.ArgumentParser(add_help=False)
     shared.add_argument(
-        "--backend",
-        choices=["mlx", "numpy"],
-        default=mp.backend_name(),
-        help="default here: %(default)s",
+        "--backend", choices=["mlx", "numpy"], help=f"default here: {mp.backend_name()}"
     )
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("info", parents=[shared], help="show versions, the backend and the GPU")
     check = commands.add_parser("check", parents=[shared], help="test every op against NumPy")
     check.add_argument("names", nargs="*", metavar="NAME", help="only this family or op")
-    check.add_argument(
-        "--effort", type=int, default=EFFORT, metavar="N", help="try N times as many samples"
-    )
+    check.add_argument("--full", action="store_true", help="every dtype and form, as with a NAME")
+    check.add_argument("--effort", type=int, metavar="N", help="--full with N times the samples")
     run = commands.add_parser(
         "run",
         parents=[shared],
@@ -43,13 +39,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     run.add_argument("line", nargs=argparse.REMAINDER, metavar="SCRIPT [ARGS ...]")
     options = parser.parse_args(arguments)
     try:
-        mp.set_backend(options.backend)
+        mp.set_backend(options.backend or mp.backend_name())
         if options.command == "info":
             return 0 if report.info() else 1
         if options.command == "check":
-            if options.effort < 1:
+            if options.effort is not None and options.effort < 1:
                 raise ValueError(f"--effort must be at least 1, got {options.effort}")
-            return 0 if report.check(report.select(options.names), options.effort) else 1
+            effort = options.effort or (EFFORT if options.full or options.names else 0)
+            rows = report.select(options.names)
+            return 0 if report.check(rows, effort, wants_gpu=options.backend != "numpy") else 1
     except (ModuleNotFoundError, RuntimeError, ValueError) as error:
         parser.error(str(error))
     if not options.line:

@@ -32,11 +32,13 @@ def to_torch(array):
     return torch.from_numpy(np.array(array, order="C"))
 
 
+def torch_argument(leaf):
+    return getattr(torch, leaf.name) if isinstance(leaf, mp.dtype) else leaf
+
+
 def for_torch(call, make=to_torch):
     """`call` with PyTorch's tensors and dtypes."""
-    return realised(call, make).map(
-        lambda leaf: getattr(torch, leaf.name) if isinstance(leaf, mp.dtype) else leaf
-    )
+    return realised(call, make).map(torch_argument)
 
 
 def from_torch(result):

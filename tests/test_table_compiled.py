@@ -11,13 +11,12 @@ from mpsarray.testing.cases import Case, is_inexact, quietly, realised, tensors_
 from mpsarray.testing.layouts import upload
 from mpsarray.testing.rows import leaves
 from tests.table_support import every_row, noting
-from tests.test_table_gradients import chosen
 
 pytestmark = pytest.mark.usefixtures("on_mlx")
 
 
 def results_and_gradients(case, scale=1):
-    inputs, wanted = [], chosen(case)
+    inputs, wanted = [], case.wrt
 
     def make(array):
         tensor = upload(array * array.dtype.type(scale) if is_inexact(array) else array)

@@ -35,7 +35,6 @@ NOT_OPS = {
         Tensor.grad Tensor.grad_fn Tensor.is_leaf Tensor.register_hook Tensor.requires_grad
         Tensor.requires_grad_ Tensor.retain_grad Tensor.retains_grad""",
     "raw bytes": "frombuffer Tensor.untyped_storage",
-    "makes functions": "compile",
 }
 MLX_SHORTCUTS = {
     "gather_at",

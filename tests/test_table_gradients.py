@@ -1,5 +1,6 @@
 """First and second derivatives of every row, against PyTorch and against finite differences."""
 
+import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -8,13 +9,13 @@ import torch
 
 import mpsarray as mp
 from mpsarray.core import dtypes
-from mpsarray.testing.accuracy import largest, on_host, widened
-from mpsarray.testing.cases import Case, is_inexact, realised
+from mpsarray.testing.accuracy import inner, largest, noise_like, on_host, widened
+from mpsarray.testing.cases import Case
 from mpsarray.testing.checks import EFFORT
 from mpsarray.testing.forms import forms_of
 from mpsarray.testing.layouts import upload
 from mpsarray.testing.rows import leaves
-from tests.table_support import every_row, for_torch, from_torch, noting, to_torch, torch_op
+from tests.table_support import every_row, from_torch, noting, to_torch, torch_argument, torch_op
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 STEP = 1e-6
@@ -23,35 +24,22 @@ STEP = 1e-6
 class Library(NamedTuple):
     tensor_type: type
     tensor: object
-    arguments: object
+    argument: object
     grad: object
     numpy: object
 
 
-OURS = Library(mp.Tensor, upload, realised, mp.autograd.grad, on_host)
-TORCH = Library(torch.Tensor, to_torch, for_torch, torch.autograd.grad, from_torch)
-
-
-def chosen(case):
-    """The positions, among the call's arrays, of those to differentiate by."""
-    arrays, wrt = case.call.arrays(), case.row.wrt
-    return [i for i, array in enumerate(arrays) if is_inexact(array) and (wrt is None or i in wrt)]
+OURS = Library(mp.Tensor, upload, lambda leaf: leaf, mp.autograd.grad, on_host)
+TORCH = Library(torch.Tensor, to_torch, torch_argument, torch.autograd.grad, from_torch)
 
 
 def as_function(library, case, op):
     """The op as a function from a list of tensors to the list of its inexact results."""
+    case = copy.copy(case)
+    case.call = case.call.map(library.argument)
 
     def function(inputs):
-        given = dict(zip(chosen(case), inputs, strict=True))
-        if case.row.writes and 0 in given:
-            given[0] = given[0].clone()
-        positions = iter(range(len(case.call.arrays())))
-
-        def make(array):
-            position = next(positions)
-            return given[position] if position in given else library.tensor(array)
-
-        results = leaves(case.apply(op, library.arguments(case.call, make)))
+        results = leaves(case.run_on(op, inputs, library.tensor))
         tensors = [leaf for leaf in results if isinstance(leaf, library.tensor_type)]
         return [y for y in tensors if y.is_floating_point() or y.is_complex()]
 
@@ -85,17 +73,8 @@ def evaluate(library, function, arrays):
     return function([library.tensor(array).requires_grad_() for array in arrays])
 
 
-def like(rng, array):
-    real, imaginary = rng.uniform(-1, 1, (2, *array.shape))
-    return np.array(real + 1j * imaginary if array.dtype.kind == "c" else real).astype(array.dtype)
-
-
-def inner(first, second):
-    return sum(np.vdot(a, b).real for a, b in zip(first, second, strict=True))
-
-
 def compare_with_slope(function, point, weights, gradients, rng):
-    direction = [like(rng, x) for x in point]
+    direction = [noise_like(rng, x) for x in point]
 
     def height(step):
         moved = [np.array(x + step * d) for x, d in zip(point, direction, strict=True)]
@@ -151,7 +130,7 @@ def compare_without_graph(library, function, arrays, gradients, eps, rng):
 
 def check_derivatives(case, orders):
     row, call, rng = case.row, case.call, case.chance.rng
-    point = [call.arrays()[i] for i in chosen(case)]
+    point = [call.arrays()[i] for i in case.wrt]
     if not point:
         return
     op = None if row.excuses("gradient", call) else torch_op(row)
@@ -160,7 +139,7 @@ def check_derivatives(case, orders):
         library = OURS._replace(tensor=lambda a: case.awkward(a, writable=True).tensor.detach())
     ours, theirs = as_function(library, case, case.op), op and as_function(TORCH, case, op)
     outputs, wanted = evaluate(OURS, ours, point), torch_result(theirs, point)
-    weights = [like(rng, y) for y in on_host(outputs)]
+    weights = [noise_like(rng, y) for y in on_host(outputs)]
     if wanted and torch_result(pulled_back(TORCH, theirs, len(point)), point + weights):
         for mine, other in zip(outputs, wanted, strict=True):
             assert mine.requires_grad == other.requires_grad or not other.numel(), "history differs"
@@ -189,7 +168,7 @@ def check_derivatives(case, orders):
                 compare_without_graph(library, function, point + weights, gradients, eps, rng)
             if order == 1 and [y.shape for y in outputs] == [call.arrays()[0].shape]:
                 compare_in_place(case, point + weights, gradients, eps)
-        point, weights = point + weights, [like(rng, g) for g in gradients]
+        point, weights = point + weights, [noise_like(rng, g) for g in gradients]
 
 
 def check_gradients(row):

@@ -7,7 +7,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from mpsarray import Tensor
+from mpsarray import Tensor, backend_name
+from mpsarray.backends import choice
 from mpsarray.backends.protocol import HostArray
 from mpsarray.core import dtypes
 from mpsarray.core.dtypes import DType
@@ -48,6 +49,17 @@ def largest(*values: Any) -> float:
     return max((float(size.max(initial=0, where=np.isfinite(size))) for size in sizes), default=0)
 
 
+def noise_like(rng: np.random.Generator, array: HostArray) -> HostArray:
+    """Random values of an array's shape and dtype, with each part within 1 of zero."""
+    real, imaginary = rng.uniform(-1, 1, (2, *array.shape))
+    return np.array(real + 1j * imaginary if array.dtype.kind == "c" else real).astype(array.dtype)
+
+
+def inner(first: Any, second: Any) -> float:
+    """The real inner product of two lists of arrays."""
+    return float(sum(np.vdot(a, b).real for a, b in zip(first, second, strict=True)))
+
+
 def _allowed(row: Row, dtype: DType, size: HostArray) -> Any:
     """The error that the row allows in elements of this size."""
     eps = row.eps
@@ -55,6 +67,8 @@ def _allowed(row: Row, dtype: DType, size: HostArray) -> Any:
         eps = row.half_bound
     elif dtype.to_real() is dtypes.float64:
         eps *= 2  # The reference is no more precise than the result.
+    elif choice.GPU == "mps" and backend_name() == "mlx":
+        eps = max(eps, row.metal_eps)
     info = ml_dtypes.finfo(dtype.host)  # type: ignore[no-untyped-call]
     # GPUs flush what is subnormal in float32 to zero.
     floor = info.smallest_subnormal if dtype is dtypes.float16 else info.tiny

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import warnings
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -21,9 +22,7 @@ from mpsarray.core.storage import host, known_bounds
 from mpsarray.testing import layouts
 from mpsarray.testing.accuracy import compare, largest, on_host, require, widened
 from mpsarray.testing.rows import Call, Function, Raw, Row, find, mapped
-from mpsarray.testing.sampler import Sampler
-
-Mode = Literal["plain", "special", "smooth", "large"]
+from mpsarray.testing.sampler import Mode, Sampler
 
 
 @contextmanager
@@ -92,15 +91,29 @@ class Case:
     def __init__(self, row: Row, dtype: DType, seed: int, mode: Mode = "plain") -> None:
         self.row, self.dtype, self.seed, self.mode = row, dtype, seed, mode
         entropy = [zlib.crc32(f"{row.name} {dtype.name} {mode}".encode()), seed]
-        special = row.special if mode == "special" else None
-        sampler = Sampler(
-            dtype, entropy, special=special, smooth=mode == "smooth", large=mode == "large"
-        )
+        sampler = Sampler(dtype, entropy, mode, row.special)
         with quietly():
             self.call = Call.of(row.sample(sampler))
         self.chance = Sampler(dtype, [*entropy, 1])
         """Draws what is not among the arguments, such as their layouts."""
         self._expected: dict[bool, tuple[Any, Any]] = {}
+
+    @property
+    def wrt(self) -> list[int]:
+        """The positions, among the call's arrays, of those to differentiate by."""
+        arrays, wrt = self.call.arrays(), self.row.wrt
+        return [i for i, x in enumerate(arrays) if is_inexact(x) and (wrt is None or i in wrt)]
+
+    def run_on(self, op: Function, inputs: Sequence[Any], make: Function = layouts.upload) -> Any:
+        """The result of `op` on `inputs` for the arrays in `wrt`, and `make(array)` for others."""
+        given, positions = dict(zip(self.wrt, inputs, strict=True)), itertools.count()
+
+        def choose(array: HostArray) -> Any:
+            if (position := next(positions)) not in given:
+                return make(array)
+            return given[0].clone() if self.row.writes and position == 0 else given[position]
+
+        return self.apply(op, realised(self.call, choose))
 
     @property
     def op(self) -> Function:

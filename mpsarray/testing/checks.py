@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -12,18 +13,24 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import mpsarray as mp
+from mpsarray.backends.protocol import HostArray
 from mpsarray.core import dtypes
 from mpsarray.core.nested import leaves
 from mpsarray.testing import table
-from mpsarray.testing.accuracy import require
-from mpsarray.testing.cases import Case, Mode, Operand, described, realised
+from mpsarray.testing.accuracy import inner, noise_like, on_host, require, widened
+from mpsarray.testing.cases import Case, Operand, described, realised
 from mpsarray.testing.forms import Inapplicable, forms_of
+from mpsarray.testing.layouts import upload
 from mpsarray.testing.rows import Call, Row, find
+from mpsarray.testing.sampler import Mode
 
 EFFORT = int(os.environ.get("MPSARRAY_EFFORT", "1"))
 """Multiplies the number of samples."""
 _SAMPLES = 24
 """About how many plain samples a row gets, spread over its dtypes."""
+_USUAL = (dtypes.float32, dtypes.complex64, dtypes.int64)
+_ON_SHADERS = ("lerp", "clone")
+_SHADER_DTYPES = (dtypes.float16, dtypes.bfloat16, dtypes.complex64)
 
 
 def check_values(case: Case) -> None:
@@ -40,6 +47,12 @@ def check_layouts(case: Case) -> None:
     case.judge(case.run(case.op, awkward=case.row.layouts))
 
 
+def check_quickly(case: Case) -> None:
+    """Both, on one sample."""
+    check_values(case)
+    check_layouts(case)
+
+
 def check_forms(case: Case) -> None:
     """So it is by each other form, written through views."""
     forms = forms_of(case.row)
@@ -53,6 +66,34 @@ def check_forms(case: Case) -> None:
         except Exception as error:
             error.add_note(f"in the form {form.name}")
             raise
+
+
+def check_gradients(case: Case) -> None:
+    """Each input's gradient gives the slope that finite differences of the reference measure."""
+    row, arrays, rng = case.row, case.call.arrays(), case.chance.rng
+    inputs = [upload(arrays[i]).requires_grad_() for i in case.wrt]
+    results = dict(enumerate(leaves(case.run_on(case.op, inputs))))
+    outputs = {k: y for k, y in results.items() if isinstance(y, mp.Tensor) and y.requires_grad}
+    if not outputs or row.reference is None or row.excuses("slope", case.call):
+        return
+    weights = {k: noise_like(rng, on_host(y)) for k, y in outputs.items()}
+    mp.autograd.backward([*outputs.values()], [*map(upload, weights.values())])
+
+    def height(array: HostArray, step: HostArray) -> float:
+        moved = copy.copy(case)
+        moved.call = case.call.map(lambda x: np.array(widened(x) + step) if x is array else x)
+        values = leaves(moved.expected(floating=True)[0])
+        return inner([values[k] for k in weights], weights.values())
+
+    steps = [1e-6] if row.eps else [1e-6, 1e3]  # A cast is linear only far above its rounding.
+    for i, input in zip(case.wrt, inputs, strict=True):
+        gradient = widened(0 * arrays[i] if input.grad is None else on_host(input.grad))
+        # Along the gradient's own signs, its errors in size add up and do not cancel.
+        direction = np.sign(gradient) + noise_like(rng, gradient) / 2
+        got, moved = inner([gradient], [direction]), partial(height, arrays[i])
+        slopes = [(moved(h * direction) - moved(-h * direction)) / (2 * h) for h in steps]
+        good = np.isclose(got, slopes, 4e-3, 1e-4).any() or not np.isfinite(slopes[0])
+        require(good, f"the gradient of array {i} gives the slope {got}, expected {slopes[0]}")
 
 
 def check_reject(row: Row, index: int) -> None:
@@ -80,6 +121,8 @@ CHECKS: dict[str, tuple[Mode, Callable[[Case], None]]] = {
     "forms": ("plain", check_forms),
     "special": ("special", check_layouts),
     "large": ("large", check_layouts),
+    "gradients": ("typical", check_gradients),
+    "quick": ("typical", check_quickly),
 }
 
 
@@ -123,8 +166,9 @@ class Trial(NamedTuple):
 
 
 def trials(row: Row, effort: int = EFFORT) -> Iterator[Trial]:
-    """Everything that is checked of a row."""
+    """Everything that is checked of a row. An effort of 0 keeps to one dtype, for few kernels."""
     trial = partial(Trial, row)
+    usual = next((d for d in _USUAL if d in row.dtypes), row.dtypes[-1])
     for dtype, seed in samples(row, effort):
         yield trial("values", dtype, seed)
         yield trial("layouts", dtype, seed)
@@ -132,9 +176,17 @@ def trials(row: Row, effort: int = EFFORT) -> Iterator[Trial]:
             yield trial("forms", dtype, seed)
         if row.special and (dtype.kind == "f" or (row.special == "extreme" and seed % 2)):
             yield trial("special", dtype, seed)
+    if not effort:
+        yield from (trial("quick", usual, seed) for seed in range(2))
+        if dtypes.complex64 in row.dtypes:  # These are never fused, so they need no kernel built.
+            yield trial("quick", dtypes.complex64, 2)
+    if usual.category > 1:
+        yield from (trial("gradients", usual, seed) for seed in range(2 + 2 * effort))
+    if row.name in _ON_SHADERS:  # The gather shader serves only large tensors.
+        yield from (trial("large", d, seed) for d in _SHADER_DTYPES for seed in range(effort))
     if row.large:
-        dtype = dtypes.float32 if dtypes.float32 in row.dtypes else row.dtypes[-1]
-        yield from (trial("large", dtype, seed) for seed in range(effort))
+        count = effort or row.name in _ON_SHADERS
+        yield from (trial("large", usual, seed) for seed in range(count))
     yield from (trial("errors", dtypes.float32, index) for index in range(len(row.rejects)))
 
 

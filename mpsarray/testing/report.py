@@ -14,15 +14,19 @@ from contextlib import suppress
 import numpy as np
 
 import mpsarray as mp
-from mpsarray.backends.choice import describe_gpu
+from mpsarray.backends.choice import describe_gpu, why_no_gpu
 from mpsarray.testing import table
-from mpsarray.testing.checks import Trial, trials
+from mpsarray.testing.checks import trials
 from mpsarray.testing.extras import needing_extra
 from mpsarray.testing.layouts import upload
 from mpsarray.testing.rows import Row
 
-_ON_SHADERS = ("lerp", "clone")
-_SHADER_DTYPES = (mp.float16, mp.bfloat16, mp.complex64)
+_QUICK = """The quick check: each op in one dtype. It computes for seconds. The first time, a GPU also
+builds under 300 kernels, so allow a few minutes. --full tries every dtype and form.
+"""
+_FULL = """The full check. All ops compute for a minute or two. The first time, a GPU also builds over
+a thousand kernels for them, so allow a quarter of an hour.
+"""
 
 
 def kernel_status() -> tuple[str, bool]:
@@ -79,16 +83,10 @@ def info() -> bool:
     return _show_kernels()
 
 
-def _trials(row: Row, effort: int) -> Iterator[Trial]:
-    yield from trials(row, effort)
-    if row.name in _ON_SHADERS:  # The gather shader serves only large tensors.
-        yield from (Trial(row, "large", d, seed) for d in _SHADER_DTYPES for seed in range(effort))
-
-
 def _first_failure(row: Row, effort: int) -> tuple[int, str | None]:
     """How many checks of `row` ran, and an account of the one that failed, if any."""
     count = 0
-    for count, trial in enumerate(_trials(row, effort), 1):
+    for count, trial in enumerate(trials(row, effort), 1):
         try:
             trial.run()
         except Exception as error:
@@ -111,11 +109,12 @@ def select(names: Sequence[str]) -> list[tuple[str, Row]]:
     return [(family, row) for family, row in rows if not names or {family, row.name} & {*names}]
 
 
-def check(rows: Sequence[tuple[str, Row]], effort: int) -> bool:
+def check(rows: Sequence[tuple[str, Row]], effort: int, *, wants_gpu: bool) -> bool:
     """Check `rows` on the current backend and print the outcome. True if all is well."""
     with needing_extra("python -m mpsarray check"):
         from tqdm import tqdm
 
+    print(_FULL if effort else _QUICK, flush=True)
     totals: dict[str, Counter[str]] = {}
     failures = []
     with warnings.catch_warnings():
@@ -131,6 +130,8 @@ def check(rows: Sequence[tuple[str, Row]], effort: int) -> bool:
     print()
     _show(_machine())
     kernels_are_good = _show_kernels()
+    if wants_gpu and (cause := why_no_gpu()):
+        failures.append(f"FAILED: the GPU was not checked. {cause} --backend numpy checks the CPU.")
     for failure in failures:
         print(f"\n{failure}")
     return kernels_are_good and not failures

@@ -120,6 +120,8 @@ class Row:
     """
     half_eps: float | None = None
     """The bound for float16 and bfloat16 results. By default `eps`, but at most 2."""
+    metal_eps: float = 0
+    """The bound in single precision on a Mac's GPU, where Metal promises less than `eps`."""
     special: Special = "nonfinite"
     """Samples also get NaN, infinities and zeros; or those and each dtype's limits; or neither."""
     rejects: Sequence[Reject] = ()

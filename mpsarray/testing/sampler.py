@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import ml_dtypes
 import numpy as np
@@ -15,6 +15,8 @@ from mpsarray.core import dtypes
 from mpsarray.core.dtypes import DType
 from mpsarray.testing.rows import Special
 
+Mode = Literal["plain", "special", "smooth", "typical", "large"]
+"""A typical sample is smooth and avoids 0-d tensors, for which a GPU builds kernels of their own."""
 _T = TypeVar("_T")
 _SIZES = (1, 2, 2, 3, 3, 4, 5, 7)
 
@@ -35,21 +37,16 @@ class Sampler:
     """What a row's sample function draws from. Arrays are NumPy's, and become tensors."""
 
     def __init__(
-        self,
-        dtype: DType,
-        seed: Sequence[int],
-        *,
-        special: Special = None,
-        smooth: bool = False,
-        large: bool = False,
+        self, dtype: DType, seed: Sequence[int], mode: Mode = "plain", special: Special = None
     ) -> None:
         self.dtype = dtype
         """The dtype under test."""
         self.rng = np.random.default_rng(seed)
-        self.special, self.large = special, large
-        self.smooth = smooth
+        self.special = special if mode == "special" else None
+        self.large, self._typical = mode == "large", mode == "typical"
+        self.smooth = mode in ("smooth", "typical")
         """Whether finite differences will be taken, so that ties and kinks are to be avoided."""
-        self._coarse = not smooth and self.flag(0.25)
+        self._coarse = not self.smooth and self.flag(0.25)
 
     def flag(self, chance: float = 0.5) -> bool:
         return self.rng.random() < chance
@@ -78,12 +75,12 @@ class Sampler:
             rank = min(max(3, min_rank), max_rank)
             side = math.ceil(2 ** (18 / rank))
             return tuple(side + self.integer(0, 3) for _ in range(rank))
-        rank = min(max(self.choice(0, 1, 1, 2, 2, 2, 3, 3, 4), min_rank), max_rank)
+        rank = min(max(self.choice(0, 1, 1, 2, 2, 2, 3, 3, 4), min_rank, self._typical), max_rank)
         return tuple(self.size(empty) for _ in range(rank))
 
     def broadcasts_to(self, shape: Shape) -> Shape:
         """A shape that broadcasts to `shape`, often `shape` itself."""
-        if self.flag():
+        if self._typical or self.flag():
             return shape
         return tuple(1 if self.flag(0.3) else n for n in shape[self.integer(0, len(shape)) :])
 

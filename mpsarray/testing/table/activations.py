@@ -9,6 +9,7 @@ import numpy as np
 from mpsarray.testing.rows import Call, Differs, Function, Reject, Row, ones
 from mpsarray.testing.sampler import Sampler
 from mpsarray.testing.table.functions import from_scipy
+from mpsarray.testing.table.reductions import log_softmax
 
 
 def _not_float(x: Any, *args: Any, **kwargs: Any) -> bool:
@@ -45,10 +46,6 @@ def _activation(
 
 def sigmoid(x: Any) -> Any:
     return 1 / (1 + np.exp(-x))
-
-
-def log_softmax(x: Any, dim: int) -> Any:
-    return x - np.logaddexp.reduce(x, dim, keepdims=True)
 
 
 def _softplus(x: Any, beta: float = 1, threshold: float = 20) -> Any:
@@ -131,7 +128,9 @@ ROWS = [
     _activation("elu", _elu, alpha=1.5),
     _activation("celu", lambda x, alpha=1: alpha * _elu(x / alpha), alpha=1.5),
     _activation("selu", lambda x: 1.0507009873554805 * _elu(x, 1.6732632423543772)),
-    _activation("gelu", _gelu, approximate="tanh"),
+    _activation("gelu", _gelu),
+    layer("gelu", lambda s: Call(s.tensor(), approximate="tanh"), _gelu, 8,
+          scale=lambda x, **k: np.fmax(1, abs(x))),
     _activation("silu", lambda x: x * sigmoid(x), differs=FLOATS_ONLY),
     _activation("mish", lambda x: x * np.tanh(_softplus(x))),
     _activation("softplus", _softplus, beta=2.0, threshold=5.0),
@@ -154,8 +153,8 @@ ROWS = [
           lambda x, weight: _leaky_relu(x, weight.reshape(-1, *[1] * (x.ndim - 2))), 2,
           differs=TAKES_MORE),
     layer("glu", _halves, _glu, 8),
-    layer("softmax", _along, lambda x, dim: np.exp(log_softmax(x, dim)), 32, scale=None),
-    layer("softmin", _along, lambda x, dim: np.exp(log_softmax(-x, dim)), 32, scale=None),
+    layer("softmax", _along, lambda x, dim: np.exp(log_softmax(x, dim)), 40, scale=None),
+    layer("softmin", _along, lambda x, dim: np.exp(log_softmax(-x, dim)), 40, scale=None),
     layer("log_softmax", _along, log_softmax, 16, scale=lambda x, dim: 4),
     layer("gumbel_softmax",
           lambda s: Call(s.tensor(s.shape(1, empty=False)), dim=-1, **s.some(tau=0.5)),

@@ -10,7 +10,8 @@ import numpy as np
 from mpsarray.core.dtypes import float32
 from mpsarray.testing.rows import Call, Differs, Function, Reject, Row, ones
 from mpsarray.testing.sampler import Sampler
-from mpsarray.testing.table.activations import FLOATS_ONLY, layer, log_softmax, sigmoid
+from mpsarray.testing.table.activations import FLOATS_ONLY, layer, sigmoid
+from mpsarray.testing.table.reductions import log_softmax
 
 
 def _linear_sample(s: Sampler) -> Call:

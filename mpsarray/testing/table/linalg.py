@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -192,7 +193,7 @@ ROWS = [
     _row(
         "linalg.cholesky",
         lambda s: Call(_square(s, positive=True), **s.some(upper=True)),
-        np.linalg.cholesky,
+        partial(_hermitian, np.linalg.cholesky),
         _NOT_SQUARE,
         *[Reject(a, RuntimeError, "positive-definite") for a in (-ones(2, 2), ones(2, 2), _NAN)],
         via=_hermitian,

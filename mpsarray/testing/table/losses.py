@@ -8,7 +8,8 @@ import numpy as np
 
 from mpsarray.testing.rows import Call, Function, Reject, Row, ones
 from mpsarray.testing.sampler import Sampler
-from mpsarray.testing.table.activations import FLOATS_ONLY, TAKES_MORE, layer, log_softmax
+from mpsarray.testing.table.activations import FLOATS_ONLY, TAKES_MORE, layer
+from mpsarray.testing.table.reductions import log_softmax
 
 _REDUCTIONS = {"none": np.asarray, "mean": np.mean, "sum": np.sum}
 

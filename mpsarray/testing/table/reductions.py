@@ -174,7 +174,7 @@ def _logsumexp(x: HostArray, **where: Any) -> Any:
     return np.log(np.exp(x).sum(**where))
 
 
-def _log_softmax(x: HostArray, axis: int) -> Any:
+def log_softmax(x: HostArray, axis: int) -> Any:
     shifted = x - x.max(axis, keepdims=True, initial=-math.inf)
     return shifted - _logsumexp(shifted, axis=axis, keepdims=True)
 
@@ -294,25 +294,28 @@ ROWS = [
         eps=8,
         scale=_log_scale,
         large=True,
+        metal_eps=16,
         rejects=_bad_dims("logsumexp"),
     ),
     Row(
         "softmax",
         along,
-        _scanning(lambda x, dim: np.exp(_log_softmax(x, dim))),
+        _scanning(lambda x, dim: np.exp(log_softmax(x, dim))),
         "f",
         16,
         large=True,
+        metal_eps=40,  # Its fast `exp` may be off by `3 + 2 * abs(x)` ulps, above and below.
         rejects=_bad_dims("softmax"),
     ),
     Row(
         "log_softmax",
         along,
-        _scanning(_log_softmax),
+        _scanning(log_softmax),
         "f",
         8,
         scale=_log_scale,
         large=True,
+        metal_eps=16,
         rejects=_bad_dims("log_softmax"),
     ),
 ]

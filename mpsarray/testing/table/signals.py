@@ -12,6 +12,8 @@ from mpsarray.testing.rows import Call, Differs, Reject, Row, ones
 from mpsarray.testing.sampler import Sampler
 
 _PADDING = {"reflect": "reflect", "constant": "constant", "replicate": "edge", "circular": "wrap"}
+_FAST_SINES = 8 * 2**10
+"""Metal's fast sine may be off by 2**10 eps, and MLX's FFT multiplies several of them."""
 
 
 def _signal(name: str, s: Sampler) -> Call:
@@ -46,6 +48,7 @@ def _transform_row(name: str) -> Row:
         kinds,
         8,
         scale="largest",
+        metal_eps=_FAST_SINES,
         special=None,
         rejects=rejects,
         large=name in ("fft", "rfftn"),
@@ -185,6 +188,7 @@ ROWS = [
         "fc",
         8,
         scale="largest",
+        metal_eps=_FAST_SINES,
         special=None,
         rejects=[
             Reject((ones(9), 4), RuntimeError, "return_complex"),

@@ -1,0 +1,133 @@
+"""The optimizers' updates, and a whole training step under `compile`."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+import mpsarray as mp
+from mpsarray.testing.rows import Call, Differs, Function, Row
+from mpsarray.testing.sampler import Sampler
+from mpsarray.testing.table.losses import nll_loss
+from mpsarray.testing.table.reductions import log_softmax
+
+State = defaultdict[str, Any]
+"""An optimizer's averages, which start at zero, and its count of steps `t`."""
+_LR, _EPS, _DECAY = 0.125, 0.25, 0.25
+"""So large an `eps` keeps an update well-conditioned where a gradient is near zero."""
+
+
+def _average(state: State, key: str, value: Any, beta: float) -> Any:
+    state[key] = beta * state[key] + (1 - beta) * value
+    return state[key]
+
+
+def _sgd(state: State, g: Any, momentum: float = 0, nesterov: bool = False) -> Any:
+    state["b"] = momentum * state["b"] + g
+    return g + momentum * state["b"] if nesterov else state["b"]
+
+
+def _adam(state: State, g: Any, eps: float, amsgrad: bool = False) -> Any:
+    m, v = _average(state, "m", g, 0.9), _average(state, "v", g * g, 0.999)
+    state["peak"] = v = np.maximum(state["peak"], v) if amsgrad else v
+    return m / (1 - 0.9 ** state["t"]) / (np.sqrt(v / (1 - 0.999 ** state["t"])) + eps)
+
+
+def _rmsprop(state: State, g: Any, eps: float, momentum: float = 0, centered: bool = False) -> Any:
+    v = _average(state, "v", g * g, 0.99) - centered * _average(state, "m", g, 0.99) ** 2
+    return _sgd(state, g / (np.sqrt(v) + eps), momentum)
+
+
+def _adagrad(state: State, g: Any, eps: float) -> Any:
+    state["sum"] = state["sum"] + g * g
+    return g / (np.sqrt(state["sum"]) + eps)
+
+
+def _adadelta(state: State, g: Any, eps: float) -> Any:
+    delta = g * np.sqrt((state["u"] + eps) / (_average(state, "v", g * g, 0.9) + eps))
+    _average(state, "u", delta * delta, 0.9)
+    return delta
+
+
+def _take_steps(op: Function, starts: list[Any], gradients: list[Any], **options: Any) -> Any:
+    params = [start.detach().clone() for start in starts]
+    optimizer = op(params, lr=_LR, **options)
+    for step in zip(*gradients, strict=True):
+        for param, gradient in zip(params, step, strict=True):
+            param.grad = gradient.detach().clone()
+        optimizer.step()
+    return params
+
+
+def _optimizer(name: str, direction: Function, fixed: dict[str, Any], **options: Any) -> Row:
+    """Three steps on two parameters. `direction(state, g, **options)` is what `lr` multiplies."""
+
+    def sample(s: Sampler) -> Call:
+        shapes = s.shape(empty=False), s.shape(0, 2, empty=False) if not s.large else ()
+        starts = [s.tensor(shape, -1, 1) for shape in shapes]
+        chosen = fixed | (options if s.flag() else {}) | s.some(maximize=True)
+        gradients = [s.tensor((3, *shape), -2, 2) for shape in shapes]
+        return Call(starts, gradients, weight_decay=s.choice(0, _DECAY), **chosen)
+
+    def descend(p: Any, gs: Any, weight_decay: float, maximize: bool = False, **rest: Any) -> Any:
+        state: State = defaultdict(float)
+        for state["t"], g in enumerate(-gs if maximize else gs, 1):
+            coupled, apart = (0, weight_decay * p) if name == "AdamW" else (weight_decay * p, 0)
+            p = p - _LR * (direction(state, g + coupled, **rest) + apart)
+        return p
+
+    def reference(starts: Any, gradients: Any, **given: Any) -> Any:
+        return [descend(*pair, **given) for pair in zip(starts, gradients, strict=True)]
+
+    more: Any = {"scale": "largest", "special": None, "wrt": ()}
+    more["differs"] = [Differs("error", "bools are refused", lambda x, *a, **k: x[0].dtype == bool)]
+    return Row(f"optim.{name}", sample, reference, "f", 8, via=_take_steps, large=True, **more)
+
+
+def _batches(s: Sampler) -> tuple[Any, ...]:
+    return s.tensor((4, 5, 3)), s.index((4, 5), 2), s.tensor((2, 3), -1, 1)
+
+
+def _train(compile: Function, batches: Any, labels: Any, start: Any) -> Any:
+    weight, losses = start.detach().clone().requires_grad_(), batches.new_zeros(len(batches))
+    optimizer = mp.optim.Adam([weight], _LR, eps=_EPS)
+
+    def step(i: int) -> None:
+        optimizer.zero_grad()
+        loss = mp.nn.functional.cross_entropy(batches[i].clone() @ weight.T, labels[i])
+        loss.backward()
+        mp.nn.utils.clip_grad_norm_([weight], 0.5)
+        optimizer.step()
+        losses[i] = loss.detach()
+
+    compiled = compile(step)
+    for i in range(len(batches)):
+        compiled(i)
+    return losses, weight.detach()
+
+
+def _train_by_hand(batches: Any, labels: Any, weight: Any) -> Any:
+    state: State = defaultdict(float)
+    losses = []
+    for state["t"], (x, y) in enumerate(zip(batches, labels, strict=True), 1):
+        logs = log_softmax(x @ weight.T, 1)
+        losses.append(nll_loss(logs, y))
+        g = (np.exp(logs) - np.eye(len(weight))[y]).T @ x / len(x)
+        weight = weight - _LR * _adam(state, g * min(1, 0.5 / (np.linalg.norm(g) + 1e-6)), _EPS)
+    return np.array(losses), weight
+
+
+# fmt: off
+ROWS = [
+    _optimizer("SGD", _sgd, {}, momentum=0.5, nesterov=True),
+    _optimizer("Adam", _adam, {"eps": _EPS}, amsgrad=True),
+    _optimizer("AdamW", _adam, {"eps": _EPS}, amsgrad=True),
+    _optimizer("RMSprop", _rmsprop, {"eps": _EPS}, momentum=0.5, centered=True),
+    _optimizer("Adagrad", _adagrad, {"eps": _EPS}),
+    _optimizer("Adadelta", _adadelta, {"eps": _EPS}),
+    Row("compile", _batches, _train_by_hand, "f", 32, scale="largest", special=None, via=_train,
+        wrt=(), differs=[Differs("absent", "the step is written for mpsarray")]),
+]
+# fmt: on

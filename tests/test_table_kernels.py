@@ -1,0 +1,103 @@
+"""A fault in any kernel, forward or backward, fails the quick `python -m mpsarray check`."""
+
+import importlib
+import warnings
+from collections import defaultdict
+from contextlib import contextmanager
+from functools import partial
+
+import mlx.core as mx
+import numpy as np
+import pytest
+
+from mpsarray.backends.mlx import fusion, updates
+from mpsarray.backends.mlx.adapter import MLX
+from mpsarray.backends.numpy.adapter import NUMPY
+from mpsarray.core.nested import leaves
+from mpsarray.testing import table
+from mpsarray.testing.checks import trials
+from mpsarray.testing.rows import mapped
+from tests.switches import using
+
+BETWEEN_PROCESSES = {"pack", "unpack"}
+"""One process never runs these. test_distributed.py does."""
+
+
+def forget_kernels():
+    """Empties each cache that may hold a kernel, or a plan that calls one."""
+    for module in (fusion, updates):
+        for function in vars(module).values():
+            getattr(function, "cache_clear", lambda: None)()
+
+
+@contextmanager
+def planted(backend, names, change):
+    """While this lasts, each named kernel returns `change(name, result, args)`."""
+
+    def replace(name, kernel):
+        return lambda *args, **kwargs: change(name, kernel(*args, **kwargs), args)
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in names:
+            patch.setitem(backend.primitives, name, replace(name, backend.primitives[name]))
+        forget_kernels()
+        try:
+            yield
+        finally:
+            forget_kernels()
+
+
+def spoil(factor, name, result, args):
+    """Floats are scaled and bools flipped. Integers become 0, which as an index is in bounds."""
+
+    def spoil_array(array):
+        if not isinstance(array, np.ndarray | np.generic | mx.array):
+            return array
+        kind = str(array.dtype)
+        wrong = ~array if "bool" in kind else array * (0 if "int" in kind else factor)
+        wrong = wrong.astype(array.dtype)
+        if not isinstance(array, np.ndarray):
+            return wrong
+        if array.flags.writeable and any(array is arg for arg in leaves(args)):
+            array[...] = wrong  # The kernel has written in place.
+            return array
+        return np.asarray(wrong)
+
+    return mapped(spoil_array, result)
+
+
+def fails(trial):
+    try:
+        trial.run()
+    except AssertionError:
+        return True
+    except (IndexError, RuntimeError, ValueError):  # A later op may refuse the wrong values.
+        pass
+    return False
+
+
+@pytest.mark.parametrize("backend", [NUMPY, MLX], ids=["numpy", "mlx"])
+def test_a_fault_in_any_kernel_is_caught(backend):
+    for module in ("nn", "optim", "distributed"):  # These register kernels of their own.
+        importlib.import_module(f"mpsarray.{module}")
+    quick = [trial for row in table.rows() for trial in trials(row, effort=0)]
+    reaching = defaultdict(dict)
+
+    def note(name, result, args):
+        reaching[name][trial] = None
+        return result
+
+    with using(backend.name, as_on_metal=False), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*runs on the CPU")
+        with planted(backend, list(backend.primitives), note):
+            for trial in quick:
+                trial.run()
+        missed = []
+        warnings.simplefilter("ignore")
+        for name in sorted(backend.primitives.keys() - BETWEEN_PROCESSES):
+            # A few random draws cannot show an error of 2%.
+            factor = -1e3 if all(trial.row.reference is None for trial in reaching[name]) else 1.02
+            with planted(backend, [name], partial(spoil, factor)):
+                if not any(map(fails, reaching[name])):
+                    missed.append(name if reaching[name] else f"{name} (never run)")
+    assert not missed, ", ".join(missed)
