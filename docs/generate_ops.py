@@ -1,6 +1,5 @@
 """Writes docs/ops.md from the op table. Run `python -m docs.generate_ops`, with MLX installed."""
 
-import itertools
 import warnings
 from contextlib import ExitStack
 from pathlib import Path
@@ -11,7 +10,7 @@ from mpsarray.backends.choice import MLX
 from mpsarray.backends.numpy.adapter import NUMPY
 from mpsarray.core import dtypes
 from mpsarray.testing import table
-from mpsarray.testing.cases import Case, is_inexact, realised, tensors_of
+from mpsarray.testing.cases import Case, realised, tensors_of
 from mpsarray.testing.forms import forms_of
 from mpsarray.testing.layouts import upload
 
@@ -20,13 +19,14 @@ INTRODUCTION = """\
 # Ops
 
 Generated from the op table, `mpsarray/testing/table/`, by `python -m docs.generate_ops`.
-`python -m mpsarray check` tests the dtypes, forms and error bounds on your own machine.
+`python -m mpsarray check --full` tests the dtypes, forms and error bounds on your own machine.
 
 - **Dtypes** that the op is tested with.
 - **Forms** besides the one named: other names, a method, an in-place method, `out=`, operators.
 - **Error** is the bound that the tests hold it to, against NumPy in float64, in units of the
   result dtype's `eps` times the size of the true element. The bound for half types follows in
-  brackets where it differs, and that for float64 is twice as wide, as the reference rounds too.
+  round brackets where it differs, and that for float64 is twice as wide, as the reference rounds
+  too. In square brackets is the bound on a Mac's GPU, where Metal's specification promises less.
   *Of magnitudes* means relative to the op on absolute values, *of largest* to the largest
   element of the inputs and the result, and *scaled* to a measure of the op's condition that its
   row gives. *Property* means that there is no single right result, so a property is tested.
@@ -97,15 +97,8 @@ def where_it_runs(cases):
 
 
 def has_gradient(case):
-    positions, wrt = itertools.count(), case.row.wrt
-
-    def make(array):
-        position = next(positions)
-        wanted = is_inexact(array) and (wrt is None or position in wrt)
-        return upload(array).requires_grad_(wanted).clone()
-
-    results = tensors_of(case.apply(case.op, realised(case.call, make)))
-    return any(result.requires_grad for result in results)
+    inputs = [upload(case.call.arrays()[i]).requires_grad_() for i in case.wrt]
+    return any(result.requires_grad for result in tensors_of(case.run_on(case.op, inputs)))
 
 
 def error_bound(row):
@@ -117,7 +110,8 @@ def error_bound(row):
         f" ({row.half_bound:g})" if mp.float16 in row.dtypes and row.half_bound != row.eps else ""
     )
     scale = "" if row.scale is None else " scaled" if callable(row.scale) else f" of {row.scale}"
-    return f"{row.eps:g}{half}{scale}"
+    metal = f" [{row.metal_eps:g}]" if row.metal_eps else ""
+    return f"{row.eps:g}{half}{metal}{scale}"
 
 
 def other_forms(row):

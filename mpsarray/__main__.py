@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 
@@ -47,7 +48,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 raise ValueError(f"--effort must be at least 1, got {options.effort}")
             effort = options.effort or (EFFORT if options.full or options.names else 0)
             rows = report.select(options.names)
-            return 0 if report.check(rows, effort, wants_gpu=options.backend != "numpy") else 1
+            asked = options.backend or os.environ.get("MPSARRAY_BACKEND")
+            return 0 if report.check(rows, effort, wants_gpu=asked != "numpy") else 1
     except (ModuleNotFoundError, RuntimeError, ValueError) as error:
         parser.error(str(error))
     if not options.line:

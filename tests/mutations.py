@@ -75,7 +75,7 @@ _OTHERS = {subject[0]: subject for subject in others()}
 def subjects():
     """The name, function and valid arguments of each op, and of its in-place form."""
     for row in table.rows():
-        if row.name.startswith(("nn.", "optim.")):  # Below, with every optional operand given.
+        if row.name.startswith(("nn.", "optim.", "_foreach", "compile")):  # These come below.
             continue
         dtype = mp.float32 if mp.float32 in row.dtypes else row.dtypes[-1]
         calls = (Case(row, dtype, seed, "smooth").call for seed in range(4))

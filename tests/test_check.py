@@ -3,7 +3,10 @@
 import re
 import subprocess
 import sys
+from contextlib import nullcontext
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import mpsarray as mp
@@ -11,7 +14,8 @@ from mpsarray.__main__ import main
 from mpsarray.backends import choice
 from mpsarray.kernels import gpu
 from mpsarray.kernels.launch import Target
-from mpsarray.testing import report
+from mpsarray.testing import checks, report
+from mpsarray.testing.accuracy import compare
 
 
 def without(packages, *arguments):
@@ -101,6 +105,40 @@ def test_shaders_that_do_not_compile_fail_the_check(backend, monkeypatch, capsys
     printed = capsys.readouterr().out
     assert re.search(r"^all +2 +\d+ +0$", printed, re.MULTILINE)
     assert re.search(r"FAILED on metal.*of lerp", printed) and "of gather" in printed
+
+
+@pytest.mark.parametrize("backend", ["numpy"], indirect=True)
+def test_a_mac_without_its_gpu_fails_unless_numpy_is_asked_for(backend, monkeypatch, capsys):
+    monkeypatch.setattr(choice, "GPU", None)
+    monkeypatch.setattr(choice, "sys", SimpleNamespace(platform="darwin"))
+    monkeypatch.setattr(choice.platform, "machine", lambda: "arm64")
+    monkeypatch.delenv("MPSARRAY_BACKEND", raising=False)
+    assert main(["check", "permute"]) == 1
+    assert "FAILED: the GPU was not checked. Metal did not start" in capsys.readouterr().out
+    assert main(["check", "permute", "--backend", "numpy"]) == 0
+    monkeypatch.setenv("MPSARRAY_BACKEND", "numpy")
+    assert main(["check", "permute"]) == 0
+
+
+@pytest.mark.parametrize(("arguments", "status"), [([], 0), (["--full"], 1), (["neg"], 1)])
+def test_the_default_keeps_to_few_dtypes(monkeypatch, capsys, arguments, status):
+    sound, rows = mp.neg, report.select(["neg"])
+    monkeypatch.setattr(report, "select", lambda names: rows)
+    monkeypatch.setattr(mp, "neg", lambda x: x.clone() if x.dtype is mp.int8 else sound(x))
+    monkeypatch.setattr(checks, "check_reject", lambda row, index: None)
+    assert main(["check", *arguments]) == status
+    assert "so allow a" in capsys.readouterr().out
+
+
+def test_metals_bounds_hold_only_on_metal(backend, monkeypatch):
+    [(_, row)], wanted = report.select(["tan"]), np.ones(1)
+    five, seven = np.float32([[1 + ulps * 2**-23] for ulps in (5, 7)])
+    for kind in (None, "cuda", "mps"):
+        monkeypatch.setattr(choice, "GPU", kind)
+        with nullcontext() if (kind, backend) == ("mps", "mlx") else pytest.raises(AssertionError):
+            compare(row, five, wanted)
+        with pytest.raises(AssertionError):
+            compare(row, seven, wanted)
 
 
 def test_info_sees_the_shaders_run(shaders, capsys):

@@ -14,18 +14,19 @@ from mpsarray.backends.mlx import fusion, updates
 from mpsarray.backends.mlx.adapter import MLX
 from mpsarray.backends.numpy.adapter import NUMPY
 from mpsarray.core.nested import leaves
+from mpsarray.kernels import cpu
 from mpsarray.testing import table
 from mpsarray.testing.checks import trials
 from mpsarray.testing.rows import mapped
 from tests.switches import using
 
-BETWEEN_PROCESSES = {"pack", "unpack"}
-"""One process never runs these. test_distributed.py does."""
+NEVER_RUN = {"numpy": {"pack", "unpack", "identity"}, "mlx": {"pack", "unpack"}}
+"""Packing needs several processes, as in test_distributed.py. NumPy copies without a kernel."""
 
 
 def forget_kernels():
     """Empties each cache that may hold a kernel, or a plan that calls one."""
-    for module in (fusion, updates):
+    for module in (cpu, fusion, updates):
         for function in vars(module).values():
             getattr(function, "cache_clear", lambda: None)()
 
@@ -40,6 +41,8 @@ def planted(backend, names, change):
     with pytest.MonkeyPatch.context() as patch:
         for name in names:
             patch.setitem(backend.primitives, name, replace(name, backend.primitives[name]))
+            if name in vars(type(backend)):  # The adapter reaches it by a shorter way.
+                patch.setitem(vars(backend), name, backend.primitives[name])
         forget_kernels()
         try:
             yield
@@ -52,7 +55,7 @@ def spoil(factor, name, result, args):
 
     def spoil_array(array):
         if not isinstance(array, np.ndarray | np.generic | mx.array):
-            return array
+            return array * factor if isinstance(array, float) else array
         kind = str(array.dtype)
         wrong = ~array if "bool" in kind else array * (0 if "int" in kind else factor)
         wrong = wrong.astype(array.dtype)
@@ -84,7 +87,8 @@ def test_a_fault_in_any_kernel_is_caught(backend):
     reaching = defaultdict(dict)
 
     def note(name, result, args):
-        reaching[name][trial] = None
+        if result is not NotImplemented:
+            reaching[name][trial] = None
         return result
 
     with using(backend.name, as_on_metal=False), warnings.catch_warnings():
@@ -94,10 +98,10 @@ def test_a_fault_in_any_kernel_is_caught(backend):
                 trial.run()
         missed = []
         warnings.simplefilter("ignore")
-        for name in sorted(backend.primitives.keys() - BETWEEN_PROCESSES):
+        for name in sorted(backend.primitives.keys() - NEVER_RUN[backend.name]):
             # A few random draws cannot show an error of 2%.
             factor = -1e3 if all(trial.row.reference is None for trial in reaching[name]) else 1.02
             with planted(backend, [name], partial(spoil, factor)):
                 if not any(map(fails, reaching[name])):
                     missed.append(name if reaching[name] else f"{name} (never run)")
-    assert not missed, ", ".join(missed)
+    assert not missed, f"delete these, or add a row whose every sample needs them: {missed}"

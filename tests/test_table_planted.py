@@ -201,6 +201,21 @@ def test_a_wrong_derivative_is_found(plant, backend, rule, order, in_pytorch):
         check_gradients(row)
 
 
+@pytest.mark.parametrize(
+    "rule",
+    [lambda g, x: 2.02 * g * x, lambda g, x: 0 * g, lambda g, x: 2 * x, lambda g, x: -2 * g * x],
+)
+def test_a_wrong_derivative_is_found_without_pytorch(plant, backend, rule):
+    with pytest.raises(AssertionError, match="gives the slope"):
+        run(plant(with_rule(rule)), "gradients")
+
+
+def test_a_derivative_that_is_wrong_only_without_a_graph_is_found(plant, backend):
+    op = with_rule(lambda g, x: 2 * g * x.conj() * mp.is_grad_enabled())
+    with pytest.raises(AssertionError, match="without a graph"):
+        check_gradients(plant(op))
+
+
 def test_a_derivative_that_is_wrong_only_in_float32_is_found(plant, backend):
     op = with_rule(lambda g, x: (2.01 if x.dtype is mp.float32 else 2) * g * x.conj())
     with pytest.raises(AssertionError, match="float32"):

@@ -91,7 +91,7 @@ class Case:
     def __init__(self, row: Row, dtype: DType, seed: int, mode: Mode = "plain") -> None:
         self.row, self.dtype, self.seed, self.mode = row, dtype, seed, mode
         entropy = [zlib.crc32(f"{row.name} {dtype.name} {mode}".encode()), seed]
-        sampler = Sampler(dtype, entropy, mode, row.special)
+        sampler = Sampler(dtype, entropy, mode, row.special if mode == "special" else None)
         with quietly():
             self.call = Call.of(row.sample(sampler))
         self.chance = Sampler(dtype, [*entropy, 1])

@@ -21,12 +21,10 @@ from mpsarray.testing.extras import needing_extra
 from mpsarray.testing.layouts import upload
 from mpsarray.testing.rows import Row
 
-_QUICK = """The quick check: each op in one dtype. It computes for seconds. The first time, a GPU also
-builds under 300 kernels, so allow a few minutes. --full tries every dtype and form.
-"""
-_FULL = """The full check. All ops compute for a minute or two. The first time, a GPU also builds over
-a thousand kernels for them, so allow a quarter of an hour.
-"""
+_QUICK = """A quick check of each op in one dtype; --full tries every dtype and form.
+It computes for seconds. A GPU first builds under 300 kernels, so allow a few minutes."""
+_FULL = """A full check. For all ops it computes for about a minute.
+A GPU first builds over 1,000 kernels for them, so allow a quarter of an hour."""
 
 
 def kernel_status() -> tuple[str, bool]:

@@ -16,7 +16,7 @@ from mpsarray.core.dtypes import DType
 from mpsarray.testing.rows import Special
 
 Mode = Literal["plain", "special", "smooth", "typical", "large"]
-"""A typical sample is smooth and avoids 0-d tensors, for which a GPU builds kernels of their own."""
+"""A typical sample is smooth and avoids 0-d tensors, for which a GPU builds other kernels."""
 _T = TypeVar("_T")
 _SIZES = (1, 2, 2, 3, 3, 4, 5, 7)
 
@@ -42,7 +42,7 @@ class Sampler:
         self.dtype = dtype
         """The dtype under test."""
         self.rng = np.random.default_rng(seed)
-        self.special = special if mode == "special" else None
+        self.special = special
         self.large, self._typical = mode == "large", mode == "typical"
         self.smooth = mode in ("smooth", "typical")
         """Whether finite differences will be taken, so that ties and kinks are to be avoided."""

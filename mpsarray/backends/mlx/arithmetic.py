@@ -67,9 +67,6 @@ def sign(a: mx.array) -> mx.array:
     return mx.where(a != a, a, mx.sign(a)) if kind(a) == "f" else mx.sign(a)
 
 
-MLX.primitives["sgn"] = Only("uif", sign)
-
-
 def _signed_like(size: mx.array, a: mx.array) -> mx.array:
     """`copysign` for an `a` that is not NaN, in ops that fuse. The reciprocal of -0 is negative."""
     return mx.where(a + mx.reciprocal(a) < 0, -size, size)

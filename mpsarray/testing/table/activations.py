@@ -8,8 +8,8 @@ import numpy as np
 
 from mpsarray.testing.rows import Call, Differs, Function, Reject, Row, ones
 from mpsarray.testing.sampler import Sampler
-from mpsarray.testing.table.functions import from_scipy
-from mpsarray.testing.table.reductions import log_softmax
+from mpsarray.testing.table.functions import from_scipy, sigmoid
+from mpsarray.testing.table.reductions import along, log_softmax
 
 
 def _not_float(x: Any, *args: Any, **kwargs: Any) -> bool:
@@ -44,10 +44,6 @@ def _activation(
     )
 
 
-def sigmoid(x: Any) -> Any:
-    return 1 / (1 + np.exp(-x))
-
-
 def _softplus(x: Any, beta: float = 1, threshold: float = 20) -> Any:
     return np.where(x * beta > threshold, x, np.logaddexp(0, x * beta) / beta)
 
@@ -75,13 +71,9 @@ def _glu(x: Any, dim: int) -> Any:
     return a * sigmoid(b)
 
 
-def _along(s: Sampler) -> tuple[Any, int]:
-    x = s.tensor(s.shape(1))
-    return x, s.dim(x)
-
-
 def _halves(s: Sampler) -> tuple[Any, int]:
-    x, dim = _along(s)
+    x = s.tensor(s.shape(1))
+    dim = s.dim(x)
     return np.concatenate([x, s.tensor(x.shape)], dim), dim
 
 
@@ -153,9 +145,9 @@ ROWS = [
           lambda x, weight: _leaky_relu(x, weight.reshape(-1, *[1] * (x.ndim - 2))), 2,
           differs=TAKES_MORE),
     layer("glu", _halves, _glu, 8),
-    layer("softmax", _along, lambda x, dim: np.exp(log_softmax(x, dim)), 40, scale=None),
-    layer("softmin", _along, lambda x, dim: np.exp(log_softmax(-x, dim)), 40, scale=None),
-    layer("log_softmax", _along, log_softmax, 16, scale=lambda x, dim: 4),
+    layer("softmax", along, lambda x, dim: np.exp(log_softmax(x, dim)), 40, scale=None),
+    layer("softmin", along, lambda x, dim: np.exp(log_softmax(-x, dim)), 40, scale=None),
+    layer("log_softmax", along, log_softmax, 16, scale=lambda x, dim: 4),
     layer("gumbel_softmax",
           lambda s: Call(s.tensor(s.shape(1, empty=False)), dim=-1, **s.some(tau=0.5)),
           None, 0, holds=_is_distribution, random=True),

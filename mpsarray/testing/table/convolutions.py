@@ -43,7 +43,7 @@ def _scatter(values: Any, windows: Any, size: Any) -> Any:
     """The transpose of `_gather`."""
     inside = np.isfinite(windows)
     total = np.zeros((*values.shape[: -windows.ndim], math.prod(size)))
-    np.add.at(total, (..., windows[inside].astype(int)), values[..., inside])
+    np.add.at(total.T, windows[inside].astype(int), values[..., inside].T)
     return total.reshape(*total.shape[:-1], *size)
 
 
@@ -168,7 +168,7 @@ def _of_rank(rank: int) -> list[Row]:
     def adaptive(s: Sampler, **options: Any) -> Call:
         return Call(_image(s, rank, 3), _sizes(s, rank, 1, 4), **s.some(**options))
 
-    divisor = {"divisor_override": 3} if rank > 1 else {}
+    divisor: dict[str, Any] = {"divisor_override": 3} if rank > 1 else {}
     mismatch = Reject((ones(1, 2, *[3] * rank), ones(1, 3, *[1] * rank)), RuntimeError, "channels")
     # fmt: off
     return [

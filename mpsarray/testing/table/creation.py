@@ -197,6 +197,13 @@ ROWS = [
     ),
     Row(
         "arange",
+        lambda s: Call(s.scalar(-4, 0), s.scalar(1, 4), 0.375, dtype=s.dtype),
+        lambda *limits, dtype: np.arange(*limits),
+        "f",
+        1,
+    ),
+    Row(
+        "arange",
         _steps,
         lambda *limits, dtype: np.arange(*limits),
         "uif",

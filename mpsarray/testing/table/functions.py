@@ -40,6 +40,10 @@ def _powers(s: Sampler) -> tuple[Any, Any]:
     return a, s.choice(0, 1, 2, 3, -1, -2, 1.5) if s.flag(0.4) else s.operand(a.shape)
 
 
+def sigmoid(a: Any) -> Any:
+    return 1 / (1 + np.exp(-1.0 * a))
+
+
 def _odds(s: Sampler) -> Call:
     return Call(s.tensor(None, 0, 1), **s.some(eps=0.125))
 
@@ -71,12 +75,12 @@ def _matrices(low: int, high: int) -> Callable[[Sampler], HostArray]:
     return lambda s: s.tensor(s.shape(low, high))
 
 
-def _is_complex(a: Any, **kwargs: Any) -> bool:
+def is_complex(a: Any, *args: Any, **kwargs: Any) -> bool:
     return bool(a.dtype.kind == "c")
 
 
 _INTS = ones(2, dtype=np.int32)
-_COPIED = [Differs("aliasing", "the conjugate of a complex tensor is a copy", _is_complex)]
+_COPIED = [Differs("aliasing", "the conjugate of a complex tensor is a copy", is_complex)]
 _MIXED = [Reject((ones(2), ones(2, dtype=np.float64)), RuntimeError, "expected one dtype")]
 _NOT_MATRIX = [Reject(ones(3), RuntimeError, "expected a matrix")]
 
@@ -93,7 +97,7 @@ ROWS = [
     two("pow", np.power, "uifc", 16, sample=_powers, operator="pow", special="nonfinite",
         rejects=[Reject((_INTS, -1), RuntimeError, "pow: .*negative power -1")]),
     two("logaddexp", _logaddexp, "fc", 16, scale=lambda a, b: 1, special="nonfinite"),
-    one("sigmoid", lambda a: 1 / (1 + np.exp(-1.0 * a)), "buifc", 8,
+    one("sigmoid", sigmoid, "buifc", 8,
         sample=_within(-2.5, 2.5), aliases=["special.expit"]),
     Row("logit", _odds, _logit, "buif", 4, metal_eps=8),
     two("xlogy", from_scipy("xlogy"), "buif", 4, sample=lambda s: s.broadcastable(2, 0.1, 4),

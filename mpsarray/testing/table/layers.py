@@ -10,7 +10,8 @@ import numpy as np
 from mpsarray.core.dtypes import float32
 from mpsarray.testing.rows import Call, Differs, Function, Reject, Row, ones
 from mpsarray.testing.sampler import Sampler
-from mpsarray.testing.table.activations import FLOATS_ONLY, layer, sigmoid
+from mpsarray.testing.table.activations import FLOATS_ONLY, layer
+from mpsarray.testing.table.functions import sigmoid
 from mpsarray.testing.table.reductions import log_softmax
 
 
@@ -117,14 +118,15 @@ def _attention_sample(s: Sampler) -> Call:
     query = s.tensor((batch, heads * sharing, length, size), -1, 1)
     key, value = [s.tensor((batch, heads, keys, size), -2, 2) for _ in range(2)]
     shape = (*s.choice((), (batch, 1)), length, keys)
-    masks = {}, {"is_causal": True}, {"attn_mask": s.mask(shape)}, {"attn_mask": s.tensor(shape)}
+    given = [{"attn_mask": mask} for mask in (s.mask(shape), s.tensor(shape))]
+    masks: list[dict[str, Any]] = [{}, {"is_causal": True}, *given]
     return Call(query, key, value, **s.choice(*masks), **s.some(scale=0.25), enable_gqa=sharing > 1)
 
 
 def _attention(q: Any, k: Any, v: Any, attn_mask: Any = None, **options: Any) -> Any:
     k, v = [x.repeat(q.shape[-3] // x.shape[-3], -3) for x in (k, v)]
     scores = q @ k.mT * options.get("scale", q.shape[-1] ** -0.5)
-    mask = np.tri(*scores.shape[-2:], dtype=bool) if options.get("is_causal") else attn_mask
+    mask = np.tri(*scores.shape[-2:]) > 0 if options.get("is_causal") else attn_mask
     if mask is not None:
         scores = scores + (np.where(mask, 0, -np.inf) if mask.dtype == bool else mask)
     return np.nan_to_num(np.exp(log_softmax(scores, -1))) @ v

@@ -221,7 +221,7 @@ ROWS = [
     _row(
         "linalg.eigvalsh",
         lambda s: (_square(s, positive=True), s.choice("L", "U")),
-        np.linalg.eigvalsh,
+        partial(_hermitian, np.linalg.eigvalsh),
         _NOT_SQUARE,
         _NOT_FINITE,
         via=_hermitian,

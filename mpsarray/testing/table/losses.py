@@ -11,7 +11,7 @@ from mpsarray.testing.sampler import Sampler
 from mpsarray.testing.table.activations import FLOATS_ONLY, TAKES_MORE, layer
 from mpsarray.testing.table.reductions import log_softmax
 
-_REDUCTIONS = {"none": np.asarray, "mean": np.mean, "sum": np.sum}
+_REDUCTIONS: dict[str, Function] = {"none": np.asarray, "mean": np.mean, "sum": np.sum}
 
 
 def _loss(name: str, sample: Function, losses: Function, **more: Any) -> Row:

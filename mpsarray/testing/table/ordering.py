@@ -251,6 +251,7 @@ ROWS = [
         wrt=(),
         rejects=[Reject(Call(ones(0, 2), dim=1), RuntimeError, "unique: .*empty")],
     ),
+    _ordered("unique", lambda s: s.tensor(), _unique, wrt=()),
     Row("unique_consecutive", _repeating, _consecutive, "buif", wrt=()),
     Row(
         "bincount",

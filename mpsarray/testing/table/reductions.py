@@ -12,6 +12,7 @@ import mpsarray as mp
 from mpsarray.backends.protocol import HostArray
 from mpsarray.testing.rows import Call, Differs, Function, Reject, Row, ones
 from mpsarray.testing.sampler import Sampler
+from mpsarray.testing.table.functions import is_complex
 
 
 def _over(s: Sampler, empty: bool = True, **options: Any) -> Call:
@@ -62,10 +63,6 @@ def _total(name: str, function: Function, kinds: str = "buifc", **fields: Any) -
         rejects=rejects,
         **fields,
     )
-
-
-def _complex(x: HostArray, *_: Any, **__: Any) -> bool:
-    return x.dtype.kind == "c"
 
 
 def _factors(s: Sampler) -> Call:
@@ -198,8 +195,8 @@ _NOT_VARIABLES = [
 ROWS = [
     _total("sum", np.sum),
     _total("mean", np.mean, "fc"),
-    _total("nansum", np.nansum, differs=[Differs("accepts", "Complex NaN is skipped.", _complex)]),
-    _total("nanmean", np.nanmean, "fc", differs=[Differs("accepts", "As for nansum.", _complex)]),
+    _total("nansum", np.nansum, differs=[Differs("accepts", "Complex NaN is skipped.", is_complex)]),
+    _total("nanmean", np.nanmean, "fc", differs=[Differs("accepts", "As for nansum.", is_complex)]),
     Row("prod", _factors, _reducing(np.prod), eps=16, rejects=_bad_dims("prod")),
     Row("any", _over, _reducing(np.any), large=True, rejects=_bad_dims("any")),
     Row("all", _over, _reducing(np.all), large=True, rejects=_bad_dims("all")),
@@ -272,7 +269,7 @@ ROWS = [
         scale=_log_scale,
         large=True,
         rejects=_bad_dims("logcumsumexp"),
-        differs=[Differs("refuses", "Complex input is not supported.", _complex)],
+        differs=[Differs("refuses", "Complex input is not supported.", is_complex)],
     ),
     Row(
         "diff",

@@ -86,6 +86,15 @@ def _optimizer(name: str, direction: Function, fixed: dict[str, Any], **options:
     return Row(f"optim.{name}", sample, reference, "f", 8, via=_take_steps, large=True, **more)
 
 
+def _tensors(s: Sampler) -> list[Any]:
+    return [s.tensor(s.shape(empty=False)) for _ in range(s.integer(1, 3))]
+
+
+def _on_copies(op: Function, tensors: list[Any], factor: float) -> Any:
+    op(copies := [tensor.detach().clone() for tensor in tensors], factor)
+    return copies
+
+
 def _batches(s: Sampler) -> tuple[Any, ...]:
     return s.tensor((4, 5, 3)), s.index((4, 5), 2), s.tensor((2, 3), -1, 1)
 
@@ -127,6 +136,10 @@ ROWS = [
     _optimizer("RMSprop", _rmsprop, {"eps": _EPS}, momentum=0.5, centered=True),
     _optimizer("Adagrad", _adagrad, {"eps": _EPS}),
     _optimizer("Adadelta", _adadelta, {"eps": _EPS}),
+    Row("_foreach_mul_", lambda s: (_tensors(s), s.scalar()),
+        lambda tensors, factor: [x * factor for x in tensors], "f", 1, via=_on_copies, wrt=()),
+    Row("nn.utils.get_total_norm", _tensors,
+        lambda tensors: np.sqrt(sum((x * x).sum() for x in tensors)), "f", 8, wrt=()),
     Row("compile", _batches, _train_by_hand, "f", 32, scale="largest", special=None, via=_train,
         wrt=(), differs=[Differs("absent", "the step is written for mpsarray")]),
 ]
