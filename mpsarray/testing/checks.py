@@ -85,7 +85,8 @@ def check_gradients(case: Case) -> None:
         values = leaves(moved.expected(floating=True)[0])
         return inner([values[k] for k in weights], weights.values())
 
-    steps = [1e-6] if row.eps else [1e-6, 1e3]  # A cast is linear only far above its rounding.
+    # The first step may cross a jump, and an exact op such as a cast is linear only on a large one.
+    steps = 1e-6, 1e-8 if row.eps else 1e3
     for i, input in zip(case.wrt, inputs, strict=True):
         gradient = widened(0 * arrays[i] if input.grad is None else on_host(input.grad))
         # Along the gradient's own signs, its errors in size add up and do not cancel.

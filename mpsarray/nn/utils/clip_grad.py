@@ -10,6 +10,7 @@ from typing import Any
 
 import mpsarray as mp
 from mpsarray import Tensor
+from mpsarray.core.autocast import keeps_float32
 from mpsarray.core.dispatch import call
 from mpsarray.core.storage import check_fits, expect
 from mpsarray.core.writes import check_writable
@@ -38,6 +39,21 @@ def _modify(name: str, parameters: Tensors, write: Callable[[list[Tensor]], Any]
     return _atomically(check_and_write)
 
 
+@keeps_float32
+def _joint_norm(listed: list[Tensor], order: float) -> Tensor:
+    dtype = listed[0].dtype
+    if (
+        order == 2
+        and dtype.is_floating_point
+        and {t._storage.place.dtype for t in listed} == {dtype}
+    ):
+        for tensor in listed:
+            if tensor._layout is not tensor._storage.layout:  # An expanded one is laid out.
+                check_fits("get_total_norm", tensor._layout.shape, tensor._storage.place)
+        return call("joint_norm", listed, dtype=dtype)
+    return mp.stack([tensor.norm(order) for tensor in listed]).norm(order)
+
+
 @mp.no_grad()
 def get_total_norm(
     tensors: Tensors,
@@ -49,18 +65,7 @@ def get_total_norm(
     listed, order = list(several("get_total_norm", tensors)), float(norm_type)
     if not listed:
         return mp.zeros(())
-    dtype = listed[0].dtype
-    if (
-        order == 2
-        and dtype.is_floating_point
-        and {t._storage.place.dtype for t in listed} == {dtype}
-    ):
-        for tensor in listed:
-            if tensor._layout is not tensor._storage.layout:  # An expanded one is laid out.
-                check_fits("get_total_norm", tensor._layout.shape, tensor._storage.place)
-        norm = call("joint_norm", listed, dtype=dtype)
-    else:
-        norm = mp.stack([tensor.norm(order) for tensor in listed]).norm(order)
+    norm = _joint_norm(listed, order)
     if error_if_nonfinite and not math.isfinite(norm.item()):
         raise RuntimeError(f"the total norm of order {order} is non-finite: {norm.item()}")
     return norm

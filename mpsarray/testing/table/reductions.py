@@ -195,7 +195,9 @@ _NOT_VARIABLES = [
 ROWS = [
     _total("sum", np.sum),
     _total("mean", np.mean, "fc"),
-    _total("nansum", np.nansum, differs=[Differs("accepts", "Complex NaN is skipped.", is_complex)]),
+    _total(
+        "nansum", np.nansum, differs=[Differs("accepts", "Complex NaN is skipped.", is_complex)]
+    ),
     _total("nanmean", np.nanmean, "fc", differs=[Differs("accepts", "As for nansum.", is_complex)]),
     Row("prod", _factors, _reducing(np.prod), eps=16, rejects=_bad_dims("prod")),
     Row("any", _over, _reducing(np.any), large=True, rejects=_bad_dims("any")),
