@@ -127,7 +127,7 @@ def test_the_default_keeps_to_few_dtypes(monkeypatch, capsys, arguments, status)
     monkeypatch.setattr(mp, "neg", lambda x: x.clone() if x.dtype is mp.int8 else sound(x))
     monkeypatch.setattr(checks, "check_reject", lambda row, index: None)
     assert main(["check", *arguments]) == status
-    assert "so allow a" in capsys.readouterr().out
+    assert "so allow " in capsys.readouterr().out
 
 
 def test_metals_bounds_hold_only_on_metal(backend, monkeypatch):

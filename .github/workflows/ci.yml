@@ -37,5 +37,5 @@ jobs:
       # MLX has no build for Windows, so this job runs what needs only NumPy.
       - run: python -m pip install --editable ".[demo,testing]" pytest
       - run: python -m pytest -q --noconftest tests/test_platforms.py
-      - run: python -m mpsarray check
+      - run: python -m mpsarray check --full
       - run: python examples/crossfade.py

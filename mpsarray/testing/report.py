@@ -23,8 +23,8 @@ from mpsarray.testing.rows import Row
 
 _QUICK = """A quick check of each op in one dtype; --full tries every dtype and form.
 It computes for seconds. A GPU first builds under 300 kernels, so allow a few minutes."""
-_FULL = """A full check. For all ops it computes for about a minute.
-A GPU first builds over 1,000 kernels for them, so allow a quarter of an hour."""
+_FULL = """A full check. For all ops it computes for under a minute.
+A GPU first builds about 2,000 kernels for them, so allow up to half an hour."""
 
 
 def kernel_status() -> tuple[str, bool]:
