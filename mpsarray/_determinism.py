@@ -1,8 +1,8 @@
 """The switch for repeatable results, which scripts set beside their seeds."""
 
 from mpsarray.backends import choice, determinism
+from mpsarray.core.cache import plans
 from mpsarray.core.devices import synchronize
-from mpsarray.core.dtypes import plans
 
 __all__ = [
     "are_deterministic_algorithms_enabled",

@@ -5,15 +5,14 @@ from __future__ import annotations
 import weakref
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from mpsarray.backends.strided import Shape
 from mpsarray.core import graph
-from mpsarray.core.devices import Place
+from mpsarray.core.copies import filled
 from mpsarray.core.graph import history, memory_of
-from mpsarray.core.nodes import Joint, Link, Node, Saved, Share, detached, freed, unchanged
-from mpsarray.core.storage import Tensor, expect, filled
+from mpsarray.core.nodes import Joint, Link, Saved, detached, unchanged
+from mpsarray.core.storage import Tensor, expect
 
 
 class FunctionCtx:
@@ -50,7 +49,7 @@ class FunctionCtx:
     def saved_tensors(self) -> tuple[Any, ...]:
         """What `save_for_backward` was given."""
         call = None if self._call is None else self._call()
-        return tuple(self._to_save) if call is None else call.unpack()
+        return tuple(self._to_save) if call is None else tuple(call.unpack())
 
     if TYPE_CHECKING:
 
@@ -63,9 +62,9 @@ Backward = Callable[[list[Tensor | None]], Sequence[Tensor | None]]
 
 
 class Call(Joint):
-    """The node of one call. It holds no output's node, so that the graph has no cycle."""
+    """The node of one call, whose backward function reads what was saved from `ctx`."""
 
-    __slots__ = ("ctx", "function", "nodes", "outputs", "saved", "used")
+    __slots__ = ("ctx",)
 
     def __init__(
         self,
@@ -76,43 +75,14 @@ class Call(Joint):
     ) -> None:
         sources = [history(tensor) for tensor in inputs]
         links: list[Link] = [(node, unchanged, []) for node in sources if node is not None]
-        super().__init__(ctx._name, (), links[0][0].place, links)
-        self.ctx, self.function = ctx, function
-        self.used = [index for index, node in enumerate(sources) if node is not None]
-        self.outputs: list[tuple[Shape, Place]] = [
-            (tensor._layout.shape, tensor._storage.place) for tensor in outputs
-        ]
-        self.nodes: dict[int, weakref.ref[Node]] = {}
-        self.saved: list[tuple[Saved, int | None] | None] | None = []
-        """Each saved tensor, with its position if it is an output. None once they are freed."""
+        super().__init__(ctx._name, links, function, [n is not None for n in sources], outputs)
+        self.ctx = ctx
 
-    def output(self, position: int) -> Node:
-        """The node of an output, made anew if nothing has kept it."""
-        node = self.nodes[position]() if position in self.nodes else None
-        if node is None:
-            node = Node(self.name, *self.outputs[position], [(self, partial(Share, position), [])])
-            self.nodes[position] = weakref.ref(node)
-        return node
-
-    def unpack(self) -> tuple[Tensor | None, ...]:
-        if self.saved is None:
-            raise freed(self.name)
-        return tuple(
-            [
-                entry and entry[0].unpack(self if entry[1] is None else self.output(entry[1]))
-                for entry in self.saved
-            ]
-        )
-
-    def backward(self, shares: dict[int, Tensor], retain_graph: bool) -> Sequence[Tensor | None]:
-        gradients = [shares.get(position) for position in range(len(self.outputs))]
+    def gradients(self, shares: list[Tensor | None]) -> Sequence[Tensor | None]:
         for position, (shape, where) in enumerate(self.outputs):
-            if position not in shares and self.ctx._materialize:
-                gradients[position] = filled(self.name, shape, 0, where.dtype, where.device)
-        results = self.function(gradients)
-        if self.saved and not retain_graph:
-            self.saved = None
-        return [results[index] for index in self.used]
+            if shares[position] is None and self.ctx._materialize:
+                shares[position] = filled(self.name, shape, 0, where.dtype, where.device)
+        return self.rule(shares)  # type: ignore[no-any-return]
 
 
 def record(
@@ -152,7 +122,7 @@ def record(
     if call is not None:
         ctx._call = weakref.ref(call)
         call.saved = [
-            None if t is None else (Saved(t, id(t) in positions), positions.get(id(t)))
+            (None if t is None else Saved(t, id(t) in positions), positions.get(id(t)))
             for t in ctx._to_save
         ]
     ctx._to_save = ctx._dirty = ctx._constant = ()

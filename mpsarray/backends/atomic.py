@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
-import os
 import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
+
+from mpsarray.backends.protocol import after_fork
 
 _R = TypeVar("_R")
 
 WRITES = threading.RLock()
 """Held from reading a storage's array until its new one is stored. Taken before MLX's lock."""
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=WRITES._at_fork_reinit)  # type: ignore[attr-defined]
+after_fork(lambda: WRITES._at_fork_reinit())  # type: ignore[attr-defined]
 
 
 def uninterrupted(function: Callable[..., _R], *args: Any) -> _R:

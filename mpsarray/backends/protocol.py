@@ -6,18 +6,20 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mpsarray.backends.strided import Layout
+from mpsarray.backends.strided import Layout, Shape
 
 Array = Any
 """A backend's own array."""
 HostArray = NDArray[Any]
 HostType = np.dtype[Any]
 """Backends are told dtypes in NumPy's terms, with `ml_dtypes` for bfloat16."""
+HostTypes = tuple[HostType, ...]
 Primitive = Callable[..., Any]
 _P = TypeVar("_P", bound=Primitive)
 
@@ -61,6 +63,8 @@ class Backend(ABC):
     name: str
     max_rank: int
     """Operands with more dimensions go to NumPy."""
+    recorder: Any = None
+    """What records the primitives, while a compiled function runs."""
 
     def __init__(self) -> None:
         self.primitives: dict[str, Primitive] = {}
@@ -73,6 +77,12 @@ class Backend(ABC):
     @abstractmethod
     def run(self, name: str, *args: Any) -> Any:
         """Run a primitive. Every computation on a tensor's data passes through here."""
+
+    @abstractmethod
+    def bind_map(
+        self, name: str, shape: Shape, dtype: HostType, types: HostTypes, given: HostTypes
+    ) -> partial[Array]:
+        """`run` of an elementwise primitive on `given` dtypes cast to `types`, giving `dtype`."""
 
     def view(self, array: Array, layout: Layout) -> Array:
         """The primitive "view", which an adapter may reach by a shorter way."""

@@ -32,7 +32,7 @@ def bounded(tensor: Tensor, bounds: Bounds | None) -> Tensor:
     return tensor
 
 
-def _at_ends(function: Callable[..., int]) -> Callable[..., Bounds]:
+def at_ends(function: Callable[..., int]) -> Callable[..., Bounds]:
     """The rule of a function that only rises or only falls in each operand, the others fixed."""
 
     def rule(*ranges: Bounds) -> Bounds:
@@ -44,18 +44,18 @@ def _at_ends(function: Callable[..., int]) -> Callable[..., Bounds]:
 
 _RULES: dict[str, Callable[..., Bounds | None]] = {
     "abs": lambda a: (0, max(-a[0], a[1])),
-    "add": _at_ends(operator.add),
-    "clamp": _at_ends(lambda a, low, high: min(max(a, low), high)),
-    "clamp_max": _at_ends(min),
-    "clamp_min": _at_ends(max),
-    "floor_divide": lambda a, b: _at_ends(operator.floordiv)(a, b) if b[0] > 0 else None,
-    "maximum": _at_ends(max),
-    "minimum": _at_ends(min),
-    "mul": _at_ends(operator.mul),
-    "neg": _at_ends(operator.neg),
+    "add": at_ends(operator.add),
+    "clamp": at_ends(lambda a, low, high: min(max(a, low), high)),
+    "clamp_max": at_ends(min),
+    "clamp_min": at_ends(max),
+    "floor_divide": lambda a, b: at_ends(operator.floordiv)(a, b) if b[0] > 0 else None,
+    "maximum": at_ends(max),
+    "minimum": at_ends(min),
+    "mul": at_ends(operator.mul),
+    "neg": at_ends(operator.neg),
     "remainder": lambda a, b: (0, b[1] - 1) if b[0] > 0 else None,
-    "sub": _at_ends(operator.sub),
-    "where": _at_ends(lambda mask, a, b: a if mask else b),
+    "sub": at_ends(operator.sub),
+    "where": at_ends(lambda mask, a, b: a if mask else b),
 }
 """The range of an elementwise primitive's integer result, from those of its operands."""
 
@@ -66,6 +66,12 @@ def _range(operand: Any, limits: Bounds) -> Bounds:
     if isinstance(operand, Tensor):
         low, high = known_bounds(operand) or INTEGER_RANGE.get(operand.dtype, (0, 1))
     return (int(low), int(high)) if limits[0] <= low and high <= limits[1] else limits
+
+
+def carry(rule: Callable[..., Bounds | None], result: Tensor, operands: Sequence[Any]) -> None:
+    """Note the range of an elementwise integer result, which `rule` gives from its operands'."""
+    limits = INTEGER_RANGE[result._storage.place.dtype]
+    bounded(result, rule(*[_range(operand, limits) for operand in operands]))
 
 
 def carry_bounds(name: str, result: Tensor, operands: Sequence[Any]) -> None:

@@ -13,7 +13,8 @@ from typing import Any
 from mpsarray.backends import choice
 from mpsarray.backends.numpy.adapter import NUMPY
 from mpsarray.backends.protocol import Backend
-from mpsarray.core.dtypes import DType, plans
+from mpsarray.core.cache import plans
+from mpsarray.core.dtypes import DType
 
 # These register the primitives that stand above the adapters.
 for _module in ("cpu", "rows", "updates"):

@@ -11,7 +11,8 @@ from mpsarray.backends.numpy.adapter import NUMPY
 from mpsarray.backends.protocol import Array, Backend
 from mpsarray.core.devices import ACCELERATOR, CPU, Device, place, serving
 from mpsarray.core.dtypes import FROM_HOST, DType
-from mpsarray.core.storage import Tensor, read, wrap
+from mpsarray.core.storage import Tensor, host, read, wrap
+from mpsarray.core.writes import check_writable, store
 
 _PLAIN = frozenset([bool, int, float, str, tuple, slice, type(None)])
 """Testing for these is quicker than a failing `isinstance`."""
@@ -126,3 +127,15 @@ def call_many(
     arrays, backend, device, tensors = _run(name, args, dtypes, device)
     pairs = zip(arrays if isinstance(arrays, tuple) else (arrays,), dtypes, strict=True)
     return tuple([adopt(array, backend, device, dtype, tensors) for array, dtype in pairs])
+
+
+def mutate(name: str, primitive: str, target: Tensor, *args: Any) -> None:
+    check_writable(name, target)
+    storage, backend = target._storage, target._storage.place.backend
+    array = NotImplemented
+    if backend is backend_for(storage.place.device, [target, *tensors_in(args)], ()):
+        array = backend.run(primitive, *lowered([target, *args], backend))
+    if array is NotImplemented:
+        array = NUMPY.run(primitive, host(target).copy(), *lowered(args, NUMPY))
+        array = backend.run("upload", array)
+    return store(name, target, wrap(array, storage.place))

@@ -11,6 +11,7 @@ import ml_dtypes
 import numpy as np
 
 from mpsarray.backends.protocol import HostType
+from mpsarray.core.cache import plans
 
 Scalar = builtins.bool | int | float | complex
 
@@ -67,8 +68,6 @@ INTEGER_RANGE = {dtype: (np.iinfo(dtype.host).min, np.iinfo(dtype.host).max) for
 
 _FROM_PYTHON = {builtins.bool: bool, int: int64, float: float64, complex: complex128}
 _default = float32
-plans: dict[Any, Any] = {}
-"""Cached decisions that depend on the default dtype, device or backend. A change clears them."""
 
 
 def get_default_dtype() -> DType:

@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 import math
-import threading
 from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
 from heapq import heappop, heappush
 from typing import Any
 
+from mpsarray.backends.atomic import WRITES
 from mpsarray.backends.numpy.adapter import NUMPY
 from mpsarray.backends.strided import Layout, Shape, is_contiguous, memory_order, permuted
 from mpsarray.core import autocast
+from mpsarray.core.copies import filled
 from mpsarray.core.graph import memory_of, pick, track
 from mpsarray.core.layout import without
 from mpsarray.core.modes import mode
-from mpsarray.core.nodes import Combined, Hole, Joint, Node, Patch, Saved, Share, freed
-from mpsarray.core.storage import SMALL, Tensor, filled, is_whole, on, wrap
+from mpsarray.core.nodes import Combined, Hole, Joint, Node, Patch, Share, freed, unpack
+from mpsarray.core.storage import Tensor, is_whole, on
 from mpsarray.core.strips import Strips
 from mpsarray.core.writes import store
-
-_deposits = threading.RLock()
-"""Threads may add to one `.grad`."""
 
 
 def _conformed(gradient: Tensor, node: Node) -> Tensor:
@@ -54,18 +52,6 @@ def _is_worth_a_copy(gradient: Tensor) -> bool:
     return 0 in strides and gradient._storage.place.backend is NUMPY and math.prod(shape) <= 1024
 
 
-def _sum(total: Tensor, part: Tensor) -> Tensor:
-    """The sum of two gradients of one node. Most are small and whole, and need no dispatch."""
-    first, second, layout = total._storage, part._storage, total._layout
-    if layout is first.layout is part._layout is second.layout and not mode.enabled:
-        where = first.place
-        if layout.shape and second.place is where and first.array.size < SMALL:
-            array = where.backend.run("add", first.array, second.array)
-            if array is not NotImplemented:
-                return wrap(array, where, layout)
-    return total + part
-
-
 def _hooked(node: Node, gradient: Tensor) -> Tensor:
     for hook in list((node.hooks or {}).values()):
         changed = hook(gradient)
@@ -92,7 +78,7 @@ def deposit(tensor: Tensor, gradient: Tensor, private: bool) -> None:
         )
     if gradient._storage.place is not tensor._storage.place:
         gradient = gradient.to(tensor)
-    with _deposits:
+    with WRITES:
         if tensor._grad is None:
             if private and is_whole(gradient):
                 tensor._grad = on(gradient._storage, gradient._storage.layout)
@@ -148,7 +134,7 @@ class _Pass:
                 part = _conformed(part, node)
             elif part._layout is not part._storage.layout and _is_worth_a_copy(part):
                 part = part._dense_clone()
-            total, private = (part, private) if total is None else (_sum(total, part), True)
+            total, private = (part, private) if total is None else (total + part, True)
         elif isinstance(part, Patch):
             total, private = self._patched(node, total, part)
         else:
@@ -175,7 +161,7 @@ class _Pass:
         values = patch.values.sum(repeats) if repeats else patch.values
         if order is not None:
             values = _conformed(values.permute(order).reshape(node.shape), node)
-            return (values, False) if total is None else (_sum(total, values), True)
+            return (values, False) if total is None else (total + values, True)
         if total is None:
             total = filled(node.name, node.shape, 0, node.place.dtype, node.place.device)
         elif node not in self.private or not is_whole(total):
@@ -197,8 +183,7 @@ class _Pass:
                 raise freed(node.name)
             args = [gradient]
             if saved:
-                for item in saved:
-                    args.append(item.unpack(node) if type(item) is Saved else item)
+                args += unpack(saved, node)
                 if not self.retain_graph:
                     links[index] = source, rule, None
             part = rule(*args)
@@ -210,7 +195,7 @@ class _Pass:
                 first = not source.links and source not in self.sums
                 self.add(source, part, first and _is_new(part, args))
 
-    def hand_out(self, node: Node, parts: Sequence[Tensor | None]) -> None:
+    def hand_out(self, node: Node, parts: Iterable[Tensor | None]) -> None:
         """Give each wanted input the gradient that `node` has computed for it."""
         for (source, _, _), part in zip(node.links, parts, strict=True):
             if part is not None and (self.wanted is None or source in self.wanted):
@@ -247,10 +232,10 @@ def run_backward(
     wanted = None if targets is None else _leading_to([node for node, _ in roots], targets)
     walk, found = _Pass(wanted, retain_graph), {}
     queue, sums, owned = walk.queue, walk.sums, walk.private
-    previous, mode.enabled = mode.enabled, create_graph
-    low, autocast.state.low = autocast.state.low, None
-    was_partial, mode.is_partial_pass = mode.is_partial_pass, targets is not None
+    previous, low, was_partial = mode.enabled, autocast.state.low, mode.is_partial_pass
     try:
+        mode.enabled, autocast.state.low = create_graph, None
+        mode.is_partial_pass = targets is not None
         for node, gradient in roots:
             if wanted is None or node in wanted:
                 walk.add(node, gradient)

@@ -5,17 +5,34 @@ from __future__ import annotations
 import inspect
 import weakref
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from mpsarray.core.graph import needs_grad, snapshot
+from mpsarray.backends.atomic import WRITES
+from mpsarray.core.copies import gathered
+from mpsarray.core.graph import history, needs_grad
+from mpsarray.core.op import Op, apply
 from mpsarray.core.promotion import OperandError
-from mpsarray.core.storage import Tensor
+from mpsarray.core.storage import Storage, Tensor, is_whole, on
 from mpsarray.core.writes import check_writable, replace
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 Operator = Callable[[Tensor, Any], Tensor]
+
+
+def _snapshot(name: str, tensor: Tensor) -> Tensor:
+    """What stands for `tensor` in the graph of an op that is about to overwrite it.
+
+    It has a storage of its own, but borrows a whole array, which must be copied if it is saved.
+    """
+    storage = tensor._storage
+    if is_whole(tensor):
+        copy = on(Storage(storage.array, storage.place, storage.layout), storage.layout)
+    else:
+        copy = gathered(name, tensor)
+    copy._node, copy._storage.tracked = history(tensor), True
+    return copy
 
 
 def inplace(
@@ -28,39 +45,43 @@ def inplace(
 
     @wraps(op)
     def method(self: Tensor, /, *args: _P.args, **kwargs: _P.kwargs) -> Tensor:
-        if needs_grad(self, *args) or (kwargs and needs_grad(*kwargs.values())):
-            check_writable(name, self, *args, *kwargs.values())
-            before = snapshot(name, self)  # The derivative may need the values about to go.
-            held = weakref.ref(before._storage)
-            result = call(before, *[before if arg is self else arg for arg in args], **kwargs)
-            del before
-            if (saved := held()) is not None and saved.array is self._storage.array:
-                saved.array = saved.place.backend.run("gather", saved.array, saved.layout)
-            return replace(name, self, result)
-        if takes_out and 0 not in self._layout.shape:  # An empty `out` would be resized.
-            return call(self, *args, out=self, **kwargs)
-        return replace(name, self, call(self, *args, **kwargs))
+        with WRITES:
+            if needs_grad(self, *args) or (kwargs and needs_grad(*kwargs.values())):
+                check_writable(name, self, *args, *kwargs.values())
+                before = _snapshot(name, self)  # The derivative may need the values about to go.
+                held = weakref.ref(before._storage)
+                result = call(before, *[before if arg is self else arg for arg in args], **kwargs)
+                del before
+                if (saved := held()) is not None and saved.array is self._storage.array:
+                    saved.array = gathered(name, on(saved, saved.layout))._storage.array
+                return replace(name, self, result)
+            if takes_out and 0 not in self._layout.shape:  # An empty `out` would be resized.
+                return call(self, *args, out=self, **kwargs)
+            return replace(name, self, call(self, *args, **kwargs))
 
     method.__name__ = method.__qualname__ = name
     method.__doc__ = f"The in-place form of `{op.__name__}`."
     return method
 
 
-def operator(op: Operator) -> Operator:
+def operator(op: Operator | Op) -> Operator:
     """`op` as a Python operator, which defers to an operand of a type that it does not know."""
+    is_op = isinstance(op, Op)
+    target: Any = op
 
     def method(self: Tensor, other: Any) -> Tensor:
         try:
-            return op(self, other)
+            return apply(target, self, other) if is_op else target(self, other)
         except OperandError:
             return NotImplemented  # type: ignore[no-any-return]
 
     return method
 
 
-def reflected(op: Operator) -> Operator:
+def reflected(op: Operator | Op) -> Operator:
     """`op` as a Python operator whose tensor is on the right."""
-    return operator(lambda self, other: op(other, self))
+    call = partial(apply, op) if isinstance(op, Op) else op
+    return operator(lambda self, other: call(other, self))
 
 
 def numpy_keywords(op: Callable[_P, _R]) -> Callable[_P, _R]:

@@ -9,18 +9,114 @@ all that `name` returned, and the op's arguments. It returns a tuple of the want
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import cache, partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from mpsarray.backends.numpy.adapter import NUMPY
 from mpsarray.core import graph
+from mpsarray.core.derivatives import Derivative
 from mpsarray.core.dispatch import adopt, lowered
 from mpsarray.core.dtypes import FROM_HOST
 from mpsarray.core.engine import run_backward
 from mpsarray.core.modes import mode
-from mpsarray.core.nodes import Combined, Link, Saved, freed, unchanged
-from mpsarray.core.storage import Tensor, wrap
+from mpsarray.core.nodes import Combined, Link, Saved, detached, freed, unchanged
+from mpsarray.core.op import Op, Plan, Result, apply_many
+from mpsarray.core.storage import Spec, Tensor, wrap
+
+
+class Fused(Op):
+    """A layer: its composite, and perhaps a kernel with a backward kernel `<name>_backward`.
+
+    That one takes the gradient, `wanted`, a list of the result and the residuals, the operands and
+    the params. It returns a tuple of the wanted gradients. Where it declines, and for second
+    derivatives, the composite is run again and differentiated.
+
+    Args:
+        saves: The operands whose values the gradients depend on, and `y` if the backward kernel
+            reads the result, which is otherwise None. The others may change before that pass.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        operands: str,
+        infer: Callable[..., Result],
+        composite: Callable[..., Tensor],
+        *,
+        saves: str,
+        kernel: str | None = None,
+    ) -> None:
+        super().__init__(name, operands, infer, composite=composite, kernel=kernel, vjp=_unbound)
+        self.saves = saves.split()
+        self._backward = cache(partial(self._backward_op, operands))
+
+    def bind(self, plan: Plan) -> None:
+        super().bind(plan)
+        reads_result = "y" in self.saves
+        names = ["g", *["y"] * reads_result, "residuals", *self.operands, "wanted"]
+        rule = partial(self._differentiate, reads_result, tuple(plan.result.params.values()))
+        operands = dict(zip(self.operands, plan.operands, strict=True))
+        plan.derivative = Derivative(self.name, rule, operands, self.outputs, {}, names)
+        plan.derivative.unchecked = {i for i, o in enumerate(self.operands) if o not in self.saves}
+
+    def _differentiate(
+        self, reads_result: bool, params: Any, g: Tensor, *saved: Any, wanted: tuple[bool, ...]
+    ) -> list[Tensor | None]:
+        values: Sequence[Any] = saved if reads_result else (None, *saved)
+        y, residuals, *operands = values
+        op = self._backward(wanted)
+        parts = iter(apply_many(op, g, wanted, [y, *residuals], *operands, *params))
+        return [next(parts) if is_wanted else None for is_wanted in wanted]
+
+    def _backward_op(self, operands: str, wanted: tuple[bool, ...]) -> Op:
+        def infer(name: str, g: Spec, _: Any, results: Any, *args: Any) -> Result:
+            specs = [spec for spec in args[: self.arity] if type(spec) is Spec]
+            specs = list(compress(specs, wanted))
+            params = {f"p{index}": param for index, param in enumerate(args[self.arity :])}
+            return Result([s.shape for s in specs], [s.dtype for s in specs], **params)
+
+        def composite(g: Tensor, _: Any, results: Any, *args: Any) -> list[Tensor | None]:
+            assert self.composite is not None
+            return differentiate(self.composite, g, wanted, args)
+
+        name, operands = f"{self.kernel}_backward", f"g wanted~ results* {operands}"
+        return Op(name, operands, infer, composite=composite, outputs="first rest")
+
+
+def _unbound(g: Tensor) -> Tensor:
+    raise NotImplementedError("each plan of a fused op has a rule of its own")
+
+
+def differentiate(
+    function: Callable[..., Tensor], g: Tensor, wanted: Sequence[bool], args: Sequence[Any]
+) -> list[Tensor | None]:
+    """The wanted gradients of the tensors among `args`, given that of `function(*args)`."""
+    create_graph, flags = mode.enabled, iter(wanted)
+    try:
+        mode.enabled = True
+        inputs, nodes = list(args), []
+        for index, arg in enumerate(args):
+            if isinstance(arg, Tensor):
+                is_wanted = next(flags)
+                # A node of its own for the pass to stop at.
+                inputs[index] = arg[...] if create_graph else detached(arg)
+                if is_wanted and graph.history(inputs[index]) is None:
+                    inputs[index].requires_grad_()
+                nodes += [graph.history(inputs[index])] * is_wanted
+        root = graph.history(function(*inputs))
+    finally:
+        mode.enabled = create_graph
+    found = run_backward(
+        [] if root is None else [(root, g)],
+        [node for node in nodes if node is not None],
+        retain_graph=create_graph,
+        create_graph=create_graph,
+        accumulate=False,
+    )
+    return [None if node is None else found.get(node) for node in nodes]
 
 
 def attempt(name: str, args: Sequence[Any], tensors: Sequence[Tensor]) -> list[Tensor] | None:
@@ -49,10 +145,10 @@ def attempt(name: str, args: Sequence[Any], tensors: Sequence[Tensor]) -> list[T
     return results
 
 
-class Fused(Combined):
+class FusedNode(Combined):
     """The node of a kernel, whose backward kernel gives all of its gradients at once."""
 
-    __slots__ = ("composite", "results", "saved", "wanted")
+    __slots__ = ("composite", "results")
     composite: Callable[..., Tensor]
     results: int
     saved: list[Any] | None
@@ -123,7 +219,7 @@ def accelerated(
         if source is not None:
             links.append((source, unchanged, []))
     if links:
-        node = Fused(name, result._layout.shape, result._storage.place, links)
+        node = FusedNode(name, result._layout.shape, result._storage.place, links)
         node.composite, node.results, node.wanted = composite, len(results), tuple(wanted)
         node.saved = saved = [Saved(result, True) if reads_result else None]
         for item in (*results[1:], *args):

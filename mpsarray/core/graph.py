@@ -2,12 +2,23 @@
 
 from __future__ import annotations
 
+import math
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
 from types import MethodType
 from typing import Any
 
-from mpsarray.backends.strided import Layout, dense, extent, is_contiguous, overlaps_itself
+from mpsarray.backends.strided import (
+    Layout,
+    Shape,
+    dense,
+    extent,
+    is_contiguous,
+    memory_order,
+    overlaps_itself,
+    permuted,
+)
 from mpsarray.core.dtypes import DType
 from mpsarray.core.layout import shifted
 from mpsarray.core.modes import mode as mode
@@ -18,7 +29,7 @@ from mpsarray.core.nodes import Patch as Patch
 from mpsarray.core.nodes import Rule as Rule
 from mpsarray.core.nodes import Saved as Saved
 from mpsarray.core.nodes import counter as counter
-from mpsarray.core.storage import Storage, Tensor, gathered, is_whole, on, wrap
+from mpsarray.core.storage import Storage, Tensor, on, rebind
 
 Edge = tuple[Any, ...]
 """An input, its rule, then the tensors to save for the rule. The result may be among them."""
@@ -101,15 +112,12 @@ def track(name: str, result: Tensor, *edges: Edge) -> Tensor:
     return result
 
 
-def snapshot(name: str, tensor: Tensor) -> Tensor:
-    """What stands for `tensor` in the graph of an op that is about to overwrite it.
-
-    It has a storage of its own, but borrows a whole array, which must be copied if it is saved.
-    """
-    storage = tensor._storage
-    copy = wrap(storage.array, storage.place) if is_whole(tensor) else gathered(name, tensor)
-    copy._node, copy._storage.tracked = history(tensor), True
-    return copy
+def is_tracked(values: Iterable[Any]) -> bool:
+    """Whether any of `values` is on a storage that has had to do with gradients."""
+    for value in values:  # noqa: SIM110  (a generator is slower)
+        if isinstance(value, Tensor) and value._storage.tracked:
+            return True
+    return False
 
 
 def untie(tensor: Tensor) -> Tensor:
@@ -138,18 +146,44 @@ def tie(result: Tensor, input: Tensor) -> Tensor:
     return result
 
 
-def view(name: str, input: Tensor, transform: Callable[..., Any], *args: Any) -> Tensor:
-    """The view of `input` whose layout is `transform(layout, *args)`."""
+def own(result: Tensor) -> Tensor:
+    """A composite's result, which may be a view of a temporary, as a tensor that is no view."""
+    if result._base is None:
+        return result
+    return untie(view_at("view", result, result._layout, dense(result._layout.shape)))
+
+
+def view_at(name: str, input: Tensor, layout: Layout, relative: Layout) -> Tensor:
+    """The view of `input` at `layout`, which would be at `relative` if `input` were whole."""
     storage, base = input._storage, input._base
-    layout = transform(input._layout, *args)
     result = on(storage, layout, input if base is None else base)
     if not storage.tracked and (base is None or base._storage is storage):
         return result
     if mode.enabled and (source := input._node if base is None else history(input)) is not None:
-        own = input._layout
-        relative = layout if own is storage.layout else transform(dense(own.shape), *args)
         result._node = Node(name, layout.shape, storage.place, [_patch_link(source, relative)])
     return tie(result, input)
+
+
+def view(name: str, input: Tensor, transform: Callable[..., Any], *args: Any) -> Tensor:
+    """The view of `input` whose layout is `transform(layout, *args)`."""
+    own = input._layout
+    layout = relative = transform(own, *args)
+    if input._storage.tracked and not input._spec.is_whole:
+        relative = transform(dense(own.shape), *args)
+    return view_at(name, input, layout, relative)
+
+
+def _rearrange(gradient: Tensor, order: Shape | None, shape: Shape) -> Tensor:
+    gradient = gradient if order is None else gradient.permute(*order)
+    return gradient if gradient._layout.shape == shape else gradient.reshape(*shape or [()])
+
+
+def view_rule(shape: Shape, layout: Layout) -> Rule:
+    """The derivative of the view at `layout` of a whole tensor of `shape`."""
+    order, count = memory_order(layout), math.prod(shape)
+    if 0 < count == math.prod(layout.shape) and is_contiguous(permuted(layout, order)):
+        return partial(_rearrange, order=None if is_contiguous(layout) else order, shape=shape)
+    return MethodType(Patch, layout)
 
 
 def _patch_link(source: Node, layout: Layout) -> Link:
@@ -164,7 +198,7 @@ def pick(tensor: Tensor, layout: Layout) -> Tensor:
 
 def _recast(gradient: Tensor, dtype: DType) -> Tensor:
     """A flat gradient's complex numbers as pairs of reals, or the reverse."""
-    result, own = gathered("view", gathered("view", gradient).view(dtype)), gradient.dtype
+    result, own = gradient.detach()._dense_clone().view(dtype)._dense_clone(), gradient.dtype
     return track("view", result, (gradient, lambda g: _recast(g, own)))
 
 
@@ -301,7 +335,7 @@ def make_leaf(tensor: Tensor, *, reuse: bool = True) -> None:
 def relayout(tensor: Tensor, layout: Layout) -> None:
     """Give `tensor` another layout of the same elements, as `squeeze_` and its kin do."""
     node, before = history(tensor), on(tensor._storage, tensor._layout)
-    tensor._layout = layout
+    rebind(tensor, tensor._storage, layout)
     counter(tensor).version += 1
     if node is None:
         return

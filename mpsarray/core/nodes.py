@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from types import MethodType
 from typing import Any, NamedTuple
 
 from mpsarray.backends.strided import Layout, Shape
@@ -36,11 +37,7 @@ class Share(NamedTuple):
 
 
 Rule = Callable[..., Any]
-"""Maps the result's gradient and the saved tensors to one input's gradient, a Tensor or a Patch.
-
-The engine undoes broadcasting and casts. A rule gets each tensor that it needs as an argument
-and closes over plain values only, or a later write to that tensor would go unnoticed.
-"""
+"""Maps the result's gradient and what was saved to one input's gradient, a Tensor or a Patch."""
 Link = tuple["Node", Rule, list[Any] | None]
 """An input's node, its rule and what was saved for it, or None once that has been freed."""
 Hook = Callable[[Tensor], Tensor | None]
@@ -74,27 +71,76 @@ class Node:
         return f"<{''.join(words)}Backward>"
 
 
+class Combined(Node):
+    """An op with one output, whose one rule gives the gradients of all its inputs."""
+
+    __slots__ = ("rule", "saved", "wanted")
+    rule: Rule
+    saved: list[Any] | None
+    wanted: tuple[bool, ...]
+    """For each input, whether it has a link."""
+
+    def backward(self, gradient: Tensor, retain_graph: bool) -> Iterable[Tensor | None]:
+        """One gradient for each link."""
+        if self.saved is None:
+            raise freed(self.name)
+        args = unpack(self.saved, self)
+        if self.saved and not retain_graph:
+            self.saved = None
+        return itertools.compress(self.rule(gradient, *args), self.wanted)
+
+
 class Joint(Node):
     """An op with several outputs, whose gradients are all needed for those of its inputs.
 
-    Each output has a node of its own, whose one link gives this node a `Share`.
+    Each output has a node of its own, whose one link gives this node a `Share`. This one holds
+    them weakly, so that the graph has no cycle.
     """
 
-    __slots__ = ()
+    __slots__ = ("nodes", "outputs", "rule", "saved", "wanted")
 
-    def backward(self, shares: dict[int, Tensor], retain_graph: bool) -> Sequence[Tensor | None]:
+    def __init__(
+        self,
+        name: str,
+        links: list[Link],
+        rule: Rule,
+        wanted: Sequence[bool],
+        outputs: Sequence[Tensor],
+    ) -> None:
+        super().__init__(name, (), links[0][0].place, links)
+        self.rule, self.wanted = rule, wanted
+        self.outputs = [(tensor._layout.shape, tensor._storage.place) for tensor in outputs]
+        self.nodes: dict[int, weakref.ref[Node]] = {}
+        self.saved: list[tuple[Any, int | None]] | None = []
+        """Each saved value, with its position if it is an output. None once they are freed."""
+
+    def output(self, position: int) -> Node:
+        """The node of an output, made anew if nothing has kept it."""
+        node = self.nodes[position]() if position in self.nodes else None
+        if node is None:
+            link: Link = self, MethodType(Share, position), []
+            node = Node(self.name, *self.outputs[position], [link])
+            self.nodes[position] = weakref.ref(node)
+        return node
+
+    def unpack(self) -> list[Any]:
+        if self.saved is None:
+            raise freed(self.name)
+        return [
+            unpack([item], self if position is None else self.output(position))[0]
+            for item, position in self.saved
+        ]
+
+    def gradients(self, shares: list[Tensor | None]) -> Iterable[Tensor | None]:
+        """One for each input."""
+        return self.rule(shares, *self.unpack())  # type: ignore[no-any-return]
+
+    def backward(self, shares: dict[int, Tensor], retain_graph: bool) -> Iterable[Tensor | None]:
         """One gradient for each link, given those of the outputs that were used."""
-        raise NotImplementedError
-
-
-class Combined(Node):
-    """An op with one output, which computes the gradients of all its inputs together."""
-
-    __slots__ = ()
-
-    def backward(self, gradient: Tensor, retain_graph: bool) -> Sequence[Tensor | None]:
-        """One gradient for each link."""
-        raise NotImplementedError
+        parts = self.gradients([shares.get(position) for position in range(len(self.outputs))])
+        if self.saved and not retain_graph:
+            self.saved = None
+        return itertools.compress(parts, self.wanted)
 
 
 class Version:
@@ -114,7 +160,7 @@ def counter(tensor: Tensor) -> Counter:
 
 def detached(tensor: Tensor) -> Tensor:
     """An alias with no history, whose writes count as writes to `tensor`."""
-    alias = on(tensor._storage, tensor._layout)
+    alias = on(tensor._storage, tensor._layout, None, tensor._spec)
     alias._counter = counter(tensor)
     return alias
 
@@ -203,3 +249,21 @@ class Saved:
             tensor = detached(tensor)
             tensor._node = node
         return tensor
+
+
+def save(value: Any) -> Any:
+    """An operand as a node keeps it."""
+    if type(value) is list:
+        return [save(item) for item in value]
+    return Saved(value, False) if isinstance(value, Tensor) else value
+
+
+def unpack(saved: Sequence[Any], node: Node) -> list[Any]:
+    """Undo `save` on each of the values that `node` has kept."""
+    values = []
+    for item in saved:
+        kind = type(item)
+        values.append(
+            item.unpack(node) if kind is Saved else unpack(item, node) if kind is list else item
+        )
+    return values

@@ -28,14 +28,16 @@ from mpsarray.backends.strided import (
 )
 from mpsarray.core import dtypes
 from mpsarray.core.bounds import carry_bounds
+from mpsarray.core.cache import plans
+from mpsarray.core.copies import gathered
 from mpsarray.core.devices import Place, get_default_device, place
 from mpsarray.core.dispatch import backend_for, device_of
-from mpsarray.core.dtypes import DType, Scalar, plans
+from mpsarray.core.dtypes import DType, Scalar
 from mpsarray.core.graph import Link, Node, Rule, Saved, history, mode, needs_grad
 from mpsarray.core.promotion import Promotion, as_operand
 from mpsarray.core.shapes import SHALLOW, broadcast
-from mpsarray.core.storage import SMALL, Tensor, check_fits, expect, gathered, on, read, wrap
-from mpsarray.core.writes import check_writable, commit, deliver, takes_plainly
+from mpsarray.core.storage import SMALL, Tensor, check_fits, expect, on, read, rebind, wrap
+from mpsarray.core.writes import deliver
 
 _SURELY_FITS = 1 << 26
 """A result of fewer elements needs no check of its size."""
@@ -140,14 +142,6 @@ def _order(first: Layout, shape: Shape) -> tuple[int, ...] | None:
 
 def _on_numpy(name: str, where: Place, layout: Layout, out: Any, arrays: Sequence[Array]) -> Tensor:
     """One bare call of a primitive. It may fill and return `out`."""
-    if (
-        out is not None
-        and isinstance(out, Tensor)
-        and takes_plainly(out, where, layout.shape)
-        and NUMPY.run_into(name, read(out, NUMPY), *arrays)
-    ):
-        commit(out, out._storage.array)
-        return out
     return wrap(np.asarray(NUMPY.run(name, *arrays), None, "C"), where, layout)
 
 
@@ -285,28 +279,17 @@ def pointwise(
         else:  # The dtype of a comparison depends on the size of an int.
             key += type(operand), type(operand) is int and rule.result == "bool" and operand
         operands.append(operand)
-    plan: _Plan | None = plans.get(frozen := tuple(key))
-    if plan is None:
-        if len(plans) >= 4096:
-            plans.clear()
-        plan = plans[frozen] = _new_plan(name, rule, operands)
-    _, hosts, shape, where, _, order, quick = plan
+    node = plans[tuple(key)]
+    plan = node.plan = node.plan or _new_plan(name, rule, operands)
+    _, _, shape, where, _, order, quick = plan
     tracked = tracked and needs_grad(*operands)
-
-    if out is not None and not quick and not tracked and not needs_grad(expect(name, out)):
-        target = out._storage
-        if target.place is where and where.backend is NUMPY and shape == out._layout.shape:
-            check_writable(name, out)
-            arrays = _arrays(operands, plan, NUMPY)
-            commit(out, NUMPY.run("map_into", target.array, out._layout, name, hosts, *arrays))
-            return out
 
     if quick:
         into = None if tracked else out
         result = _on_numpy(name, where, dense(shape), into, _arrays(operands, plan, NUMPY))
     elif order is None:
         result = wrap(_compute(name, operands, plan, shape), where)
-        result._layout = dense(shape)
+        rebind(result, result._storage, dense(shape))
     else:
         turned = [
             on(o._storage, permuted(stretched(o._layout, shape), order))
@@ -316,7 +299,7 @@ def pointwise(
         ]
         stored = dense(tuple([shape[dim] for dim in order]))
         result = wrap(_compute(name, turned, plan, stored.shape), where)
-        result._layout = permuted(stored, inverse(order))
+        rebind(result, result._storage, permuted(stored, inverse(order)))
     if tracked:
         _track(name, result, operands, derivatives)
     elif where.backend is not NUMPY:

@@ -13,12 +13,14 @@ from mpsarray.core import dtypes
 from mpsarray.core.arrays import sharing
 from mpsarray.core.devices import Place, place
 from mpsarray.core.dtypes import DType, Scalar
-from mpsarray.core.storage import Tensor, as_scalar
+from mpsarray.core.storage import Spec, Tensor, as_scalar
 
 if TYPE_CHECKING:
     Operand: TypeAlias = Tensor | Scalar | np.generic | np.ndarray[Any, Any]
 else:
     Operand = Any
+
+NUMBERS = (bool, int, float, complex)
 
 
 class OperandError(TypeError):
@@ -39,14 +41,14 @@ def as_operand(name: str, value: Any) -> Tensor | Scalar:
     return number
 
 
-def common_dtype(operands: Iterable[Tensor | Scalar]) -> DType:
+def common_dtype(operands: Iterable[Tensor | Spec | Scalar]) -> DType:
     """PyTorch's result type: tensors with dimensions outweigh 0-d ones, and those numbers."""
     classes: list[DType | None] = [None, None, None]
     for operand in operands:
-        if isinstance(operand, Tensor):
-            rank, dtype = 0 if operand._layout.shape else 1, operand._storage.place.dtype
-        else:
+        if isinstance(operand, NUMBERS):
             rank, dtype = 2, dtypes.scalar_dtype(operand)
+        else:
+            rank, dtype = 0 if operand.ndim else 1, operand.dtype
         seen = classes[rank]
         classes[rank] = dtype if seen is None else dtypes.promote_types(seen, dtype)
     return dtypes.outweigh(classes[0], dtypes.outweigh(*classes[1:])) or dtypes.get_default_dtype()
@@ -101,7 +103,7 @@ class Promotion:
     def _returned(self, common: DType) -> DType:
         return {"same": common, "bool": dtypes.bool, "real": common.to_real()}[self.result]
 
-    def resolve(self, name: str, operands: Sequence[Tensor | Scalar]) -> tuple[DType, DType]:
+    def resolve(self, name: str, operands: Sequence[Tensor | Spec | Scalar]) -> tuple[DType, DType]:
         """The dtype to compute in, and the result's."""
         operands = operands[self.masks :]
         common = common_dtype(operands)
@@ -112,18 +114,18 @@ class Promotion:
         if self.result == "bool":
             return _comparable(common, operands), result
         if common in dtypes.HALVES and self.one_rounding:
-            alike = (isinstance(o, Tensor) and o._storage.place.dtype is common for o in operands)
+            alike = (not isinstance(o, NUMBERS) and o.dtype is common for o in operands)
             if all(alike):
                 return common, result
         return dtypes.widened(common), result
 
 
-def _comparable(common: DType, operands: Sequence[Tensor | Scalar]) -> DType:
+def _comparable(common: DType, operands: Sequence[Tensor | Spec | Scalar]) -> DType:
     """A dtype in which no integer wraps around, so that `uint8 < 256` is true."""
     if common.category == 1:
         for operand in operands:
-            if isinstance(operand, Tensor):
-                common = dtypes.promote_types(common, operand._storage.place.dtype)
+            if not isinstance(operand, NUMBERS):
+                common = dtypes.promote_types(common, operand.dtype)
             elif common.category == 1 and operand != dtypes.wrapped(int(operand.real), common):
                 wide = dtypes.int64 if operand.real < 2**63 else dtypes.uint64
                 common = dtypes.promote_types(common, wide)

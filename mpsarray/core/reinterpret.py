@@ -47,7 +47,7 @@ class Alias(Storage):
         array = _recast(array, self.place, parent.place, self.used.shape)
         if self.used is not parent.layout:
             array = parent.place.backend.run("write", parent.array, self.used, array, False)
-        parent.array, parent.bounds = array, None
+        parent.array, parent.bounds, parent.views = array, None, None
 
     @property
     def tracked(self) -> bool:
@@ -56,6 +56,14 @@ class Alias(Storage):
     @tracked.setter
     def tracked(self, tracked: bool) -> None:
         self.parent.tracked = tracked
+
+    @property
+    def views(self) -> None:
+        return None
+
+    @views.setter
+    def views(self, value: object) -> None:
+        """Its array is made anew for each read, so none are kept."""
 
     @property
     def bounds(self) -> None:

@@ -9,14 +9,15 @@ from types import EllipsisType, FunctionType, MethodType, NoneType
 from typing import TYPE_CHECKING, Any
 
 from mpsarray.backends import choice
+from mpsarray.backends.atomic import WRITES
 from mpsarray.backends.sliding import Sliding
 from mpsarray.backends.strided import Layout, dense
 from mpsarray.core.devices import Device, Place
 from mpsarray.core.dtypes import DType
 from mpsarray.core.engine import deposit, run_backward
-from mpsarray.core.fused import Fused
+from mpsarray.core.fused import FusedNode
 from mpsarray.core.modes import mode
-from mpsarray.core.nodes import Node, Saved, counter
+from mpsarray.core.nodes import Combined, Node, Saved, counter
 from mpsarray.core.shapes import Size
 from mpsarray.core.storage import Storage, Tensor, wrap
 
@@ -73,7 +74,9 @@ def _describe(values: Iterable[Any], recorder: Recorder, signature: list[Any]) -
 
 def _describe_rule(rule: Any, recorder: Recorder, signature: list[Any], depth: int = 0) -> None:
     """A rule, and any function in its closure, is new for each op: it is known by its contents."""
-    if type(rule) is partial:
+    if type(rule) is partial and not rule.args:  # It belongs to a plan.
+        signature.append(rule)
+    elif type(rule) is partial:
         signature += partial, rule.func
         _describe([rule.args, list(rule.keywords.items())], recorder, signature)
     elif type(rule) is FunctionType and depth < 2:
@@ -100,9 +103,9 @@ def _survey(
             raise _Opaque
         signature += node.shape, node.place, len(links)
         if type(node) is not Node:
-            if type(node) is not Fused or node.saved is None:
+            if not isinstance(node, Combined) or node.saved is None:
                 raise _Opaque
-            signature += node.name, node.wanted
+            signature += node.name if type(node) is FusedNode else node.rule, node.wanted
             _describe(node.saved, recorder, signature)
         for source, rule, saved in links:
             if (number := numbers.get(source)) is None:
@@ -133,7 +136,7 @@ def replayed(roots: Sequence[tuple[Node, Tensor]], retain_graph: bool) -> bool:
 
     previous, mode.enabled = mode.enabled, False
     try:
-        with recorder.lock:
+        with WRITES, recorder.lock:
             try:
                 signature, nodes = _survey(roots, recorder)
             except _Opaque:
@@ -149,8 +152,8 @@ def replayed(roots: Sequence[tuple[Node, Tensor]], retain_graph: bool) -> bool:
     finally:
         mode.enabled = previous
     for node in () if retain_graph else nodes:
-        if type(node) is Fused:
-            node.saved = None
+        if isinstance(node, Combined):
+            node.saved = None if node.saved else node.saved
         elif links := node.links:
             for index, (source, rule, saved) in enumerate(links):
                 if saved:

@@ -3,25 +3,25 @@
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from mpsarray.backends.numpy.adapter import NUMPY
+from mpsarray.backends.numpy.adapter import SMALL as SMALL
 from mpsarray.backends.protocol import Array, Backend, HostArray
 from mpsarray.backends.strided import Layout, Shape, dense
 from mpsarray.core import dtypes
 from mpsarray.core.devices import Device, Place, place
-from mpsarray.core.dtypes import DType, Scalar
-from mpsarray.core.shapes import check_shape
+from mpsarray.core.dtypes import Scalar
 
 if TYPE_CHECKING:
     from mpsarray.core.graph import Node
 
 __all__ = ["Counter", "Storage", "Tensor", "TensorBase"]
 
-SMALL = 1 << 16
-"""Below this many elements dispatch matters more than blocking or threads."""
+_KEPT_VIEWS = 4
 
 
 class Counter(Protocol):
@@ -33,7 +33,7 @@ class Counter(Protocol):
 class Storage:
     """A backend's array, in the shape that its op produced. Layouts address it row by row."""
 
-    __slots__ = ("__weakref__", "array", "bounds", "layout", "place", "tracked", "version")
+    __slots__ = ("__weakref__", "array", "bounds", "layout", "place", "tracked", "version", "views")
 
     def __init__(self, array: Array, where: Place, layout: Layout) -> None:
         self.array = array
@@ -46,26 +46,75 @@ class Storage:
         """Whether a tensor on this storage has ever required gradients."""
         self.bounds: tuple[int, int] | None = None
         """For integers, a range known to hold every element."""
+        self.views: dict[Layout | None, Array] | None = None
+        """The last few views that were lowered, and under None the array that they are of."""
+
+
+class Spec:
+    """All that a plan may know of a tensor. It is interned, so that a lookup needs only its `id`.
+
+    The offset is left out, so that the rows of one tensor share their plans.
+    """
+
+    __slots__ = (
+        "cls",
+        "device",
+        "dtype",
+        "is_whole",
+        "layout",
+        "ndim",
+        "place",
+        "shape",
+        "strides",
+    )
+
+    def __init__(self, where: Place, shape: Shape, strides: Shape, is_whole: bool) -> None:
+        self.place, self.dtype, self.device = where, where.dtype, where.device
+        self.shape, self.strides, self.ndim = shape, strides, len(shape)
+        self.layout = dense(shape) if is_whole else Layout(shape, strides, 0)
+        self.is_whole = is_whole
+        """Whether the tensor is known to be exactly its storage's array."""
+        self.cls: type[Tensor] = _facade
+        """The class of a new tensor of this spec."""
+
+    def __repr__(self) -> str:
+        return f"Spec({self.dtype}, {self.device}, shape={self.shape}, strides={self.strides})"
+
+    def numel(self) -> int:
+        return math.prod(self.shape)
+
+    def is_array_of(self, backend: Backend) -> bool:
+        """Whether a kernel of `backend` can take the storage's array as it is."""
+        return self.is_whole and self.place.backend is backend
+
+
+spec_of = lru_cache(maxsize=4096)(Spec)
 
 
 class TensorBase:
-    """The state of a tensor. `mpsarray.Tensor` adds the methods."""
+    """The state of a tensor. `mpsarray.Tensor` adds the methods. `__dict__` is the user's."""
 
-    __slots__ = ("__dict__", "__weakref__", "_base", "_layout", "_storage")
+    __slots__ = (
+        *("__dict__", "__weakref__", "_base", "_base_node", "_counter", "_grad", "_layout"),
+        *("_leaf", "_node", "_sealed", "_spec", "_storage"),
+    )
     _storage: Storage
     _layout: Layout
+    _spec: Spec
+    """It follows from those two, so only `rebind` changes them."""
     _base: Tensor | None
     """For a view, the tensor at the root of its chain."""
-
-    _node: Node | None = None
+    _node: Node | None
     """The history, if the tensor requires gradients. Read it through `graph.history`."""
-    _base_node: Node | None = None
+    _base_node: Node | None
     """For a view, the history that its base had when `_node` was made."""
-    _counter: Counter | None = None
+    _leaf: Node | None
+    """The node that this tensor has as a leaf. It stays, with its hooks, while that is frozen."""
+    _counter: Counter | None
     """Stands in for the storage's count of writes, for `.data` and its views."""
-    _sealed = False
+    _sealed: bool | None
     """Whether this is a view, made without gradients, of a tensor that requires them."""
-    _grad: Tensor | None = None
+    _grad: Tensor | None
 
     def __init_subclass__(cls, facade: bool = False) -> None:
         global _facade
@@ -83,10 +132,21 @@ _facade: Any = TensorBase
 _new = object.__new__
 
 
-def on(storage: Storage, layout: Layout, base: Tensor | None = None) -> Tensor:
-    """A tensor on an existing storage, with no history."""
-    tensor: Tensor = _new(_facade)
-    tensor._storage, tensor._layout, tensor._base = storage, layout, base
+def rebind(tensor: Tensor, storage: Storage, layout: Layout) -> None:
+    """Put `tensor` on another storage, or at another layout."""
+    spec = spec_of(storage.place, layout[0], layout[1], layout == storage.layout)
+    tensor._storage, tensor._layout, tensor._spec = storage, layout, spec
+
+
+def on(
+    storage: Storage, layout: Layout, base: Tensor | None = None, spec: Spec | None = None
+) -> Tensor:
+    """A tensor on an existing storage, with no history. A caller that has its spec gives it."""
+    spec = spec or spec_of(storage.place, layout[0], layout[1], layout == storage.layout)
+    tensor = _new(spec.cls)
+    tensor._storage, tensor._layout, tensor._spec, tensor._base = storage, layout, spec, base
+    tensor._node = tensor._grad = tensor._counter = None
+    tensor._base_node = tensor._leaf = tensor._sealed = None
     return tensor
 
 
@@ -95,10 +155,8 @@ def wrap(array: Array, where: Place, layout: Layout | None = None) -> Tensor:
 
     A caller that has the dense layout of the array's shape at hand gives it.
     """
-    tensor: Tensor = _new(_facade)
-    tensor._layout = layout = layout or dense(array.shape)
-    tensor._storage, tensor._base = Storage(array, where, layout), None
-    return tensor
+    layout = layout or dense(array.shape)
+    return on(Storage(array, where, layout), layout)
 
 
 def is_whole(tensor: Tensor) -> bool:
@@ -125,16 +183,32 @@ def check_fits(name: str, shape: Shape, where: Place) -> None:
         where.backend.check_fits(name, shape, count * where.dtype.itemsize)
 
 
+def lower(storage: Storage, layout: Layout, backend: Backend) -> Array:
+    """The elements at `layout` as an array of `backend`, for reading only."""
+    array, home = storage.array, storage.place.backend
+    if home is backend:
+        views = storage.views
+        if backend.recorder is not None:
+            return array if layout == storage.layout else home.view(array, layout)
+        if views is not None and views[None] is array and (view := views.get(layout)) is not None:
+            return view
+        if layout == storage.layout:
+            return array
+        if views is None or views[None] is not array or len(views) > _KEPT_VIEWS:
+            views = storage.views = {None: array}
+        view = views[layout] = home.view(array, layout)
+        return view
+    if home is NUMPY:
+        return backend.run("upload", lower(storage, layout, NUMPY))
+    if layout != storage.layout:
+        check_fits("to", layout.shape, storage.place)
+        array = home.run("gather", array, layout)
+    return home.download(array)
+
+
 def read(tensor: Tensor, backend: Backend) -> Array:
     """The elements as an array of `backend`, for reading only. Do not hold it across a write."""
-    storage, layout = tensor._storage, tensor._layout
-    home = storage.place.backend
-    whole = layout is storage.layout or layout == storage.layout
-    if home is backend:
-        return storage.array if whole else home.view(storage.array, layout)
-    if home is NUMPY:
-        return backend.run("upload", read(tensor, NUMPY))
-    return home.download(storage.array if whole else gathered("to", tensor)._storage.array)
+    return lower(tensor._storage, tensor._layout, backend)
 
 
 def host(tensor: Tensor) -> HostArray:
@@ -143,37 +217,12 @@ def host(tensor: Tensor) -> HostArray:
     return values
 
 
-def gathered(name: str, tensor: Tensor) -> Tensor:
-    """A dense copy, with no history."""
-    storage, layout = tensor._storage, tensor._layout
-    where, array = storage.place, storage.array
-    if where.backend is NUMPY or layout != storage.layout:  # MLX's arrays never change.
-        check_fits(name, layout.shape, where)
-        array = where.backend.run("gather", array, layout)
-    result = wrap(array, where)
-    result._storage.bounds = storage.bounds
-    return result
-
-
 def from_host(array: HostArray, device: Device) -> Tensor:
     """A tensor that takes over `array`, to which nothing else may write afterwards."""
     where = place(device, dtypes.FROM_HOST[array.dtype])
     result = wrap(where.backend.run("upload", array), where)
     if where.backend is not NUMPY and array.dtype.kind in "iu" and array.size:
         result._storage.bounds = int(array.min()), int(array.max())
-    return result
-
-
-def filled(name: str, shape: Shape, value: Scalar, dtype: DType, device: Device) -> Tensor:
-    """A new tensor of one value, which must fit `dtype`."""
-    where = place(device, dtype)
-    if shape:
-        check_fits(name, check_shape(name, shape), where)
-    value = dtypes.fitted(name, value, dtype)
-    array = where.backend.scalar(value, dtype.host)
-    result = wrap(where.backend.run("full", shape, array) if shape else array, where)
-    if type(value) is int:
-        result._storage.bounds = value, value
     return result
 
 

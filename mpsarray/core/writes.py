@@ -1,152 +1,198 @@
-"""Every change to a tensor's elements: assignment, `out=`, and in-place primitives."""
+"""Every change to a tensor's elements: ops that write, assignment, and `out=`."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import partial
 from typing import Any
 
+from mpsarray.backends.atomic import WRITES, uninterrupted
 from mpsarray.backends.numpy.adapter import NUMPY
-from mpsarray.backends.protocol import Array
+from mpsarray.backends.protocol import Array, Backend
 from mpsarray.backends.strided import Layout, Shape, overlaps_itself
 from mpsarray.core import graph
-from mpsarray.core.bounds import bounded
-from mpsarray.core.devices import Device, Place, place
-from mpsarray.core.dispatch import backend_for, lowered, tensors_in
-from mpsarray.core.dtypes import INTEGER_RANGE, DType, can_cast
-from mpsarray.core.graph import Saved, history, mode, needs_grad
-from mpsarray.core.graph import rebase as rebase
+from mpsarray.core.copies import COPY, converted
+from mpsarray.core.devices import CPU
+from mpsarray.core.dtypes import DType, can_cast
+from mpsarray.core.graph import history, needs_grad, rebase
 from mpsarray.core.layout import expanded
-from mpsarray.core.shapes import SHALLOW
-from mpsarray.core.storage import (
-    SMALL,
-    Storage,
-    Tensor,
-    check_fits,
-    expect,
-    gathered,
-    host,
-    known_bounds,
-    on,
-    read,
-    wrap,
-)
+from mpsarray.core.modes import mode
+from mpsarray.core.nodes import Node, Saved, counter, unchanged
+from mpsarray.core.op import Op, Plan, Result, apply
+from mpsarray.core.storage import Spec, Storage, Tensor, expect, known_bounds, rebind
 
 
-def converted(name: str, tensor: Tensor, dtype: DType, device: Device) -> Tensor:
-    """A dense copy in `dtype` on `device`, with no history."""
-    source, target = tensor._storage.place, place(device, dtype)
-    shape = tensor._layout.shape
-    check_fits(name, shape, target)
-    backend = target.backend if source.backend is target.backend else NUMPY
-    if backend is not NUMPY and (source.dtype is dtype or len(shape) > backend.max_rank):
-        tensor = gathered(name, tensor)
-    array = read(tensor, backend)
-    if backend is target.backend is NUMPY and array.size < SMALL:
-        array = NUMPY.run("astype", array, dtype.host)
-    elif backend is target.backend or source.dtype is not dtype:
-        array = backend.run("map", "identity", shape, dtype.host, (dtype.host,), array)
-    result = wrap(
-        array if backend is target.backend else target.backend.run("upload", array), target
-    )
-    if dtype in INTEGER_RANGE and target.backend is not NUMPY and 0 not in shape:
-        bounds = (0, 1) if source.dtype.kind == "b" else known_bounds(tensor)
-        if backend is NUMPY:
-            bounds = int(array.min()), int(array.max())
-        bounded(result, bounds)
-    return result
-
-
-def check_writable(name: str, target: Tensor, *sources: Any, changes_elements: bool = True) -> None:
-    """Refuse a write, from `sources`, that has no one meaning or that autograd could not follow."""
-    storage, layout = target._storage, target._layout
-    if changes_elements and layout is not storage.layout and overlaps_itself(layout):
+def check_distinct(name: str, layout: Layout) -> None:
+    """Refuse to write to a view that has two elements at one address."""
+    if overlaps_itself(layout):
         raise RuntimeError(
             f"{name}: cannot write to a view of shape {layout.shape} and strides {layout.strides}, "
             "in which more than one element is at a single memory location. clone() it first."
         )
+
+
+def check_writable(name: str, target: Tensor, *sources: Any, changes_elements: bool = True) -> None:
+    """Refuse a write, from `sources`, that has no one meaning or that autograd could not follow."""
+    if changes_elements and not target._spec.is_whole:
+        check_distinct(name, target._spec.layout)
     graph.check_recordable(name, target, *sources)
 
 
 def commit(target: Tensor, array: Array) -> None:
-    """Hand the storage of `target` the array that a writing primitive returned."""
+    """Hand the storage of `target` its new array. Nothing can interrupt this halfway."""
+    storage, count = target._storage, counter(target)
+    storage.array, storage.bounds, storage.views = array, None, None
+    count.version += 1
+
+
+def _write(target: Tensor, kernel: str, *args: Any) -> bool:
     storage = target._storage
-    storage.array, storage.bounds = array, None
-    graph.counter(target).version += 1
+    backend = storage.place.backend
+    storage.views = None  # MLX writes in place only if no view of the array is alive.
+    array = backend.run(kernel, storage.array, *args)
+    if array is not NotImplemented:
+        commit(target, array)
+    return array is not NotImplemented
+
+
+def write_with(target: Tensor, kernel: str, *args: Any) -> bool:
+    """Replace the storage's array by `kernel(array, *args)`, atomically, unless that declines."""
+    with WRITES:
+        if target._storage.place.backend is NUMPY:  # It writes in place, perhaps in several steps.
+            return uninterrupted(_write, target, kernel, *args)
+        return _write(target, kernel, *args)
+
+
+class Write(Op):
+    """An op that changes its first operand, the target, and returns it.
+
+    The kernel takes the array of the target's storage, the target's layout, and the other
+    arguments. It returns the array that the storage holds from then on. `infer` gives the target's
+    own shape and dtype, and calls `check_distinct` unless elements may repeat. In `vjp`, the
+    target stands for its values before the write, and without a rule those play no part.
+    """
+
+    def bind(self, plan: Plan) -> None:
+        plan.backend = self._backend(plan.specs[0].place.backend, plan.specs)
+        plan.load_operands()
+        plan.loads = [load for load in plan.loads if load[0]]
+        plan.detour = partial(self._run, plan)
+
+    def _backend(self, home: Backend, specs: Sequence[Spec]) -> Backend:
+        is_held = all(s.ndim <= home.max_rank and home.holds(s.dtype.host) for s in specs)
+        has_kernel = self.kernel in home.primitives and self.kernel not in self.declined
+        return home if is_held and has_kernel else NUMPY
+
+    def _run(self, plan: Plan, args: Sequence[Any]) -> Tensor:
+        target: Tensor = args[0]
+        with WRITES:
+            if self.vjp is None or not mode.enabled:
+                self._change(plan, args)
+            elif graph.is_tracked(args[: self.arity]):
+                uninterrupted(self._record, plan, args)
+            else:
+                self._change(plan, args)
+        return target
+
+    def _record(self, plan: Plan, args: Sequence[Any]) -> None:
+        target, derivative = args[0], plan.derivative
+        graph.check_recordable(self.name, *args[: self.arity])
+        is_saved = any(0 in saves for _, _, saves in derivative.rules)
+        before = [
+            apply(COPY, arg)
+            if isinstance(arg, Tensor) and arg._storage is target._storage and (index or is_saved)
+            else arg
+            for index, arg in enumerate(args)
+        ]
+        links = derivative.links((), before)
+        self._change(plan, args)
+        value = Node(self.name, target._layout.shape, target._spec.place, links) if links else None
+        rebase(self.name, target, value, reads_target=any(r[0] == 0 for r in derivative.rules))
+
+    def _change(self, plan: Plan, args: Sequence[Any]) -> None:
+        target, backend = args[0], plan.backend
+        storage, arrays = target._storage, list(args[: self.arity])
+        if 0 in target._layout.shape:
+            counter(target).version += 1
+            return
+        for index in range(1, self.arity):
+            if isinstance(operand := arrays[index], Tensor):
+                arrays[index] = operand._storage.array
+        for index, load, extra in plan.loads:
+            operand = args[index]
+            if backend is not NUMPY and getattr(operand, "_storage", None) is storage:
+                operand = converted(self.name, operand, operand.dtype, operand.device)
+            arrays[index] = load(operand, extra)
+        rest = (*arrays[1:], *plan.params)
+        if backend is not storage.place.backend:
+            copy = converted(self.name, target, target.dtype, CPU)
+            write_with(copy, self.kernel, copy._layout, *rest)
+            store(self.name, target, copy)
+        elif not write_with(target, self.kernel, target._layout, *rest):
+            declined = self.without(self.kernel)
+            declined._change(declined.plan(args), args)
+
+
+def _infer_store(name: str, target: Spec, source: Spec, accumulate: bool) -> Result:
+    return Result(target.shape, target.dtype, device=target.device, accumulate=accumulate)
+
+
+def _infer_assign(name: str, target: Spec, source: Spec) -> Result:
+    expanded(name, source.layout, target.shape)
+    check_distinct(name, target.layout)
+    return _infer_store(name, target, source, False)
+
+
+class _Store(Write):
+    """Broadcasts a source that is at the target's place."""
+
+    def _backend(self, home: Backend, specs: Sequence[Spec]) -> Backend:
+        return NUMPY if self.declined else home
+
+    def _change(self, plan: Plan, args: Sequence[Any]) -> None:
+        target, source = args[0], args[1]
+        storage, spec = target._storage, target._spec
+        replaces = spec.is_whole and not plan.params[0]
+        bounds = known_bounds(source) if replaces else None
+        if replaces and source._spec is spec and plan.backend is not NUMPY:
+            commit(target, source._storage.array)  # MLX's arrays never change, so it is shared.
+        else:
+            super()._change(plan, args)
+        storage.bounds = bounds
+
+
+ASSIGN = _Store("copy_", "target source", _infer_assign, vjp=(None, unchanged), kernel="write")
+_STORE = _Store("copy_", "target source", _infer_store, kernel="write")
+
+
+def _fit(name: str, source: Tensor, target: Tensor) -> Tensor:
+    """`source` at the place of `target`, and laid out in full if that has many dimensions."""
+    spec = target._spec
+    if len(spec.shape) > spec.place.backend.max_rank and source._layout.shape:
+        source = graph.view(name, source, partial(expanded, name), spec.shape)
+    elif source._spec.place is spec.place:
+        return source
+    return apply(COPY.named(name), source, spec.dtype, spec.device)
 
 
 def store(name: str, target: Tensor, source: Tensor, *, accumulate: bool = False) -> None:
     """Broadcast and cast `source` into `target`, or add it. No checks and no history."""
-    storage, layout = target._storage, target._layout
-    where, array = storage.place, storage.array
-    if 0 not in layout.shape:
-        backend = where.backend
-        # MLX writes in place only if no view of the array is alive, so such a source is copied.
-        aliased = backend is not NUMPY and source._storage is storage
-        deep = len(layout.shape) > backend.max_rank
-        if deep and source._layout.shape:
-            source = on(source._storage, expanded(name, source._layout, layout.shape))
-        if aliased or deep or source._storage.place is not where:
-            source = converted(name, source, where.dtype, where.device)
-        array = backend.run("write", array, layout, read(source, backend), accumulate)
-    commit(target, array)
-    if layout == storage.layout and not accumulate:
-        storage.bounds = known_bounds(source)
-
-
-def takes_plainly(target: Tensor, where: Place, shape: Shape) -> bool:
-    """Whether values of `where` and `shape` go into `target` with no cast, history or check."""
-    storage, layout = target._storage, target._layout
-    return (
-        storage.place is where
-        and layout.shape == shape
-        and (where.backend is NUMPY or where.dtype.is_floating_point)  # Else there are bounds.
-        and not (storage.tracked and mode.enabled)
-        and type(storage) is Storage
-        and (layout is storage.layout or _is_ordinary(layout[:2]))
-    )
-
-
-def _stored_plainly(target: Tensor, source: Tensor, shape: Shape) -> bool:
-    """The fast path of a write from another storage, whose values are broadcast to `shape`."""
-    storage, layout, theirs = target._storage, target._layout, source._storage
-    if not takes_plainly(target, theirs.place, shape) or (theirs.tracked and mode.enabled):
-        return False
-    backend = theirs.place.backend
-    array = read(source, backend)
-    # MLX's arrays never change, so one that is whole can simply be shared.
-    if backend is NUMPY or not layout is storage.layout is source._layout is theirs.layout:
-        array = backend.run("write", storage.array, layout, array, False)
-    commit(target, array)
-    return True
-
-
-@lru_cache(maxsize=4096)
-def _is_ordinary(view: tuple[Shape, Shape]) -> bool:
-    return 0 not in view[0] and len(view[0]) <= SHALLOW and not overlaps_itself(Layout(*view, 0))
+    apply(_STORE, target, _fit(name, source, target), accumulate)
 
 
 def assign(name: str, target: Tensor, source: Tensor) -> Tensor:
     """Copy `source` into `target`, with broadcasting and any cast, and return `target`."""
-    shape = source._layout.shape or target._layout.shape
-    if source._storage is not target._storage and _stored_plainly(target, source, shape):
-        return target
-    if shape != target._layout.shape:
-        expanded(name, source._layout, target._layout.shape)
-    check_writable(name, target, source)
-    tracked = target._storage.tracked or source._storage.tracked
-    if source._storage is target._storage and source._layout == target._layout and not tracked:
+    storage = target._storage
+    if source._storage is storage and source._layout == target._layout and not storage.tracked:
+        check_writable(name, target)
         return target  # The last step of `x[key] += y`.
-    value = history(source) if tracked else None
-    store(name, target, source)
-    if tracked:
-        rebase(name, target, value)
-    return target
+    return apply(ASSIGN.named(name), target, _fit(name, source, target))
 
 
-def check_result(name: str, target: Tensor, shape: tuple[int, ...], dtype: DType) -> None:
+def check_result(name: str, target: Tensor, shape: Shape, dtype: DType) -> None:
     """Refuse to store an op's result of this shape and dtype in `target`."""
-    wanted = target._storage.place.dtype
+    wanted = target._spec.dtype
     if dtype is not wanted and not can_cast(dtype, wanted):
         raise RuntimeError(f"{name}: a result of {dtype} can't be cast to the output's {wanted}")
     if shape != target._layout.shape:
@@ -156,13 +202,33 @@ def check_result(name: str, target: Tensor, shape: tuple[int, ...], dtype: DType
     check_writable(name, target)
 
 
+def _take_over(target: Tensor, result: Tensor) -> bool:
+    """The fast path on MLX, where the target can simply have the array of a result like itself."""
+    spec, storage = target._spec, target._storage
+    if result._spec is not spec or not spec.is_whole or spec.place.backend is NUMPY:
+        return False
+    if ((storage.tracked or result._storage.tracked) and mode.enabled) or type(
+        storage
+    ) is not Storage:
+        return False
+    with WRITES:
+        commit(target, result._storage.array)
+        storage.bounds = result._storage.bounds
+    return True
+
+
 def replace(name: str, target: Tensor, result: Tensor) -> Tensor:
     """Store in `target` the new tensor that an op computed from it, as the op's in-place form."""
-    if result._storage is not target._storage and _stored_plainly(
-        target, result, result._layout.shape
-    ):
-        return target
-    check_result(name, target, result._layout.shape, result._storage.place.dtype)
+    if not _take_over(target, result):
+        check_result(name, target, result._layout.shape, result._spec.dtype)
+        if mode.enabled and graph.is_tracked((target, result)):
+            uninterrupted(_replace_with_history, name, target, result)
+        else:
+            store(name, target, result)
+    return target
+
+
+def _replace_with_history(name: str, target: Tensor, result: Tensor) -> None:
     store(name, target, result)
     node = history(result)
     rebase(name, target, node, reads_target=True)
@@ -171,50 +237,29 @@ def replace(name: str, target: Tensor, result: Tensor) -> Tensor:
             for index, item in enumerate(saved or ()):
                 if saved and type(item) is Saved and item.is_result:
                     saved[index] = Saved(target, is_result=True)
-    return target
 
 
 def _check_out(name: str, result: Tensor, out: Tensor) -> None:
     if needs_grad(expect(name, out), result):
         raise RuntimeError(f"{name}: out= does not support gradients, but an argument needs them")
-    shape = out._layout.shape if 0 in out._layout.shape else result._layout.shape
-    check_result(name, out, shape, result._storage.place.dtype)
-
-
-def _same(layout: Layout) -> Layout:
-    return layout
+    shape = result._layout.shape if math.prod(out._layout.shape) else out._layout.shape
+    check_result(name, out, shape, result._spec.dtype)
 
 
 def deliver(name: str, result: Tensor, out: Tensor | None) -> Tensor:
-    """An op's last step: return `result`, or `out` holding it. An empty `out` is resized."""
+    """A composite's last step: return `result`, or `out` holding it. An empty `out` is resized."""
     if out is None:  # An op that takes `out` makes new memory, even if its last step is a view.
-        return result if result._base is None else graph.untie(graph.view(name, result, _same))
-    if isinstance(out, Tensor) and _stored_plainly(out, result, result._layout.shape):
+        return result if result._base is None else graph.own(result)
+    if isinstance(out, Tensor) and _take_over(out, result):
         return out
     _check_out(name, result, out)
     if result._layout.shape == out._layout.shape:
         store(name, out, result)
     else:
-        resized = converted(name, result, out._storage.place.dtype, out._storage.place.device)
-        out._storage, out._layout, out._base = resized._storage, resized._layout, None
+        resized = converted(name, result, out._spec.dtype, out._spec.device)
+        rebind(out, resized._storage, resized._layout)
+        out._base = None
     return out
-
-
-def mutate(name: str, primitive: str, target: Tensor, *args: Any) -> None:
-    """Run a primitive that changes some elements of a tensor that MLX holds, on NumPy if need be.
-
-    It is called as `call` would, with `target` first, and returns that array as it is afterwards.
-    No history: follow with `rebase`.
-    """
-    check_writable(name, target)
-    storage, backend = target._storage, target._storage.place.backend
-    array = NotImplemented
-    if backend is backend_for(storage.place.device, [target, *tensors_in(args)], ()):
-        array = backend.run(primitive, *lowered([target, *args], backend))
-    if array is NotImplemented:
-        array = NUMPY.run(primitive, host(target).copy(), *lowered(args, NUMPY))
-        array = backend.run("upload", array)
-    return store(name, target, wrap(array, storage.place))
 
 
 def deliver_all(
@@ -228,3 +273,10 @@ def deliver_all(
     for result, target in zip(results, out, strict=True):
         _check_out(name, result, target)
     return [deliver(name, result, target) for result, target in zip(results, out, strict=True)]
+
+
+def deliver_any(name: str, result: Any, out: Any) -> Any:
+    """What `apply` does with `out`."""
+    if type(result) is tuple:
+        return tuple(deliver_all(name, result, out))
+    return deliver(name, result, out)

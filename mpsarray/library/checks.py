@@ -11,12 +11,12 @@ import numpy as np
 from mpsarray.autograd.checks import GradcheckError, gradcheck
 from mpsarray.backends.choice import load_mlx
 from mpsarray.core import dtypes
+from mpsarray.core.copies import converted
 from mpsarray.core.devices import ACCELERATOR, CPU, Device, backend_name, set_backend
 from mpsarray.core.dtypes import DType
 from mpsarray.core.modes import no_grad
 from mpsarray.core.nested import map_tensors, tensors_of
 from mpsarray.core.storage import Tensor, host, on
-from mpsarray.core.writes import converted
 from mpsarray.library.ops import CustomOpDef, lookup
 from mpsarray.library.schema import labelled
 

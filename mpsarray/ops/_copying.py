@@ -6,10 +6,11 @@ import copy
 from typing import Any, Self
 
 from mpsarray.backends.protocol import HostArray
+from mpsarray.core.copies import gathered
 from mpsarray.core.devices import Device
 from mpsarray.core.nodes import detached
 from mpsarray.core.reinterpret import Alias
-from mpsarray.core.storage import Storage, Tensor, check_fits, from_host, gathered, host, on
+from mpsarray.core.storage import Storage, Tensor, check_fits, from_host, host, on
 
 
 def _as_leaf(tensor: Tensor, cls: type, requires_grad: bool) -> Any:

@@ -12,10 +12,11 @@ from mpsarray.backends.numpy.adapter import QUIET
 from mpsarray.backends.strided import Shape
 from mpsarray.core import dtypes
 from mpsarray.core.bounds import bounded
+from mpsarray.core.copies import filled
 from mpsarray.core.devices import Device, place
 from mpsarray.core.dtypes import DType
 from mpsarray.core.promotion import check_kind
-from mpsarray.core.storage import Tensor, check_fits, filled, wrap
+from mpsarray.core.storage import Tensor, check_fits, wrap
 from mpsarray.ops._generator import Generator, default_generator
 from mpsarray.ops.rules import FLOATS, LARGEST
 

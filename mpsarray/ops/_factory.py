@@ -7,12 +7,10 @@ from functools import lru_cache
 from typing import Any, TypedDict
 
 from mpsarray.backends.strided import Shape, dense
+from mpsarray.core.copies import gathered
 from mpsarray.core.devices import Device, as_device, get_default_device
 from mpsarray.core.dtypes import DType, as_dtype, get_default_dtype
-from mpsarray.core.shapes import check_shape, given_ints
-from mpsarray.core.storage import Tensor, expect, gathered
-from mpsarray.core.writes import deliver
-from mpsarray.ops._formats import (
+from mpsarray.core.formats import (
     Constant,
     MemoryFormat,
     Order,
@@ -20,6 +18,9 @@ from mpsarray.ops._formats import (
     in_memory_order,
     order_for,
 )
+from mpsarray.core.shapes import check_shape, given_ints
+from mpsarray.core.storage import Tensor, expect
+from mpsarray.core.writes import deliver
 
 
 class TensorLayout(Constant):

@@ -14,14 +14,15 @@ from mpsarray.backends.numpy.adapter import NUMPY
 from mpsarray.backends.strided import Layout, Shape, stretched
 from mpsarray.core import dtypes
 from mpsarray.core.bounds import bounded, outlier
+from mpsarray.core.copies import filled
 from mpsarray.core.devices import CPU, Device, Place, place
-from mpsarray.core.dispatch import call, call_many, device_of, lowered
-from mpsarray.core.graph import Edge, counter, needs_grad, track, view
+from mpsarray.core.dispatch import call, call_many, device_of, lowered, mutate
+from mpsarray.core.graph import Edge, counter, needs_grad, rebase, track, view
 from mpsarray.core.layout import expanded
 from mpsarray.core.nodes import unchanged
 from mpsarray.core.shapes import broadcast, check_shape
-from mpsarray.core.storage import Tensor, check_fits, expect, filled, known_bounds, on, read
-from mpsarray.core.writes import check_writable, commit, mutate, rebase
+from mpsarray.core.storage import Tensor, check_fits, expect, known_bounds, on, read
+from mpsarray.core.writes import check_writable, commit
 from mpsarray.ops._applying import on_cpu
 from mpsarray.ops.arithmetic import conj_of
 from mpsarray.ops.comparison import where

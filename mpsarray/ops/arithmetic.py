@@ -7,10 +7,12 @@ from typing import Any, overload
 
 from mpsarray.core import dtypes
 from mpsarray.core.autocast import keeps_float32
+from mpsarray.core.bounds import at_ends
 from mpsarray.core.dtypes import DType, Scalar
+from mpsarray.core.elementwise import Elementwise
 from mpsarray.core.forms import inplace, operator, reflected
 from mpsarray.core.nodes import unchanged
-from mpsarray.core.pointwise import binary, pointwise, unary
+from mpsarray.core.op import apply
 from mpsarray.core.promotion import (
     ARITHMETIC,
     DIVISION,
@@ -53,36 +55,6 @@ __all__ = [
 ]
 
 
-class _Subtraction(Promotion):
-    def resolve(self, name: str, operands: Sequence[Tensor | Scalar]) -> tuple[DType, DType]:
-        for operand in operands:
-            if (
-                operand.dtype is dtypes.bool
-                if isinstance(operand, Tensor)
-                else type(operand) is bool
-            ):
-                raise NotImplementedError(
-                    f"{name}: subtraction with a bool is not supported. To invert a mask use `~`, "
-                    "and for the difference of two use `^`."
-                )
-        return super().resolve(name, operands)
-
-
-class _Unwidened(Promotion):
-    def resolve(self, name: str, operands: Sequence[Tensor | Scalar]) -> tuple[DType, DType]:
-        result = super().resolve(name, operands)[1]
-        return result, result
-
-
-_SUBTRACTION = _Subtraction("uifc", one_rounding=True)
-_NEIGHBOUR = _Unwidened("f", one_rounding=True)
-_MAGNITUDE = Promotion("uifc", result="real", one_rounding=True)
-_REAL_SIGN = Promotion("uif", one_rounding=True)
-_COPYSIGN = Promotion("buif", to_float=True, one_rounding=True)
-_ONE = 1
-"""The default of `alpha`. Any other 1 gives the same result by the longer way."""
-
-
 @overload
 def conj_of(value: Tensor) -> Tensor: ...
 @overload
@@ -91,13 +63,19 @@ def conj_of(value: Any) -> Any:
     """The conjugate of a tensor or a number, for derivative rules. A real one is itself."""
     if not isinstance(value, Tensor):
         return value.conjugate() if isinstance(value, complex) else value
-    if not value._storage.place.dtype.is_complex:
-        return value
-    return unary("conj", ARITHMETIC, value, None, lambda g: conj_of(g))
+    return apply(_CONJ, value) if value._spec.dtype.is_complex else value
 
 
-def _negated(g: Tensor) -> Tensor:
+def _negate(g: Tensor) -> Tensor:
     return -g
+
+
+def _check_no_bool(name: str, *operands: Any) -> None:
+    if any(type(o) is bool or getattr(o, "dtype", None) is dtypes.bool for o in operands):
+        raise NotImplementedError(
+            f"{name}: subtraction with a bool is not supported. To invert a mask use `~`, "
+            "and for the difference of two use `^`."
+        )
 
 
 def _factor(name: str, keyword: str, value: Any, operands: Sequence[Any]) -> Scalar:
@@ -113,13 +91,17 @@ def _factor(name: str, keyword: str, value: Any, operands: Sequence[Any]) -> Sca
     return dtypes.fitted(f"{name}: {keyword}", number, dtypes.widened(dtype))
 
 
-def _scaled(name: str, input: Operand, other: Operand, alpha: Scalar, out: Tensor | None) -> Tensor:
-    """`add` or `sub` with `alpha`, in one pass."""
-    alpha = _factor(name, "alpha", alpha, (input, other))
-    rule, slope = (ARITHMETIC, alpha) if name == "add" else (_SUBTRACTION, -alpha)
-    return pointwise(
-        f"{name}_scaled", rule, (input, other, alpha), out, unchanged, lambda g: g * conj_of(slope)
-    )
+_ONE = 1
+"""The default of `alpha`. Any other 1 gives the same result by the longer way."""
+_CONJ = Elementwise("conj", "a", ARITHMETIC, vjp=(lambda g: conj_of(g),))
+ADD = Elementwise("add", "a b", ARITHMETIC, vjp=(unchanged, unchanged), bounds=at_ends(int.__add__))
+_ADD_SCALED = Elementwise(
+    "add",
+    "a b alpha",
+    ARITHMETIC,
+    kernel="add_scaled",
+    vjp=(unchanged, lambda g, alpha: g * conj_of(alpha)),
+)
 
 
 def add(
@@ -127,8 +109,26 @@ def add(
 ) -> Tensor:
     """`input + alpha * other`."""
     if alpha is _ONE:
-        return binary("add", ARITHMETIC, input, other, out, unchanged, unchanged)
-    return _scaled("add", input, other, alpha, out)
+        return apply(ADD, input, other, out=out)
+    return apply(_ADD_SCALED, input, other, _factor("add", "alpha", alpha, (input, other)), out=out)
+
+
+SUB = Elementwise(
+    "sub",
+    "a b",
+    SIGNED_ARITHMETIC,
+    check=_check_no_bool,
+    vjp=(unchanged, _negate),
+    bounds=at_ends(int.__sub__),
+)
+_SUB_SCALED = Elementwise(
+    "sub",
+    "a b alpha",
+    SIGNED_ARITHMETIC,
+    kernel="sub_scaled",
+    check=_check_no_bool,
+    vjp=(unchanged, lambda g, alpha: g * conj_of(-alpha)),
+)
 
 
 def sub(
@@ -136,8 +136,8 @@ def sub(
 ) -> Tensor:
     """`input - alpha * other`."""
     if alpha is _ONE:
-        return binary("sub", _SUBTRACTION, input, other, out, unchanged, _negated)
-    return _scaled("sub", input, other, alpha, out)
+        return apply(SUB, input, other, out=out)
+    return apply(_SUB_SCALED, input, other, _factor("sub", "alpha", alpha, (input, other)), out=out)
 
 
 def rsub(input: Operand, other: Operand, *, alpha: Scalar = _ONE) -> Tensor:
@@ -145,17 +145,26 @@ def rsub(input: Operand, other: Operand, *, alpha: Scalar = _ONE) -> Tensor:
     return sub(other, input, alpha=alpha)
 
 
+MUL = Elementwise(
+    "mul",
+    "a b",
+    ARITHMETIC,
+    vjp=(lambda g, b: g * conj_of(b), lambda g, a: g * conj_of(a)),
+    bounds=at_ends(int.__mul__),
+)
+
+
 def mul(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input * other`."""
-    return binary(
-        "mul",
-        ARITHMETIC,
-        input,
-        other,
-        out,
-        lambda g, b: g * conj_of(b),
-        lambda g, a: g * conj_of(a),
-    )
+    return apply(MUL, input, other, out=out)
+
+
+DIV = Elementwise(
+    "div",
+    "a b",
+    DIVISION,
+    vjp=(lambda g, b: g / conj_of(b), lambda g, a, b: -g * conj_of(a / b / b)),
+)
 
 
 def div(
@@ -168,15 +177,7 @@ def div(
     """
     if rounding_mode is not None:
         return rounded_quotient(input, other, rounding_mode, out)
-    return binary(
-        "div",
-        DIVISION,
-        input,
-        other,
-        out,
-        lambda g, b: g / conj_of(b),
-        lambda g, a, b: -g * conj_of(a / b / b),
-    )
+    return apply(DIV, input, other, out=out)
 
 
 def true_divide(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
@@ -184,21 +185,36 @@ def true_divide(input: Operand, other: Operand, *, out: Tensor | None = None) ->
     return div(input, other, out=out)
 
 
+ADDCMUL = Elementwise(
+    "addcmul",
+    "a b c value",
+    SIGNED_ARITHMETIC,
+    vjp=(
+        unchanged,
+        lambda g, c, value: g * conj_of(value) * conj_of(c),
+        lambda g, b, value: g * conj_of(value) * conj_of(b),
+    ),
+)
+
+
 def addcmul(
     input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Scalar = 1, out: Tensor | None = None
 ) -> Tensor:
     """`input + value * tensor1 * tensor2`, in one pass."""
     tensors = [expect("addcmul", tensor) for tensor in (input, tensor1, tensor2)]
-    value = _factor("addcmul", "value", value, tensors)
-    return pointwise(
-        "addcmul",
-        SIGNED_ARITHMETIC,
-        (*tensors, value),
-        out,
+    return apply(ADDCMUL, *tensors, _factor("addcmul", "value", value, tensors), out=out)
+
+
+ADDCDIV = Elementwise(
+    "addcdiv",
+    "a b c value",
+    DIVISION,
+    vjp=(
         unchanged,
-        lambda g, c: g * conj_of(value) * conj_of(c),
-        lambda g, b: g * conj_of(value) * conj_of(b),
-    )
+        lambda g, c, value: g * conj_of(value) / conj_of(c),
+        lambda g, b, c, value: g * conj_of(-value * (b / c / c)),
+    ),
+)
 
 
 def addcdiv(
@@ -208,21 +224,15 @@ def addcdiv(
     tensors = [expect("addcdiv", tensor) for tensor in (input, tensor1, tensor2)]
     if tensor1.dtype.category < 2:
         check_kind("addcdiv", tensor2.dtype, "fc")
-    value = _factor("addcdiv", "value", value, tensors)
-    return pointwise(
-        "addcdiv",
-        DIVISION,
-        (*tensors, value),
-        out,
-        unchanged,
-        lambda g, c: g * conj_of(value) / conj_of(c),
-        lambda g, b, c: g * conj_of(-value * (b / c / c)),
-    )
+    return apply(ADDCDIV, *tensors, _factor("addcdiv", "value", value, tensors), out=out)
+
+
+NEG = Elementwise("neg", "a", SIGNED_ARITHMETIC, vjp=(_negate,), bounds=at_ends(int.__neg__))
 
 
 def neg(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`-input`."""
-    return unary("neg", SIGNED_ARITHMETIC, input, out, _negated)
+    return apply(NEG, input, out=out)
 
 
 def positive(input: Tensor) -> Tensor:
@@ -231,49 +241,84 @@ def positive(input: Tensor) -> Tensor:
     return input
 
 
+RECIPROCAL = Elementwise("reciprocal", "a", TO_FLOAT, vjp=(lambda g, y: -g * conj_of(y * y),))
+
+
 @keeps_float32
 def reciprocal(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`1 / input`."""
-    return unary("reciprocal", TO_FLOAT, input, out, lambda g, y: -g * conj_of(y * y))
+    return apply(RECIPROCAL, input, out=out)
+
+
+ABS = Elementwise(
+    "abs",
+    "a",
+    Promotion("uifc", result="real", one_rounding=True),
+    vjp=(lambda g, a: g * sgn(a),),
+    bounds=lambda a: (0, max(-a[0], a[1])),
+)
 
 
 def abs(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The magnitude, which is real for complex input."""
-    return unary("abs", _MAGNITUDE, input, out, lambda g, a: g * sgn(a))
+    return apply(ABS, input, out=out)
+
+
+SIGN = Elementwise("sign", "a", Promotion("uif", one_rounding=True), vjp=(flat,))
 
 
 def sign(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """-1, 0 or 1, and NaN for NaN."""
     if expect("sign", input).dtype is dtypes.bool:
         return deliver("sign", input.clone(), out)
-    return unary("sign", _REAL_SIGN, input, out, flat)
+    return apply(SIGN, input, out=out)
+
+
+SGN = Elementwise(
+    "sgn",
+    "a",
+    ARITHMETIC,
+    vjp=(lambda g, a, y: where(a == 0, 0, (g - y * y * conj_of(g)) / (abs(a) * 2)),),
+)
 
 
 def sgn(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`sign`, extended to complex input as `input / abs(input)`."""
     if not expect("sgn", input).dtype.is_complex:
         return sign(input, out=out)
-    return unary(
-        "sgn",
-        ARITHMETIC,
-        input,
-        out,
-        lambda g, a, y: where(a == 0, 0, (g - y * y * conj_of(g)) / (2 * abs(a))),
-    )
+    return apply(SGN, input, out=out)
+
+
+COPYSIGN = Elementwise(
+    "copysign",
+    "a b",
+    Promotion("buif", to_float=True, one_rounding=True),
+    vjp=(lambda g, a, y: g * sign(a) * sign(y), flat),
+)
 
 
 def copysign(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """The magnitude of `input` with the sign of `other`, be that a zero or NaN."""
-    return binary(
-        "copysign", _COPYSIGN, input, other, out, lambda g, a, y: g * sign(a) * sign(y), flat
-    )
+    return apply(COPYSIGN, input, other, out=out)
+
+
+class _Unwidened(Promotion):
+    def resolve(self, name: str, operands: Sequence[Any]) -> tuple[DType, DType]:
+        result = super().resolve(name, operands)[1]
+        return result, result
+
+
+NEXTAFTER = Elementwise(
+    "nextafter",
+    "a b",
+    _Unwidened("f", one_rounding=True),
+    vjp=(lambda g, a, b: where(a != b, g, 0), flat),
+)
 
 
 def nextafter(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """The next float after `input` in the direction of `other`."""
-    return binary(
-        "nextafter", _NEIGHBOUR, input, other, out, lambda g, a, b: where(a != b, g, 0), flat
-    )
+    return apply(NEXTAFTER, input, other, out=out)
 
 
 absolute, divide, multiply, negative, subtract = abs, div, mul, neg, sub
@@ -296,8 +341,8 @@ class Methods:
     copysign, copysign_ = copysign, inplace(copysign)
     nextafter, nextafter_ = nextafter, inplace(nextafter)
 
-    __add__, __radd__, __iadd__ = operator(add), reflected(add), operator(add_)
-    __sub__, __rsub__, __isub__ = operator(sub), reflected(sub), operator(sub_)
-    __mul__, __rmul__, __imul__ = operator(mul), reflected(mul), operator(mul_)
-    __truediv__, __rtruediv__, __itruediv__ = operator(div), reflected(div), operator(div_)
+    __add__, __radd__, __iadd__ = operator(ADD), reflected(ADD), operator(add_)
+    __sub__, __rsub__, __isub__ = operator(SUB), reflected(SUB), operator(sub_)
+    __mul__, __rmul__, __imul__ = operator(MUL), reflected(MUL), operator(mul_)
+    __truediv__, __rtruediv__, __itruediv__ = operator(DIV), reflected(DIV), operator(div_)
     __neg__, __pos__, __abs__ = neg, positive, abs

@@ -10,6 +10,7 @@ import numpy as np
 from mpsarray.backends.protocol import HostArray
 from mpsarray.backends.strided import Layout, Shape
 from mpsarray.core import dtypes, graph
+from mpsarray.core.copies import filled, gathered
 from mpsarray.core.devices import CPU, Place, place
 from mpsarray.core.dispatch import device_of
 from mpsarray.core.dtypes import Scalar
@@ -17,17 +18,7 @@ from mpsarray.core.forms import inplace, numpy_keywords
 from mpsarray.core.layout import indexed
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import as_dim, as_dims, as_int, as_ints, check_shape, given_ints
-from mpsarray.core.storage import (
-    Tensor,
-    check_fits,
-    expect,
-    filled,
-    from_host,
-    gathered,
-    host,
-    on,
-    shape_of,
-)
+from mpsarray.core.storage import Tensor, check_fits, expect, from_host, host, on, shape_of
 from mpsarray.core.writes import assign, deliver
 from mpsarray.ops import _picks
 from mpsarray.ops._applying import applied

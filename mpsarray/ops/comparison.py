@@ -6,10 +6,11 @@ import math
 from typing import Any, overload
 
 from mpsarray.core import dtypes
+from mpsarray.core.copies import filled
 from mpsarray.core.forms import inplace, operator
 from mpsarray.core.pointwise import binary, pointwise, unary
 from mpsarray.core.promotion import EQUALITY, ORDERING, Operand, Promotion, check_kind
-from mpsarray.core.storage import Tensor, expect, filled
+from mpsarray.core.storage import Tensor, expect
 from mpsarray.ops.rules import as_real, check_ints
 
 __all__ = [

@@ -7,44 +7,38 @@ from typing import Any
 
 from mpsarray.backends.strided import is_contiguous
 from mpsarray.core import dtypes
+from mpsarray.core.copies import COPY, filled
 from mpsarray.core.devices import ACCELERATOR, CPU, Device
 from mpsarray.core.dtypes import DType, Scalar
-from mpsarray.core.graph import track
-from mpsarray.core.nodes import unchanged
-from mpsarray.core.promotion import Operand, as_operand
-from mpsarray.core.storage import Tensor, expect, filled, gathered
-from mpsarray.core.writes import assign, converted
-from mpsarray.ops._formats import (
+from mpsarray.core.formats import (
     MemoryFormat,
     has_format,
-    in_logical_order,
-    in_memory_order,
     nearest_format,
-    order_for,
 )
+from mpsarray.core.op import apply
+from mpsarray.core.promotion import Operand, as_operand
+from mpsarray.core.storage import Tensor, expect
+from mpsarray.core.writes import assign, deliver_any
 
 __all__ = ["clone"]
+
+_TO = COPY.named("to")
 
 
 def clone(input: Tensor, *, memory_format: MemoryFormat | None = None) -> Tensor:
     """A copy without gaps. By default its dimensions lie in memory in the order of the input's."""
-    layout = expect("clone", input)._layout
-    if memory_format is None and layout is input._storage.layout:
-        return dense_clone(input)
-    order = order_for("clone", layout, memory_format)
-    result = in_logical_order(gathered("clone", in_memory_order(input, order)), order)
-    return track("clone", result, (input, unchanged))
+    return apply(COPY, input, None, None, memory_format)
 
 
 def dense_clone(input: Tensor) -> Tensor:
     """A row-major copy."""
-    return track("clone", gathered("clone", input), (input, unchanged))
+    return apply(COPY, input)
 
 
 def contiguous(input: Tensor, memory_format: MemoryFormat | None = None) -> Tensor:
     """The tensor itself if it is contiguous in `memory_format`, else a copy that is."""
     if memory_format is None:
-        return input if is_contiguous(input._layout) else dense_clone(input)
+        return input if input._spec.is_whole or is_contiguous(input._layout) else dense_clone(input)
     if has_format("contiguous", input._layout, memory_format):
         return input
     if memory_format is MemoryFormat.preserve_format:
@@ -86,11 +80,7 @@ def _as(input: Tensor, dtype: DType, device: Device, memory_format: MemoryFormat
             return input
         is_kept = memory_format is nearest_format(layout)
         return input if is_kept else clone(input, memory_format=memory_format)
-    if memory_format is None and layout is input._storage.layout:
-        return track("to", converted("to", input, dtype, device), (input, unchanged))
-    order = order_for("to", layout, memory_format)
-    result = converted("to", in_memory_order(input, order), dtype, device)
-    return track("to", in_logical_order(result, order), (input, unchanged))
+    return apply(_TO, input, dtype, device, memory_format)
 
 
 def as_source(name: str, value: Operand, target: Tensor) -> Tensor:
@@ -133,6 +123,7 @@ def _shorthand(target: DType | Device) -> Callable[[Tensor], Tensor]:
 
 
 class Methods:
+    _deliver = staticmethod(deliver_any)
     _dense_clone = dense_clone
     clone = clone
     contiguous = contiguous

@@ -15,13 +15,13 @@ from mpsarray.backends.strided import Shape
 from mpsarray.core import dtypes, graph
 from mpsarray.core.arrays import sharing
 from mpsarray.core.bounds import bounded
+from mpsarray.core.copies import converted, filled
 from mpsarray.core.devices import Device, as_device, place
 from mpsarray.core.dtypes import DType, Scalar
+from mpsarray.core.formats import in_logical_order
 from mpsarray.core.shapes import Size, as_int, check_shape
-from mpsarray.core.storage import Tensor, check_fits, filled, from_host, shape_of, wrap
-from mpsarray.core.writes import converted
+from mpsarray.core.storage import Tensor, check_fits, from_host, shape_of, wrap
 from mpsarray.ops._factory import Factory, Options, as_shape
-from mpsarray.ops._formats import in_logical_order
 from mpsarray.ops._nested import as_array, from_nested
 from mpsarray.ops.interop import from_dlpack
 from mpsarray.ops.rules import as_number

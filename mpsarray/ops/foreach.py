@@ -15,12 +15,13 @@ from mpsarray.backends.numpy.adapter import NUMPY
 from mpsarray.backends.numpy.memory import writable
 from mpsarray.backends.protocol import Array, Backend, Primitive
 from mpsarray.core import dtypes
+from mpsarray.core.copies import converted, gathered
 from mpsarray.core.devices import Place
 from mpsarray.core.dtypes import DType
 from mpsarray.core.graph import memory_of, mode, needs_grad
 from mpsarray.core.shapes import broadcast
-from mpsarray.core.storage import Storage, Tensor, expect, gathered, host, is_whole, read, wrap
-from mpsarray.core.writes import check_result, check_writable, commit, converted, store
+from mpsarray.core.storage import Storage, Tensor, expect, host, is_whole, read, wrap
+from mpsarray.core.writes import check_result, check_writable, commit, store
 
 __all__ = [
     "_foreach_add",

@@ -8,10 +8,11 @@ from typing import Any
 from mpsarray.backends.numpy.threads import get_num_threads
 from mpsarray.backends.strided import Shape
 from mpsarray.core import dtypes
+from mpsarray.core.copies import filled
 from mpsarray.core.devices import Place
 from mpsarray.core.graph import track
 from mpsarray.core.shapes import as_dims, as_ints, check_shape
-from mpsarray.core.storage import Tensor, check_fits, expect, filled
+from mpsarray.core.storage import Tensor, check_fits, expect
 from mpsarray.ops._applying import applied
 from mpsarray.ops.joining import cat
 from mpsarray.ops.rules import floating

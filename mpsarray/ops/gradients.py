@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 from mpsarray.core import graph
+from mpsarray.core.copies import filled
 from mpsarray.core.engine import run_backward
 from mpsarray.core.graph import history
 from mpsarray.core.modes import (
@@ -20,7 +21,7 @@ from mpsarray.core.modes import (
 )
 from mpsarray.core.nodes import Hook, Node, Version, counter, detached
 from mpsarray.core.replay import replayed
-from mpsarray.core.storage import Tensor, expect, filled, on
+from mpsarray.core.storage import Tensor, expect, on
 
 __all__ = [
     "detach",
@@ -211,7 +212,8 @@ def _set_data(tensor: Tensor, data: Tensor) -> None:
             )
     # The old storage may have kept the count, but must not be kept alive for it.
     tensor._counter, tensor._base = Version(counter(tensor).version), None
-    tensor._storage, tensor._layout, tensor._sealed = data._storage, data._layout, False
+    tensor._storage, tensor._layout, tensor._spec = data._storage, data._layout, data._spec
+    tensor._sealed = False
     if node is not None and node.links:
         tensor._storage.tracked = True
     elif node is not None:
@@ -220,9 +222,6 @@ def _set_data(tensor: Tensor, data: Tensor) -> None:
 
 
 class Methods:
-    _leaf: Node | None = None
-    """The node that this tensor has as a leaf. It stays, with its hooks, while that is frozen."""
-
     detach = detach
     detach_ = detach_
     register_hook = register_hook
@@ -292,7 +291,7 @@ class Methods:
     @property
     def data(self: Any) -> Tensor:
         """An alias whose writes autograd does not see. Assigning to it swaps the contents."""
-        alias = on(self._storage, self._layout)
+        alias = on(self._storage, self._layout, None, self._spec)
         alias._counter = Version()
         return alias
 

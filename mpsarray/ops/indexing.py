@@ -16,7 +16,9 @@ from mpsarray.core.arrays import sharing
 from mpsarray.core.autocast import widens
 from mpsarray.core.bounds import unproven
 from mpsarray.core.layout import AdvancedIndex, expanded, indexed, reshaped, without
+from mpsarray.core.op import apply
 from mpsarray.core.storage import Tensor, expect, known_bounds
+from mpsarray.core.views import View
 from mpsarray.core.writes import assign, replace
 from mpsarray.ops import _picks
 from mpsarray.ops.comparison import where
@@ -28,6 +30,7 @@ _LONGEST_PACKED_KEY = 31
 """PyTorch reads no longer list as a tuple of indices."""
 _COUNTED_FROM = 1 << 13
 """From this many elements, finding a mask's picks on the host beats rewriting them all."""
+_SLICE = View("index", lambda name, layout, key: indexed(layout, key), dynamic=1)
 
 
 def getitem(input: Tensor, key: Any) -> Tensor:
@@ -40,7 +43,7 @@ def getitem(input: Tensor, key: Any) -> Tensor:
     items = key if type(key) is tuple else (key,)
     if not isinstance(key, Tensor):
         try:
-            return graph.view("index", input, indexed, items)
+            return apply(_SLICE, input, items)
         except AdvancedIndex:
             pass
     if ready := _as_key(input, items):
@@ -53,7 +56,7 @@ def setitem(input: Tensor, key: Any, value: Any) -> None:
     """Write `value`, broadcast, to the elements that `key` picks."""
     items = key if type(key) is tuple else (key,)
     try:
-        view = None if isinstance(key, Tensor) else graph.view("index", input, indexed, items)
+        view = None if isinstance(key, Tensor) else apply(_SLICE, input, items)
     except AdvancedIndex:
         view = None
     if view is None and (ready := _as_key(input, items)):

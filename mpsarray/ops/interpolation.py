@@ -2,13 +2,33 @@
 
 from __future__ import annotations
 
+from mpsarray.core.elementwise import Elementwise
 from mpsarray.core.forms import inplace
-from mpsarray.core.pointwise import pointwise
-from mpsarray.core.promotion import INEXACT, Operand, as_operand, check_kind
-from mpsarray.core.storage import Tensor, expect
+from mpsarray.core.op import apply
+from mpsarray.core.promotion import INEXACT, Operand, check_kind
+from mpsarray.core.storage import Spec, Tensor, expect
 from mpsarray.ops.arithmetic import conj_of
 
 __all__ = ["lerp"]
+
+
+def _check_ends(name: str, *operands: object) -> None:
+    for end in operands[:2]:
+        if type(end) is Spec:
+            check_kind(name, end.dtype, "fc")
+
+
+LERP = Elementwise(
+    "lerp",
+    "a b weight",
+    INEXACT,
+    check=_check_ends,
+    vjp=(
+        lambda g, weight: g * (1 - conj_of(weight)),
+        lambda g, weight: g * conj_of(weight),
+        lambda g, a, b: g * conj_of(b - a),
+    ),
+)
 
 
 def lerp(input: Tensor, end: Operand, weight: Operand, *, out: Tensor | None = None) -> Tensor:
@@ -19,19 +39,7 @@ def lerp(input: Tensor, end: Operand, weight: Operand, *, out: Tensor | None = N
     >>> mp.lerp(mp.tensor([0.0, 1e9]), mp.tensor([10.0, 3.0]), mp.tensor([0.25, 1.0])).tolist()
     [2.5, 3.0]
     """
-    last = as_operand("lerp", end)
-    for side in (expect("lerp", input), last):
-        if isinstance(side, Tensor):
-            check_kind("lerp", side._storage.place.dtype, "fc")
-    return pointwise(
-        "lerp",
-        INEXACT,
-        (input, last, weight),
-        out,
-        lambda g, c: g * (1 - conj_of(c)),
-        lambda g, c: g * conj_of(c),
-        lambda g, a, b: g * conj_of(b - a),
-    )
+    return apply(LERP, expect("lerp", input), end, weight, out=out)
 
 
 class Methods:

@@ -11,12 +11,13 @@ from mpsarray.backends.numpy.adapter import NUMPY
 from mpsarray.backends.strided import Shape
 from mpsarray.core import dtypes, graph
 from mpsarray.core.bounds import bounded
+from mpsarray.core.copies import filled
 from mpsarray.core.devices import CPU, Device, Place, place
 from mpsarray.core.dispatch import call, lowered
 from mpsarray.core.forms import numpy_keywords
 from mpsarray.core.layout import sliced
 from mpsarray.core.shapes import Size, as_dim, as_int, as_ints, broadcast, check_shape
-from mpsarray.core.storage import Tensor, check_fits, expect, filled, known_bounds
+from mpsarray.core.storage import Tensor, check_fits, expect, known_bounds
 from mpsarray.core.writes import deliver
 from mpsarray.ops._applying import on_cpu
 

@@ -7,11 +7,12 @@ from typing import Literal, overload
 
 from mpsarray.core import dtypes
 from mpsarray.core.bounds import bounded
+from mpsarray.core.copies import filled
 from mpsarray.core.dtypes import Scalar
 from mpsarray.core.forms import inplace
 from mpsarray.core.layout import expanded
 from mpsarray.core.shapes import broadcast
-from mpsarray.core.storage import Tensor, check_fits, expect, filled
+from mpsarray.core.storage import Tensor, check_fits, expect
 from mpsarray.core.writes import deliver
 from mpsarray.ops import _picks
 from mpsarray.ops._applying import applied

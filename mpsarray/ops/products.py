@@ -9,6 +9,7 @@ from typing import Any
 from mpsarray.backends.strided import Layout, Shape, dense
 from mpsarray.core import dtypes, graph
 from mpsarray.core.autocast import lowers, widens
+from mpsarray.core.copies import filled
 from mpsarray.core.devices import Place
 from mpsarray.core.dispatch import call, device_of
 from mpsarray.core.dtypes import DType, Scalar
@@ -17,14 +18,7 @@ from mpsarray.core.graph import Edge, track
 from mpsarray.core.layout import expanded
 from mpsarray.core.promotion import OperandError, as_operand, check_kind
 from mpsarray.core.shapes import as_dim, broadcast, check_shape
-from mpsarray.core.storage import (
-    Tensor,
-    check_fits,
-    expect,
-    filled,
-    read,
-    wrap,
-)
+from mpsarray.core.storage import Tensor, check_fits, expect, read, wrap
 from mpsarray.core.writes import deliver
 from mpsarray.ops.complex_numbers import conj
 from mpsarray.ops.rules import as_number

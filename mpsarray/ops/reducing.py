@@ -9,23 +9,17 @@ import numpy as np
 
 from mpsarray.backends.keys import ALONG
 from mpsarray.backends.lanes import count_of, reduced_shape
-from mpsarray.backends.strided import Layout, Shape, dense, memory_order, permuted, stretched
+from mpsarray.backends.strided import Layout, Shape, memory_order, permuted, stretched
 from mpsarray.core import dtypes, graph
 from mpsarray.core.bounds import bounded
+from mpsarray.core.copies import filled
 from mpsarray.core.devices import CPU, Place
 from mpsarray.core.dispatch import call, device_of
 from mpsarray.core.dtypes import DType
 from mpsarray.core.layout import reshaped
 from mpsarray.core.promotion import ORDERING, Operand, as_operand
 from mpsarray.core.shapes import Dims, as_dim, as_ints, reduced_dims
-from mpsarray.core.storage import (
-    Tensor,
-    check_fits,
-    expect,
-    filled,
-    known_bounds,
-    on,
-)
+from mpsarray.core.storage import Tensor, check_fits, expect, known_bounds, on
 from mpsarray.core.writes import deliver_all
 from mpsarray.ops._applying import applied, with_indices
 from mpsarray.ops._picks import key_at, put
@@ -146,18 +140,7 @@ def along(name: str, input: Tensor, dim: int) -> tuple[Tensor, int]:
 
 def shaped(result: Tensor, shape: Shape) -> Tensor:
     """A new result in `shape`. Its storage takes that shape too, so later ops find it whole."""
-    own = result._layout.shape
-    if own == shape:
-        return result
-    if result._layout != result._storage.layout:
-        result = result._dense_clone()
-    storage = result._storage
-    storage.layout = dense(shape)
-    storage.array = storage.place.backend.view(storage.array, storage.layout)
-    whole = on(storage, storage.layout)
-    if storage.tracked:
-        graph.track("view", whole, (result, lambda g: g.reshape(own)))
-    return whole
+    return result if result._layout.shape == shape else graph.own(result.reshape(shape))
 
 
 def refuse(name: str, input: Tensor, kinds: str) -> None:

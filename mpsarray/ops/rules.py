@@ -6,9 +6,10 @@ import ml_dtypes
 import numpy as np
 
 from mpsarray.core import dtypes
+from mpsarray.core.copies import filled
 from mpsarray.core.dtypes import Scalar
 from mpsarray.core.promotion import Operand, Promotion, as_operand, common_dtype
-from mpsarray.core.storage import Tensor, as_scalar, filled
+from mpsarray.core.storage import Tensor, as_scalar
 
 REAL_TO_FLOAT = Promotion("buif", to_float=True)
 FLOATING = Promotion("f")

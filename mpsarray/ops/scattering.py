@@ -7,12 +7,13 @@ import math
 from mpsarray.backends.keys import WHOLE, Key
 from mpsarray.core import dtypes
 from mpsarray.core.autocast import widens
+from mpsarray.core.copies import filled
 from mpsarray.core.dtypes import Scalar
 from mpsarray.core.forms import numpy_keywords
 from mpsarray.core.graph import needs_grad
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import as_dim
-from mpsarray.core.storage import Tensor, expect, filled
+from mpsarray.core.storage import Tensor, expect
 from mpsarray.core.writes import deliver, replace
 from mpsarray.ops import _picks
 from mpsarray.ops._picks import at_least_1d, copy_for, put

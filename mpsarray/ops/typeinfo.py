@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias, overload
 from mpsarray.core import dtypes
 from mpsarray.core.devices import Device
 from mpsarray.core.dtypes import DType
+from mpsarray.core.formats import MemoryFormat as memory_format
 from mpsarray.core.promotion import Operand, as_operand, common_dtype
 from mpsarray.core.storage import Tensor, expect
 from mpsarray.ops._factory import TensorLayout as layout
-from mpsarray.ops._formats import MemoryFormat as memory_format
 from mpsarray.ops.creation import construct
 from mpsarray.ops.rules import FLOATS
 

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import lru_cache, wraps
+from functools import wraps
 from typing import Any, Concatenate, ParamSpec
 
-from mpsarray.backends.strided import Layout, Shape, dense, extent, permuted
+from mpsarray.backends.strided import Layout, dense, extent, permuted
 from mpsarray.core import graph, layout
 from mpsarray.core.dtypes import DType
 from mpsarray.core.forms import numpy_keywords
+from mpsarray.core.op import apply
 from mpsarray.core.reinterpret import reinterpreted
 from mpsarray.core.shapes import Dims, as_dim, as_dims, as_int, as_ints, check_shape, given_ints
 from mpsarray.core.storage import Tensor, expect, on, shape_of
+from mpsarray.core.views import View
 from mpsarray.core.writes import check_writable
 
 __all__ = [
@@ -40,11 +42,27 @@ Ints = int | Sequence[int]
 _P = ParamSpec("_P")
 
 
-@lru_cache(maxsize=4096)
-def _resolved(name: str, own: Layout, sizes: Shape) -> tuple[Shape, bool]:
-    """The shape that `sizes` ask for, and whether a view can have it."""
-    shape = layout.inferred(name, sizes, math.prod(own.shape))
-    return shape, layout.reshaped(own, shape) is not None
+def _ints(name: str, packed: tuple[Any, ...], keyword: Any) -> Sequence[Any]:
+    """Ints that came separately, as one sequence, or by keyword. The op's plan checks them."""
+    if keyword is None and packed and (len(packed) > 1 or type(packed[0]) is int):
+        return packed
+    return given_ints(name, packed, keyword)
+
+
+def _reshape(name: str, own: Layout, *sizes: Any) -> Layout | None:
+    return layout.reshaped(own, layout.inferred(name, as_ints(name, sizes), math.prod(own.shape)))
+
+
+def _view(name: str, own: Layout, *sizes: Any) -> Layout:
+    if (found := _reshape(name, own, *sizes)) is None:
+        raise RuntimeError(
+            f"view: shape {sizes} is not compatible with shape {own.shape} and strides "
+            f"{own.strides}. Use reshape(), which copies when it must."
+        )
+    return found
+
+
+VIEW, RESHAPE = View("view", _view), View("reshape", _reshape)
 
 
 def view(
@@ -57,23 +75,12 @@ def view(
         sizes = (dtype,)
     if len(sizes) == 1 and type(sizes[0]) is DType:
         return reinterpreted("view", input, sizes[0])
-    shape, is_view = _resolved("view", input._layout, given_ints("view", sizes, size))
-    if not is_view:
-        raise RuntimeError(
-            f"view: shape {shape} is not compatible with shape {input._layout.shape} and strides "
-            f"{input._layout.strides}. Use reshape(), which copies when it must."
-        )
-    return graph.view("view", input, layout.reshaped, shape)
-
-
-def _reshaped(input: Tensor, sizes: Shape) -> Tensor:
-    shape, is_view = _resolved("reshape", input._layout, sizes)
-    return graph.view("reshape", input if is_view else input._dense_clone(), layout.reshaped, shape)
+    return apply(VIEW, input, *_ints("view", sizes, size))
 
 
 def reshape(input: Tensor, *sizes: Ints, shape: Ints | None = None) -> Tensor:
     """The same elements in another shape: a view where the strides allow it, else a copy."""
-    return _reshaped(expect("reshape", input), given_ints("reshape", sizes, shape))
+    return apply(RESHAPE, input, *_ints("reshape", sizes, shape))
 
 
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
@@ -85,26 +92,35 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     if first == last and shape:
         return input
     merged = math.prod(shape[first : last + 1])
-    return _reshaped(input, (*shape[:first], merged, *shape[last + 1 :]))
+    return apply(RESHAPE, input, *shape[:first], merged, *shape[last + 1 :])
+
+
+def _unflatten(name: str, own: Layout, dim: int, sizes: Sequence[int]) -> Layout | None:
+    shape, parts = own.shape, as_ints(name, sizes)
+    dim = as_dim(name, dim, len(shape))
+    if not shape or not parts:
+        raise RuntimeError(f"unflatten: cannot split a dimension of shape {shape} into {parts}")
+    parts = layout.inferred(name, parts, shape[dim])
+    return _reshape(name, own, *shape[:dim], *parts, *shape[dim + 1 :])
+
+
+UNFLATTEN = View("unflatten", _unflatten)
 
 
 def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
     """Split one dimension into several, of which one may be -1."""
-    shape, parts = shape_of("unflatten", input), as_ints("unflatten", sizes)
-    dim = as_dim("unflatten", dim, len(shape))
-    if not shape or not parts:
-        raise RuntimeError(f"unflatten: cannot split a dimension of shape {shape} into {parts}")
-    parts = layout.inferred("unflatten", parts, shape[dim])
-    return _reshaped(input, (*shape[:dim], *parts, *shape[dim + 1 :]))
+    return apply(UNFLATTEN, input, dim, sizes)
 
 
-@lru_cache(maxsize=4096)
-def _permuted(own: Layout, dims: Sequence[int]) -> Layout:
+def _permute(name: str, own: Layout, *dims: int) -> Layout:
     if len(dims) != len(own.shape):
         raise RuntimeError(
             f"permute: {dims} does not name each dimension of shape {own.shape} once"
         )
-    return permuted(own, as_dims("permute", dims, len(dims)))
+    return permuted(own, as_dims(name, dims, len(dims)))
+
+
+PERMUTE = View("permute", _permute)
 
 
 def permute(input: Tensor, *order: Ints, dims: Ints | None = None) -> Tensor:
@@ -113,23 +129,23 @@ def permute(input: Tensor, *order: Ints, dims: Ints | None = None) -> Tensor:
     >>> mp.zeros(2, 3, 4).permute(2, 0, 1).shape
     mpsarray.Size([4, 2, 3])
     """
-    given = given_ints("permute", order, dims)
-    return graph.view("permute", expect("permute", input), _permuted, given)
+    return apply(PERMUTE, input, *_ints("permute", order, dims))
 
 
-@lru_cache(maxsize=4096)
-def _transposed(own: Layout, dims: Shape) -> Layout:
+def _transpose(name: str, own: Layout, *dims: int) -> Layout:
     order = list(range(len(own.shape)))
-    first, second = [as_dim("transpose", dim, len(order)) for dim in dims]
+    first, second = [as_dim(name, dim, len(order)) for dim in dims]
     if order:
         order[first], order[second] = second, first
     return permuted(own, order)
 
 
+TRANSPOSE = View("transpose", _transpose)
+
+
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
     """Swap two dimensions."""
-    dims = as_ints("transpose", (dim0, dim1))
-    return graph.view("transpose", expect("transpose", input), _transposed, dims)
+    return apply(TRANSPOSE, input, dim0, dim1)
 
 
 def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
@@ -141,29 +157,34 @@ def t(input: Tensor) -> Tensor:
     """Transpose a matrix. A vector or a 0-d tensor stays as it is."""
     if len(shape_of("t", input)) > 2:
         raise RuntimeError(f"t: expected at most 2 dimensions, got shape {input._layout.shape}")
-    return graph.view("transpose", input, _transposed, (0, -1))
+    return apply(TRANSPOSE, input, 0, -1)
 
 
-def movedim(input: Tensor, source: Ints, destination: Ints) -> Tensor:
-    """Move some dimensions to new places. The others keep their order."""
-    rank = len(shape_of("movedim", input))
-    sources, places = as_dims("movedim", source, rank), as_dims("movedim", destination, rank)
+def _movedim(name: str, own: Layout, source: Ints, destination: Ints) -> Layout:
+    rank = len(own.shape)
+    sources, places = as_dims(name, source, rank), as_dims(name, destination, rank)
     if len(sources) != len(places):
         raise RuntimeError(f"movedim: {source} and {destination} differ in length")
     order = [dim for dim in range(rank) if dim not in sources]
     for place, dim in sorted(zip(places, sources, strict=True)):
         order.insert(place, dim)
-    return graph.view("movedim", input, permuted, order[:rank])
+    return permuted(own, order[:rank])
 
 
-@lru_cache(maxsize=4096)
-def _expanded(own: Layout, sizes: Shape) -> Layout:
-    return layout.expanded("expand", own, sizes)
+MOVEDIM = View("movedim", _movedim)
+
+
+def movedim(input: Tensor, source: Ints, destination: Ints) -> Tensor:
+    """Move some dimensions to new places. The others keep their order."""
+    return apply(MOVEDIM, input, source, destination)
+
+
+EXPAND = View("expand", lambda name, own, *sizes: layout.expanded(name, own, as_ints(name, sizes)))
 
 
 def expand(input: Tensor, *sizes: Ints, size: Ints | None = None) -> Tensor:
     """Repeat dimensions of size 1, and add leading ones, without copying. -1 keeps a size."""
-    return graph.view("expand", input, _expanded, given_ints("expand", sizes, size))
+    return apply(EXPAND, input, *_ints("expand", sizes, size))
 
 
 def broadcast_to(input: Tensor, size: Sequence[int]) -> Tensor:
@@ -171,74 +192,99 @@ def broadcast_to(input: Tensor, size: Sequence[int]) -> Tensor:
     return expand(expect("broadcast_to", input), size=size)
 
 
-@lru_cache(maxsize=4096)
-def _squeezed(own: Layout, dims: Shape | None) -> Layout:
+def _squeeze(name: str, own: Layout, dims: Any) -> Layout:
     rank = len(own.shape)
-    chosen = range(rank) if dims is None else as_dims("squeeze", dims, rank)
+    chosen = range(rank) if dims is None else as_dims(name, dims, rank)
     return layout.without(own, tuple([dim for dim in chosen if rank and own.shape[dim] == 1]))
+
+
+SQUEEZE = View("squeeze", _squeeze)
 
 
 @numpy_keywords
 def squeeze(input: Tensor, *dims: Ints, dim: Dims = None) -> Tensor:
     """Drop the dimensions of size 1: all of them, or those among the given ones."""
-    chosen = None if not dims and dim is None else as_ints("squeeze", dims or dim)
-    return graph.view("squeeze", expect("squeeze", input), _squeezed, chosen)
+    return apply(SQUEEZE, input, dims or dim)
 
 
-@lru_cache(maxsize=4096)
-def _unsqueezed(own: Layout, dim: int) -> Layout:
-    return layout.sliced(own, as_dim("unsqueeze", dim, len(own.shape) + 1), None)
+UNSQUEEZE = View(
+    "unsqueeze",
+    lambda name, own, dim: layout.sliced(own, as_dim(name, dim, len(own.shape) + 1), None),
+)
 
 
 @numpy_keywords
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
     """Insert a dimension of size 1."""
-    dim = as_int("unsqueeze", dim)
-    return graph.view("unsqueeze", expect("unsqueeze", input), _unsqueezed, dim)
+    return apply(UNSQUEEZE, input, dim)
 
 
-def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
-    """`length` elements along `dim`, from `start`."""
-    shape, start, length = (
-        shape_of("narrow", input),
-        as_int("narrow", start),
-        as_int("narrow", length),
-    )
+def _narrow(name: str, own: Layout, dim: int, start: int, length: int) -> Layout:
+    shape, start, length = own.shape, as_int(name, start), as_int(name, length)
     if not shape:
         raise RuntimeError("narrow: a 0-d tensor has no dimension to narrow")
-    dim = as_dim("narrow", dim, len(shape))
+    dim = as_dim(name, dim, len(shape))
     if length >= 0 and not -shape[dim] <= start <= shape[dim]:
         raise IndexError(f"narrow: start {start} is out of range for size {shape[dim]}")
     first = start + shape[dim] if start < 0 else start
     if not 0 <= length <= shape[dim] - first:
         raise RuntimeError(f"narrow: {length} elements from {start} do not fit size {shape[dim]}")
-    return graph.view("narrow", input, layout.sliced, dim, slice(first, first + length))
+    return layout.sliced(own, dim, slice(first, first + length))
+
+
+NARROW = View("narrow", _narrow, dynamic=3)
+
+
+def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
+    """`length` elements along `dim`, from `start`."""
+    return apply(NARROW, input, dim, start, length)
+
+
+def _select(name: str, own: Layout, dim: int, index: int) -> Layout:
+    shape, index = own.shape, as_int(name, index)
+    dim = as_dim(name, dim, len(shape))
+    if not shape or not -shape[dim] <= index < shape[dim]:
+        raise IndexError(f"select: {index} is out of range for dimension {dim} of shape {shape}")
+    return layout.sliced(own, dim, index)
+
+
+SELECT = View("select", _select, dynamic=2)
 
 
 def select(input: Tensor, dim: int, index: int) -> Tensor:
     """The slice at `index` along `dim`, without that dimension."""
-    shape, index = shape_of("select", input), as_int("select", index)
-    dim = as_dim("select", dim, len(shape))
-    if not shape or not -shape[dim] <= index < shape[dim]:
-        raise IndexError(f"select: {index} is out of range for dimension {dim} of shape {shape}")
-    return graph.view("select", input, layout.sliced, dim, index)
+    return apply(SELECT, input, dim, index)
 
 
-def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
-    """Windows of `size` elements, `step` apart along `dimension`, in a new last dimension."""
-    shape, size, step = input._layout.shape, as_int("unfold", size), as_int("unfold", step)
-    dim = as_dim("unfold", dimension, len(shape))
+def _unfold(name: str, own: Layout, dimension: int, size: int, step: int) -> Layout:
+    shape, size, step = own.shape, as_int(name, size), as_int(name, step)
+    dim = as_dim(name, dimension, len(shape))
     if step < 1 or not 0 <= size <= (shape[dim] if shape else 1):
         raise RuntimeError(
             f"unfold: no windows of size {size} and step {step} in dimension {dim} of shape {shape}"
         )
-    return graph.view("unfold", input, layout.unfolded, dim, size, step)
+    return layout.unfolded(own, dim, size, step)
+
+
+UNFOLD = View("unfold", _unfold)
+
+
+def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
+    """Windows of `size` elements, `step` apart along `dimension`, in a new last dimension."""
+    return apply(UNFOLD, input, dimension, size, step)
+
+
+def _diagonal(name: str, own: Layout, offset: int, *dims: int) -> Layout:
+    rows, columns = as_dims(name, dims, len(own.shape))
+    return layout.diagonal(own, as_int(name, offset), rows, columns)
+
+
+DIAGONAL = View("diagonal", _diagonal)
 
 
 def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     """The diagonal of two dimensions, `offset` above the main one, as a new last dimension."""
-    rows, columns = as_dims("diagonal", (dim1, dim2), len(shape_of("diagonal", input)))
-    return graph.view("diagonal", input, layout.diagonal, as_int("diagonal", offset), rows, columns)
+    return apply(DIAGONAL, input, offset, dim1, dim2)
 
 
 def as_strided(
@@ -325,7 +371,7 @@ class Methods:
     @property
     def T(self: Any) -> Tensor:
         """The dimensions in reverse order."""
-        return graph.view("permute", self, _permuted, range(len(self._layout.shape))[::-1])
+        return apply(PERMUTE, self, *range(len(self._layout.shape))[::-1])
 
     @property
     def mT(self: Any) -> Tensor:

@@ -7,7 +7,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import ml_dtypes
@@ -19,9 +19,11 @@ from mpsarray.backends.protocol import (
     Backend,
     HostArray,
     HostType,
+    HostTypes,
     Primitive,
     after_fork,
 )
+from mpsarray.backends.strided import Shape
 
 if TYPE_CHECKING:
     from mpsarray.backends.mlx.recording import Recorder
@@ -76,6 +78,8 @@ class Only:
 class MlxBackend(Backend):
     name = "mlx"
     max_rank = 8  # CUDA's kernels take 10 dimensions, and a primitive may add some.
+    kernel_for: Callable[..., Primitive]
+    """`fusion.kernel_for`."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -137,6 +141,14 @@ class MlxBackend(Backend):
                 self._pending.append(weakref.ref(array))
                 self._pending_bytes += 0 if name in ("write", "put") else nbytes
         return result
+
+    def bind_map(
+        self, name: str, shape: Shape, dtype: HostType, types: HostTypes, given: HostTypes
+    ) -> partial[mx.array]:
+        kernel = self.kernel_for(name, dtype, types, tuple([MLX_TYPES[kind] for kind in given]))
+        if kernel is self.primitives.get(name):
+            return partial(self.run, name)
+        return partial(self.run, "call", kernel)
 
     def expect(self, arrays: list[weakref.ref[mx.array]]) -> None:
         """Have the next flush compute those of `arrays` that are still wanted then."""

@@ -114,6 +114,16 @@ def kernel_for(
     return compiled(chained, shapeless=True) if is_fusable else chained
 
 
+MLX.kernel_for = kernel_for
+
+
+@primitive
+def call(kernel: Primitive, *arrays: mx.array) -> mx.array:
+    """Run what `kernel_for` has made."""
+    result: mx.array = kernel(*arrays)
+    return result
+
+
 @primitive
 def map_(
     name: str, shape: Shape, dtype: HostType, types: tuple[HostType, ...], *arrays: mx.array

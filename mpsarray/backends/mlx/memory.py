@@ -43,6 +43,11 @@ def full(shape: Shape, value: mx.array) -> mx.array:
 
 
 @primitive
+def reshape(array: mx.array, shape: Shape) -> mx.array:
+    return array.reshape(shape)
+
+
+@primitive
 def astype(array: mx.array, dtype: HostType) -> mx.array:
     if array.dtype == mx.complex64 and dtype.kind == "b":
         return mx.logical_or(mx.real(array), mx.imag(array))

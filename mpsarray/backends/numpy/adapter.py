@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextvars
 import inspect
-from functools import cache, lru_cache
+import math
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,11 @@ from mpsarray.backends.protocol import (
     Backend,
     HostArray,
     HostType,
+    HostTypes,
     OutOfMemoryError,
     Primitive,
 )
-from mpsarray.backends.strided import Layout
+from mpsarray.backends.strided import Layout, Shape
 
 QUIET = contextvars.Context()
 """NumPy raises no floating-point warning in a copy of this. `np.errstate` is ten times dearer."""
@@ -29,7 +31,8 @@ QUIET.run(np.setbufsize, 1024)
 # for each array of a few megabytes. No page of it is touched.
 np.empty((32 << 20) - 8192, np.uint8)
 
-
+SMALL = 1 << 16
+"""Below this many elements dispatch matters more than blocking or threads."""
 _SURE_RANK = 32
 """Parts of NumPy take no more dimensions than this, though its arrays can have 64."""
 
@@ -60,16 +63,15 @@ class NumpyBackend(Backend):
                 raise
             raise RuntimeError(f"{name}: NumPy fails on {rank} dimensions: {error}") from None
 
-    def run_into(self, name: str, out: HostArray, *arrays: HostArray) -> bool:
-        """Store a small result in `out`, which may overlap `arrays`, if the primitive can."""
-        function = self.primitives[name]
-        if not (out.flags.writeable and takes_out(function)):
-            return False
-        if type(function) is np.ufunc:
-            QUIET.copy().run(function, *arrays, out=out)
-        else:
-            QUIET.copy().run(function, *arrays, out)
-        return True
+    def bind_map(
+        self, name: str, shape: Shape, dtype: HostType, types: HostTypes, given: HostTypes
+    ) -> partial[HostArray]:
+        if math.prod(shape) < SMALL:
+            if name == "identity":
+                return partial(self.run, "cast", dtype)
+            if given == types and dtype in (types[-1], np.bool_):
+                return partial(self.run, name)
+        return partial(self.run, "map", name, shape, dtype, types)
 
     def view(self, array: HostArray, layout: Layout) -> HostArray:
         shape, strides, offset = layout

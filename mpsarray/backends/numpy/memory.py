@@ -42,10 +42,20 @@ def castable(array: Any, dtype: HostType) -> Any:
 
 
 @primitive
+def reshape(array: HostArray, shape: Shape) -> HostArray:
+    return array.reshape(shape)
+
+
+@primitive
 def astype(array: HostArray, dtype: HostType) -> HostArray:
     converted = np.empty(array.shape, dtype)
     convert(converted, castable(array, dtype))
     return converted
+
+
+@primitive
+def cast(dtype: HostType, array: HostArray) -> HostArray:
+    return astype(array, dtype)
 
 
 @primitive

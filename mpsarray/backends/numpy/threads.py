@@ -6,9 +6,10 @@ import itertools
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from functools import cache
+from functools import cache, partial
 from typing import TypeVar
 
+from mpsarray.backends.atomic import uninterrupted
 from mpsarray.backends.numpy.adapter import QUIET
 from mpsarray.backends.protocol import after_fork
 
@@ -69,11 +70,13 @@ def share(work: Callable[[_T], _R], items: Sequence[_T], threads: int) -> list[_
         return each(items)
     bounds = itertools.pairwise(len(items) * k // threads for k in range(threads + 1))
     own, *others = [items[start:stop] for start, stop in bounds]
-    futures: list[Future[list[_R]]] = []
-    try:
-        for run in others:
-            futures.append(_started(each, run))
-        return each(own) + [result for future in futures for result in future.result()]
-    except BaseException:
-        wait(futures)  # Or the threads would go on writing after an error or an interrupt.
-        raise
+
+    def all_runs() -> list[_R]:
+        futures: list[Future[list[_R]]] = []
+        try:
+            futures += map(partial(_started, each), others)
+            return each(own) + [result for future in futures for result in future.result()]
+        finally:
+            wait(futures)  # Or the threads would go on writing after an error.
+
+    return uninterrupted(all_runs)  # Ctrl-C inside the pool would leave its locks held.

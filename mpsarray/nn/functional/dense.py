@@ -2,77 +2,58 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
-
 from mpsarray import Tensor
-from mpsarray.backends.strided import Layout, Shape, dense
 from mpsarray.core.autocast import lowers, widens
-from mpsarray.core.devices import Place
-from mpsarray.core.dispatch import call
-from mpsarray.core.graph import mode, track
-from mpsarray.core.storage import check_fits, expect, read, wrap
+from mpsarray.core.nodes import unchanged
+from mpsarray.core.op import Op, Result, apply
+from mpsarray.core.storage import Spec, expect
 from mpsarray.ops.products import check_factors_fit, check_same_dtype, product
 
 __all__ = ["bilinear", "linear"]
 
 
-@lru_cache(maxsize=4096)
-def _plan(input: Shape, weight: Shape, bias: Shape | None, *places: Place) -> Layout | None:
-    """The layout of a checked `linear`, or None if it is too unusual for the primitive."""
-    where = places[0]
-    if not input or len(weight) not in (1, 2) or input[-1] != weight[-1]:
+def _infer_linear(name: str, input: Spec, weight: Spec, bias: Spec | None) -> Result:
+    if not input.shape or weight.ndim not in (1, 2) or input.shape[-1] != weight.shape[-1]:
         raise RuntimeError(
-            f"linear: an input of shape {input} cannot be multiplied by a weight of shape "
-            f"{weight}, which must be (out_features, in_features)"
+            f"linear: an input of shape {input.shape} cannot be multiplied by a weight of shape "
+            f"{weight.shape}, which must be (out_features, in_features)"
         )
-    for other in places[1:]:
-        check_same_dtype("linear", where.dtype, other.dtype)
-    shape = input[:-1] + weight[:-1]
-    check_fits("linear", shape, where)
-    check_factors_fit("linear", input, weight, where)
-    usual = len(weight) == 2 and bias in (None, weight[:1]) and where.dtype.is_floating_point
-    held = len(input) <= where.backend.max_rank and all(other is where for other in places)
-    return dense(shape) if usual and held and 0 not in input + weight else None
+    for other in (weight, bias or weight):
+        check_same_dtype(name, input.dtype, other.dtype)
+    check_factors_fit(name, input.shape, weight.shape, input.place)
+    is_usual = weight.ndim == 2 and (bias is None or bias.shape == weight.shape[:1])
+    is_served = is_usual and input.dtype.is_floating_point
+    return Result(input.shape[:-1] + weight.shape[:-1], input.dtype, decompose=not is_served)
 
 
-def _input_gradient(g: Tensor, weight: Tensor) -> Tensor:
-    return product("linear", g, weight)
+def _linear(input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    result = product("linear", input, weight.t())
+    return result if bias is None else result + bias.expand_as(result)
 
 
-def _weight_gradient(g: Tensor, input: Tensor) -> Tensor:
-    if mode.enabled:
-        return g.reshape(-1, g.shape[-1]).T @ input.reshape(-1, input.shape[-1])
-    return call("linear_weight_gradient", g, input, dtype=g.dtype)
-
-
-def _bias_gradient(g: Tensor) -> Tensor:
-    dims = tuple(range(len(g._layout.shape) - 1))
-    return g.sum(dims) if dims else g
+_WEIGHT_GRADIENT = Op(
+    "linear_weight_gradient",
+    "g input",
+    lambda name, g, input: Result((g.shape[-1], input.shape[-1]), g.dtype),
+    composite=lambda g, input: g.reshape(-1, g.shape[-1]).T @ input.reshape(-1, input.shape[-1]),
+)
+LINEAR = Op(
+    "linear",
+    "input weight bias?",
+    _infer_linear,
+    composite=_linear,
+    vjp=(
+        lambda g, weight: product("linear", g, weight),
+        lambda g, input: apply(_WEIGHT_GRADIENT, g, input),
+        unchanged,
+    ),
+)
 
 
 @lowers
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`."""
-    where, second = expect("linear", input)._storage.place, expect("linear", weight)._storage.place
-    shapes = input._layout.shape, weight._layout.shape
-    if bias is None:
-        layout = _plan(*shapes, None, where, second)
-    else:
-        shape = expect("linear", bias)._layout.shape
-        layout = _plan(*shapes, shape, where, second, bias._storage.place)
-    if layout is None:
-        result = product("linear", input, weight.t())
-        return result if bias is None else result + bias.expand_as(result)
-    backend = where.backend
-    term = None if bias is None else read(bias, backend)
-    array = backend.run("linear", read(input, backend), read(weight, backend), term)
-    return track(
-        "linear",
-        wrap(array, where, layout),
-        (input, _input_gradient, weight),
-        (weight, _weight_gradient, input),
-        (bias, _bias_gradient),
-    )
+    return apply(LINEAR, input, weight, bias)
 
 
 @widens

@@ -5,17 +5,19 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import mpsarray as mp
 from mpsarray import Tensor
 from mpsarray.core.autocast import keeps_float32
 from mpsarray.core.dispatch import call_many
 from mpsarray.core.dtypes import widened
-from mpsarray.core.fused import accelerated
+from mpsarray.core.fused import Fused, accelerated
 from mpsarray.core.graph import needs_grad
+from mpsarray.core.op import Result, apply
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import as_int, as_ints
-from mpsarray.core.storage import expect
+from mpsarray.core.storage import Spec, expect
 from mpsarray.ops.reducing import operand
 from mpsarray.ops.rules import as_real
 
@@ -24,19 +26,19 @@ __all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "rms_norm"
 Maybe = Tensor | None
 
 
-def _check(name: str, input: Tensor, shape: tuple[int, ...], **parameters: Maybe) -> None:
+def _check(name: str, input: Tensor, shape: tuple[int, ...], **parameters: Any) -> None:
     """Each of `parameters` has `shape`, and the input's dtype or float32 if that is a half type."""
-    dtype = input._storage.place.dtype
+    dtype = input.dtype
     check_kind(name, dtype, "f")
     for role, tensor in parameters.items():
         if tensor is None:
             continue
-        if expect(name, tensor)._layout.shape != shape:
+        if (tensor if type(tensor) is Spec else expect(name, tensor)).shape != shape:
             raise RuntimeError(
-                f"{name}: an input of shape {input._layout.shape} needs a {role} of shape {shape}, "
-                f"got {tensor._layout.shape}"
+                f"{name}: an input of shape {tuple(input.shape)} needs a {role} of shape {shape}, "
+                f"got {tuple(tensor.shape)}"
             )
-        own = tensor._storage.place.dtype
+        own = tensor.dtype
         if (
             own is not dtype
             and own is not widened(dtype)
@@ -67,20 +69,23 @@ def _layer_norm(
     return _scaled(_standardised(input, range(-rank, 0), eps, centred), weight, bias, input)
 
 
-_fused_layer_norm = partial(accelerated, "layer_norm", _layer_norm, reads_result=False)
-
-
-def _over_last(
-    name: str, input: Tensor, sizes: Sequence[int], weight: Maybe, bias: Maybe, eps: float
-) -> Tensor:
-    shape, last = expect(name, input)._layout.shape, as_ints(name, sizes)
+def _infer_layer_norm(
+    name: str, input: Any, weight: Any, bias: Any, sizes: Sequence[int], eps: float
+) -> Result:
+    shape, last = input.shape, as_ints(name, sizes)
     if not last or shape[-len(last) :] != last:
         raise RuntimeError(
             f"{name}: normalized_shape {last} must be the last sizes of the input's shape {shape}"
         )
     _check(name, input, last, weight=weight, bias=bias)
-    centred = name == "layer_norm"
-    return _fused_layer_norm(input, weight, bias, len(last), as_real(name, "eps", eps), centred)
+    eps, centred = as_real(name, "eps", eps), name == "layer_norm"
+    return Result(shape, input.dtype, rank=len(last), eps=eps, centred=centred)
+
+
+LAYER_NORM = Fused(
+    "layer_norm", "input weight? bias?", _infer_layer_norm, _layer_norm, saves="input weight"
+)
+RMS_NORM = LAYER_NORM.named("rms_norm")
 
 
 @keeps_float32
@@ -92,7 +97,7 @@ def layer_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """Give the last dimensions zero mean and unit variance, then scale and shift them."""
-    return _over_last("layer_norm", input, normalized_shape, weight, bias, eps)
+    return apply(LAYER_NORM, input, weight, bias, normalized_shape, eps)
 
 
 @keeps_float32
@@ -105,7 +110,7 @@ def rms_norm(
     """Divide the last dimensions by their root mean square, then scale them."""
     if eps is None:
         eps = 2.0**-52 if expect("rms_norm", input).dtype is mp.float64 else 2.0**-23
-    return _over_last("rms_norm", input, normalized_shape, weight, None, eps)
+    return apply(RMS_NORM, input, weight, None, normalized_shape, eps)
 
 
 def _channels(name: str, input: Tensor) -> int:
@@ -126,7 +131,7 @@ def _check_several(name: str, input: Tensor, count: int) -> None:
 def _group_norm(input: Tensor, weight: Maybe, bias: Maybe, groups: int, eps: float) -> Tensor:
     size = math.prod(input.shape[1:]) // groups
     rows = input.to(widened(input.dtype)).reshape(len(input), groups, size)
-    values = _fused_layer_norm(rows, None, None, 1, eps, True)
+    values = apply(LAYER_NORM, rows, None, None, (size,), eps)
     weight, bias = _by_channel(input, weight, bias)
     return _scaled(values.reshape(input.shape), weight, bias, input)
 

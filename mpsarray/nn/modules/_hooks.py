@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from typing import Any, NamedTuple
 
 from mpsarray import Tensor
 from mpsarray.core import graph
 from mpsarray.core.nested import as_tuple
-from mpsarray.core.nodes import Joint, Node, Share, unchanged
+from mpsarray.core.nodes import Joint, Link, unchanged
 from mpsarray.ops.gradients import RemovableHandle
 
 _Gradients = tuple[Tensor | None, ...]
@@ -39,20 +38,6 @@ def _add(hooks: dict[object, Any], hook: _Hook, prepend: bool, *options: bool) -
     )
 
 
-class _Tap(Joint):
-    """Shows the gradients of several values together to a function, which returns them."""
-
-    __slots__ = ("blanks", "listener", "positions")
-    blanks: list[Tensor | None]
-    """What stands for the gradient of each value that gets none."""
-    listener: Callable[[_Gradients], _Gradients]
-    positions: list[int]
-
-    def backward(self, shares: dict[int, Tensor], retain_graph: bool) -> Sequence[Tensor | None]:
-        gradients = self.listener(tuple([shares.get(*pair) for pair in enumerate(self.blanks)]))
-        return [gradients[index] for index in self.positions]
-
-
 def _tap_gradients(
     values: tuple[Any, ...], listener: Callable[[_Gradients], _Gradients]
 ) -> tuple[Any, ...]:
@@ -64,15 +49,21 @@ def _tap_gradients(
     }
     if not sources:
         return values
-    place = next(iter(sources.values())).place
-    tap = _Tap("module", (), place, [(node, unchanged, []) for node in sources.values()])
-    tap.listener, tap.positions = listener, list(sources)
-    tap.blanks = [v.new_zeros(()).expand_as(v) if isinstance(v, Tensor) else None for v in values]
+    blanks = [v.new_zeros(()).expand_as(v) if isinstance(v, Tensor) else None for v in values]
+
+    def rule(shares: list[Tensor | None]) -> _Gradients:
+        heard = dict(zip(sources, shares, strict=True))
+        return listener(
+            tuple([b if heard.get(i) is None else heard[i] for i, b in enumerate(blanks)])
+        )
+
+    links: list[Link] = [(node, unchanged, []) for node in sources.values()]
+    wanted = [index in sources for index in range(len(values))]
+    tap = Joint("module", links, rule, wanted, [values[index] for index in sources])
     copies = list(values)
-    for index, node in sources.items():
+    for position, index in enumerate(sources):
         copies[index] = values[index].detach().clone()
-        share = Node("module", node.shape, node.place, [(tap, partial(Share, index), [])])
-        graph.set_history(copies[index], share)
+        graph.set_history(copies[index], tap.output(position))
     return getattr(values, "_make", tuple)(copies)
 
 

@@ -6,7 +6,7 @@ import enum
 from functools import lru_cache
 
 from mpsarray.backends.strided import Layout, Shape, inverse, is_contiguous, permuted
-from mpsarray.core.storage import Tensor, on
+from mpsarray.core.storage import Tensor, on, rebind
 
 Order = tuple[int, ...]
 """Dimensions, from the widest stride to the narrowest."""
@@ -93,5 +93,5 @@ def in_memory_order(tensor: Tensor, order: Order | None) -> Tensor:
 def in_logical_order(new: Tensor, order: Order | None) -> Tensor:
     """Undo `in_memory_order` on a new tensor, which does not become a view by it."""
     if order is not None:
-        new._layout = permuted(new._layout, inverse(order))
+        rebind(new, new._storage, permuted(new._layout, inverse(order)))
     return new

@@ -1,0 +1,384 @@
+"""The one op mechanism. An `Op` declares, a `Plan` holds what a signature implies, `apply` runs."""
+
+from __future__ import annotations
+
+import copy
+import enum
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import Any, Self
+
+import numpy as np
+
+from mpsarray.backends.numpy.adapter import NUMPY
+from mpsarray.backends.protocol import Array, Backend
+from mpsarray.backends.strided import Layout, Shape, dense, inverse, permuted
+from mpsarray.core import graph
+from mpsarray.core.cache import plans
+from mpsarray.core.derivatives import Derivative, Vjp
+from mpsarray.core.devices import CPU, Device, Place, get_default_device, place, serving
+from mpsarray.core.dtypes import FROM_HOST, DType
+from mpsarray.core.modes import mode
+from mpsarray.core.shapes import Size
+from mpsarray.core.storage import Spec, Storage, Tensor, check_fits, expect, read, spec_of, wrap
+
+_BY_VALUE = frozenset([int, bool, str, type(None), DType, Device, Place, Layout])
+_new = object.__new__
+
+
+class Result:
+    """What `infer` finds: the result's shape and dtype, and the op's parameters, made canonical.
+
+    Args:
+        shape: None if it depends on the values. A list for an op with several outputs.
+        dtype: A list for an op with several outputs. The kernel's result is cast to it.
+        device: By default the accelerator if any operand is there.
+        order: The dimensions from the widest stride to the narrowest, if not row-major. The
+            kernel returns its array with them in that order.
+        decompose: Whether to run the composite, because the kernel does not serve this signature.
+        params: They follow the operands, in this order, in calls of the kernel and the composite.
+    """
+
+    def __init__(
+        self,
+        shape: Shape | list[Any] | None,
+        dtype: DType | list[DType],
+        /,
+        *,
+        device: Device | None = None,
+        order: tuple[int, ...] | None = None,
+        decompose: bool = False,
+        **params: Any,
+    ) -> None:
+        self.shapes = shape if isinstance(shape, list) else [shape]
+        self.dtypes = dtype if isinstance(dtype, list) else [dtype]
+        self.device, self.order, self.decompose, self.params = device, order, decompose, params
+
+
+class Op:
+    """The declaration of an op, which `apply(op, *operands, *params)` runs.
+
+    Args:
+        name: For errors and `grad_fn`, and that of the kernel unless `kernel` is given.
+        operands: Their names. One is a tensor, unless it ends in `?` (or None), `*` (a list, in
+            which anything but a tensor is passed on) or `~` (any value). A plan depends only on
+            the type of such a value, so this is for numbers that change from call to call.
+        infer: Maps the name, a `Spec` for each tensor and the other arguments to a `Result`. It
+            makes all checks that need no values, once for each signature.
+        vjp: The derivative, as `Derivative` describes it.
+        composite: The op in other ops. It runs where no kernel does, and for gradients if there
+            is no `vjp`. An op without one needs a kernel in NumPy, which runs what MLX declines.
+        outputs: Their names. Arrays that a kernel returns after these are its `residuals`.
+    """
+
+    declined: frozenset[str] = frozenset()
+    """The kernels that have returned `NotImplemented` for this call."""
+
+    def __init__(
+        self,
+        name: str,
+        operands: str,
+        infer: Callable[..., Result],
+        *,
+        vjp: Vjp = None,
+        composite: Callable[..., Any] | None = None,
+        kernel: str | None = None,
+        outputs: str = "y",
+    ) -> None:
+        self.name, self.kernel, self.infer, self.composite = name, kernel or name, infer, composite
+        self.operands = [word.rstrip("?*~") for word in operands.split()]
+        self.kinds = [word[-1] for word in operands.split()]
+        self.arity, self.outputs, self.vjp = len(self.operands), outputs.split(), vjp
+        self._variants: dict[Any, Self] = {}
+
+    def __repr__(self) -> str:
+        return f"Op({self.name!r})"
+
+    def _variant(self, key: Any, **changes: Any) -> Self:
+        variant = self._variants[key] = copy.copy(self)
+        vars(variant).update(changes, _variants={})
+        return variant
+
+    def named(self, name: str) -> Self:
+        """The same op, for a function of another name."""
+        return self._variants.get(name) or self._variant(name, name=name)
+
+    def without(self, kernel: str) -> Self:
+        """The same op, for a call that `kernel` has declined."""
+        declined = self.declined | {kernel}
+        return self._variants.get(declined) or self._variant(declined, declined=declined)
+
+    def describe(self, args: Sequence[Any]) -> list[Any]:
+        """`args` with a spec for each tensor. Operands of the wrong type are refused."""
+        described = list(args)
+        for index, kind in enumerate(self.kinds):
+            operand = args[index]
+            if kind == "*":
+                described[index] = [t._spec if isinstance(t, Tensor) else t for t in operand]
+            elif isinstance(operand, Tensor) or (
+                kind != "~" and (kind != "?" or operand is not None)
+            ):
+                described[index] = expect(self.name, operand)._spec
+        return described
+
+    def plan(self, args: Sequence[Any]) -> Plan:
+        """Check a call, and work out all that follows from its signature."""
+        described = self.describe(args)
+        plan = Plan(self, described[: self.arity], self.infer(self.name, *described))
+        self.bind(plan)
+        return plan
+
+    def bind(self, plan: Plan) -> None:
+        """Choose the kernel, and how each operand reaches it."""
+        backend, is_declined = plan.backend, self.kernel in self.declined
+        has_kernel = self.kernel in backend.primitives and not is_declined
+        if self.composite is not None:
+            is_held = all(s.place.backend is backend and 0 not in s.shape for s in plan.specs)
+            if plan.result.decompose or not (has_kernel and is_held):
+                plan.detour = plan.decompose
+                return
+            if self.vjp is None:
+                plan.detour = plan.decompose_for_gradients
+        if not has_kernel:
+            plan.backend = backend = NUMPY
+        plan.run = partial(backend.run, self.kernel)
+        plan.load_operands()
+
+
+class Plan:
+    """All that follows from an op's signature: its operands' specs and its plain arguments."""
+
+    def __init__(self, op: Op, operands: list[Any], result: Result) -> None:
+        self.op, self.operands, self.result, self.kernel = op, operands, result, op.kernel
+        self.specs = specs = [spec for spec in _flatten(operands) if type(spec) is Spec]
+        self.params = list(result.params.values())
+        self.device = device = result.device or _device_of(specs)
+        self.place = place(device, result.dtypes[0])
+        self.backend = _backend_for(device, specs, [*result.dtypes, *self.params])
+        self.run: Callable[..., Any]
+        """The kernel, which takes an array for each operand, and then `params`."""
+        self.loads: list[tuple[int, Callable[[Any, Any], Any], Any]] = []
+        """For each operand whose storage's array will not do: its index, `f` and `f`'s argument."""
+        self.detour: Callable[[Sequence[Any]], Any] | None = None
+        """Gives the result in the kernel's place, unless it returns None."""
+        self.into: Callable[[Any, list[Any]], bool] | None = None
+        """Computes straight into `out`, and says whether it could."""
+        self.bound: Callable[[Tensor, Sequence[Any]], object] | None = None
+        """Notes the range of an integer result."""
+        self.is_exact = False
+        """Whether the kernel is known to return one array, fit to be stored as it is."""
+        for shape, dtype in zip(result.shapes, result.dtypes, strict=True):
+            if shape is not None:
+                check_fits(op.name, shape, place(device, dtype))
+        shape, order = result.shapes[0], result.order
+        self.is_single = shape is not None and len(result.shapes) == 1
+        if shape is not None:
+            self.stored = dense(shape if order is None else tuple([shape[dim] for dim in order]))
+            self.layout = self.stored if order is None else permuted(self.stored, inverse(order))
+            self.spec = spec_of(self.place, shape, self.layout.strides, order is None)
+
+    @cached_property
+    def derivative(self) -> Derivative:
+        op = self.op
+        operands = dict(zip(op.operands, self.operands, strict=True))
+        return Derivative(op.name, op.vjp, operands, op.outputs, self.result.params)
+
+    def load_operands(self) -> None:
+        """Have views lowered, and data from elsewhere moved, to the kernel's backend."""
+        for index, operand in enumerate(self.operands):
+            if type(operand) is list:
+                self.loads.append((index, _read_all, self.backend))
+            elif type(operand) is Spec and not operand.is_array_of(self.backend):
+                self.loads.append((index, read, self.backend))
+        self.params = [p.host if type(p) is DType else p for p in self.params]
+
+    def decompose(self, args: Sequence[Any]) -> Any:
+        """The composite's results, laid out as a kernel's are."""
+        assert self.op.composite is not None
+        results = self.op.composite(*args[: self.op.arity], *self.result.params.values())
+        if isinstance(results, Tensor):
+            return graph.own(results if self.result.order else results.contiguous())
+        return tuple([r if r is None else graph.own(r.contiguous()) for r in results])
+
+    def decompose_for_gradients(self, args: Sequence[Any]) -> Any:
+        is_needed = mode.enabled and graph.needs_grad(*_flatten(args[: self.op.arity]))
+        return self.decompose(args) if is_needed else None
+
+    def conform(self, array: Array, shape: Shape | None, where: Place, inputs: list[Any]) -> Array:
+        """A kernel's result as an array to keep at `where`, which aliases none of `inputs`."""
+        host, backend = where.dtype.host, self.backend
+        if backend is not NUMPY:
+            if backend.dtype_of(array) is not host:
+                array = backend.run("astype", array, host)
+            if shape is not None and array.shape != shape:
+                array = backend.run("reshape", array, shape)
+            return array
+        if type(array) is not np.ndarray:
+            array = np.asarray(array)
+        must_copy, is_view = array.dtype is not host and array.dtype != host, array.base is not None
+        for given in _flatten(inputs) if self.loads else inputs:
+            if given is array or (
+                is_view and type(given) is np.ndarray and np.may_share_memory(array, given)
+            ):
+                must_copy = True
+        if must_copy or not array.flags.carray:
+            array = NUMPY.run("astype", array, host)
+        if shape is not None and array.shape != shape:
+            array = array.reshape(shape)
+        return array if where.backend is NUMPY else where.backend.run("upload", array)
+
+    def wrap_all(self, arrays: Any, inputs: list[Any]) -> list[Tensor]:
+        """Tensors for all that a kernel has returned: the outputs, then the residuals."""
+        result, tensors = self.result, []
+        for index, array in enumerate(arrays if type(arrays) is tuple else (arrays,)):
+            if index == 0 and result.shapes[0] is not None:
+                array = self.conform(array, self.stored.shape, self.place, inputs)
+                tensor = wrap(array, self.place, self.stored)
+                tensor._layout, tensor._spec = self.layout, self.spec
+            else:
+                is_output = index < len(result.dtypes)
+                dtype = (
+                    result.dtypes[index] if is_output else FROM_HOST[self.backend.dtype_of(array)]
+                )
+                shape = result.shapes[index] if is_output else None
+                where = place(self.device, dtype)
+                tensor = wrap(self.conform(array, shape, where, inputs), where)
+            tensors.append(tensor)
+        return tensors
+
+
+def _flatten(values: Sequence[Any]) -> list[Any]:
+    found = []
+    for value in values:
+        if type(value) is list:
+            found += value
+        else:
+            found.append(value)
+    return found
+
+
+def _read_all(items: list[Any], backend: Backend) -> list[Any]:
+    return [read(item, backend) if isinstance(item, Tensor) else item for item in items]
+
+
+def _device_of(specs: Sequence[Spec]) -> Device:
+    """The accelerator if any operand is there."""
+    for spec in specs:
+        if spec.device is not CPU:
+            return spec.device
+    return CPU if specs else get_default_device()
+
+
+def _backend_for(device: Device, specs: Sequence[Spec], dtypes: list[Any]) -> Backend:
+    """The backend of `device` if it can take these operands and dtypes, else NumPy."""
+    backend = serving(device)
+    if backend is not NUMPY:
+        for dtype in (*dtypes, *[spec.dtype for spec in specs]):
+            if type(dtype) is DType and place(device, dtype).backend is NUMPY:
+                return NUMPY
+        if any(spec.ndim > backend.max_rank for spec in specs):
+            return NUMPY
+    return backend
+
+
+def _operand_key(value: Any) -> Any:
+    """As much of an operand as a plan depends on: of an int, which dtypes can hold it."""
+    kind = type(value)
+    if kind is int:
+        return value.bit_length() if value >= 0 else ~(~value).bit_length()
+    if kind is list:
+        return tuple([t._spec if isinstance(t, Tensor) else type(t) for t in value])
+    return kind
+
+
+def _param_key(value: Any) -> Any:
+    """What is equal only for parameters that mean the same. One that may change equals nothing."""
+    kind = type(value)
+    if kind is tuple or kind is Size or kind is list:
+        kinds = tuple(map(type, value))
+        return (*value, *kinds) if _BY_VALUE.issuperset(kinds) else (*map(_param_key, value), kinds)
+    if kind is float:
+        return value if value and not math.isnan(value) else repr(value)
+    if isinstance(value, tuple):
+        return _param_key(tuple(value))
+    if kind in _BY_VALUE or isinstance(value, (enum.Enum, type, range, np.integer, np.bool_)):
+        return value
+    return repr(value) if kind is complex or isinstance(value, np.generic) else object()
+
+
+def apply(op: Op, *args: Any, out: Any = None) -> Tensor:
+    """Run `op` on its operands and parameters, and note it for autograd.
+
+    Every kernel is reached from here, so this is written for speed.
+    """
+    node, arity = plans[op], op.arity
+    arrays, tracked = [], False
+    for operand in args[:arity]:
+        if isinstance(operand, Tensor):
+            node, storage = node[operand._spec], operand._storage
+            arrays.append(storage.array)
+            if storage.tracked:
+                tracked = True
+        else:
+            kind = type(operand)
+            node = node[kind if kind is float else _operand_key(operand)]
+            arrays.append(operand)
+            if kind is list:
+                tracked = True
+    if len(args) > arity:
+        for param in args[arity:]:
+            kind = type(param)
+            node = node[kind][param if kind in _BY_VALUE else _param_key(param)]
+    plan: Plan = node.plan
+    if plan is None:
+        plan = node.plan = op.plan(args)
+
+    result: Any
+    if plan.detour is not None and (result := plan.detour(args)) is not None:
+        return result if out is None else _deliver(op, result, out)
+    if plan.loads:
+        for index, load, extra in plan.loads:
+            arrays[index] = load(args[index], extra)
+    tracked = tracked and mode.enabled
+    if out is not None and plan.into is not None and not tracked and plan.into(out, arrays):
+        return out  # type: ignore[no-any-return]
+    array = plan.run(*arrays, *plan.params) if plan.params else plan.run(*arrays)
+    if array is NotImplemented:
+        return apply(op.without(plan.kernel), *args, out=out)
+
+    if not plan.is_exact:
+        if type(array) is tuple or not plan.is_single:
+            results = plan.wrap_all(array, arrays)
+            if tracked and op.vjp is not None:
+                plan.derivative.record(results, args)
+            count = len(plan.result.shapes)
+            result = results[0] if len(op.outputs) == 1 else tuple(results[:count])
+            return result if out is None else _deliver(op, result, out)
+        returned, array = array, plan.conform(array, plan.stored.shape, plan.place, arrays)
+        plan.is_exact = array is returned and plan.backend is not NUMPY
+    # `storage.wrap`, spelled out.
+    storage = _new(Storage)
+    storage.array, storage.place, storage.layout = array, plan.place, plan.stored
+    storage.version, storage.tracked = 0, False
+    storage.bounds = storage.views = None
+    spec = plan.spec
+    result = _new(spec.cls)
+    result._storage, result._layout, result._spec = storage, plan.layout, spec
+    result._base = result._node = result._grad = result._counter = None
+    result._base_node = result._leaf = result._sealed = None
+    if tracked and op.vjp is not None:
+        plan.derivative.record((result,), args)
+    if plan.bound is not None:
+        plan.bound(result, args)
+    return result if out is None else _deliver(op, result, out)
+
+
+apply_many: Callable[..., tuple[Tensor, ...]] = apply  # type: ignore[assignment]
+"""`apply`, typed for an op with several outputs."""
+
+
+def _deliver(op: Op, result: Any, out: Any) -> Tensor:
+    """Store a result, or several, in `out`. Writes are ops, so they are reached by a method."""
+    first: Tensor = result[0] if type(result) is tuple else result
+    return first._deliver(op.name, result, out)  # type: ignore[no-any-return]
