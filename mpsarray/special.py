@@ -1,17 +1,22 @@
 """Special functions, under the names of `torch.special`."""
 
-from mpsarray.ops.exponential import exp2, expm1, log1p, logit, sigmoid, xlogy
-from mpsarray.ops.rounding import round
-from mpsarray.ops.special_functions import (
+from mpsarray.ops.arithmetic import round
+from mpsarray.ops.transcendental import (
     digamma,
     entr,
     erf,
     erfc,
     erfinv,
+    exp2,
+    expm1,
     i0,
     i1,
     lgamma,
+    log1p,
+    logit,
     polygamma,
+    sigmoid,
+    xlogy,
 )
 
 __all__ = [

@@ -80,7 +80,7 @@ class Promotion:
     """The kinds of common dtype that the op accepts."""
     to_float: bool = False
     """Whether bool and integer operands become the default float."""
-    result: Literal["same", "bool", "real"] = "same"
+    result: Literal["same", "bool", "real", "complex"] = "same"
     one_rounding: bool = False
     """Whether the primitive rounds at most once, so half operands need no widening."""
     masks: int = 0
@@ -101,6 +101,8 @@ class Promotion:
         return result if result.backend is operands.backend else None
 
     def _returned(self, common: DType) -> DType:
+        if self.result == "complex":
+            return common.to_complex()
         return {"same": common, "bool": dtypes.bool, "real": common.to_real()}[self.result]
 
     def resolve(self, name: str, operands: Sequence[Tensor | Spec | Scalar]) -> tuple[DType, DType]:

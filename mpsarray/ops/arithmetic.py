@@ -1,4 +1,4 @@
-"""Arithmetic, element by element."""
+"""Arithmetic, rounding and linear interpolation, element by element."""
 
 from __future__ import annotations
 
@@ -7,15 +7,18 @@ from typing import Any, overload
 
 from mpsarray.core import dtypes
 from mpsarray.core.autocast import keeps_float32
-from mpsarray.core.bounds import at_ends
+from mpsarray.core.bounds import at_ends, unproven
 from mpsarray.core.dtypes import DType, Scalar
 from mpsarray.core.elementwise import Elementwise
 from mpsarray.core.forms import inplace, operator, reflected
+from mpsarray.core.graph import Rule
 from mpsarray.core.nodes import unchanged
 from mpsarray.core.op import apply
+from mpsarray.core.pointwise import binary, unary
 from mpsarray.core.promotion import (
     ARITHMETIC,
     DIVISION,
+    INEXACT,
     SIGNED_ARITHMETIC,
     TO_FLOAT,
     Operand,
@@ -24,11 +27,11 @@ from mpsarray.core.promotion import (
     check_kind,
     common_dtype,
 )
-from mpsarray.core.storage import Tensor, expect
+from mpsarray.core.shapes import as_int
+from mpsarray.core.storage import Spec, Tensor, expect
 from mpsarray.core.writes import deliver
 from mpsarray.ops.comparison import where
-from mpsarray.ops.rounding import rounded_quotient
-from mpsarray.ops.rules import as_number, flat
+from mpsarray.ops.rules import FLOATING, as_number, flat
 
 __all__ = [
     "abs",
@@ -36,9 +39,16 @@ __all__ = [
     "add",
     "addcdiv",
     "addcmul",
+    "ceil",
     "copysign",
     "div",
     "divide",
+    "fix",
+    "floor",
+    "floor_divide",
+    "fmod",
+    "frac",
+    "lerp",
     "mul",
     "multiply",
     "neg",
@@ -46,12 +56,15 @@ __all__ = [
     "nextafter",
     "positive",
     "reciprocal",
+    "remainder",
+    "round",
     "rsub",
     "sgn",
     "sign",
     "sub",
     "subtract",
     "true_divide",
+    "trunc",
 ]
 
 
@@ -324,6 +337,139 @@ def nextafter(input: Operand, other: Operand, *, out: Tensor | None = None) -> T
 absolute, divide, multiply, negative, subtract = abs, div, mul, neg, sub
 
 
+_WHOLE = Promotion("uif", one_rounding=True)
+_QUOTIENT = Promotion("uif")
+
+
+def _whole(name: str, input: Tensor, out: Tensor | None) -> Tensor:
+    if expect(name, input)._storage.place.dtype.category == 1:
+        return deliver(name, input.clone(), out)
+    return unary(name, _WHOLE, input, out, flat)
+
+
+def floor(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Round down."""
+    return _whole("floor", input, out)
+
+
+def ceil(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Round up."""
+    return _whole("ceil", input, out)
+
+
+def trunc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Round toward zero."""
+    return _whole("trunc", input, out)
+
+
+def round(input: Tensor, *, decimals: int = 0, out: Tensor | None = None) -> Tensor:
+    """Round to `decimals` places, which may be negative. Ties go to the even neighbour.
+
+    >>> mp.tensor([0.5, 1.5, 1250.0]).round().tolist(), mp.tensor(1250.0).round(decimals=-2).item()
+    ([0.0, 2.0, 1250.0], 1200.0)
+    """
+    decimals = as_int("round", decimals)
+    if not decimals:
+        return _whole("round", input, out)
+    check_kind("round", expect("round", input).dtype, "f")
+    scale = float(
+        f"1e{max(decimals, -decimals)}"
+    )  # Unlike a power, this overflows to inf without raising.
+    name = "round_fraction" if decimals > 0 else "round_whole"
+    return binary(name, FLOATING, input, scale, out, flat)
+
+
+def frac(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`input - trunc(input)`."""
+    return unary("frac", FLOATING, input, out, unchanged)
+
+
+def _has_zero(divisor: Tensor) -> bool:
+    values = unproven(divisor, lambda low, high: low > 0 or high < 0)
+    return values is not None and not values.all()
+
+
+def _divided(name: str, input: Operand, other: Operand, out: Tensor | None, *rules: Rule) -> Tensor:
+    """A division in the operands' own dtype. Integers have no answer for a divisor of zero."""
+    a, b = as_operand(name, input), as_operand(name, other)
+    dtype = common_dtype((a, b))
+    if dtype.category == 1 and not (isinstance(a, Tensor) and 0 in a._layout.shape):
+        if isinstance(b, Tensor):
+            zero = _has_zero(b if b._layout.shape else b.to(dtype))
+        else:
+            zero = not dtypes.wrapped(int(b.real), dtype)
+        if zero:
+            raise RuntimeError(f"{name}: ZeroDivisionError: a divisor is zero in {dtype}")
+    return binary(name, _QUOTIENT, a, b, out, *rules)
+
+
+def rounded_quotient(input: Operand, other: Operand, mode: str, out: Tensor | None) -> Tensor:
+    """`div` with a `rounding_mode`."""
+    if mode not in ("floor", "trunc"):
+        error = RuntimeError if isinstance(mode, str) else TypeError
+        raise error(f"div: rounding_mode must be None, 'floor' or 'trunc', got {mode!r}")
+    return _divided(
+        "floor_divide" if mode == "floor" else "div_trunc", input, other, out, flat, flat
+    )
+
+
+def floor_divide(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """`input // other`, as in Python."""
+    return rounded_quotient(input, other, "floor", out)
+
+
+def remainder(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """`input % other`, as in Python: it has the sign of `other`."""
+    return _divided(
+        "remainder", input, other, out, unchanged, lambda g, a, b: -g * floor_divide(a, b)
+    )
+
+
+def fmod(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """The remainder as in C: it has the sign of `input`."""
+    return _divided(
+        "fmod",
+        input,
+        other,
+        out,
+        unchanged,
+        lambda g, a, b: -g * rounded_quotient(a, b, "trunc", None),
+    )
+
+
+fix = trunc
+
+
+def _check_ends(name: str, *operands: object) -> None:
+    for end in operands[:2]:
+        if type(end) is Spec:
+            check_kind(name, end.dtype, "fc")
+
+
+LERP = Elementwise(
+    "lerp",
+    "a b weight",
+    INEXACT,
+    check=_check_ends,
+    vjp=(
+        lambda g, weight: g * (1 - conj_of(weight)),
+        lambda g, weight: g * conj_of(weight),
+        lambda g, a, b: g * conj_of(b - a),
+    ),
+)
+
+
+def lerp(input: Tensor, end: Operand, weight: Operand, *, out: Tensor | None = None) -> Tensor:
+    """`input + weight * (end - input)`, exact at weights 0 and 1 for finite input.
+
+    The three broadcast, and may be any views. Half types are computed in float32 and rounded once.
+
+    >>> mp.lerp(mp.tensor([0.0, 1e9]), mp.tensor([10.0, 3.0]), mp.tensor([0.25, 1.0])).tolist()
+    [2.5, 3.0]
+    """
+    return apply(LERP, expect("lerp", input), end, weight, out=out)
+
+
 class Methods:
     add, add_ = add, inplace(add)
     sub, sub_ = subtract, subtract_ = sub, inplace(sub)
@@ -346,3 +492,18 @@ class Methods:
     __mul__, __rmul__, __imul__ = operator(MUL), reflected(MUL), operator(mul_)
     __truediv__, __rtruediv__, __itruediv__ = operator(DIV), reflected(DIV), operator(div_)
     __neg__, __pos__, __abs__ = neg, positive, abs
+
+    floor, floor_ = floor, inplace(floor)
+    ceil, ceil_ = ceil, inplace(ceil)
+    trunc, trunc_ = fix, fix_ = trunc, inplace(trunc)
+    round, round_ = round, inplace(round)
+    frac, frac_ = frac, inplace(frac)
+    floor_divide, floor_divide_ = floor_divide, inplace(floor_divide)
+    remainder, remainder_ = remainder, inplace(remainder)
+    fmod, fmod_ = fmod, inplace(fmod)
+
+    __floordiv__, __rfloordiv__ = operator(floor_divide), reflected(floor_divide)
+    __ifloordiv__ = operator(floor_divide_)
+    __mod__, __rmod__, __imod__ = operator(remainder), reflected(remainder), operator(remainder_)
+
+    lerp, lerp_ = lerp, inplace(lerp)

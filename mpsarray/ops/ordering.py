@@ -17,9 +17,9 @@ from mpsarray.core.shapes import as_int, check_shape
 from mpsarray.core.storage import Tensor, check_fits, expect, from_host, host
 from mpsarray.core.writes import deliver
 from mpsarray.ops._applying import applied
+from mpsarray.ops.arithmetic import lerp
 from mpsarray.ops.comparison import where
 from mpsarray.ops.extremes import shared_by_ties
-from mpsarray.ops.interpolation import lerp
 from mpsarray.ops.reducing import (
     Pair,
     Selection,

@@ -8,6 +8,7 @@ import numpy as np
 from mpsarray.core import dtypes
 from mpsarray.core.copies import filled
 from mpsarray.core.dtypes import Scalar
+from mpsarray.core.elementwise import Elementwise
 from mpsarray.core.promotion import Operand, Promotion, as_operand, common_dtype
 from mpsarray.core.storage import Tensor, as_scalar
 
@@ -20,6 +21,9 @@ FLOATS = {
 }
 LARGEST = {dtype: float(info.max) for dtype, info in FLOATS.items()}
 _INTS = (int, np.integer)
+COMPLEX = Elementwise(
+    "complex", "a b", Promotion("f", result="complex"), vjp=(lambda g: g.real, lambda g: g.imag)
+)
 
 
 def flat(g: Tensor) -> Tensor:
