@@ -28,13 +28,12 @@ from mpsarray.ops.matrices import *
 from mpsarray.ops.ordering import *
 from mpsarray.ops.printing import *
 from mpsarray.ops.products import *
-from mpsarray.ops.ranges import *
+from mpsarray.ops.random import *
 from mpsarray.ops.reduction import *
-from mpsarray.ops.sampling import *
 from mpsarray.ops.scans import *
 from mpsarray.ops.scattering import *
-from mpsarray.ops.signals import *
 from mpsarray.ops.softmax import *
+from mpsarray.ops.spectral import *
 from mpsarray.ops.statistics import *
 from mpsarray.ops.storages import *
 from mpsarray.ops.transcendental import *

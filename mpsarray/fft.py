@@ -17,10 +17,10 @@ from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import Dims, as_dims, as_int, check_shape
 from mpsarray.core.storage import Tensor, check_fits, expect, from_host
 from mpsarray.core.writes import deliver
-from mpsarray.ops._factory import Factory, Options
 from mpsarray.ops.complex_numbers import conj
-from mpsarray.ops.fourier import adjoint_norm, transform
+from mpsarray.ops.creation import Factory, Options
 from mpsarray.ops.rules import as_real
+from mpsarray.ops.spectral import adjoint_norm, transform
 
 __all__ = [
     "fft",

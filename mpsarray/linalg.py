@@ -19,12 +19,21 @@ from mpsarray.core.writes import deliver
 from mpsarray.ops import products
 from mpsarray.ops.comparison import where
 from mpsarray.ops.complex_numbers import conj
-from mpsarray.ops.decompositions import (
+from mpsarray.ops.linalg import (
+    LinAlgError,
+    as_matrices,
+    check_system,
+    cholesky,
     eigh,
     eigvalsh,
+    holds_vectors,
+    inv,
+    narrowed,
     qr,
     singular_factors,
     singular_values,
+    solve,
+    solve_triangular,
     svd,
     svdvals,
 )
@@ -32,17 +41,6 @@ from mpsarray.ops.matrices import det, matrix_power, slogdet
 from mpsarray.ops.norms import norm_of_matrices, vector_norm
 from mpsarray.ops.products import adjoint, check_same_dtype, matmul
 from mpsarray.ops.rules import as_real
-from mpsarray.ops.solving import (
-    LinAlgError,
-    as_matrices,
-    check_system,
-    cholesky,
-    holds_vectors,
-    inv,
-    narrowed,
-    solve,
-    solve_triangular,
-)
 
 __all__ = [
     "LinAlgError",

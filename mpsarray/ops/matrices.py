@@ -14,19 +14,22 @@ from mpsarray.core.storage import Tensor, expect
 from mpsarray.core.writes import deliver
 from mpsarray.ops.comparison import where
 from mpsarray.ops.complex_numbers import conj
-from mpsarray.ops.decompositions import Outs, finished, on_diagonal, singular_factors
 from mpsarray.ops.distances import cdist
-from mpsarray.ops.products import adjoint, product
-from mpsarray.ops.rules import flat
-from mpsarray.ops.solving import (
+from mpsarray.ops.linalg import (
     LinAlgError,
+    Outs,
     as_matrices,
     check_matrices,
     check_system,
+    finished,
     inverted,
     narrowed,
+    on_diagonal,
+    singular_factors,
     solve_triangular,
 )
+from mpsarray.ops.products import adjoint, product
+from mpsarray.ops.rules import flat
 
 __all__ = [
     "cdist",

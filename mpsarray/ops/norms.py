@@ -15,10 +15,9 @@ from mpsarray.core.shapes import Dims, as_dims
 from mpsarray.core.storage import Tensor, expect
 from mpsarray.core.writes import deliver
 from mpsarray.ops.comparison import where
-from mpsarray.ops.decompositions import singular_values
+from mpsarray.ops.linalg import check_matrices, singular_values
 from mpsarray.ops.reducing import Reduction, check_filled, inexact, over
 from mpsarray.ops.rules import as_real
-from mpsarray.ops.solving import check_matrices
 
 
 def ratio(top: Tensor, bottom: Tensor) -> Tensor:

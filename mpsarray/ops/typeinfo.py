@@ -13,7 +13,7 @@ from mpsarray.core.dtypes import DType
 from mpsarray.core.formats import MemoryFormat as memory_format
 from mpsarray.core.promotion import Operand, as_operand, common_dtype
 from mpsarray.core.storage import Tensor, expect
-from mpsarray.ops._factory import TensorLayout as layout
+from mpsarray.ops.creation import TensorLayout as layout
 from mpsarray.ops.creation import construct
 from mpsarray.ops.rules import FLOATS
 

@@ -12,7 +12,7 @@ from mpsarray.core.graph import track
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.storage import check_fits, expect
 from mpsarray.core.writes import check_writable, replace
-from mpsarray.ops._generator import default_generator
+from mpsarray.ops.random import default_generator
 from mpsarray.ops.rules import as_real
 
 __all__ = ["dropout", "dropout1d", "dropout2d", "dropout3d"]

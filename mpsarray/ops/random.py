@@ -1,34 +1,33 @@
-"""Random tensors, and random writes to any view."""
+"""Generators, random tensors, and random writes to any view."""
 
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Sequence
-from typing import Any, Unpack
+from functools import lru_cache
+from typing import Any, Self, Unpack
 
+import numpy as np
+
+from mpsarray.backends.numpy.adapter import NUMPY, QUIET
+from mpsarray.backends.protocol import Backend
 from mpsarray.backends.strided import Shape
 from mpsarray.core import dtypes
 from mpsarray.core.bounds import bounded
+from mpsarray.core.copies import filled
+from mpsarray.core.devices import CPU, Device, place
 from mpsarray.core.dispatch import device_of
+from mpsarray.core.dtypes import DType
 from mpsarray.core.graph import track
 from mpsarray.core.layout import expanded
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import as_int, broadcast
-from mpsarray.core.storage import Tensor, expect, host, shape_of
+from mpsarray.core.storage import Tensor, check_fits, expect, from_host, host, shape_of, wrap
 from mpsarray.core.writes import assign, check_writable, deliver
-from mpsarray.ops._draws import Draws, most_counted
-from mpsarray.ops._factory import Factory, Options, as_shape
-from mpsarray.ops._generator import (
-    Generator,
-    default_generator,
-    get_rng_state,
-    initial_seed,
-    manual_seed,
-    seed,
-    set_rng_state,
-)
+from mpsarray.ops.creation import Factory, Options, as_shape
 from mpsarray.ops.ordering import searchsorted
-from mpsarray.ops.rules import as_exact_real
+from mpsarray.ops.rules import FLOATS, LARGEST, as_exact_real
 from mpsarray.ops.views import Ints
 
 __all__ = [
@@ -50,6 +49,212 @@ __all__ = [
     "seed",
     "set_rng_state",
 ]
+
+
+_DEFAULT_SEED = 67280421310721
+_FIELDS = 5
+_FIELD_BYTES = 16
+
+
+class Generator:
+    """A stream of random numbers, which serves tensors on any device.
+
+    >>> first, second = (mp.Generator().manual_seed(7) for _ in range(2))
+    >>> mp.rand(3, generator=first).tolist() == mp.rand(3, generator=second).tolist()
+    True
+    """
+
+    __module__ = "mpsarray"
+
+    def __init__(self, device: Device | str | int = "cpu") -> None:
+        self.device = Device(device)
+        self.manual_seed(_DEFAULT_SEED)
+
+    def manual_seed(self, seed: int) -> Self:
+        """Restart the stream. A seed gives the same draws again on the same backend."""
+        if not isinstance(seed, int | np.integer):
+            raise RuntimeError(f"manual_seed: expected an int, got {type(seed).__name__}")
+        if not -(2**63) <= seed < 2**64:
+            raise ValueError(f"manual_seed: the seed {seed} does not fit in 64 bits")
+        self._seed = int(seed) % 2**64
+        self._stream = np.random.Generator(np.random.PCG64(self._seed))
+        return self
+
+    def seed(self) -> int:
+        """Restart from a seed that the operating system picks, and return it."""
+        return self.manual_seed(int.from_bytes(os.urandom(8))).initial_seed()
+
+    def initial_seed(self) -> int:
+        """The seed from which the stream last started."""
+        return self._seed
+
+    def get_state(self) -> Tensor:
+        """The position in the stream, as a `cpu` tensor of bytes."""
+        now = self._stream.bit_generator.state
+        fields = (
+            self._seed,
+            now["state"]["state"],
+            now["state"]["inc"],
+            now["has_uint32"],
+            now["uinteger"],
+        )
+        packed = b"".join(field.to_bytes(_FIELD_BYTES) for field in fields)
+        return from_host(np.frombuffer(packed, np.uint8), CPU)
+
+    def set_state(self, new_state: Tensor) -> Self:
+        """Go back to a position that `get_state` gave."""
+        if not isinstance(new_state, Tensor) or new_state.dtype is not dtypes.uint8:
+            raise TypeError("set_state: expected a tensor of uint8, as get_state returns")
+        if new_state.shape != (_FIELDS * _FIELD_BYTES,):
+            raise RuntimeError(
+                f"set_state: expected {_FIELDS * _FIELD_BYTES} bytes, "
+                f"got shape {tuple(new_state.shape)}"
+            )
+        fields = host(new_state).reshape(_FIELDS, _FIELD_BYTES)
+        seed, state, increment, has_spare, spare = (int.from_bytes(f.tobytes()) for f in fields)
+        if seed >= 2**64 or increment % 2 == 0 or has_spare > 1 or spare >= 2**32:
+            raise RuntimeError("set_state: these bytes are no state that get_state returned")
+        self._seed = seed
+        self._stream.bit_generator.state = {
+            "bit_generator": "PCG64",
+            "state": {"state": state, "inc": increment},
+            "has_uint32": has_spare,
+            "uinteger": spare,
+        }
+        return self
+
+    def clone_state(self) -> Generator:
+        """A generator that goes on from the same position, independently."""
+        return Generator(self.device).set_state(self.get_state())
+
+    def _source(self, backend: Backend) -> Any:
+        """What a drawing primitive takes first: the stream itself, or a fresh key from it."""
+        if backend is NUMPY:
+            return self._stream
+        return backend.run("upload", self._stream.bit_generator.random_raw(1).view(np.uint32))
+
+
+default_generator = Generator()
+default_generator.seed()
+
+
+def manual_seed(seed: int) -> Generator:
+    """Seed the default generator, which serves every device, and return it."""
+    return default_generator.manual_seed(int(seed))
+
+
+def seed() -> int:
+    """Seed the default generator unpredictably, and return the seed."""
+    return default_generator.seed()
+
+
+def initial_seed() -> int:
+    """The default generator's seed."""
+    return default_generator.initial_seed()
+
+
+def get_rng_state() -> Tensor:
+    """The default generator's state."""
+    return default_generator.get_state()
+
+
+def set_rng_state(new_state: Tensor) -> None:
+    """Restore a state of the default generator."""
+    default_generator.set_state(new_state)
+
+
+@lru_cache(maxsize=256)
+def _below(limit: float, dtype: DType) -> float:
+    """The largest value of a floating-point dtype that is less than `limit`."""
+    nearest = QUIET.copy().run(dtype.host.type, float(limit))
+    if float(nearest) >= limit:
+        nearest = QUIET.copy().run(np.nextafter, nearest, dtype.host.type(-math.inf))
+    return float(nearest)
+
+
+def most_counted(dtype: DType) -> int:
+    """The whole number up to which a real dtype holds them all."""
+    if dtype.is_floating_point:
+        return 2 << int(FLOATS[dtype].nmant)
+    return dtypes.INTEGER_RANGE.get(dtype, (0, 1))[1]
+
+
+class Draws:
+    """Makes random tensors of one shape, dtype and device, for the op `name`."""
+
+    __slots__ = ("dtype", "generator", "name", "shape", "where")
+
+    def __init__(
+        self, name: str, shape: Shape, dtype: DType, device: Device, generator: Generator | None
+    ) -> None:
+        if generator is not None and not isinstance(generator, Generator):
+            raise TypeError(f"{name}: expected a Generator, got {type(generator).__name__}")
+        self.name, self.shape, self.dtype, self.where = name, shape, dtype, place(device, dtype)
+        self.generator = generator or default_generator
+        check_fits(name, shape, self.where)
+
+    def _run(self, primitive: str, *args: Any) -> Tensor:
+        """A complex draw is one of twice as many real numbers."""
+        shape, dtype, backend = self.shape, self.dtype, self.where.backend
+        if 0 in shape:
+            return filled(self.name, shape, 0, dtype, self.where.device)
+        source = self.generator._source(backend)
+        if not dtype.is_complex:
+            return wrap(backend.run(primitive, source, shape, dtype.host, *args), self.where)
+        doubled = (*shape[:-1], 2 * math.prod(shape[-1:]))
+        parts = backend.run(primitive, source, doubled, dtype.to_real().host, *args)
+        return wrap(backend.run("reinterpret", parts, dtype.host, shape), self.where)
+
+    def uniform(self, low: float = 0.0, high: float = 1.0) -> Tensor:
+        check_kind(self.name, self.dtype, "fc")
+        largest = LARGEST[self.dtype]
+        if not (-largest <= low <= high <= largest and high - low <= largest):
+            raise RuntimeError(f"{self.name}: [{low}, {high}) is no range of {self.dtype}")
+        top = _below(high, self.dtype.to_real())
+        return self._run(
+            "uniform", float(low), float(high - low), float(high) if top < low else top
+        )
+
+    def normal(self, mean: float = 0.0, std: float = 1.0) -> Tensor:
+        check_kind(self.name, self.dtype, "fc")
+        if not std >= 0:
+            raise RuntimeError(f"{self.name}: std must not be negative, got {std}")
+        return self._run("normal", float(mean), std * (0.5**0.5 if self.dtype.is_complex else 1.0))
+
+    def exponential(self, rate: float = 1.0) -> Tensor:
+        """Never zero, since the usual next step is a logarithm or a division."""
+        if not (rate > 0 and self.dtype.is_floating_point):
+            raise RuntimeError(
+                f"{self.name}: expected a positive rate and a floating-point dtype, "
+                f"got {rate} and {self.dtype}"
+            )
+        info = FLOATS[self.dtype]
+        # Only float16's subnormal numbers are normal in float32, and so safe from being flushed.
+        least = info.smallest_subnormal if self.dtype is dtypes.float16 else info.smallest_normal
+        return self._run("exponential", 1 / rate, float(least))
+
+    def integers(self, low: int, high: int) -> Tensor:
+        dtype = self.dtype
+        check_kind(self.name, dtype, "buif")
+        lowest, highest = dtypes.INTEGER_RANGE.get(dtype, (0, 1))
+        least, most = low, high - 1
+        if dtype.is_floating_point:
+            highest = int(min(LARGEST[dtype], 2**63 - 1))
+            lowest = -highest - (highest == 2**63 - 1)
+            if lowest <= least <= most <= highest:  # Rounding must not lead out of the range.
+                least, most = -math.floor(_below(1 - low, dtype)), math.floor(_below(high, dtype))
+        if not lowest <= least <= most <= highest:
+            raise RuntimeError(
+                f"{self.name}: [{low}, {high}) is empty or out of bounds for {dtype}"
+            )
+        return bounded(self._run("randint", least, most), (least, most))
+
+    def permutation(self) -> Tensor:
+        check_kind(self.name, self.dtype, "uif")
+        [count] = self.shape
+        if count - 1 > most_counted(self.dtype):
+            raise RuntimeError(f"{self.name}: {self.dtype} cannot count up to {count - 1}")
+        return bounded(self._run("randperm"), (0, count - 1))
 
 
 def _new(new: Factory, shape: Shape, generator: Generator | None) -> Draws:
