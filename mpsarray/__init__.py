@@ -9,7 +9,6 @@ from mpsarray._tensor import Tensor as Tensor
 from mpsarray._types import *
 from mpsarray.core.autocast import *
 from mpsarray.ops.arithmetic import *
-from mpsarray.ops.arranging import *
 from mpsarray.ops.comparison import *
 from mpsarray.ops.complex_numbers import *
 from mpsarray.ops.contraction import *
@@ -18,12 +17,9 @@ from mpsarray.ops.counting import *
 from mpsarray.ops.creation import *
 from mpsarray.ops.extremes import *
 from mpsarray.ops.foreach import *
-from mpsarray.ops.gathering import *
 from mpsarray.ops.gradients import *
 from mpsarray.ops.indexing import *
 from mpsarray.ops.interop import *
-from mpsarray.ops.joining import *
-from mpsarray.ops.masking import *
 from mpsarray.ops.matrices import *
 from mpsarray.ops.ordering import *
 from mpsarray.ops.printing import *
@@ -31,7 +27,8 @@ from mpsarray.ops.products import *
 from mpsarray.ops.random import *
 from mpsarray.ops.reduction import *
 from mpsarray.ops.scans import *
-from mpsarray.ops.scattering import *
+from mpsarray.ops.scatter import *
+from mpsarray.ops.shaping import *
 from mpsarray.ops.softmax import *
 from mpsarray.ops.spectral import *
 from mpsarray.ops.statistics import *

@@ -19,8 +19,8 @@ from mpsarray.core.storage import Tensor, check_fits, expect
 from mpsarray.core.writes import deliver, deliver_all
 from mpsarray.ops.comparison import where
 from mpsarray.ops.complex_numbers import conj
-from mpsarray.ops.joining import cat
 from mpsarray.ops.products import adjoint, check_same_dtype
+from mpsarray.ops.shaping import cat
 
 _FAILURES = {
     "cholesky": "is not positive-definite",

@@ -22,7 +22,7 @@ from mpsarray.core.shapes import Dims, as_dim, as_ints, reduced_dims
 from mpsarray.core.storage import Tensor, check_fits, expect, known_bounds, on
 from mpsarray.core.writes import deliver_all
 from mpsarray.ops._applying import applied, with_indices
-from mpsarray.ops._picks import key_at, put
+from mpsarray.ops.indexing import key_at, put
 
 Pair = tuple[Tensor, Tensor]
 

@@ -19,7 +19,6 @@ from mpsarray.core.writes import deliver
 from mpsarray.ops._applying import applied
 from mpsarray.ops.arithmetic import conj_of
 from mpsarray.ops.comparison import where
-from mpsarray.ops.joining import cat
 from mpsarray.ops.reducing import (
     Pair,
     Selection,
@@ -30,6 +29,7 @@ from mpsarray.ops.reducing import (
     selection,
     shaped,
 )
+from mpsarray.ops.shaping import cat
 
 __all__ = ["cummax", "cummin", "cumprod", "cumsum", "diff", "logcumsumexp"]
 

@@ -21,11 +21,10 @@ from mpsarray.core.promotion import as_operand, check_kind, common_dtype
 from mpsarray.core.shapes import Dims, as_dim, as_dims, as_int, as_ints, broadcast, check_shape
 from mpsarray.core.storage import Tensor, check_fits, expect, from_host
 from mpsarray.ops._applying import applied
-from mpsarray.ops._extending import extended
 from mpsarray.ops.complex_numbers import view_as_real
 from mpsarray.ops.creation import Factory, Options
-from mpsarray.ops.joining import cat
 from mpsarray.ops.rules import as_real, floating
+from mpsarray.ops.shaping import cat, extended
 
 __all__ = ["gradient", "hamming_window", "hann_window", "stft", "trapezoid"]
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from mpsarray import Tensor
 from mpsarray.core.shapes import as_ints, check_shape
 from mpsarray.core.storage import check_fits, expect
-from mpsarray.ops._extending import extended
+from mpsarray.ops.shaping import extended
 
 __all__ = ["pad"]
 

@@ -12,7 +12,7 @@ from mpsarray.core.dispatch import call, device_of
 from mpsarray.core.graph import track
 from mpsarray.core.shapes import as_int, check_shape
 from mpsarray.core.storage import check_fits, expect
-from mpsarray.ops._picks import BadIndexError
+from mpsarray.ops.indexing import BadIndexError
 from mpsarray.ops.rules import as_real
 
 __all__ = ["embedding", "one_hot"]
