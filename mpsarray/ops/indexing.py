@@ -189,7 +189,7 @@ def take(name: str, input: Tensor, key: Key, *, wraps: bool = True) -> Tensor:
     return track(name, result, (input, spread, *key))
 
 
-def _write(name: str, target: Tensor, key: Key, values: Tensor, reduce: str | None) -> None:
+def _store(name: str, target: Tensor, key: Key, values: Tensor, reduce: str | None) -> None:
     """Given the whole storage and the layout, a backend need not copy the view out and back."""
     storage, layout = target._storage, target._layout
     if storage.place.backend is NUMPY:
@@ -228,7 +228,7 @@ def put(
         key = _checked(name, layout.shape, key, plan, wraps)
         if reduce is not None and values._layout.shape != shape:
             values = on(values._storage, stretched(values._layout, shape))
-        _write(name, target, key, values, reduce)
+        _store(name, target, key, values, reduce)
     if edges:
         rebase(name, target, track(name, on(storage, layout), *edges)._node, reads_target=True)
     return target
