@@ -13,15 +13,12 @@ from mpsarray.ops.comparison import *
 from mpsarray.ops.complex_numbers import *
 from mpsarray.ops.contraction import *
 from mpsarray.ops.conversion import *
-from mpsarray.ops.counting import *
 from mpsarray.ops.creation import *
-from mpsarray.ops.extremes import *
 from mpsarray.ops.foreach import *
 from mpsarray.ops.gradients import *
 from mpsarray.ops.indexing import *
 from mpsarray.ops.interop import *
 from mpsarray.ops.matrices import *
-from mpsarray.ops.ordering import *
 from mpsarray.ops.printing import *
 from mpsarray.ops.products import *
 from mpsarray.ops.random import *
@@ -29,7 +26,7 @@ from mpsarray.ops.reduction import *
 from mpsarray.ops.scans import *
 from mpsarray.ops.scatter import *
 from mpsarray.ops.shaping import *
-from mpsarray.ops.softmax import *
+from mpsarray.ops.sorting import *
 from mpsarray.ops.spectral import *
 from mpsarray.ops.statistics import *
 from mpsarray.ops.storages import *

@@ -38,9 +38,9 @@ from mpsarray.ops.linalg import (
     svdvals,
 )
 from mpsarray.ops.matrices import det, matrix_power, slogdet
-from mpsarray.ops.norms import norm_of_matrices, vector_norm
 from mpsarray.ops.products import adjoint, check_same_dtype, matmul
 from mpsarray.ops.rules import as_real
+from mpsarray.ops.statistics import norm_of_matrices, vector_norm
 
 __all__ = [
     "LinAlgError",

@@ -12,10 +12,10 @@ from mpsarray.core.shapes import broadcast
 from mpsarray.core.storage import Tensor, check_fits
 from mpsarray.ops.comparison import where
 from mpsarray.ops.linalg import as_matrices, narrowed
-from mpsarray.ops.norms import vector_norm
 from mpsarray.ops.products import check_same_dtype
 from mpsarray.ops.rules import as_exact_real
 from mpsarray.ops.shaping import cat
+from mpsarray.ops.statistics import vector_norm
 
 _BLOCK = 1 << 20
 """How many differences exist at once. All of them would outgrow the result by the rows' length."""

@@ -26,8 +26,8 @@ from mpsarray.core.shapes import as_int, broadcast
 from mpsarray.core.storage import Tensor, check_fits, expect, from_host, host, shape_of, wrap
 from mpsarray.core.writes import assign, check_writable, deliver
 from mpsarray.ops.creation import Factory, Options, as_shape
-from mpsarray.ops.ordering import searchsorted
 from mpsarray.ops.rules import FLOATS, LARGEST, as_exact_real
+from mpsarray.ops.sorting import searchsorted
 from mpsarray.ops.views import Ints
 
 __all__ = [

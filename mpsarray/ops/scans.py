@@ -19,13 +19,14 @@ from mpsarray.core.writes import deliver
 from mpsarray.ops._applying import applied
 from mpsarray.ops.arithmetic import conj_of
 from mpsarray.ops.comparison import where
-from mpsarray.ops.reducing import (
+from mpsarray.ops.reduction import (
     Pair,
     Selection,
     accumulation,
     along,
     bound_sums,
     chosen,
+    product_gradient,
     selection,
     shaped,
 )
@@ -59,23 +60,6 @@ def cumsum(
     elif terms._storage.tracked:
         track("cumsum", result, (terms, lambda g: _from_the_end(cumsum, g, dim)))
     return deliver("cumsum", shaped(result, input._layout.shape), out)
-
-
-def product_gradient(
-    factors: Tensor, products: Tensor, dim: int, multiply: Map, pull: Map
-) -> Tensor:
-    """The gradient of `products = multiply(factors)` along `dim`, zeros included.
-
-    `pull(products)` weighs products by their gradients and sums those that hold each factor.
-    """
-    zero = factors == 0
-    gradient = pull(products) / conj_of(where(zero, 1, factors))
-    ordinal = cumsum(zero, dim) * zero
-    # A zero cannot be divided out. The first has a gradient; the second, a second derivative.
-    for place in (1, 2) if graph.mode.enabled else (1,):
-        left_out = ordinal == place
-        gradient = where(left_out, pull(multiply(where(left_out, 1, factors))), gradient)
-    return where(ordinal > 2, 0, gradient) if graph.mode.enabled else gradient
 
 
 @numpy_keywords

@@ -2,10 +2,8 @@
 
 from mpsarray.nn.functional.activation import *
 from mpsarray.nn.functional.attention import *
-from mpsarray.nn.functional.classification import *
 from mpsarray.nn.functional.conv import *
 from mpsarray.nn.functional.dense import *
-from mpsarray.nn.functional.distance import *
 from mpsarray.nn.functional.loss import *
 from mpsarray.nn.functional.multi_head import *
 from mpsarray.nn.functional.noise import *

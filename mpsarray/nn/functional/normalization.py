@@ -18,7 +18,7 @@ from mpsarray.core.op import Result, apply
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import as_int, as_ints
 from mpsarray.core.storage import Spec, expect
-from mpsarray.ops.reducing import operand
+from mpsarray.ops.reduction import operand
 from mpsarray.ops.rules import as_real
 
 __all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "rms_norm"]

@@ -29,7 +29,7 @@ from mpsarray.nn.functional._sliding import (
     slide,
 )
 from mpsarray.nn.functional._taps import bins, blended, picked
-from mpsarray.ops.reducing import operand
+from mpsarray.ops.reduction import operand
 
 __all__ = [
     "adaptive_avg_pool1d",
