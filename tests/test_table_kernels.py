@@ -13,6 +13,7 @@ import pytest
 from mpsarray.backends.mlx import fusion, updates
 from mpsarray.backends.mlx.adapter import MLX
 from mpsarray.backends.numpy.adapter import NUMPY
+from mpsarray.core.cache import plans
 from mpsarray.core.nested import leaves
 from mpsarray.kernels import cpu
 from mpsarray.testing import table
@@ -26,6 +27,7 @@ NEVER_RUN = {"numpy": {"pack", "unpack", "identity"}, "mlx": {"pack", "unpack"}}
 
 def forget_kernels():
     """Empties each cache that may hold a kernel, or a plan that calls one."""
+    plans.clear()
     for module in (cpu, fusion, updates):
         for function in vars(module).values():
             getattr(function, "cache_clear", lambda: None)()

@@ -23,7 +23,7 @@ def uninterrupted(function: Callable[..., _R], *args: Any) -> _R:
     `signal`'s own wrappers take ten times as long, in making enums of the handlers.
     """
     handler = _signal.getsignal(_signal.SIGINT)
-    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+    if not callable(handler) or threading.get_ident() != threading.main_thread().ident:
         return function(*args)
     caught: dict[int, Any] = {}
     try:

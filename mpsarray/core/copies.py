@@ -30,12 +30,12 @@ def _infer_full(name: str, value: Scalar, shape: Shape, dtype: DType, device: De
     return Result(check_shape(name, shape), dtype, device=device)
 
 
-def _read_value(value: Scalar, how: tuple[str, Place]) -> Array:
+def read_value(value: Scalar, how: tuple[str, Place]) -> Array:
     name, where = how
     return where.backend.scalar(dtypes.fitted(name, value, where.dtype), where.dtype.host)
 
 
-def _bound_by_value(result: Tensor, args: Sequence[Any]) -> None:
+def bound_by_value(result: Tensor, args: Sequence[Any]) -> None:
     value = int(dtypes.fitted("full", args[0], result._spec.dtype).real)
     result._storage.bounds = value, value
 
@@ -44,9 +44,9 @@ class _Full(Op):
     def bind(self, plan: Plan) -> None:
         shape, where = plan.spec.shape, plan.place
         plan.backend, plan.is_exact = where.backend, True
-        plan.loads = [(0, _read_value, (self.name, where))]
+        plan.loads = [(0, read_value, (self.name, where))]
         plan.run = partial(where.backend.run, "full", shape) if shape else _unchanged
-        plan.bound = _bound_by_value if where.dtype in INTEGER_RANGE else None
+        plan.bound = bound_by_value if where.dtype in INTEGER_RANGE else None
 
 
 FULL = _Full("full", "value~", _infer_full)

@@ -20,10 +20,8 @@ class _Mode(threading.local):
     """The pack and unpack hooks of each open `saved_tensors_hooks` block."""
     is_partial_pass = False
     """Whether the running backward pass serves only chosen inputs."""
-
-    def __init__(self) -> None:
-        self.outer: list[tuple[bool, bool]] = []
-        """What the open blocks restore. It is kept here so that threads can share one switch."""
+    outer: Any = None
+    """What the open blocks restore, as a linked list. Here, so that threads can share a switch."""
 
 
 mode = _Mode()
@@ -46,21 +44,26 @@ class Switch:
         self._enabled, self._inference = enabled, inference
 
     def __enter__(self) -> None:
-        mode.outer.append((mode.enabled, mode.inference))
+        # No call here or in `__exit__`, so that Ctrl-C cannot come between the stores.
+        mode.outer = mode.enabled, mode.inference, mode.outer
         if self._inference is not None:
             mode.inference = self._inference
         mode.enabled = self._enabled and not mode.inference
 
     def __exit__(self, *error: object) -> None:
         if mode.outer:  # A generator that holds a block open may be closed by another thread.
-            mode.enabled, mode.inference = mode.outer.pop()
+            mode.enabled, mode.inference, mode.outer = mode.outer
 
     def __call__(self, function: _F) -> _F:
         switch = Switch(self._enabled, self._inference)
 
         def call(*args: Any, **kwargs: Any) -> Any:
-            with switch:
+            before = mode.enabled, mode.inference, mode.outer
+            try:
+                switch.__enter__()
                 return function(*args, **kwargs)
+            finally:
+                mode.enabled, mode.inference, mode.outer = before
 
         def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
             """The mode holds while the generator runs, and not while it is suspended."""

@@ -168,6 +168,8 @@ class Plan:
         """Notes the range of an integer result."""
         self.is_exact = False
         """Whether the kernel is known to return one array, fit to be stored as it is."""
+        self.is_atomic = False
+        """Whether a kernel that writes does so in one step, which Ctrl-C cannot split."""
         for shape, dtype in zip(result.shapes, result.dtypes, strict=True):
             if shape is not None:
                 check_fits(op.name, shape, place(device, dtype))

@@ -11,16 +11,16 @@ from mpsarray.backends.atomic import WRITES, uninterrupted
 from mpsarray.backends.numpy.adapter import NUMPY
 from mpsarray.backends.protocol import Array, Backend
 from mpsarray.backends.strided import Layout, Shape, overlaps_itself
-from mpsarray.core import graph
-from mpsarray.core.copies import COPY, converted
+from mpsarray.core import dtypes, graph
+from mpsarray.core.copies import COPY, bound_by_value, converted, gathered, read_value
 from mpsarray.core.devices import CPU
-from mpsarray.core.dtypes import DType, can_cast
+from mpsarray.core.dtypes import DType, Scalar, can_cast
 from mpsarray.core.graph import history, needs_grad, rebase
 from mpsarray.core.layout import expanded
 from mpsarray.core.modes import mode
 from mpsarray.core.nodes import Node, Saved, counter, unchanged
 from mpsarray.core.op import Op, Plan, Result, apply
-from mpsarray.core.storage import Spec, Storage, Tensor, expect, known_bounds, rebind
+from mpsarray.core.storage import SMALL, Spec, Storage, Tensor, expect, known_bounds, rebind
 
 
 def check_distinct(name: str, layout: Layout) -> None:
@@ -48,12 +48,16 @@ def commit(target: Tensor, array: Array) -> None:
 
 def _write(target: Tensor, kernel: str, *args: Any) -> bool:
     storage = target._storage
-    backend = storage.place.backend
     storage.views = None  # MLX writes in place only if no view of the array is alive.
-    array = backend.run(kernel, storage.array, *args)
-    if array is not NotImplemented:
+    try:
+        array = storage.place.backend.run(kernel, storage.array, *args)
+        if array is NotImplemented:
+            return False
         commit(target, array)
-    return array is not NotImplemented
+    except KeyboardInterrupt:  # NumPy may have written already.
+        counter(target).version += 1
+        raise
+    return True
 
 
 def write_with(target: Tensor, kernel: str, *args: Any) -> bool:
@@ -77,7 +81,7 @@ class Write(Op):
         plan.backend = self._backend(plan.specs[0].place.backend, plan.specs)
         plan.load_operands()
         plan.loads = [load for load in plan.loads if load[0]]
-        plan.detour = partial(self._run, plan)
+        plan.detour, plan.is_atomic = partial(self._run, plan), plan.backend is not NUMPY
 
     def _backend(self, home: Backend, specs: Sequence[Spec]) -> Backend:
         is_held = all(s.ndim <= home.max_rank and home.holds(s.dtype.host) for s in specs)
@@ -87,9 +91,7 @@ class Write(Op):
     def _run(self, plan: Plan, args: Sequence[Any]) -> Tensor:
         target: Tensor = args[0]
         with WRITES:
-            if self.vjp is None or not mode.enabled:
-                self._change(plan, args)
-            elif graph.is_tracked(args[: self.arity]):
+            if graph.is_tracked(args) and mode.enabled and self.vjp is not None:
                 uninterrupted(self._record, plan, args)
             else:
                 self._change(plan, args)
@@ -112,65 +114,79 @@ class Write(Op):
 
     def _change(self, plan: Plan, args: Sequence[Any]) -> None:
         target, backend = args[0], plan.backend
-        storage, arrays = target._storage, list(args[: self.arity])
+        storage = target._storage
         if 0 in target._layout.shape:
             counter(target).version += 1
             return
-        for index in range(1, self.arity):
-            if isinstance(operand := arrays[index], Tensor):
-                arrays[index] = operand._storage.array
+        arrays = [a._storage.array if isinstance(a, Tensor) else a for a in args[1 : self.arity]]
         for index, load, extra in plan.loads:
             operand = args[index]
             if backend is not NUMPY and getattr(operand, "_storage", None) is storage:
-                operand = converted(self.name, operand, operand.dtype, operand.device)
-            arrays[index] = load(operand, extra)
-        rest = (*arrays[1:], *plan.params)
+                operand = gathered(self.name, operand)
+            arrays[index - 1] = load(operand, extra)
+        write = _write if plan.is_atomic else write_with
         if backend is not storage.place.backend:
             copy = converted(self.name, target, target.dtype, CPU)
-            write_with(copy, self.kernel, copy._layout, *rest)
+            write(copy, self.kernel, copy._layout, *arrays, *plan.params)
             store(self.name, target, copy)
-        elif not write_with(target, self.kernel, target._layout, *rest):
+        elif not write(target, self.kernel, target._layout, *arrays, *plan.params):
             declined = self.without(self.kernel)
             declined._change(declined.plan(args), args)
 
 
-def _infer_store(name: str, target: Spec, source: Spec, accumulate: bool) -> Result:
+def _infer_store(name: str, target: Spec, source: Any, accumulate: bool) -> Result:
     return Result(target.shape, target.dtype, device=target.device, accumulate=accumulate)
 
 
-def _infer_assign(name: str, target: Spec, source: Spec) -> Result:
-    expanded(name, source.layout, target.shape)
+def _infer_assign(name: str, target: Spec, source: Spec | Scalar) -> Result:
+    if isinstance(source, Spec):
+        expanded(name, source.layout, target.shape)
     check_distinct(name, target.layout)
     return _infer_store(name, target, source, False)
 
 
 class _Store(Write):
-    """Broadcasts a source that is at the target's place."""
+    """Broadcasts a number, or a source that is at the target's place."""
 
     def _backend(self, home: Backend, specs: Sequence[Spec]) -> Backend:
         return NUMPY if self.declined else home
 
+    def bind(self, plan: Plan) -> None:
+        super().bind(plan)
+        (target, source), [accumulate] = plan.operands, plan.params
+        plan.is_atomic |= target.numel() * target.dtype.itemsize <= SMALL and not accumulate
+        if type(source) is not Spec:
+            plan.loads = [(1, read_value, (self.name, target.place))]
+
     def _change(self, plan: Plan, args: Sequence[Any]) -> None:
         target, source = args[0], args[1]
         storage, spec = target._storage, target._spec
-        replaces = spec.is_whole and not plan.params[0]
-        bounds = known_bounds(source) if replaces else None
-        if replaces and source._spec is spec and plan.backend is not NUMPY:
+        is_tensor = isinstance(source, Tensor)
+        if not is_tensor and 0 in spec.shape:
+            dtypes.fitted(self.name, source, spec.dtype)
+        if not spec.is_whole or plan.params[0] or plan.backend is NUMPY:
+            return super()._change(plan, args)
+        bounds = known_bounds(source) if is_tensor else None
+        if is_tensor and source._spec is spec:
             commit(target, source._storage.array)  # MLX's arrays never change, so it is shared.
         else:
             super()._change(plan, args)
-        storage.bounds = bounds
+        if is_tensor:
+            storage.bounds = bounds
+        elif spec.dtype.category == 1:
+            bound_by_value(target, args[1:])
 
 
-ASSIGN = _Store("copy_", "target source", _infer_assign, vjp=(None, unchanged), kernel="write")
+ASSIGN = _Store("copy_", "target source~", _infer_assign, vjp=(None, unchanged), kernel="write")
 _STORE = _Store("copy_", "target source", _infer_store, kernel="write")
 
 
 def _fit(name: str, source: Tensor, target: Tensor) -> Tensor:
     """`source` at the place of `target`, and laid out in full if that has many dimensions."""
     spec = target._spec
-    if len(spec.shape) > spec.place.backend.max_rank and source._layout.shape:
-        source = graph.view(name, source, partial(expanded, name), spec.shape)
+    if spec.ndim > spec.place.backend.max_rank and source._layout.shape:
+        expanded(name, source._layout, spec.shape)
+        source = source.expand(spec.shape)
     elif source._spec.place is spec.place:
         return source
     return apply(COPY.named(name), source, spec.dtype, spec.device)
@@ -181,13 +197,18 @@ def store(name: str, target: Tensor, source: Tensor, *, accumulate: bool = False
     apply(_STORE, target, _fit(name, source, target), accumulate)
 
 
-def assign(name: str, target: Tensor, source: Tensor) -> Tensor:
-    """Copy `source` into `target`, with broadcasting and any cast, and return `target`."""
-    storage = target._storage
-    if source._storage is storage and source._layout == target._layout and not storage.tracked:
-        check_writable(name, target)
-        return target  # The last step of `x[key] += y`.
-    return apply(ASSIGN.named(name), target, _fit(name, source, target))
+def assign(name: str, target: Tensor, source: Tensor | Scalar) -> Tensor:
+    """Copy `source` into `target`, with broadcasting and any cast, and return `target`.
+
+    A number has to fit the dtype.
+    """
+    if isinstance(source, Tensor):
+        storage = target._storage
+        if source._storage is storage and source._layout == target._layout and not storage.tracked:
+            check_writable(name, target)
+            return target  # The last step of `x[key] += y`.
+        source = _fit(name, source, target)
+    return apply(ASSIGN.named(name), target, source)
 
 
 def check_result(name: str, target: Tensor, shape: Shape, dtype: DType) -> None:

@@ -95,13 +95,13 @@ def as_source(name: str, value: Operand, target: Tensor) -> Tensor:
 
 def copy_(input: Tensor, src: Operand, non_blocking: bool = False) -> Tensor:
     """Overwrite with `src`, broadcast and cast. If they overlap, `src` is read first."""
-    return assign("copy_", input, as_source("copy_", src, input))
+    return assign("copy_", input, as_operand("copy_", src))
 
 
 def fill_(input: Tensor, value: Scalar | Tensor) -> Tensor:
     """Set every element to a number, or to the value of a 0-d tensor."""
-    source = as_source("fill_", value, input)
-    if source._layout.shape:
+    source = as_operand("fill_", value)
+    if isinstance(source, Tensor) and source._layout.shape:
         raise RuntimeError(f"fill_: expected a number or a 0-d tensor, got shape {source.shape}")
     return assign("fill_", input, source)
 

@@ -37,6 +37,8 @@ _P = TypeVar("_P", bound=Primitive)
 MAX_PENDING_OPS = 1024
 MAX_PENDING_BYTES = 1 << 30
 MAX_DIMENSION = 2**31 - 1
+_BARE = type(mx.add)
+"""One of MLX's own functions, which takes its stream as an argument."""
 
 GPU = ("mps" if mx.metal.is_available() else "cuda") if mx.is_available(mx.gpu) else None
 """The kind of GPU that MLX computes on here, or None on its CPU build."""
@@ -117,30 +119,36 @@ class MlxBackend(Backend):
         function = self.primitives.get(name)
         if function is None:
             return NotImplemented
-        if self.recorder is not None:
-            with self.lock:
-                recorder = self.recorder
-                if recorder is not None and recorder.thread == threading.get_ident():
-                    result = recorder.run(name, args)
-                    if result is not None:
-                        return result
-        with self.lock, mx.stream(self._stream):
-            if self.recorder is not None and self.recorder.thread != threading.get_ident():
-                self.recorder.cut()
-            result = function(*args)
-            if name == "view" or name == "scalar" or result is NotImplemented or self.recorder:
-                return result
-            # The caller has yet to drop the array that a write replaces. Evaluating the write
-            # while it is held would copy it, so a result waits for the next flush.
-            if len(self._pending) >= MAX_PENDING_OPS or self._pending_bytes >= MAX_PENDING_BYTES:
-                self.flush()
-            for array in result if type(result) is tuple else (result,):
-                nbytes = array.nbytes
-                if nbytes > MAX_PENDING_BYTES:
-                    self.check_fits(name, array.shape, nbytes)
-                self._pending.append(weakref.ref(array))
-                self._pending_bytes += 0 if name in ("write", "put") else nbytes
+        with self.lock:
+            if (recorder := self.recorder) is not None:
+                return self._run_while_recording(recorder, name, args)
+            if type(function) is _BARE:
+                result = function(*args, stream=self._stream)  # type: ignore[call-arg]
+            else:
+                with mx.stream(self._stream):
+                    result = function(*args)
+            if name != "view" and name != "scalar" and result is not NotImplemented:
+                # The caller has yet to drop the array that a write replaces. Evaluating the write
+                # while it is held would copy it, so a result waits for the next flush.
+                pending = self._pending
+                if len(pending) >= MAX_PENDING_OPS or self._pending_bytes >= MAX_PENDING_BYTES:
+                    self.flush()
+                    pending = self._pending
+                for array in result if type(result) is tuple else (result,):
+                    pending.append(weakref.ref(array))
+                    if name != "write" and name != "put":
+                        self._pending_bytes += (nbytes := array.nbytes)
+                        if nbytes > MAX_PENDING_BYTES:
+                            self.check_fits(name, array.shape, nbytes)
         return result
+
+    def _run_while_recording(self, recorder: Recorder, name: str, args: tuple[Any, ...]) -> Any:
+        if recorder.thread != threading.get_ident():
+            recorder.cut()
+        elif (result := recorder.run(name, args)) is not None:
+            return result
+        with mx.stream(self._stream):
+            return self.primitives[name](*args)
 
     def bind_map(
         self, name: str, shape: Shape, dtype: HostType, types: HostTypes, given: HostTypes
