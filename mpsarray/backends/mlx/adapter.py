@@ -119,27 +119,26 @@ class MlxBackend(Backend):
         function = self.primitives.get(name)
         if function is None:
             return NotImplemented
-        with self.lock:
-            if (recorder := self.recorder) is not None:
-                return self._run_while_recording(recorder, name, args)
-            if type(function) is _BARE:
-                result = function(*args, stream=self._stream)  # type: ignore[call-arg]
-            else:
+        if type(function) is _BARE and self.recorder is None:  # Building a graph needs no lock.
+            result = function(*args, stream=self._stream)  # type: ignore[call-arg]
+        else:
+            with self.lock:
+                if (recorder := self.recorder) is not None:
+                    return self._run_while_recording(recorder, name, args)
                 with mx.stream(self._stream):
                     result = function(*args)
-            if name != "view" and name != "scalar" and result is not NotImplemented:
-                # The caller has yet to drop the array that a write replaces. Evaluating the write
-                # while it is held would copy it, so a result waits for the next flush.
-                pending = self._pending
-                if len(pending) >= MAX_PENDING_OPS or self._pending_bytes >= MAX_PENDING_BYTES:
-                    self.flush()
-                    pending = self._pending
-                for array in result if type(result) is tuple else (result,):
-                    pending.append(weakref.ref(array))
-                    if name != "write" and name != "put":
-                        self._pending_bytes += (nbytes := array.nbytes)
-                        if nbytes > MAX_PENDING_BYTES:
-                            self.check_fits(name, array.shape, nbytes)
+            if name == "view" or name == "scalar" or result is NotImplemented:
+                return result
+        # The caller has yet to drop the array that a write replaces. Evaluating the write while
+        # it is held would copy it, so a result waits for the next flush.
+        if len(self._pending) >= MAX_PENDING_OPS or self._pending_bytes >= MAX_PENDING_BYTES:
+            self.flush()
+        for array in result if type(result) is tuple else (result,):
+            self._pending.append(weakref.ref(array))
+            if name != "write" and name != "put":
+                self._pending_bytes += (nbytes := array.nbytes)
+                if nbytes > MAX_PENDING_BYTES:
+                    self.check_fits(name, array.shape, nbytes)
         return result
 
     def _run_while_recording(self, recorder: Recorder, name: str, args: tuple[Any, ...]) -> Any:
@@ -184,8 +183,8 @@ class MlxBackend(Backend):
     def flush(self, *, wait: bool = False) -> None:
         """Start computing every pending result that is still wanted."""
         with self.evaluating():
-            wanted = [array for ref in self._pending if (array := ref()) is not None]
-            self._pending, self._pending_bytes = [], 0
+            pending, self._pending, self._pending_bytes = self._pending, [], 0
+            wanted = [array for ref in pending if (array := ref()) is not None]
             mx.async_eval(wanted)
             if wait:
                 mx.synchronize(self._stream)
