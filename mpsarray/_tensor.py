@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from typing import overload
 
-from mpsarray.core.devices import ACCELERATOR, CPU, Device
+from mpsarray.core.devices import ACCELERATOR, CPU, META, Device
 from mpsarray.core.dtypes import DType
 from mpsarray.core.shapes import Size, as_dim
 from mpsarray.core.storage import TensorBase
@@ -160,7 +160,11 @@ class Tensor(
     def is_mps(self) -> bool:
         return self.device is ACCELERATOR and ACCELERATOR.type == "mps"
 
-    is_xpu = is_sparse = is_meta = is_nested = is_quantized = False
+    @property
+    def is_meta(self) -> bool:
+        return self.device is META
+
+    is_xpu = is_sparse = is_nested = is_quantized = False
 
     def __len__(self) -> int:
         if not self._layout.shape:

@@ -15,6 +15,7 @@ from mpsarray.backends.numpy.adapter import NUMPY
 from mpsarray.backends.numpy.indexing import extremes
 from mpsarray.backends.protocol import HostArray
 from mpsarray.backends.strided import Layout
+from mpsarray.core.devices import META
 from mpsarray.core.dtypes import INTEGER_RANGE
 from mpsarray.core.storage import Tensor, host, known_bounds, on
 
@@ -103,12 +104,12 @@ def _values(tensor: Tensor) -> HostArray:
 
 
 def unproven(tensor: Tensor, proves: Callable[[int, int], bool]) -> HostArray | None:
-    """An integer tensor's values, or None if it is empty or `proves(low, high)` of its range.
+    """An integer tensor's values, or None if it has none or `proves(low, high)` of its range.
 
     What an expanded tensor repeats is given once.
     """
     storage = tensor._storage
-    if 0 in tensor._layout.shape:
+    if 0 in tensor._layout.shape or storage.place.device is META:
         return None
     bounds = known_bounds(tensor) or INTEGER_RANGE.get(storage.place.dtype, (0, 1))
     return None if proves(*bounds) else _values(tensor)

@@ -27,4 +27,4 @@ class Trie(dict[Any, "Trie"]):
 
 _grown = 0
 plans = Trie()
-"""Plans depend on the default dtype, device and backend, so a change of those clears this."""
+"""Plans depend on the default dtype and the backend, so a change of those clears this."""

@@ -1,9 +1,10 @@
-"""The two devices, the choice of the accelerator's backend, and where each dtype is kept."""
+"""The devices, the choice of the accelerator's backend, and where each dtype is kept."""
 
 from __future__ import annotations
 
 import importlib
 import sys
+import threading
 import warnings
 from functools import cache
 from itertools import takewhile
@@ -11,6 +12,7 @@ from traceback import walk_stack
 from typing import Any
 
 from mpsarray.backends import choice
+from mpsarray.backends.meta import NO_DATA
 from mpsarray.backends.numpy.adapter import NUMPY
 from mpsarray.backends.protocol import Backend
 from mpsarray.core.cache import plans
@@ -22,7 +24,14 @@ for _module in ("cpu", "rows", "updates"):
 
 
 class Device:
-    """`cpu`, or the accelerator, which both "mps" and "cuda" name. Each has one instance."""
+    """`cpu`, `meta`, or the accelerator, which both "mps" and "cuda" name. Each has one instance.
+
+    In a `with` block, it is where this thread's new tensors go. Those on `meta` have no data.
+
+    >>> with mp.device("meta"):
+    ...     (mp.ones(2**40, 1) * mp.ones(3)).size(0)
+    1099511627776
+    """
 
     __slots__ = ("index", "type")
     type: str
@@ -35,9 +44,18 @@ class Device:
             raise TypeError(f"device: expected a string such as 'cpu' or 'mps', got {type!r}")
         text = f"mps:{type}" if isinstance(type, int) else type
         text += "" if index is None else f":{index}"
-        if text.removesuffix(":0") not in ("cpu", "mps", "cuda"):
-            raise RuntimeError(f"device: expected 'cpu', 'mps' or 'cuda' (index 0), got {text!r}")
-        return CPU if text.startswith("cpu") else ACCELERATOR
+        if (device := _DEVICES.get(text.removesuffix(":0"))) is None:
+            raise RuntimeError(
+                f"device: expected 'cpu', 'mps' or 'cuda' (index 0), or 'meta', got {text!r}"
+            )
+        return device
+
+    def __enter__(self) -> Device:
+        _blocks.devices += (self,)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        _blocks.devices = _blocks.devices[:-1]
 
     def __str__(self) -> str:
         return self.type if self.index is None else f"{self.type}:{self.index}"
@@ -49,9 +67,19 @@ class Device:
         return Device, (self.type,)
 
 
-CPU, ACCELERATOR = object.__new__(Device), object.__new__(Device)
+CPU, META, ACCELERATOR = (object.__new__(Device) for _ in range(3))
+META.type, META.index = "meta", None
 CPU.type, CPU.index = "cpu", None
 ACCELERATOR.type, ACCELERATOR.index = "mps", 0
+_DEVICES = {"cpu": CPU, "meta": META, "mps": ACCELERATOR, "cuda": ACCELERATOR}
+
+
+class _Blocks(threading.local):
+    devices: tuple[Device, ...] = ()
+    """Those of this thread's open `with` blocks."""
+
+
+_blocks = _Blocks()
 
 
 class Place:
@@ -83,12 +111,14 @@ def _place(device: Device, dtype: DType, backend: Backend) -> Place:
 
 def place(device: Device, dtype: DType) -> Place:
     """Where new data of `dtype` on `device` is kept."""
-    return _place(device, dtype, NUMPY if device is CPU else _backend)
+    return _place(
+        device, dtype, NUMPY if device is CPU else NO_DATA if device is META else _backend
+    )
 
 
 def serving(device: Device) -> Backend:
     """The backend of `device`, for the dtypes that it can hold."""
-    return NUMPY if device is CPU else _backend
+    return NUMPY if device is CPU else NO_DATA if device is META else _backend
 
 
 def backend_name() -> str:
@@ -108,6 +138,8 @@ def set_backend(name: str) -> None:
 
 def get_default_device() -> Device:
     """Where new tensors go: the accelerator under MLX, else `cpu`, unless one has been set."""
+    if blocks := _blocks.devices:
+        return blocks[-1]
     return _default or (CPU if _backend is NUMPY else ACCELERATOR)
 
 
@@ -115,7 +147,6 @@ def set_default_device(device: Device | str | None) -> None:
     """Send new tensors to `device`. None restores the backend's own default."""
     global _default
     _default = None if device is None else Device(device)
-    plans.clear()
 
 
 def as_device(device: Device | str | int | None, default: Device | None = None) -> Device:

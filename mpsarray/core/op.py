@@ -7,17 +7,18 @@ import enum
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
+from mpsarray.backends.meta import NO_DATA, Placeholder, refuse_read
 from mpsarray.backends.numpy.adapter import NUMPY
 from mpsarray.backends.protocol import Array, Backend
 from mpsarray.backends.strided import Layout, Shape, dense, inverse, permuted
 from mpsarray.core import graph
-from mpsarray.core.cache import plans
+from mpsarray.core.cache import Trie, plans
 from mpsarray.core.derivatives import Derivative, Vjp
-from mpsarray.core.devices import CPU, Device, Place, get_default_device, place, serving
+from mpsarray.core.devices import CPU, META, Device, Place, get_default_device, place, serving
 from mpsarray.core.dtypes import FROM_HOST, DType
 from mpsarray.core.modes import mode
 from mpsarray.core.shapes import Size
@@ -56,6 +57,17 @@ class Result:
         self.device, self.order, self.decompose, self.params = device, order, decompose, params
 
 
+class Mode(Protocol):
+    """What takes over the ops on the tensors whose spec names it."""
+
+    level: int
+    """Among an op's operands, the mode of the highest level goes first."""
+    cls: type[Tensor]
+
+    def handle(self, op: Op, args: Sequence[Any]) -> Any:
+        """The op's result. It calls `apply` on other operands, or with `op.below(level)`."""
+
+
 class Op:
     """The declaration of an op, which `apply(op, *operands, *params)` runs.
 
@@ -74,6 +86,8 @@ class Op:
 
     declined: frozenset[str] = frozenset()
     """The kernels that have returned `NotImplemented` for this call."""
+    level = math.inf
+    """Modes from this level up have seen this call."""
 
     def __init__(
         self,
@@ -108,6 +122,10 @@ class Op:
         """The same op, for a call that `kernel` has declined."""
         declined = self.declined | {kernel}
         return self._variants.get(declined) or self._variant(declined, declined=declined)
+
+    def below(self, level: int) -> Self:
+        """The same op, for a call that the modes from `level` up have seen."""
+        return self._variants.get(level) or self._variant(level, level=level)
 
     def describe(self, args: Sequence[Any]) -> list[Any]:
         """`args` with a spec for each tensor. Operands of the wrong type are refused."""
@@ -154,6 +172,8 @@ class Plan:
         self.specs = specs = [spec for spec in _flatten(operands) if type(spec) is Spec]
         self.params = list(result.params.values())
         self.device = device = result.device or _device_of(specs)
+        if any(spec.device is META for spec in specs):
+            _check_meta(op, operands, device)
         self.place = place(device, result.dtypes[0])
         self.backend = _backend_for(device, specs, [*result.dtypes, *self.params])
         self.run: Callable[..., Any]
@@ -185,6 +205,18 @@ class Plan:
         op = self.op
         operands = dict(zip(op.operands, self.operands, strict=True))
         return Derivative(op.name, op.vjp, operands, op.outputs, self.result.params)
+
+    def omit_kernel(self) -> None:
+        """For the meta device: the results are what `infer` found."""
+        shapes, dtypes = self.result.shapes, self.result.dtypes
+        if None in shapes:
+            raise NotImplementedError(
+                f"{self.op.name}: the result's shape depends on values, which a meta tensor lacks"
+            )
+        shapes = [self.stored.shape, *shapes[1:]]
+        arrays = tuple(map(Placeholder, shapes, [dtype.host for dtype in dtypes]))
+        self.run = lambda *operands: arrays[0] if self.is_single else arrays
+        self.backend, self.loads, self.into, self.bound = NO_DATA, [], None, None
 
     def load_operands(self) -> None:
         """Have views lowered, and data from elsewhere moved, to the kernel's backend."""
@@ -265,11 +297,40 @@ def _read_all(items: list[Any], backend: Backend) -> list[Any]:
 
 
 def _device_of(specs: Sequence[Spec]) -> Device:
-    """The accelerator if any operand is there."""
-    for spec in specs:
-        if spec.device is not CPU:
-            return spec.device
+    """`meta` if any operand is there, and else the accelerator if any is there."""
+    devices = {spec.device for spec in specs} - {CPU}
+    if devices:
+        return META if META in devices else devices.pop()
     return CPU if specs else get_default_device()
+
+
+def _check_meta(op: Op, operands: list[Any], device: Device) -> None:
+    """Of tensors with data, only 0-d ones and indices may meet a meta tensor."""
+    if device is not META:
+        refuse_read(op.name)
+    for key, operand in zip(op.operands, operands, strict=False):
+        for spec in () if key in ("index", "indices") else _flatten([operand]):
+            if type(spec) is Spec and spec.device is not META and spec.shape:
+                raise RuntimeError(
+                    f"{op.name}: expected all tensors on the same device, got meta and "
+                    f"{spec.device}. A meta tensor has no data to compute with."
+                )
+
+
+def _make_plan(op: Op, args: Sequence[Any], node: Trie) -> Plan:
+    """The plan for a new signature, which `node` keeps unless the default device decides it."""
+    specs = [t._spec for arg in args[: op.arity] for t in _flatten([arg]) if isinstance(t, Tensor)]
+    if modes := [spec.mode for spec in specs if spec.mode and spec.mode.level < op.level]:
+        plan = _new(Plan)
+        plan.detour = partial(max(modes, key=lambda mode: mode.level).handle, op)
+    else:
+        plan = op.plan(args)
+        if getattr(plan, "device", None) is META:
+            plan.omit_kernel()
+        if not specs and plan.result.device is None:
+            return plan
+    node.plan = plan
+    return plan
 
 
 def _backend_for(device: Device, specs: Sequence[Spec], dtypes: list[Any]) -> Backend:
@@ -334,7 +395,7 @@ def apply(op: Op, *args: Any, out: Any = None) -> Tensor:
             node = node[kind][param if kind in _BY_VALUE else _param_key(param)]
     plan: Plan = node.plan
     if plan is None:
-        plan = node.plan = op.plan(args)
+        plan = _make_plan(op, args, node)
 
     result: Any
     if plan.detour is not None and (result := plan.detour(args)) is not None:

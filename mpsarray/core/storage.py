@@ -18,6 +18,7 @@ from mpsarray.core.dtypes import Scalar
 
 if TYPE_CHECKING:
     from mpsarray.core.graph import Node
+    from mpsarray.core.op import Mode
 
 __all__ = ["Counter", "Storage", "Tensor", "TensorBase"]
 
@@ -62,19 +63,24 @@ class Spec:
         "dtype",
         "is_whole",
         "layout",
+        "mode",
         "ndim",
         "place",
         "shape",
         "strides",
     )
 
-    def __init__(self, where: Place, shape: Shape, strides: Shape, is_whole: bool) -> None:
+    def __init__(
+        self, where: Place, shape: Shape, strides: Shape, is_whole: bool, mode: Mode | None = None
+    ) -> None:
         self.place, self.dtype, self.device = where, where.dtype, where.device
         self.shape, self.strides, self.ndim = shape, strides, len(shape)
         self.layout = dense(shape) if is_whole else Layout(shape, strides, 0)
         self.is_whole = is_whole
         """Whether the tensor is known to be exactly its storage's array."""
-        self.cls: type[Tensor] = _facade
+        self.mode = mode
+        """What handles the ops on such a tensor, if it is no ordinary one."""
+        self.cls: type[Tensor] = _facade if mode is None else mode.cls
         """The class of a new tensor of this spec."""
 
     def __repr__(self) -> str:
@@ -135,6 +141,8 @@ _new = object.__new__
 def rebind(tensor: Tensor, storage: Storage, layout: Layout) -> None:
     """Put `tensor` on another storage, or at another layout."""
     spec = spec_of(storage.place, layout[0], layout[1], layout == storage.layout)
+    if (mode := tensor._spec.mode) is not None:
+        spec = spec_of(spec.place, spec.shape, spec.strides, spec.is_whole, mode)
     tensor._storage, tensor._layout, tensor._spec = storage, layout, spec
 
 

@@ -91,6 +91,8 @@ def trunc_normal_(
     generator: Generator | None = None,
 ) -> Tensor:
     """Draw from the part of a normal distribution that lies between `a` and `b`."""
+    if tensor.is_meta:
+        return tensor
     from scipy.special import log_ndtr, ndtri_exp
 
     # Logarithms of quantiles, on the lower side of the mean, stay exact however far out they are.
@@ -193,7 +195,7 @@ def kaiming_normal_(
 def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = None) -> Tensor:
     """Draw orthonormal rows, or columns if those are fewer. Later dimensions count as one."""
     _check_rank("orthogonal_", tensor, 2)
-    if not tensor.numel():
+    if not tensor.numel() or tensor.is_meta:
         return tensor
     rows, columns = len(tensor), math.prod(tensor.shape[1:])
     shape = max(rows, columns), min(rows, columns)

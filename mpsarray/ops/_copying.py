@@ -6,8 +6,10 @@ import copy
 from typing import Any, Self
 
 from mpsarray.backends.protocol import HostArray
-from mpsarray.core.copies import gathered
-from mpsarray.core.devices import Device
+from mpsarray.backends.strided import Layout
+from mpsarray.core.copies import filled, gathered
+from mpsarray.core.devices import META, Device
+from mpsarray.core.dtypes import DType
 from mpsarray.core.nodes import detached
 from mpsarray.core.reinterpret import Alias
 from mpsarray.core.storage import Storage, Tensor, check_fits, from_host, host, on
@@ -25,6 +27,12 @@ def rebuild(cls: type, values: HostArray, device: Device, requires_grad: bool) -
         raise TypeError("pickle: this was written under the alias. Call alias_torch() to load it.")
     native = values.astype(values.dtype.newbyteorder("="), copy=False)
     return _as_leaf(from_host(native, device), cls, requires_grad)
+
+
+def rebuild_meta(cls: type, size: int, dtype: DType, layout: Any, requires_grad: bool) -> Any:
+    """What the pickle of a meta tensor calls."""
+    storage = filled("pickle", (size,), 0, dtype, META)._storage
+    return _as_leaf(on(storage, Layout(*layout)), cls, requires_grad)
 
 
 def _copy_storage(storage: Storage, memo: dict[int, Any]) -> Storage:
@@ -46,6 +54,13 @@ class Methods:
         return {name: value for name, value in own if name[0] != "_" or not hasattr(plain, name)}
 
     def __reduce_ex__(self: Any, protocol: Any) -> tuple[Any, ...]:
+        if self.is_meta:
+            form = self._storage.array.size, self.dtype, tuple(self._layout)
+            return (
+                rebuild_meta,
+                (type(self), *form, self.requires_grad),
+                self.__getstate__() or None,
+            )
         check_fits("pickle", self._layout.shape, self._storage.place)
         arguments = type(self), host(self).copy(), self.device, self.requires_grad
         return rebuild, arguments, self.__getstate__() or None

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from mpsarray.backends import choice
+from mpsarray.backends.meta import NO_DATA, refuse_read
 from mpsarray.backends.numpy.adapter import NUMPY
 from mpsarray.backends.protocol import Array, HostArray
 from mpsarray.core import dtypes
@@ -64,6 +65,8 @@ def _only(name: str, tensor: Tensor, error: type[Exception]) -> Any:
     backend, array = storage.place.backend, storage.array
     if backend is NUMPY:
         return array.item(offset)
+    if backend is NO_DATA:
+        refuse_read(name)
     small = array.size <= _READ_WHOLE_UP_TO
     return backend.download(array).item(offset) if small else host(tensor).item()
 
@@ -80,6 +83,8 @@ def _check_detached(name: str, tensor: Tensor, error: type[Exception] = RuntimeE
 
 def _copied_out(name: str, tensor: Tensor) -> HostArray:
     """The elements in a dense, writable array of their own."""
+    if tensor.is_meta:
+        raise TypeError(f"{name}: a meta tensor has no data to convert")
     check_fits(name, tensor._layout.shape, place(CPU, tensor.dtype))
     return host(tensor).copy()
 
@@ -163,6 +168,8 @@ class Methods(_copying.Methods):
 
     def tolist(self: Any) -> Any:
         """The elements as nested lists of Python numbers."""
+        if self.is_meta:
+            refuse_read("tolist")
         check_fits("tolist", before_empty(self._layout.shape), place(CPU, dtypes.int64))
         return host(self).tolist()
 
@@ -173,7 +180,7 @@ class Methods(_copying.Methods):
         aliases and steady across writes.
         """
         storage, (shape, _, offset) = self._storage, self._layout
-        if 0 in shape:
+        if 0 in shape or self.is_meta:
             return 0
         root = memory_of(self)
         start = root.array.ctypes.data if root.place.backend is NUMPY else id(root) << 64

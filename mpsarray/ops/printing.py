@@ -142,9 +142,13 @@ def _remarks(tensor: Tensor) -> list[str]:
     """What the values alone do not tell."""
     shape, dtype, default = tensor._layout.shape, tensor.dtype, dtypes.get_default_dtype()
     remarks = [] if tensor.device is get_default_device() else [f"device='{tensor.device}'"]
-    if (len(shape) != 1) if 0 in shape else not _options.edgeitems:
+    if tensor.is_meta:
+        remarks = ["device='meta'", f"size={shape}"]
+    elif (len(shape) != 1) if 0 in shape else not _options.edgeitems:
         remarks.append(f"size={shape}")
-    evident = () if 0 in shape else (default.to_complex(), dtypes.int64, dtypes.bool)
+    evident = (
+        () if 0 in shape or tensor.is_meta else (default.to_complex(), dtypes.int64, dtypes.bool)
+    )
     if dtype is not default and dtype not in evident:
         remarks.append(f"dtype={dtype}")
     if (node := history(tensor)) is not None:
@@ -154,7 +158,9 @@ def _remarks(tensor: Tensor) -> list[str]:
 
 class Methods:
     def __repr__(self: Any) -> str:
-        text = _OPENING + ("[]" if 0 in self._layout.shape else _body(self))
+        text = _OPENING + (
+            "..." if self.is_meta else "[]" if 0 in self._layout.shape else _body(self)
+        )
         used = len(text.rpartition("\n")[2]) + 2
         for remark in _remarks(self):
             used += len(f", {remark}")
@@ -165,4 +171,5 @@ class Methods:
         return text + ")"
 
     def __format__(self: Any, spec: str) -> str:
-        return object.__format__(self, spec) if self._layout.shape else format(self.item(), spec)
+        is_number = not (self._layout.shape or self.is_meta)
+        return format(self.item(), spec) if is_number else object.__format__(self, spec)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -129,9 +130,17 @@ class Stateful:
         if metadata.get(_CHECK_ONLY):
             if not assign:
                 check_writable("load_state_dict", own)
+                if value.is_meta and not own.is_meta:
+                    raise RuntimeError("the checkpoint has a meta tensor, which has no data")
             elif isinstance(own, Parameter):
                 Parameter(value, own.requires_grad)
         elif not assign:
+            if own.is_meta and not value.is_meta:
+                warnings.warn(
+                    f"load_state_dict: {name} is a meta tensor, so copying to it is a no-op. "
+                    "Pass assign=True, or call to_empty() first.",
+                    stacklevel=2,
+                )
             own.copy_(value)
         elif isinstance(own, Parameter):
             value = value if isinstance(value, Parameter) else Parameter(value, False)
@@ -160,7 +169,7 @@ class Stateful:
             if (key := prefix + name) not in state_dict:
                 if (local_metadata.get("version") or 0) >= self._added_in.get(name, 0):
                     missing_keys += [key] * strict
-                elif tensor is not None and tensor.device.type == "meta":
+                elif tensor is not None and tensor.is_meta:
                     zeros = mp.zeros(tensor.shape, dtype=tensor.dtype)
                     self.__load_tensor(name, tensor, zeros, local_metadata)
             elif tensor is None:
