@@ -11,7 +11,6 @@ from typing import Any, ParamSpec, Self, TypeVar
 
 from mpsarray.core import dtypes
 from mpsarray.core.devices import ACCELERATOR, CPU, Device, backend_name
-from mpsarray.core.dispatch import device_of, tensors_in
 from mpsarray.core.dtypes import DType
 from mpsarray.core.storage import Tensor
 
@@ -36,8 +35,8 @@ class _State(threading.local):
     def __init__(self) -> None:
         self.preferred = {CPU: dtypes.bfloat16, ACCELERATOR: dtypes.float16}
         """The low precision of a block that names none."""
-        self.outer: list[tuple[_Precisions | None, _Precisions]] = []
-        """What the open blocks restore."""
+        self.outer: Any = None
+        """What the open blocks restore, as a linked list."""
 
 
 state = _State()
@@ -60,8 +59,9 @@ def _casting(
 
     def cast(low: _Precisions, args: Any, kwargs: Any) -> _R:
         values = [*args, *kwargs.values()]
-        tensors = tensors_in([list(v) if type(v) is tuple else v for v in values])
-        precision = low.get(device_of(tensors))
+        values += [item for v in values if type(v) in (list, tuple) for item in v]
+        tensors = [value for value in values if isinstance(value, Tensor)]
+        precision = low.get(next((t.device for t in tensors if t.device is not CPU), CPU))
         is_free = kwargs.get("out") is None and kwargs.get("dtype") is None
         state.low = None  # The op's own steps keep the precision that it chooses for them.
         try:
@@ -74,7 +74,9 @@ def _casting(
 
     @wraps(op)
     def casting(*args: _P.args, **kwargs: _P.kwargs) -> _R:
-        return op(*args, **kwargs) if state.low is None else cast(state.low, args, kwargs)
+        if state.low is None:
+            return op(*args, **kwargs) if kwargs else op(*args)  # type: ignore[call-arg]
+        return cast(state.low, args, kwargs)
 
     return casting
 
@@ -138,15 +140,15 @@ class autocast(ContextDecorator):
 
     def __enter__(self) -> Self:
         device = Device(self.device)
-        state.outer.append((state.low, state.preferred))
-        state.preferred = state.preferred | {device: self.fast_dtype}
         low = {other: dtype for other, dtype in (state.low or {}).items() if other is not device}
+        state.outer = state.low, state.preferred, state.outer
+        state.preferred = state.preferred | {device: self.fast_dtype}
         state.low = low | {device: self.fast_dtype} if self._enabled else low or None
         return self
 
     def __exit__(self, *error: object) -> None:
         if state.outer:  # A generator that holds a block open may be closed by another thread.
-            state.low, state.preferred = state.outer.pop()
+            state.low, state.preferred, state.outer = state.outer
 
 
 def is_autocast_enabled(device_type: str = "cuda") -> bool:

@@ -9,14 +9,13 @@ from heapq import heappop, heappush
 from typing import Any
 
 from mpsarray.backends.atomic import WRITES
-from mpsarray.backends.numpy.adapter import NUMPY
 from mpsarray.backends.strided import Layout, Shape, is_contiguous, memory_order, permuted
 from mpsarray.core import autocast
 from mpsarray.core.copies import filled
 from mpsarray.core.graph import memory_of, pick, track
 from mpsarray.core.layout import without
 from mpsarray.core.modes import mode
-from mpsarray.core.nodes import Combined, Hole, Joint, Node, Patch, Share, freed, unpack
+from mpsarray.core.nodes import Combined, Hole, Node, Patch, Share, freed, unchanged, unpack
 from mpsarray.core.storage import Tensor, is_whole, on
 from mpsarray.core.strips import Strips
 from mpsarray.core.writes import store
@@ -44,12 +43,6 @@ def _plan(layout: Layout, shape: Shape) -> tuple[Layout, tuple[int, ...], tuple[
     order = memory_order(layout)
     covers = math.prod(layout.shape) == math.prod(shape) and is_contiguous(permuted(layout, order))
     return layout, repeats, order if covers else None
-
-
-def _is_worth_a_copy(gradient: Tensor) -> bool:
-    """Whether it is a small broadcast, which would keep every rule off NumPy's quick path."""
-    shape, strides, _ = gradient._layout
-    return 0 in strides and gradient._storage.place.backend is NUMPY and math.prod(shape) <= 1024
 
 
 def _hooked(node: Node, gradient: Tensor) -> Tensor:
@@ -81,7 +74,7 @@ def deposit(tensor: Tensor, gradient: Tensor, private: bool) -> None:
     with WRITES:
         if tensor._grad is None:
             if private and is_whole(gradient):
-                tensor._grad = on(gradient._storage, gradient._storage.layout)
+                tensor._grad = on(gradient._storage, gradient._layout, None, gradient._spec)
             else:
                 tensor._grad = gradient._dense_clone()
         elif mode.enabled:
@@ -122,20 +115,21 @@ class _Pass:
         total = self.sums.get(node)
         if total is None:
             heappush(self.queue, (-node.time, node))
-        if type(part) is Patch and (total is None or type(total) is Strips) and not mode.enabled:
-            strips = Strips(node.shape) if total is None else total
-            if strips.take(part):
-                self.sums[node] = strips
-                return
-        if type(total) is Strips:
-            total = self.joined(node, total)
         if isinstance(part, Tensor):
-            if part._storage.place is not node.place or part._layout.shape != node.shape:
+            spec = part._spec
+            if spec.place is not node.place or spec.shape != node.shape:
                 part = _conformed(part, node)
-            elif part._layout is not part._storage.layout and _is_worth_a_copy(part):
-                part = part._dense_clone()
-            total, private = (part, private) if total is None else (total + part, True)
+            if total is not None:
+                total = self.joined(node, total) if type(total) is Strips else total
+                part, private = total + part, True
+            total = part
         elif isinstance(part, Patch):
+            if (total is None or type(total) is Strips) and not mode.enabled:
+                strips = Strips(node.shape) if total is None else total
+                if strips.take(part):
+                    self.sums[node] = strips
+                    return
+            total = self.joined(node, total) if type(total) is Strips else total
             total, private = self._patched(node, total, part)
         else:
             total = total or {}
@@ -175,25 +169,28 @@ class _Pass:
 
     def propagate(self, node: Node, gradient: Tensor, private: bool) -> None:
         """Give each wanted input its share of `gradient`, and free what was saved for it."""
-        links = node.links
-        for index, (source, rule, saved) in enumerate(links):
-            if self.wanted is not None and source not in self.wanted:
+        links, wanted, index = node.links, self.wanted, -1
+        for source, rule, saved in links:
+            index += 1
+            if wanted is not None and source not in wanted:
                 continue
-            if saved is None:
-                raise freed(node.name)
-            args = [gradient]
             if saved:
-                args += unpack(saved, node)
+                args = unpack(saved, node)
                 if not self.retain_graph:
                     links[index] = source, rule, None
-            part = rule(*args)
+                part = rule(gradient, *args)
+            elif saved is None:
+                raise freed(node.name)
+            else:
+                part, args = gradient if rule is unchanged else rule(gradient), saved
             if part is gradient:
                 self.add(source, part, private and len(links) == 1)
             elif type(part) is Hole:
                 self.add(source, _holed(gradient, part, private), True)
+            elif source.links or source in self.sums:
+                self.add(source, part)
             else:
-                first = not source.links and source not in self.sums
-                self.add(source, part, first and _is_new(part, args))
+                self.add(source, part, _is_new(part, [gradient, *args]))
 
     def hand_out(self, node: Node, parts: Iterable[Tensor | None]) -> None:
         """Give each wanted input the gradient that `node` has computed for it."""
@@ -207,7 +204,10 @@ def _is_new(part: Any, args: list[Any]) -> bool:
     if mode.enabled or not isinstance(part, Tensor):
         return False
     memory = memory_of(part)
-    return not any(isinstance(arg, Tensor) and memory_of(arg) is memory for arg in args)
+    for arg in args:  # noqa: SIM110  (a generator is slower)
+        if isinstance(arg, Tensor) and memory_of(arg) is memory:
+            return False
+    return True
 
 
 def _holed(gradient: Tensor, hole: Hole, private: bool) -> Tensor:
@@ -241,10 +241,10 @@ def run_backward(
                 walk.add(node, gradient)
         while queue:
             node = heappop(queue)[1]
-            if isinstance(node, Joint):
-                walk.hand_out(node, node.backward(sums.pop(node), retain_graph))
-                continue
             total = sums.pop(node)
+            if type(total) is dict:
+                walk.hand_out(node, node.backward(total, retain_graph))  # type: ignore[attr-defined]
+                continue
             gradient = walk.joined(node, total) if type(total) is Strips else total
             private = node in owned and not create_graph
             if node.hooks:
@@ -254,7 +254,7 @@ def run_backward(
             if node.owner and (accumulate or node.links) and (owner := node.owner()) is not None:
                 deposit(owner, gradient, private and not node.links)
                 private = False
-            if not isinstance(node, Combined):
+            if type(node) is Node or not isinstance(node, Combined):
                 if node.links:
                     walk.propagate(node, gradient, private)
             elif wanted is None or any(source in wanted for source, _, _ in node.links):

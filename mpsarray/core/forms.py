@@ -13,7 +13,7 @@ from mpsarray.core.copies import gathered
 from mpsarray.core.graph import history, needs_grad
 from mpsarray.core.op import Op, apply
 from mpsarray.core.promotion import OperandError
-from mpsarray.core.storage import Storage, Tensor, is_whole, on
+from mpsarray.core.storage import Storage, Tensor, on
 from mpsarray.core.writes import check_writable, replace
 
 _P = ParamSpec("_P")
@@ -26,9 +26,9 @@ def _snapshot(name: str, tensor: Tensor) -> Tensor:
 
     It has a storage of its own, but borrows a whole array, which must be copied if it is saved.
     """
-    storage = tensor._storage
-    if is_whole(tensor):
-        copy = on(Storage(storage.array, storage.place, storage.layout), storage.layout)
+    storage, spec = tensor._storage, tensor._spec
+    if spec.is_whole and type(storage) is Storage:
+        copy = on(Storage(storage.array, spec.place, storage.layout), tensor._layout, None, spec)
     else:
         copy = gathered(name, tensor)
     copy._node, copy._storage.tracked = history(tensor), True
@@ -46,7 +46,7 @@ def inplace(
     @wraps(op)
     def method(self: Tensor, /, *args: _P.args, **kwargs: _P.kwargs) -> Tensor:
         with WRITES:
-            if needs_grad(self, *args) or (kwargs and needs_grad(*kwargs.values())):
+            if needs_grad(self, *args, *kwargs.values()):
                 check_writable(name, self, *args, *kwargs.values())
                 before = _snapshot(name, self)  # The derivative may need the values about to go.
                 held = weakref.ref(before._storage)

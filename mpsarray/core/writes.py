@@ -224,17 +224,28 @@ def check_result(name: str, target: Tensor, shape: Shape, dtype: DType) -> None:
 
 
 def _take_over(target: Tensor, result: Tensor) -> bool:
-    """The fast path on MLX, where the target can simply have the array of a result like itself."""
-    spec, storage = target._spec, target._storage
-    if result._spec is not spec or not spec.is_whole or spec.place.backend is NUMPY:
+    """The fast path, for a whole target and a result like it, whose history it takes too."""
+    spec, storage, array = target._spec, target._storage, result._storage.array
+    if result._spec is not spec or not spec.is_whole or type(storage) is not Storage:
         return False
-    if ((storage.tracked or result._storage.tracked) and mode.enabled) or type(
-        storage
-    ) is not Storage:
-        return False
+    node, past = result._node, target._node
+    if mode.enabled and (storage.tracked or result._storage.tracked):
+        is_root = target._base is None and result._base is None and not target._sealed
+        if node is None or not is_root or (past is not None and (past.owner or not past.links)):
+            return False
+    else:
+        node = past
     with WRITES:
-        commit(target, result._storage.array)
-        storage.bounds = result._storage.bounds
+        count = counter(target)
+        # From the write on there is no call, so Ctrl-C cannot part the values from their history.
+        if spec.place.backend is not NUMPY:
+            storage.array, storage.bounds, storage.views = array, result._storage.bounds, None
+        elif array.size < SMALL and storage.array.flags.writeable:
+            storage.array[...] = array
+        else:
+            return False
+        count.version += 1
+        target._node, storage.tracked = node, storage.tracked or node is not None
     return True
 
 
@@ -243,21 +254,20 @@ def replace(name: str, target: Tensor, result: Tensor) -> Tensor:
     if not _take_over(target, result):
         check_result(name, target, result._layout.shape, result._spec.dtype)
         if mode.enabled and graph.is_tracked((target, result)):
-            uninterrupted(_replace_with_history, name, target, result)
+            uninterrupted(_store_with_history, name, target, result)
         else:
             store(name, target, result)
-    return target
-
-
-def _replace_with_history(name: str, target: Tensor, result: Tensor) -> None:
-    store(name, target, result)
-    node = history(result)
-    rebase(name, target, node, reads_target=True)
-    if node is not None and result._storage.place is target._storage.place:
-        for _, _, saved in node.links:
+    if (node := result._node) is not None and result._spec.place is target._spec.place:
+        for _, _, saved in node.links:  # A rule that needs the result reads it from the target.
             for index, item in enumerate(saved or ()):
                 if saved and type(item) is Saved and item.is_result:
                     saved[index] = Saved(target, is_result=True)
+    return target
+
+
+def _store_with_history(name: str, target: Tensor, result: Tensor) -> None:
+    store(name, target, result)
+    rebase(name, target, history(result), reads_target=True)
 
 
 def _check_out(name: str, result: Tensor, out: Tensor) -> None:
@@ -271,7 +281,7 @@ def deliver(name: str, result: Tensor, out: Tensor | None) -> Tensor:
     """A composite's last step: return `result`, or `out` holding it. An empty `out` is resized."""
     if out is None:  # An op that takes `out` makes new memory, even if its last step is a view.
         return result if result._base is None else graph.own(result)
-    if isinstance(out, Tensor) and _take_over(out, result):
+    if isinstance(out, Tensor) and result._node is None and _take_over(out, result):
         return out
     _check_out(name, result, out)
     if result._layout.shape == out._layout.shape:
