@@ -1,4 +1,7 @@
-"""New tensors: from data, from one value, or evenly spaced."""
+"""New tensors: from data, from one value, or evenly spaced.
+
+Besides their own arguments, these ops take those of `Options`.
+"""
 
 from __future__ import annotations
 
@@ -12,14 +15,14 @@ from typing import Any, Self, TypedDict, Unpack
 
 import numpy as np
 
-from mpsarray.backends.numpy.adapter import NUMPY
+from mpsarray.backends.numpy.adapter import QUIET
 from mpsarray.backends.protocol import HostArray
 from mpsarray.backends.strided import Shape, dense
 from mpsarray.core import dtypes, graph
 from mpsarray.core.arrays import sharing
 from mpsarray.core.bounds import bounded
-from mpsarray.core.copies import converted, filled, gathered
-from mpsarray.core.devices import CPU, Device, Place, as_device, get_default_device, place
+from mpsarray.core.copies import FULL, converted, filled, gathered
+from mpsarray.core.devices import CPU, Device, as_device, get_default_device, place
 from mpsarray.core.dtypes import DType, Scalar, as_dtype, get_default_dtype
 from mpsarray.core.formats import (
     Constant,
@@ -29,12 +32,14 @@ from mpsarray.core.formats import (
     in_memory_order,
     order_for,
 )
+from mpsarray.core.op import Op, Plan, Result, apply
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import (
     MAX_ELEMENTS,
     MAX_RANK,
     Size,
     as_int,
+    as_ints,
     before_empty,
     check_shape,
     given_ints,
@@ -47,7 +52,6 @@ from mpsarray.core.storage import (
     from_host,
     host,
     shape_of,
-    wrap,
 )
 from mpsarray.core.writes import deliver
 from mpsarray.ops.interop import from_dlpack
@@ -95,7 +99,33 @@ class Options(TypedDict, total=False):
 
 
 _KEYWORDS = Options.__optional_keys__
-_checked = lru_cache(maxsize=1024)(check_shape)
+
+
+class ZeroIfEmpty(Op):
+    """An op whose kernel is not run if the result or an operand is empty. It gives zeros then."""
+
+    def bind(self, plan: Plan) -> None:
+        shape, where = plan.spec.shape, plan.place
+        if 0 in shape or any(0 in spec.shape for spec in plan.specs):
+            plan.backend, plan.params = where.backend, []
+            backend, dtype = where.backend, where.dtype.host
+            plan.run = lambda *_: backend.run("full", shape, backend.scalar(0, dtype))
+        else:
+            super().bind(plan)
+        # Kernels of numbers alone make arrays that are fit to be stored.
+        plan.is_exact = plan.backend is where.backend and not plan.specs
+
+
+def infer_new(name: str, *args: Any) -> Result:
+    """For an op that takes numbers, then a shape, a dtype and a device."""
+    *_, shape, dtype, device = args
+    return Result(check_shape(name, shape), dtype, device=device, shape=shape, dtype=dtype)
+
+
+EYE = ZeroIfEmpty("eye", "", infer_new)
+ARANGE = ZeroIfEmpty("arange", "start~ step~", infer_new)
+LINSPACE = ZeroIfEmpty("linspace", "start~ end~ base~", infer_new)
+TRIANGLE = ZeroIfEmpty("triangle_indices", "rows~ columns~ offset~ lower~", infer_new)
 
 
 class Factory:
@@ -144,18 +174,27 @@ class Factory:
             raise RuntimeError(f"{self.name}: memory_format has to name an order, and excludes out")
         return order_for(self.name, dense(shape), self.memory_format)
 
+    def make(self, op: Op, shape: Shape, *operands: Any) -> Tensor:
+        """What the call returns, by an op that `infer_new` describes."""
+        return self.finish(apply(op.named(self.name), *operands, shape, self.dtype, self.device))
+
+    def fill(self, shape: Shape, value: Scalar) -> Tensor:
+        """What the call returns, if all of its elements are `value`."""
+        if order := self.order(shape):
+            shape = tuple([shape[dim] for dim in order])
+        result = apply(FULL.named(self.name), value, shape, self.dtype, self.device)
+        return self._deliver(in_logical_order(result, order) if order else result)
+
     def finish(self, result: Tensor) -> Tensor:
         """What the call returns, given the new tensor."""
-        if result._layout is result._storage.layout and (order := self.order(result._layout.shape)):
+        if result._spec.is_whole and (order := self.order(result._layout.shape)):
             result = in_logical_order(gathered(self.name, in_memory_order(result, order)), order)
+        return self._deliver(result)
+
+    def _deliver(self, result: Tensor) -> Tensor:
         if self.out is not None:
             result = deliver(self.name, result, self.out)
         return result.requires_grad_() if self.requires_grad else result
-
-
-def as_shape(name: str, packed: tuple[Any, ...], keyword: Any = None) -> tuple[int, ...]:
-    """A shape that came as separate ints, as one sequence, or by keyword."""
-    return _checked(name, given_ints(name, packed, keyword))
 
 
 _NUMBERS = frozenset({bool, int, float, complex})
@@ -172,7 +211,7 @@ def as_array(value: Any) -> HostArray | None:
     return np.asanyarray(value) if offers else None
 
 
-def _plain(name: str, item: Any) -> Any:
+def _as_plain(name: str, item: Any) -> Any:
     """An item as a number, a sequence or an array with dimensions."""
     if type(item) in _PLAIN:
         return item
@@ -208,7 +247,7 @@ def _holds_itself(data: Any) -> bool:
     return False
 
 
-def _misshapen(name: str, data: Any, cause: str, kind: type[Exception] = ValueError) -> Exception:
+def _shape_error(name: str, data: Any, cause: str, kind: type[Exception] = ValueError) -> Exception:
     if _holds_itself(data):
         return ValueError(f"{name}: the data holds a list that contains itself")
     return kind(f"{name}: the data is {cause}")
@@ -216,12 +255,12 @@ def _misshapen(name: str, data: Any, cause: str, kind: type[Exception] = ValueEr
 
 def _shape(name: str, data: Any) -> Shape:
     """The shape that the first item of each level promises."""
-    sizes, item = [], _plain(name, data)
+    sizes, item = [], _as_plain(name, data)
     while type(item) in _SEQUENCES:
         sizes.append(len(item))
         if len(sizes) > MAX_RANK:
-            raise _misshapen(name, data, f"nested over {MAX_RANK} deep")
-        item = _plain(name, item[0]) if item else 0
+            raise _shape_error(name, data, f"nested over {MAX_RANK} deep")
+        item = _as_plain(name, item[0]) if item else 0
     return check_shape(name, (*sizes, *getattr(item, "shape", ())))
 
 
@@ -231,25 +270,25 @@ def _leaves(name: str, data: Any, shape: Shape) -> tuple[Sequence[Any], set[DTyp
     for dim in range(len(shape) + 1):
         kinds = set(map(type, level))
         if not kinds <= _PLAIN:
-            level = [_plain(name, item) for item in level]
+            level = [_as_plain(name, item) for item in level]
             if all(type(item) is np.ndarray and item.shape == shape[dim:] for item in level):
                 return level, {dtypes.FROM_HOST[item.dtype] for item in level}
             level = [list(item) if type(item) is np.ndarray else item for item in level]
             kinds = set(map(type, level))
         if kinds - _SEQUENCES if dim < len(shape) else kinds & _SEQUENCES:
             cause = f"ragged: it mixes numbers and sequences at depth {dim}"
-            raise _misshapen(name, data, cause, TypeError)
+            raise _shape_error(name, data, cause, TypeError)
         if dim < len(shape):
             if others := set(map(len, level)) - {shape[dim]}:
                 cause = f"ragged: dimension {dim} has lengths {shape[dim]} and {min(others)}"
-                raise _misshapen(name, data, cause)
+                raise _shape_error(name, data, cause)
             level = level[0] if len(level) == 1 else list(itertools.chain.from_iterable(level))
     if not kinds <= _NUMBERS:  # NumPy checks the range of Python's numbers only.
         level = [item.item() if isinstance(item, np.generic) else item for item in level]
     return level, {_NUMPY_SCALARS.get(kind) or dtypes.scalar_dtype(kind()) for kind in kinds}
 
 
-def _fitted(name: str, value: Scalar, dtype: DType) -> Scalar:
+def _fit_number(name: str, value: Scalar, dtype: DType) -> Scalar:
     if type(value) is int and dtype is not dtypes.uint64 and not -(2**63) <= value < 2**63:
         raise ValueError(f"{name}: an int of {value.bit_length()} bits overflows {dtype}")
     # PyTorch lets only a negative int wrap around, and only in the narrower unsigned dtypes.
@@ -269,11 +308,13 @@ def from_nested(name: str, data: Any, dtype: DType | None) -> HostArray:
     if own.is_complex and dtype.kind not in "bc":
         raise TypeError(f"{name}: complex numbers cannot be stored in {dtype}")
     try:
-        array: HostArray = NUMPY.run("from_values", values, dtype.host)
+        # bfloat16 takes no int of over 64 bits.
+        kind = np.float64 if dtype is dtypes.bfloat16 else dtype.host
+        array: HostArray = QUIET.copy().run(lambda: np.asarray(np.array(values, kind), dtype.host))
     except (OverflowError, ValueError):
         if dtype.category != 1:
             raise OverflowError(f"{name}: an int is too large to convert to {dtype}") from None
-        array = np.array([_fitted(name, value, dtype) for value in values], dtype.host)
+        array = np.array([_fit_number(name, value, dtype) for value in values], dtype.host)
     return array.reshape(shape)
 
 
@@ -287,7 +328,7 @@ def from_numpy(array: HostArray) -> Tensor:
     return sharing("from_numpy", array)
 
 
-def _existing(name: str, data: Any) -> Tensor | None:
+def _share_memory(name: str, data: Any) -> Tensor | None:
     """A tensor on the memory of `data`, if that is a tensor or an array."""
     if isinstance(data, Tensor):
         return data
@@ -299,19 +340,15 @@ def _existing(name: str, data: Any) -> Tensor | None:
     return None if array is None else sharing(name, array)
 
 
-def _copied(name: str, data: Any, dtype: DType | None, device: Where) -> Tensor:
+def _copy_data(name: str, data: Any, dtype: DType | None, device: Where) -> Tensor:
     """A new tensor of `data`, with no history."""
     if dtype is not None:
         dtype = dtypes.as_dtype(name, dtype)
-    if type(data) is float and (dtype is None or dtype.is_floating_point):
-        where = place(as_device(device), dtype or dtypes.get_default_dtype())
-        return wrap(where.backend.run("scalar", data, where.dtype.host), where)
-    if type(data) is int and dtype in (None, dtypes.int64) and -(2**63) <= data < 2**63:
-        where = place(as_device(device), dtypes.int64)
-        result = wrap(where.backend.run("scalar", data, where.dtype.host), where)
-        result._storage.bounds = data, data
-        return result
-    source = _existing(name, data)
+    if (type(data) is float or type(data) is int) and -(2**63) <= data < 2**63:
+        own = dtype or dtypes.scalar_dtype(data)
+        if own.is_floating_point if type(data) is float else own is dtypes.int64:
+            return filled(name, (), data, own, as_device(device))
+    source = _share_memory(name, data)
     if source is None:
         return from_host(from_nested(name, data, dtype), as_device(device))
     home = source.device if source is data else None
@@ -333,16 +370,18 @@ def tensor(
     >>> mp.tensor([[1, 2.5], [3, 4]]).tolist()
     [[1.0, 2.5], [3.0, 4.0]]
     """
-    result = _copied("tensor", data, dtype, device)
+    result = _copy_data("tensor", data, dtype, device)
     return result.requires_grad_() if requires_grad else result
 
 
-def _shared(name: str, data: Any, dtype: DType | None, device: Where, copy: bool | None) -> Tensor:
-    source = _existing(name, data)
+def _convert_data(
+    name: str, data: Any, dtype: DType | None, device: Where, copy: bool | None
+) -> Tensor:
+    source = _share_memory(name, data)
     if source is None:
         if copy is False:
             raise ValueError(f"{name}: a {type(data).__name__} cannot be shared without a copy")
-        return _copied(name, data, dtype, device)
+        return _copy_data(name, data, dtype, device)
     home = source.device if source is data or copy is False else None
     dtype, target = dtypes.as_dtype(name, dtype, source.dtype), as_device(device, home)
     if copy is False and (dtype is not source.dtype or target is not source.device):
@@ -355,7 +394,7 @@ def _shared(name: str, data: Any, dtype: DType | None, device: Where, copy: bool
 
 def as_tensor(data: Any, dtype: DType | None = None, device: Where = None) -> Tensor:
     """`tensor`, but sharing memory and history if the dtype and the device allow it."""
-    return _shared("as_tensor", data, dtype, device, None)
+    return _convert_data("as_tensor", data, dtype, device, None)
 
 
 def asarray(
@@ -369,39 +408,31 @@ def asarray(
     """`as_tensor`, which always copies if `copy` is true, and raises if it must but may not."""
     if hasattr(type(obj), "_as_tensor"):  # An UntypedStorage, whose bytes are reinterpreted.
         obj = obj._as_tensor(dtype)
-    result = _shared("asarray", obj, dtype, device, copy)
+    result = _convert_data("asarray", obj, dtype, device, copy)
     if requires_grad is None or requires_grad == result.requires_grad:
         return result
     return result.detach().requires_grad_(requires_grad)
-
-
-def _constant(new: Factory, shape: Shape, value: Scalar) -> Tensor:
-    if order := new.order(shape):
-        shape = tuple([shape[dim] for dim in order])
-    return new.finish(
-        in_logical_order(filled(new.name, shape, value, new.dtype, new.device), order)
-    )
 
 
 def zeros(
     *sizes: Ints, size: Ints | None = None, out: Tensor | None = None, **options: Unpack[Options]
 ) -> Tensor:
     """A tensor of zeros."""
-    return _constant(Factory("zeros", options, out), as_shape("zeros", sizes, size), 0)
+    return Factory("zeros", options, out).fill(given_ints("zeros", sizes, size), 0)
 
 
 def ones(
     *sizes: Ints, size: Ints | None = None, out: Tensor | None = None, **options: Unpack[Options]
 ) -> Tensor:
     """A tensor of ones."""
-    return _constant(Factory("ones", options, out), as_shape("ones", sizes, size), 1)
+    return Factory("ones", options, out).fill(given_ints("ones", sizes, size), 1)
 
 
 def empty(
     *sizes: Ints, size: Ints | None = None, out: Tensor | None = None, **options: Unpack[Options]
 ) -> Tensor:
     """A tensor whose values are yet to be written."""
-    return _constant(Factory("empty", options, out), as_shape("empty", sizes, size), 0)
+    return Factory("empty", options, out).fill(given_ints("empty", sizes, size), 0)
 
 
 def full(
@@ -414,96 +445,89 @@ def full(
     """A tensor of one value, which gives the dtype unless that is named."""
     value = as_number("full", "fill_value", fill_value)
     new = Factory("full", options, out, dtype=dtypes.scalar_dtype(value))
-    return _constant(new, as_shape("full", (size,)), value)
+    return new.fill(as_ints("full", size), value)
 
 
 def zeros_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
     """Zeros, with the shape, dtype and device of `input`."""
-    return _constant(Factory("zeros_like", options, like=input), shape_of("zeros_like", input), 0)
+    return Factory("zeros_like", options, like=input).fill(shape_of("zeros_like", input), 0)
 
 
 def ones_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
     """Ones, with the shape, dtype and device of `input`."""
-    return _constant(Factory("ones_like", options, like=input), shape_of("ones_like", input), 1)
+    return Factory("ones_like", options, like=input).fill(shape_of("ones_like", input), 1)
 
 
 def empty_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
     """`empty`, with the shape, dtype and device of `input`."""
-    return _constant(Factory("empty_like", options, like=input), shape_of("empty_like", input), 0)
+    return Factory("empty_like", options, like=input).fill(shape_of("empty_like", input), 0)
 
 
 def full_like(input: Tensor, fill_value: Scalar | Tensor, **options: Unpack[Options]) -> Tensor:
     """One value, with the shape, dtype and device of `input`."""
     shape, value = shape_of("full_like", input), as_number("full_like", "fill_value", fill_value)
-    return _constant(Factory("full_like", options, like=input), shape, value)
+    return Factory("full_like", options, like=input).fill(shape, value)
 
 
 def new_zeros(
     input: Tensor, *sizes: Ints, size: Ints | None = None, **options: Unpack[Options]
 ) -> Tensor:
     """Zeros, with this tensor's dtype and device."""
-    shape = as_shape("new_zeros", sizes, size)
-    return _constant(Factory("new_zeros", options, like=input), shape, 0)
+    return Factory("new_zeros", options, like=input).fill(given_ints("new_zeros", sizes, size), 0)
 
 
 def new_ones(
     input: Tensor, *sizes: Ints, size: Ints | None = None, **options: Unpack[Options]
 ) -> Tensor:
     """Ones, with this tensor's dtype and device."""
-    return _constant(Factory("new_ones", options, like=input), as_shape("new_ones", sizes, size), 1)
+    return Factory("new_ones", options, like=input).fill(given_ints("new_ones", sizes, size), 1)
 
 
 def new_empty(
     input: Tensor, *sizes: Ints, size: Ints | None = None, **options: Unpack[Options]
 ) -> Tensor:
     """`empty`, with this tensor's dtype and device."""
-    shape = as_shape("new_empty", sizes, size)
-    return _constant(Factory("new_empty", options, like=input), shape, 0)
+    return Factory("new_empty", options, like=input).fill(given_ints("new_empty", sizes, size), 0)
 
 
 def new_full(
     input: Tensor, size: Ints, fill_value: Scalar | Tensor, **options: Unpack[Options]
 ) -> Tensor:
     """One value, with this tensor's dtype and device."""
-    shape, value = as_shape("new_full", (size,)), as_number("new_full", "fill_value", fill_value)
-    return _constant(Factory("new_full", options, like=input), shape, value)
+    shape, value = as_ints("new_full", size), as_number("new_full", "fill_value", fill_value)
+    return Factory("new_full", options, like=input).fill(shape, value)
 
 
 def new_tensor(input: Tensor, data: Any, **options: Unpack[Options]) -> Tensor:
     """A copy of `data`, with this tensor's dtype and device."""
     new = Factory("new_tensor", options, like=input)
-    return new.finish(_copied("new_tensor", data, new.dtype, new.device))
+    return new.finish(_copy_data("new_tensor", data, new.dtype, new.device))
 
 
 def eye(
     n: int, m: int | None = None, *, out: Tensor | None = None, **options: Unpack[Options]
 ) -> Tensor:
     """A matrix of `n` rows and `m` columns, with ones on its diagonal and zeros elsewhere."""
+    shape = as_int("eye", n), as_int("eye", n if m is None else m)
     new = Factory("eye", options, out)
-    shape = check_shape("eye", (as_int("eye", n), as_int("eye", n if m is None else m)))
-    if 0 in shape:
-        return _constant(new, shape, 0)
-    where = place(new.device, new.dtype)
-    check_fits("eye", shape, where)
-    result = wrap(where.backend.run("eye", *shape, new.dtype.host), where)
-    return new.finish(bounded(result, (0, 1)))
+    return new.finish(bounded(apply(EYE, shape, new.dtype, new.device), (0, 1)))
 
 
 def construct(name: str, args: tuple[Any, ...], dtype: DType, device: Where) -> Tensor:
     """PyTorch's older constructors, which take sizes, a `Size`, data, or a tensor to alias."""
     first = args[0] if args else 0
     if len(args) > 1 or isinstance(first, int | np.integer | Size):
-        return filled(name, as_shape(name, args or (0,)), 0, dtype, as_device(device))
+        return filled(name, as_ints(name, args or (0,)), 0, dtype, as_device(device))
     if isinstance(first, float | complex):
         raise TypeError(f"{name}: expected sizes or a sequence, got {first}. Use tensor({first}).")
     if not isinstance(first, Tensor):
-        return _shared(name, first, dtype, device, None)
+        return _convert_data(name, first, dtype, device, None)
     if first.dtype is not dtype:
         raise TypeError(f"{name}: expected a tensor of {dtype}, got {first.dtype}. Use .to().")
     return graph.view("alias", first.to(device), lambda layout: layout)
 
 
-def _count(start: float, end: float, step: float) -> int:
+def _count_steps(start: float, end: float, step: float) -> int:
     """How many steps from `start` stay short of `end`."""
     if not (step > 0 or step < 0):
         raise RuntimeError(f"arange: the step must be nonzero, got {step}")
@@ -519,30 +543,28 @@ def _count(start: float, end: float, step: float) -> int:
 
 
 @lru_cache(maxsize=1024, typed=True)
-def _steps(
-    first: float, limit: float, pace: float, where: Place
+def _measure_range(
+    first: float, limit: float, stride: float, dtype: DType
 ) -> tuple[int, float, tuple[int, int] | None]:
     """The length and step of an `arange`, and its least and greatest values if all are whole."""
-    dtype = where.dtype
     check_kind("arange", dtype, "uif")
-    count = _count(first, limit, pace)
+    count = _count_steps(first, limit, stride)
     if dtype.category == 1:
         # PyTorch truncates the arguments, and for int64 counts again afterwards.
-        if not 1 <= abs(pace) < math.inf:
-            raise ValueError(f"arange: a step of {pace} is no step for {dtype}")
-        first, pace = int(first), int(pace)
-        count = _count(first, int(limit), pace) if dtype is dtypes.int64 else count
-    pace = pace if count > 1 else 1
-    last = first + (count - 1) * pace
+        if not 1 <= abs(stride) < math.inf:
+            raise ValueError(f"arange: a step of {stride} is no step for {dtype}")
+        first, stride = int(first), int(stride)
+        count = _count_steps(first, int(limit), stride) if dtype is dtypes.int64 else count
+    stride = stride if count > 1 else 1
+    last = first + (count - 1) * stride
     low, high = (first, last) if first < last else (last, first)
     if dtype.category == 1:
         widest = dtypes.uint64 if dtype is dtypes.uint64 else dtypes.int64
         least, most = dtypes.INTEGER_RANGE[widest]
         if count and not least <= low <= high <= most:
             raise RuntimeError(f"arange: values from {first} to {last} overflow {widest}")
-    check_fits("arange", (count,), where)
-    whole = dtype.category == 1 or (first % 1 == pace % 1 == 0 and max(-low, high) < 2**53)
-    return count, pace, (int(low), int(high)) if whole else None
+    whole = dtype.category == 1 or (first % 1 == stride % 1 == 0 and max(-low, high) < 2**53)
+    return count, stride, (int(low), int(high)) if whole else None
 
 
 def arange(
@@ -563,19 +585,16 @@ def arange(
     if start is None or end is None:
         start, end = 0, start if end is None else end
     first = as_exact_real("arange", "start", start)
-    limit, pace = as_exact_real("arange", "end", end), as_exact_real("arange", "step", step)
-    whole = isinstance(first, int) and isinstance(limit, int) and isinstance(pace, int)
+    limit, stride = as_exact_real("arange", "end", end), as_exact_real("arange", "step", step)
+    whole = isinstance(first, int) and isinstance(limit, int) and isinstance(stride, int)
     new = Factory("arange", options, out, dtype=dtypes.int64 if whole else None)
-    where = place(new.device, new.dtype)
-    count, pace, bounds = _steps(first, limit, pace, where)
-    if bounds is None:  # A GPU lacks the float64 that fractional steps need.
-        values = NUMPY.run("ramp", float(first), float(pace), count, new.dtype.host)
-        return new.finish(from_host(values, new.device))
-    array = where.backend.run("arange", int(first), int(pace), count, new.dtype.host)
-    return new.finish(bounded(wrap(array, where), bounds))
+    count, stride, bounds = _measure_range(first, limit, stride, new.dtype)
+    kind = float if bounds is None else int
+    result = apply(ARANGE, kind(first), kind(stride), (count,), new.dtype, new.device)
+    return new.finish(bounded(result, bounds))
 
 
-def _spaced(
+def _linspace(
     name: str,
     ends: Sequence[Any],
     steps: int,
@@ -594,14 +613,11 @@ def _spaced(
     check_kind(name, new.dtype, "uifc")
     if is_complex and not new.dtype.is_complex:
         raise RuntimeError(f"{name}: values from {start} to {end} cannot be stored in {new.dtype}")
-    shape = check_shape(name, (as_int(name, steps),))
-    check_fits(name, shape, place(new.device, new.dtype))
     if new.dtype.category == 1 and base is None:
         for value in (start, end):
             dtypes.fitted(name, value, new.dtype)
         start, end = int(start.real), int(end.real)
-    values = NUMPY.run("spaced", start, end, shape[0], base, new.dtype.host)
-    return new.finish(from_host(values, new.device))
+    return new.make(LINSPACE, (as_int(name, steps),), start, end, base)
 
 
 def linspace(
@@ -617,7 +633,7 @@ def linspace(
     >>> mp.linspace(0, 1, 5).tolist()
     [0.0, 0.25, 0.5, 0.75, 1.0]
     """
-    return _spaced("linspace", (start, end), steps, None, out, options)
+    return _linspace("linspace", (start, end), steps, None, out, options)
 
 
 def logspace(
@@ -630,7 +646,9 @@ def logspace(
     **options: Unpack[Options],
 ) -> Tensor:
     """`base` to the powers `linspace(start, end, steps)`."""
-    return _spaced("logspace", (start, end), steps, as_real("logspace", "base", base), out, options)
+    return _linspace(
+        "logspace", (start, end), steps, as_real("logspace", "base", base), out, options
+    )
 
 
 def meshgrid(
@@ -654,7 +672,7 @@ def meshgrid(
     )
 
 
-def _triangle(
+def _triangle_indices(
     name: str, row: int, col: int, offset: int, options: Options, *, lower: bool
 ) -> Tensor:
     new = Factory(name, options, dtype=dtypes.int64)
@@ -663,29 +681,23 @@ def _triangle(
     for size in (rows, columns):
         dtypes.fitted(name, check_shape(name, (size,))[0] - 1, new.dtype)
     offset = max(-rows, min(as_int(name, offset), columns))
-    top, bottom = (max(0, -offset), rows) if lower else (0, min(rows, columns - offset))
-    wide = place(CPU, dtypes.int64)
-    used = bottom - top if columns else 0
-    check_fits(name, (2, used * min(used, columns) // 2 + used), wide)
-    lines = np.arange(top, top + used)
-    edge = np.clip(lines + (offset + lower), 0, columns)
-    counts = edge if lower else columns - edge
-    check_fits(name, (2, int(counts.sum(dtype=float))), wide)
-    indices = np.empty((2, counts.sum()), new.dtype.host)
-    indices[0] = np.repeat(lines, counts)
-    row_ends = edge if lower else columns
-    indices[1] = np.arange(indices.shape[1]) + np.repeat(row_ends - counts.cumsum(), counts)
-    return new.finish(from_host(indices, new.device))
+    # The elements up to a diagonal are a triangle, less the corners that the matrix cuts off.
+    k = offset - (not lower)
+    t = [max(n, 0) * (n + 1) // 2 for n in (rows + k, k, rows + k - columns, k - columns)]
+    below = t[0] - t[1] - t[2] + t[3]
+    shape = 2, below if lower else rows * columns - below
+    result = apply(TRIANGLE.named(name), rows, columns, offset, lower, shape, new.dtype, new.device)
+    return new.finish(bounded(result, (0, max(rows, columns) - 1)))
 
 
 def tril_indices(row: int, col: int, offset: int = 0, **options: Unpack[Options]) -> Tensor:
     """The rows, then the columns, of a matrix's elements on and below a diagonal."""
-    return _triangle("tril_indices", row, col, offset, options, lower=True)
+    return _triangle_indices("tril_indices", row, col, offset, options, lower=True)
 
 
 def triu_indices(row: int, col: int, offset: int = 0, **options: Unpack[Options]) -> Tensor:
     """The rows, then the columns, of a matrix's elements on and above a diagonal."""
-    return _triangle("triu_indices", row, col, offset, options, lower=False)
+    return _triangle_indices("triu_indices", row, col, offset, options, lower=False)
 
 
 class Methods:

@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 import math
-from functools import lru_cache
+from collections.abc import Sequence
 from typing import Any
 
-from mpsarray.backends.strided import Layout, Shape, dense
-from mpsarray.core import dtypes, graph
+from mpsarray.backends.strided import Shape
+from mpsarray.core import dtypes
 from mpsarray.core.autocast import lowers, widens
-from mpsarray.core.copies import filled
 from mpsarray.core.devices import Place
-from mpsarray.core.dispatch import call, device_of
 from mpsarray.core.dtypes import DType, Scalar
 from mpsarray.core.forms import inplace, numpy_keywords, operator, reflected
-from mpsarray.core.graph import Edge, track
 from mpsarray.core.layout import expanded
+from mpsarray.core.op import Op, Plan, Result, apply
 from mpsarray.core.promotion import OperandError, as_operand, check_kind
 from mpsarray.core.shapes import as_dim, broadcast, check_shape
-from mpsarray.core.storage import Tensor, check_fits, expect, read, wrap
+from mpsarray.core.storage import Spec, Tensor, check_fits, expect
 from mpsarray.core.writes import deliver
-from mpsarray.ops.complex_numbers import conj
+from mpsarray.ops.arithmetic import conj_of
+from mpsarray.ops.creation import ZeroIfEmpty
 from mpsarray.ops.rules import as_number
 
 __all__ = [
@@ -80,27 +79,17 @@ def check_factors_fit(name: str, left: Shape, right: Shape, where: Place) -> Non
     check_fits(name, right[-2:], where)
 
 
-@lru_cache(maxsize=4096)
-def _plan(name: str, left: Shape, right: Shape, first: Place, second: Place) -> tuple[Layout, bool]:
-    """A checked product's layout, and whether the operands' own backend can take them."""
-    shape = _product_shape(name, left, right)
-    check_same_dtype(name, first.dtype, second.dtype)
-    check_kind(name, first.dtype, "uifc")
-    check_fits(name, shape, first)
-    check_factors_fit(name, left, right, first)
-    shallow = max(len(left), len(right)) <= first.backend.max_rank
-    return dense(shape), first is second and shallow and 0 not in left and 0 not in right
-
-
-@lru_cache(maxsize=4096)
-def _swapped(layout: Layout) -> Layout:
-    shape, strides, offset = layout
-    return Layout(shape[:-2] + shape[:-3:-1], strides[:-2] + strides[:-3:-1], offset)
+def _infer_matmul(name: str, a: Spec, b: Spec) -> Result:
+    shape = _product_shape(name, a.shape, b.shape)
+    check_same_dtype(name, a.dtype, b.dtype)
+    check_kind(name, a.dtype, "uifc")
+    check_factors_fit(name, a.shape, b.shape, a.place)
+    return Result(shape, a.dtype)
 
 
 def adjoint(matrix: Tensor) -> Tensor:
     """The conjugate transpose of the last two dimensions. A view, if it is real."""
-    return graph.view("transpose", conj(matrix), _swapped)
+    return conj_of(matrix).transpose(-2, -1)
 
 
 def _rows(tensor: Tensor) -> Tensor:
@@ -109,71 +98,51 @@ def _rows(tensor: Tensor) -> Tensor:
     return tensor if len(shape) == 2 else tensor.reshape(math.prod(shape[:-1]), shape[-1])
 
 
-def _times(left: Tensor, right: Tensor, like: Layout) -> Tensor:
+def _matmul_like(a: Tensor, b: Tensor, like: Spec) -> Tensor:
     """A product that is transposed in memory if `like` is, so that `weight.T` has a dense grad."""
     if abs(like.strides[-2]) < abs(like.strides[-1]):
-        return product("matmul", right.mT, left.mT).mT
-    return product("matmul", left, right)
+        return apply(MATMUL, b.mT, a.mT).mT
+    return apply(MATMUL, a, b)
 
 
-def _left_gradient(g: Tensor, right: Tensor, left: Layout) -> Tensor:
-    if len(right._layout.shape) == 1:
-        return g.unsqueeze(-1) * conj(right)
-    if len(left.shape) == 1:
-        return product("matmul", conj(right), g.unsqueeze(-1)).squeeze(-1)
-    if len(right._layout.shape) == 2 < len(left.shape):
-        return product("matmul", g, adjoint(right))
-    if len(left.shape) == 2 < len(right._layout.shape):
-        return _times(_rows(g.mT).mT, _rows(adjoint(right)), left)
-    return _times(g, adjoint(right), left)
+def _left_gradient(g: Tensor, b: Tensor, a_spec: Spec, b_spec: Spec) -> Tensor:
+    if b_spec.ndim == 1:
+        return g.unsqueeze(-1) * conj_of(b)
+    if a_spec.ndim == 1:
+        return apply(MATMUL, conj_of(b), g.unsqueeze(-1)).squeeze(-1)
+    if b_spec.ndim == 2 < a_spec.ndim:
+        return apply(MATMUL, g, adjoint(b))
+    if a_spec.ndim == 2 < b_spec.ndim:
+        return _matmul_like(_rows(g.mT).mT, _rows(adjoint(b)), a_spec)
+    return _matmul_like(g, adjoint(b), a_spec)
 
 
-def _right_gradient(g: Tensor, left: Tensor, right: Layout) -> Tensor:
-    if len(left._layout.shape) == 1:
-        if len(right.shape) == 1:
-            return g * conj(left)
-        return conj(left).unsqueeze(-1) * g.unsqueeze(-2)
-    if len(right.shape) == 1:
-        return product("matmul", g.reshape(g.numel()), _rows(conj(left)))
-    if len(right.shape) == 2:
-        left, g = _rows(left), _rows(g)
-    return _times(adjoint(left), g, right)
+def _right_gradient(g: Tensor, a: Tensor, a_spec: Spec, b_spec: Spec) -> Tensor:
+    if a_spec.ndim == 1:
+        return g * conj_of(a) if b_spec.ndim == 1 else conj_of(a).unsqueeze(-1) * g.unsqueeze(-2)
+    if b_spec.ndim == 1:
+        return apply(MATMUL, g.reshape(g.numel()), _rows(conj_of(a)))
+    if b_spec.ndim == 2:
+        a, g = _rows(a), _rows(g)
+    return _matmul_like(adjoint(a), g, b_spec)
 
 
-def _scaled(tensor: Tensor, factor: Scalar) -> Tensor:
-    return tensor if factor == 1 else tensor * factor
+class _Matmul(ZeroIfEmpty):
+    def bind(self, plan: Plan) -> None:
+        # MLX has no products of integers.
+        ZeroIfEmpty.bind(self if plan.spec.dtype.category > 1 else self.without(self.kernel), plan)
+        plan.is_exact = plan.backend is plan.place.backend
 
 
-def _edges(left: Tensor, right: Tensor, alpha: Scalar = 1) -> tuple[Edge, Edge]:
-    first, second, factor = left._layout, right._layout, alpha.conjugate()
-    return (
-        (left, lambda g, b: _scaled(_left_gradient(g, b, first), factor), right),
-        (right, lambda g, a: _scaled(_right_gradient(g, a, second), factor), left),
-    )
+MATMUL = _Matmul("matmul", "a b", _infer_matmul, vjp=(_left_gradient, _right_gradient))
 
 
-def product(name: str, left: Tensor, right: Tensor) -> Tensor:
-    """`left @ right`, checked and recorded under the op's `name`."""
-    if not (isinstance(left, Tensor) and isinstance(right, Tensor)):
-        left, right = expect(name, left), expect(name, right)
-    first, second = left._storage, right._storage
-    where = first.place
-    layout, direct = _plan(name, left._layout.shape, right._layout.shape, where, second.place)
-    array, backend = NotImplemented, where.backend
-    if direct:
-        array = backend.run("matmul", read(left, backend), read(right, backend))
-    if array is not NotImplemented:
-        result = wrap(array, where, layout)
-    elif 0 in left._layout.shape or 0 in right._layout.shape:
-        result = filled(name, layout.shape, 0, where.dtype, device_of((left, right)))
-    else:
-        result = call("matmul", left, right, dtype=where.dtype)
-    if first.tracked or second.tracked:
-        track(name, result, *_edges(left, right))
-    return result
+def product(name: str, a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor:
+    """`a @ b`, checked and recorded under the op's `name`."""
+    return apply(MATMUL.named(name), a, b, out=out)
 
 
-def _widened(name: str, out_dtype: DType | None, *operands: Tensor) -> tuple[Tensor, ...]:
+def _widen(name: str, out_dtype: DType | None, *operands: Tensor) -> tuple[Tensor, ...]:
     """Half operands in float32, if `out_dtype` asks for the unrounded result."""
     if out_dtype is None:
         return operands
@@ -191,8 +160,7 @@ def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor
     >>> (mp.tensor([[1, 2], [3, 4]]) @ mp.tensor([1, 1])).tolist()
     [3, 7]
     """
-    result = product("matmul", input, other)
-    return result if out is None else deliver("matmul", result, out)
+    return apply(MATMUL, input, other, out=out)
 
 
 @lowers
@@ -202,7 +170,7 @@ def _at(left: Any, right: Any) -> Tensor:
         left, right = as_operand("matmul", left), as_operand("matmul", right)
         if not (isinstance(left, Tensor) and isinstance(right, Tensor)):
             raise OperandError("matmul: expected a Tensor, got a number")
-    return product("matmul", left, right)
+    return apply(MATMUL, left, right)
 
 
 @lowers
@@ -210,7 +178,7 @@ def mm(
     input: Tensor, mat2: Tensor, out_dtype: DType | None = None, *, out: Tensor | None = None
 ) -> Tensor:
     """The product of two matrices."""
-    return deliver("mm", product("mm", *_widened("mm", out_dtype, input, mat2)), out)
+    return apply(MATMUL.named("mm"), *_widen("mm", out_dtype, input, mat2), out=out)
 
 
 @lowers
@@ -218,57 +186,58 @@ def bmm(
     input: Tensor, mat2: Tensor, out_dtype: DType | None = None, *, out: Tensor | None = None
 ) -> Tensor:
     """The products of two equally long batches of matrices."""
-    return deliver("bmm", product("bmm", *_widened("bmm", out_dtype, input, mat2)), out)
+    return apply(MATMUL.named("bmm"), *_widen("bmm", out_dtype, input, mat2), out=out)
 
 
 @lowers
 def mv(input: Tensor, vec: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The product of a matrix and a vector."""
-    return deliver("mv", product("mv", input, vec), out)
+    return product("mv", input, vec, out)
 
 
 @widens
 def dot(input: Tensor, tensor: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The dot product of two vectors, with neither conjugated."""
-    return deliver("dot", product("dot", input, tensor), out)
+    return product("dot", input, tensor, out)
 
 
 @widens
 def vdot(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The dot product of two vectors, with the first conjugated."""
-    return deliver("vdot", product("vdot", conj(expect("vdot", input)), other), out)
+    return product("vdot", conj_of(expect("vdot", input)), other, out)
 
 
-def _added(name: str, term: Tensor, left: Tensor, right: Tensor, beta: Any, alpha: Any) -> Tensor:
-    """`beta * term + alpha * (left @ right)`, rounded once. With `beta` 0, `term` is not read."""
-    first, second = expect(name, left)._storage.place, expect(name, right)._storage.place
-    layout, direct = _plan(name, left._layout.shape, right._layout.shape, first, second)
-    third, dtype, backend = expect(name, term)._storage.place, first.dtype, first.backend
-    check_same_dtype(name, third.dtype, dtype)
-    if term._layout.shape != layout.shape[-1:]:
-        expanded(name, term._layout, layout.shape)
+def _infer_addmm(name: str, input: Spec, a: Spec, b: Spec, beta: Scalar, alpha: Scalar) -> Result:
+    result = _infer_matmul(name, a, b)
+    check_same_dtype(name, input.dtype, a.dtype)
+    expanded(name, input.layout, _product_shape(name, a.shape, b.shape))
+    return result
+
+
+def _scale(g: Tensor, factor: Scalar) -> Tensor:
+    return g if factor == 1 else g * factor.conjugate()
+
+
+ADDMM = Op(
+    "addmm",
+    "input a b beta~ alpha~",
+    _infer_addmm,
+    vjp=(
+        lambda g, beta: _scale(g, beta),
+        lambda g, b, alpha, a_spec, b_spec: _scale(_left_gradient(g, b, a_spec, b_spec), alpha),
+        lambda g, a, alpha, a_spec, b_spec: _scale(_right_gradient(g, a, a_spec, b_spec), alpha),
+    ),
+)
+
+
+def _addmm(name: str, operands: Sequence[Tensor], beta: Any, alpha: Any, out: Any) -> Tensor:
+    """`beta * input + alpha * (a @ b)`, rounded once. With `beta` 0, `input` is not read."""
     if not (type(beta) is type(alpha) is int and beta == alpha == 1):
-        wide = dtypes.widened(dtype)
+        wide = dtypes.widened(expect(name, operands[1]).dtype)
         beta, alpha = (
             dtypes.fitted(name, as_number(name, "a factor", n), wide) for n in (beta, alpha)
         )
-    if beta == 0:
-        shape, zero = term._layout.shape, filled(name, (), 0, dtype, third.device)
-        term = track(name, zero, (term, lambda g: g.new_zeros(shape)))
-    if 0 in left._layout.shape or 0 in right._layout.shape:
-        return product(name, left, right) + _scaled(term, beta)
-    array = NotImplemented
-    if direct and third is first:
-        arrays = read(term, backend), read(left, backend), read(right, backend)
-        array = backend.run("addmm", *arrays, beta, alpha)
-    if array is NotImplemented:
-        result = call("addmm", term, left, right, beta, alpha, dtype=dtype)
-    else:
-        result = wrap(array, first, layout)
-    if term._storage.tracked or left._storage.tracked or right._storage.tracked:
-        passed = term, lambda g: _scaled(g, beta.conjugate())
-        track(name, result, passed, *_edges(left, right, alpha))
-    return result
+    return apply(ADDMM.named(name), *operands, beta, alpha, out=out)
 
 
 @lowers
@@ -283,8 +252,7 @@ def addmm(
     out: Tensor | None = None,
 ) -> Tensor:
     """`beta * input + alpha * (mat1 @ mat2)`. With `beta=0`, NaN in `input` is ignored."""
-    input, mat1, mat2 = _widened("addmm", out_dtype, input, mat1, mat2)
-    return deliver("addmm", _added("addmm", input, mat1, mat2, beta, alpha), out)
+    return _addmm("addmm", _widen("addmm", out_dtype, input, mat1, mat2), beta, alpha, out)
 
 
 @lowers
@@ -299,8 +267,7 @@ def baddbmm(
     out: Tensor | None = None,
 ) -> Tensor:
     """`addmm`, for batches of matrices."""
-    input, batch1, batch2 = _widened("baddbmm", out_dtype, input, batch1, batch2)
-    return deliver("baddbmm", _added("baddbmm", input, batch1, batch2, beta, alpha), out)
+    return _addmm("baddbmm", _widen("baddbmm", out_dtype, input, batch1, batch2), beta, alpha, out)
 
 
 @lowers
@@ -314,7 +281,7 @@ def addmv(
     out: Tensor | None = None,
 ) -> Tensor:
     """`addmm`, for a matrix and a vector."""
-    return deliver("addmv", _added("addmv", input, mat, vec, beta, alpha), out)
+    return _addmm("addmv", (input, mat, vec), beta, alpha, out)
 
 
 def outer(input: Tensor, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -325,31 +292,37 @@ def outer(input: Tensor, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
     return deliver("outer", input.unsqueeze(1) * vec2, out)
 
 
+def _infer_cross(name: str, a: Spec, b: Spec, dim: int | None) -> Result:
+    axis = (*a.shape, 3).index(3) if dim is None else as_dim(name, dim, a.ndim)
+    if a.ndim != b.ndim or not a.shape[axis : axis + 1] == b.shape[axis : axis + 1] == (3,):
+        raise RuntimeError(
+            f"cross: expected shapes of one rank with size 3 along dim={dim}, "
+            f"got {a.shape} and {b.shape}"
+        )
+    shape = broadcast(name, a.shape, b.shape)
+    check_same_dtype(name, a.dtype, b.dtype)
+    check_kind(name, a.dtype, "uifc")
+    return Result(shape, a.dtype, dim=axis)
+
+
+CROSS: Op = Op(
+    "cross",
+    "a b",
+    _infer_cross,
+    vjp=(
+        lambda g, b, dim: apply(CROSS, conj_of(b), g, dim),
+        lambda g, a, dim: apply(CROSS, g, conj_of(a), dim),
+    ),
+)
+
+
 @numpy_keywords
 @widens
 def cross(
     input: Tensor, other: Tensor, dim: int | None = None, *, out: Tensor | None = None
 ) -> Tensor:
     """The cross product along `dim`, which by default is the first dimension of size 3."""
-    left, right = expect("cross", input)._layout.shape, expect("cross", other)._layout.shape
-    axis = (*left, 3).index(3) if dim is None else as_dim("cross", dim, len(left))
-    if len(left) != len(right) or not left[axis : axis + 1] == right[axis : axis + 1] == (3,):
-        raise RuntimeError(
-            f"cross: expected shapes of one rank with size 3 along dim={dim}, "
-            f"got {left} and {right}"
-        )
-    check_fits("cross", broadcast("cross", left, right), input._storage.place)
-    dtype = input.dtype
-    check_same_dtype("cross", dtype, other.dtype)
-    check_kind("cross", dtype, "uifc")
-    a, b = input.to(dtypes.widened(dtype)), other.to(dtypes.widened(dtype))
-    result = track(
-        "cross",
-        call("cross", a, b, axis, dtype=dtype),
-        (a, lambda g, b: cross(conj(b), g.to(b.dtype), axis), b),
-        (b, lambda g, a: cross(g.to(a.dtype), conj(a), axis), a),
-    )
-    return deliver("cross", result, out)
+    return apply(CROSS, input, other, dim, out=out)
 
 
 class Methods:

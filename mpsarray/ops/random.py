@@ -15,17 +15,17 @@ from mpsarray.backends.protocol import Backend
 from mpsarray.backends.strided import Shape
 from mpsarray.core import dtypes
 from mpsarray.core.bounds import bounded
-from mpsarray.core.copies import filled
-from mpsarray.core.devices import CPU, Device, place
-from mpsarray.core.dispatch import device_of
+from mpsarray.core.devices import CPU, Device
 from mpsarray.core.dtypes import DType
-from mpsarray.core.graph import track
+from mpsarray.core.graph import needs_grad
 from mpsarray.core.layout import expanded
+from mpsarray.core.op import Op, Plan, apply
 from mpsarray.core.promotion import check_kind
-from mpsarray.core.shapes import as_int, broadcast
-from mpsarray.core.storage import Tensor, check_fits, expect, from_host, host, shape_of, wrap
+from mpsarray.core.shapes import as_int, as_ints, broadcast, check_shape, given_ints
+from mpsarray.core.storage import Tensor, expect, from_host, host, shape_of
 from mpsarray.core.writes import assign, check_writable, deliver
-from mpsarray.ops.creation import Factory, Options, as_shape
+from mpsarray.ops.complex_numbers import view_as_complex
+from mpsarray.ops.creation import Factory, Options, ZeroIfEmpty, infer_new
 from mpsarray.ops.rules import FLOATS, LARGEST, as_exact_real
 from mpsarray.ops.sorting import searchsorted
 from mpsarray.ops.views import Ints
@@ -90,7 +90,8 @@ class Generator:
 
     def get_state(self) -> Tensor:
         """The position in the stream, as a `cpu` tensor of bytes."""
-        now = self._stream.bit_generator.state
+        with self._stream.bit_generator.lock:  # Another thread may be halfway through a draw.
+            now = self._stream.bit_generator.state
         fields = (
             self._seed,
             now["state"]["state"],
@@ -115,12 +116,13 @@ class Generator:
         if seed >= 2**64 or increment % 2 == 0 or has_spare > 1 or spare >= 2**32:
             raise RuntimeError("set_state: these bytes are no state that get_state returned")
         self._seed = seed
-        self._stream.bit_generator.state = {
-            "bit_generator": "PCG64",
-            "state": {"state": state, "inc": increment},
-            "has_uint32": has_spare,
-            "uinteger": spare,
-        }
+        with self._stream.bit_generator.lock:
+            self._stream.bit_generator.state = {
+                "bit_generator": "PCG64",
+                "state": {"state": state, "inc": increment},
+                "has_uint32": has_spare,
+                "uinteger": spare,
+            }
         return self
 
     def clone_state(self) -> Generator:
@@ -164,7 +166,7 @@ def set_rng_state(new_state: Tensor) -> None:
 
 
 @lru_cache(maxsize=256)
-def _below(limit: float, dtype: DType) -> float:
+def _next_below(limit: float, dtype: DType) -> float:
     """The largest value of a floating-point dtype that is less than `limit`."""
     nearest = QUIET.copy().run(dtype.host.type, float(limit))
     if float(nearest) >= limit:
@@ -172,54 +174,64 @@ def _below(limit: float, dtype: DType) -> float:
     return float(nearest)
 
 
-def most_counted(dtype: DType) -> int:
+def _largest_exact_int(dtype: DType) -> int:
     """The whole number up to which a real dtype holds them all."""
     if dtype.is_floating_point:
         return 2 << int(FLOATS[dtype].nmant)
     return dtypes.INTEGER_RANGE.get(dtype, (0, 1))[1]
 
 
+class Draw(ZeroIfEmpty):
+    """An op whose operand `generator` reaches the kernel as a source of random bits."""
+
+    def bind(self, plan: Plan) -> None:
+        super().bind(plan)
+        if 0 not in plan.spec.shape:
+            plan.loads.append((self.operands.index("generator"), Generator._source, plan.backend))
+
+
+UNIFORM = Draw("uniform", "generator~ low~ width~ top~", infer_new)
+NORMAL = Draw("normal", "generator~ mean~ std~", infer_new)
+EXPONENTIAL = Draw("exponential", "generator~ mean~ least~", infer_new)
+RANDINT = Draw("randint", "generator~ least~ most~", infer_new)
+RANDPERM = Draw("randperm", "generator~", infer_new)
+
+
 class Draws:
     """Makes random tensors of one shape, dtype and device, for the op `name`."""
 
-    __slots__ = ("dtype", "generator", "name", "shape", "where")
+    __slots__ = ("device", "dtype", "generator", "name", "shape")
 
     def __init__(
         self, name: str, shape: Shape, dtype: DType, device: Device, generator: Generator | None
     ) -> None:
         if generator is not None and not isinstance(generator, Generator):
             raise TypeError(f"{name}: expected a Generator, got {type(generator).__name__}")
-        self.name, self.shape, self.dtype, self.where = name, shape, dtype, place(device, dtype)
+        self.name, self.shape, self.dtype, self.device = name, shape, dtype, device
         self.generator = generator or default_generator
-        check_fits(name, shape, self.where)
 
-    def _run(self, primitive: str, *args: Any) -> Tensor:
+    def _run(self, op: Op, *numbers: float) -> Tensor:
         """A complex draw is one of twice as many real numbers."""
-        shape, dtype, backend = self.shape, self.dtype, self.where.backend
-        if 0 in shape:
-            return filled(self.name, shape, 0, dtype, self.where.device)
-        source = self.generator._source(backend)
+        op, shape, dtype = op.named(self.name), self.shape, self.dtype
         if not dtype.is_complex:
-            return wrap(backend.run(primitive, source, shape, dtype.host, *args), self.where)
-        doubled = (*shape[:-1], 2 * math.prod(shape[-1:]))
-        parts = backend.run(primitive, source, doubled, dtype.to_real().host, *args)
-        return wrap(backend.run("reinterpret", parts, dtype.host, shape), self.where)
+            return apply(op, self.generator, *numbers, shape, dtype, self.device)
+        pairs = math.prod(check_shape(self.name, shape)), 2
+        parts = apply(op, self.generator, *numbers, pairs, dtype.to_real(), self.device)
+        return view_as_complex(parts).view(shape)._dense_clone()
 
     def uniform(self, low: float = 0.0, high: float = 1.0) -> Tensor:
         check_kind(self.name, self.dtype, "fc")
         largest = LARGEST[self.dtype]
         if not (-largest <= low <= high <= largest and high - low <= largest):
             raise RuntimeError(f"{self.name}: [{low}, {high}) is no range of {self.dtype}")
-        top = _below(high, self.dtype.to_real())
-        return self._run(
-            "uniform", float(low), float(high - low), float(high) if top < low else top
-        )
+        top = _next_below(high, self.dtype.to_real())
+        return self._run(UNIFORM, float(low), float(high - low), float(high) if top < low else top)
 
     def normal(self, mean: float = 0.0, std: float = 1.0) -> Tensor:
         check_kind(self.name, self.dtype, "fc")
         if not std >= 0:
             raise RuntimeError(f"{self.name}: std must not be negative, got {std}")
-        return self._run("normal", float(mean), std * (0.5**0.5 if self.dtype.is_complex else 1.0))
+        return self._run(NORMAL, float(mean), std * (0.5**0.5 if self.dtype.is_complex else 1.0))
 
     def exponential(self, rate: float = 1.0) -> Tensor:
         """Never zero, since the usual next step is a logarithm or a division."""
@@ -231,7 +243,7 @@ class Draws:
         info = FLOATS[self.dtype]
         # Only float16's subnormal numbers are normal in float32, and so safe from being flushed.
         least = info.smallest_subnormal if self.dtype is dtypes.float16 else info.smallest_normal
-        return self._run("exponential", 1 / rate, float(least))
+        return self._run(EXPONENTIAL, 1 / rate, float(least))
 
     def integers(self, low: int, high: int) -> Tensor:
         dtype = self.dtype
@@ -242,19 +254,22 @@ class Draws:
             highest = int(min(LARGEST[dtype], 2**63 - 1))
             lowest = -highest - (highest == 2**63 - 1)
             if lowest <= least <= most <= highest:  # Rounding must not lead out of the range.
-                least, most = -math.floor(_below(1 - low, dtype)), math.floor(_below(high, dtype))
+                least, most = (
+                    -math.floor(_next_below(1 - low, dtype)),
+                    math.floor(_next_below(high, dtype)),
+                )
         if not lowest <= least <= most <= highest:
             raise RuntimeError(
                 f"{self.name}: [{low}, {high}) is empty or out of bounds for {dtype}"
             )
-        return bounded(self._run("randint", least, most), (least, most))
+        return bounded(self._run(RANDINT, least, most), (least, most))
 
     def permutation(self) -> Tensor:
         check_kind(self.name, self.dtype, "uif")
         [count] = self.shape
-        if count - 1 > most_counted(self.dtype):
+        if count - 1 > _largest_exact_int(self.dtype):
             raise RuntimeError(f"{self.name}: {self.dtype} cannot count up to {count - 1}")
-        return bounded(self._run("randperm"), (0, count - 1))
+        return bounded(self._run(RANDPERM), (0, count - 1))
 
 
 def _new(new: Factory, shape: Shape, generator: Generator | None) -> Draws:
@@ -276,7 +291,7 @@ def rand(
 ) -> Tensor:
     """Uniform draws from 0 up to, and never reaching, 1."""
     new = Factory("rand", options, out)
-    return new.finish(_new(new, as_shape("rand", sizes, size), generator).uniform())
+    return new.finish(_new(new, given_ints("rand", sizes, size), generator).uniform())
 
 
 def randn(
@@ -288,7 +303,7 @@ def randn(
 ) -> Tensor:
     """Normal draws with mean 0 and variance 1."""
     new = Factory("randn", options, out)
-    return new.finish(_new(new, as_shape("randn", sizes, size), generator).normal())
+    return new.finish(_new(new, given_ints("randn", sizes, size), generator).normal())
 
 
 def rand_like(
@@ -334,7 +349,7 @@ def randint(
     if not isinstance(shape, tuple | list):
         raise TypeError(f"randint: size must be a tuple of ints, got {shape!r}")
     new = Factory("randint", options, out, dtype=dtypes.int64)
-    draws = _new(new, as_shape("randint", (), shape), generator)
+    draws = _new(new, as_ints("randint", shape), generator)
     return new.finish(draws.integers(*_limits("randint", low, high)))
 
 
@@ -361,26 +376,24 @@ def randperm(
 ) -> Tensor:
     """The numbers from 0 to `n - 1`, shuffled."""
     new = Factory("randperm", options, out, dtype=dtypes.int64)
-    shape = as_shape("randperm", (as_int("randperm", n),))
-    return new.finish(_new(new, shape, generator).permutation())
+    return new.finish(_new(new, (as_int("randperm", n),), generator).permutation())
 
 
-def _no_gradient(name: str, result: Tensor, *inputs: Any) -> Tensor:
+def _attach(result: Tensor, *inputs: Tensor) -> Tensor:
     """A draw stays in the graph, and passes zeros back to its parameters, as in PyTorch."""
-    return track(name, result, *[(input, lambda g: g.new_zeros(g.shape)) for input in inputs])
+    for input in inputs:
+        if needs_grad(input):
+            result = result.where(result.new_ones((), dtype=dtypes.bool), input.to(result.dtype))
+    return result
 
 
-def _extremes(values: Tensor | float) -> Sequence[float]:
-    """The least and the greatest value, which are NaN if any is."""
-    if not isinstance(values, Tensor):
-        return [values]
-    return [end.item() for end in values.detach().aminmax()] if values.numel() else []
-
-
-def _check_within(name: str, what: str, values: Tensor | float, most: float) -> None:
+def _check_within(name: str, what: str, values: Any, most: float) -> None:
+    extremes = [values]
     if isinstance(values, Tensor):
         check_kind(name, values.dtype, "f")
-    for value in _extremes(values):
+        has_values = values.numel() and not values.is_meta
+        extremes = [end.item() for end in values.detach().aminmax()] if has_values else []
+    for value in extremes:
         if not 0 <= value <= most:
             raise RuntimeError(f"{name}: {what} must lie in [0, {most}], got {value}")
 
@@ -398,7 +411,7 @@ def normal(
     tensors = [value for value in (mean, std) if isinstance(value, Tensor)]
     if size is not None:
         new = Factory("normal", options, out)
-        draws = _new(new, as_shape("normal", (size,)), generator)
+        draws = _new(new, as_ints("normal", size), generator)
         return new.finish(
             draws.normal(as_exact_real("normal", "mean", mean), as_exact_real("normal", "std", std))
         )
@@ -410,12 +423,13 @@ def normal(
     )
     _check_within("normal", "std", spread, math.inf)
     shape, dtype = broadcast("normal", *[t._layout.shape for t in tensors]), tensors[0].dtype
-    noise = Draws("normal", shape, dtypes.widened(dtype), device_of(tensors), generator).normal()
+    device = tensors[-1 if tensors[0].is_cpu else 0].device
+    noise = Draws("normal", shape, dtypes.widened(dtype), device, generator).normal()
     result = (noise * spread + centre).to(dtype)
-    return deliver("normal", _no_gradient("normal", result, *tensors), out)
+    return deliver("normal", _attach(result, *tensors), out)
 
 
-def _coins(name: str, like: Tensor, p: Tensor | float, generator: Generator | None) -> Tensor:
+def _bernoulli(name: str, like: Tensor, p: Tensor | float, generator: Generator | None) -> Tensor:
     """Bools in the shape of `like`, each true with probability `p`."""
     check_kind(name, like.dtype, "buif")
     shape, dtype = like._layout.shape, dtypes.float32
@@ -436,9 +450,11 @@ def bernoulli(
     out: Tensor | None = None,
 ) -> Tensor:
     """Ones with the probabilities in `input`, or with probability `p`, and otherwise zeros."""
-    coins = _coins("bernoulli", expect("bernoulli", input), input if p is None else p, generator)
+    coins = _bernoulli(
+        "bernoulli", expect("bernoulli", input), input if p is None else p, generator
+    )
     dtype = (input if out is None else expect("bernoulli", out)).dtype
-    return deliver("bernoulli", _no_gradient("bernoulli", coins.to(dtype), input), out)
+    return deliver("bernoulli", _attach(coins.to(dtype), input), out)
 
 
 def bernoulli_(
@@ -446,12 +462,14 @@ def bernoulli_(
 ) -> Tensor:
     """Fill with ones with probability `p`, and otherwise zeros."""
     check_writable("bernoulli_", input)
-    return assign("bernoulli_", input, _coins("bernoulli_", input, p, generator))
+    return assign("bernoulli_", input, _bernoulli("bernoulli_", input, p, generator))
 
 
-def _relative(input: Tensor) -> Tensor:
+def _normalize_weights(input: Tensor) -> Tensor:
     """Checked weights, over the largest of their row so that no sum of them overflows."""
     weights = input.detach().to(dtypes.widened(input.dtype))
+    if weights.is_meta:
+        return weights
     least, most = weights.aminmax(dim=-1, keepdim=True)
     lows, highs = host(least), host(most)
     if not ((lows >= 0) & (highs > 0) & (highs < math.inf)).all():
@@ -485,7 +503,7 @@ def multinomial(
         raise RuntimeError(
             f"{name}: cannot draw {count} of {shape[-1]} categories with replacement={replacement}"
         )
-    weights = _relative(input)
+    weights = _normalize_weights(input)
     if replacement:
         # Running totals in integers are exact, so a weight of zero is never drawn.
         totals = (weights * (2.0**61 / weights.sum(-1, keepdim=True))).long().cumsum(-1)
@@ -562,7 +580,7 @@ def random_(
     low, high = (
         (0, from_) if to is _ABSENT and not keywords else (_from("random_", from_, keywords, 0), to)
     )
-    high = most_counted(input.dtype) + 1 if high is None else high
+    high = _largest_exact_int(input.dtype) + 1 if high is None else high
     draws = _over("random_", input, generator)
     return assign("random_", input, draws.integers(as_int("random_", low), as_int("random_", high)))
 

@@ -4,23 +4,23 @@ from __future__ import annotations
 
 import mlx.core as mx
 
-from mpsarray.backends.mlx.adapter import primitive, wide
+from mpsarray.backends.mlx.adapter import MLX, primitive, wide
 from mpsarray.backends.mlx.reduction import total
 
 _INEXACT = (mx.float32, mx.float16, mx.bfloat16, mx.complex64)
 
 
-@primitive
-def matmul(left: mx.array, right: mx.array) -> mx.array:
-    return mx.matmul(left, right) if left.dtype in _INEXACT else NotImplemented
+MLX.primitives["matmul"] = mx.matmul
 
 
 @primitive
 def addmm(
     term: mx.array, left: mx.array, right: mx.array, beta: float = 1, alpha: float = 1
 ) -> mx.array:
-    if left.dtype not in _INEXACT:
+    if left.dtype not in _INEXACT or not (left.size and right.size):
         return NotImplemented  # type: ignore[no-any-return]
+    if not beta:
+        term = mx.zeros((), term.dtype)
     # The fused kernel takes real factors only. Metal's reads a term of one column by the wrong
     # stride, and takes an `alpha` of 0 to mean that there is no term.
     if left.dtype == mx.complex64 or right.ndim == 1 or right.shape[-1] == 1 or not alpha:
@@ -35,4 +35,4 @@ def vecdot(left: mx.array, right: mx.array, dim: int) -> mx.array:
 
 @primitive
 def cross(left: mx.array, right: mx.array, dim: int) -> mx.array:
-    return mx.linalg.cross(left, right, dim)
+    return mx.linalg.cross(wide(left), wide(right), dim)

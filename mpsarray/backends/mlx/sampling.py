@@ -28,7 +28,7 @@ def random_words(key: mx.array, shape: Shape) -> mx.array:
 
 @primitive
 def uniform(
-    key: mx.array, shape: Shape, dtype: HostType, low: float, width: float, top: float
+    key: mx.array, low: float, width: float, top: float, shape: Shape, dtype: HostType
 ) -> mx.array:
     values = mx.random.uniform(shape=shape, key=key)
     if low or width != 1:
@@ -39,21 +39,21 @@ def uniform(
 
 
 @primitive
-def normal(key: mx.array, shape: Shape, dtype: HostType, mean: float, std: float) -> mx.array:
+def normal(key: mx.array, mean: float, std: float, shape: Shape, dtype: HostType) -> mx.array:
     values = mx.random.normal(shape, loc=mean or None, scale=None if std == 1 else std, key=key)
     return values.astype(MLX_TYPES[dtype])
 
 
 @primitive
 def exponential(
-    key: mx.array, shape: Shape, dtype: HostType, mean: float, least: float
+    key: mx.array, mean: float, least: float, shape: Shape, dtype: HostType
 ) -> mx.array:
     values = fused(precise.log1p, -mx.random.uniform(shape=shape, key=key)) * -mean
     return mx.maximum(values, least).astype(MLX_TYPES[dtype])
 
 
 @primitive
-def randint(key: mx.array, shape: Shape, dtype: HostType, least: int, most: int) -> mx.array:
+def randint(key: mx.array, least: int, most: int, shape: Shape, dtype: HostType) -> mx.array:
     # `mx.random.randint` goes through float32 and loses the low bits of a wide range. This is the
     # whole part of the range times a random fraction, multiplied out 32 bits at a time.
     span = most - least + 1

@@ -3,34 +3,29 @@
 from __future__ import annotations
 
 import cmath
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from mpsarray.backends.numpy.adapter import primitive
 from mpsarray.backends.protocol import HostArray, HostType
+from mpsarray.backends.strided import Shape
 
 _BLOCK = 1 << 14
 """Elements computed at a time in double precision, so that they stay in the cache."""
 
 
 @primitive
-def from_values(values: Sequence[Any], dtype: HostType) -> HostArray:
-    """Numbers, or arrays of one shape. A Python number that an integer dtype lacks raises."""
-    if dtype.kind == "V":  # bfloat16 takes no int of over 64 bits.
-        return np.array(values, np.float64).astype(dtype)
-    return np.array(values, dtype)
+def eye(shape: Shape, dtype: HostType) -> HostArray:
+    return np.eye(shape[0], shape[1], dtype=dtype)
 
 
 @primitive
-def eye(rows: int, columns: int, dtype: HostType) -> HostArray:
-    return np.eye(rows, columns, dtype=dtype)
-
-
-@primitive
-def arange(start: int, step: int, count: int, dtype: HostType) -> HostArray:
-    """Whole numbers, which wrap around in an integer dtype and round once in another."""
+def arange(start: Any, step: Any, shape: Shape, dtype: HostType) -> HostArray:
+    """From floats, or from ints, which wrap around in an integer dtype. Values round once."""
+    if type(step) is float:
+        return _fill(np.empty(shape, dtype), start, step)
+    [count] = shape
     stop = start + count * step
     reach = max(abs(start), abs(stop))
     if reach < 2**52:
@@ -42,7 +37,7 @@ def arange(start: int, step: int, count: int, dtype: HostType) -> HostArray:
     return bits.view(np.int64).astype(dtype, copy=False)
 
 
-def _fill(out: HostArray, start: complex, step: complex, base: float | None = None) -> None:
+def _fill(out: HostArray, start: complex, step: complex, base: float | None = None) -> HostArray:
     """Store `start + step * index`, or `base` to that power, rounded once from double precision."""
     index = np.arange(
         min(_BLOCK, len(out)), dtype=complex if isinstance(start + step, complex) else float
@@ -52,21 +47,15 @@ def _fill(out: HostArray, start: complex, step: complex, base: float | None = No
         values *= step
         values += start
         out[at : at + _BLOCK] = values if base is None else np.power(base, values)
-
-
-@primitive
-def ramp(start: float, step: float, count: int, dtype: HostType) -> HostArray:
-    out = np.empty(count, dtype)
-    _fill(out, start, step)
     return out
 
 
 @primitive
-def spaced(
-    start: complex, end: complex, count: int, base: float | None, dtype: HostType
+def linspace(
+    start: complex, end: complex, base: float | None, shape: Shape, dtype: HostType
 ) -> HostArray:
     """`linspace`, or `logspace`. Each half is counted from its own end, so that both are exact."""
-    out = np.empty(count, dtype)
+    out, [count] = np.empty(shape, dtype), shape
     ends = [complex(value) if dtype.kind == "c" else float(value.real) for value in (start, end)]
     gaps, half = max(count - 1, 1), max(count // 2, 1)
     step = (ends[1] - ends[0]) / gaps if count > 1 else 0.0
@@ -75,3 +64,32 @@ def spaced(
     _fill(out[:half], ends[0], step, base)
     _fill(out[half:][::-1], ends[1], -step, base)
     return out
+
+
+@primitive
+def triangle_indices(
+    rows: int, columns: int, offset: int, lower: bool, shape: Shape, dtype: HostType
+) -> HostArray:
+    """Unlike NumPy's own, this needs no mask of the whole matrix."""
+    lines = np.arange(max(0, -offset), rows) if lower else np.arange(min(rows, columns - offset))
+    edge = np.clip(lines + (offset + lower), 0, columns)
+    counts = edge if lower else columns - edge
+    indices = np.empty(shape, dtype)
+    indices[0] = np.repeat(lines, counts)
+    row_ends = edge if lower else columns
+    indices[1] = np.arange(shape[1]) + np.repeat(row_ends - counts.cumsum(), counts)
+    return indices
+
+
+@primitive
+def cosine_window(
+    periodic: bool, alpha: float, beta: float, shape: Shape, dtype: HostType
+) -> HostArray:
+    angles = np.linspace(0, 2 * np.pi, shape[0], endpoint=not periodic)
+    return (np.ones(1) if shape == (1,) else alpha - beta * np.cos(angles)).astype(dtype)
+
+
+@primitive
+def frequencies(n: int, d: float, onesided: bool, shape: Shape, dtype: HostType) -> HostArray:
+    cycles = np.arange(shape[0]) if onesided else np.fft.ifftshift(np.arange(n) - n // 2)
+    return (cycles / (n * d)).astype(dtype)

@@ -36,6 +36,8 @@ def _wide_product(left: HostArray, right: HostArray) -> HostArray:
 @primitive
 def matmul(left: HostArray, right: HostArray) -> HostArray:
     """The product of operands that have one dtype and are not empty."""
+    if left.ndim == 2 == right.ndim and left.dtype.char in _BLAS_TYPES and len(right) > 1:
+        return left @ right
     return cast(_wide_product(left, right), left.dtype)
 
 
@@ -48,8 +50,9 @@ def addmm(
         total = total.astype(left.dtype, copy=False)
     if alpha != 1:
         total *= alpha
-    term = term.astype(total.dtype, copy=False)
-    total += term if beta == 1 else beta * term
+    if beta:
+        term = term.astype(total.dtype, copy=False)
+        total += term if beta == 1 else beta * term
     return cast(total, left.dtype)
 
 
@@ -60,4 +63,4 @@ def vecdot(left: HostArray, right: HostArray, dim: int) -> HostArray:
 
 @primitive
 def cross(left: HostArray, right: HostArray, dim: int) -> HostArray:
-    return np.cross(left, right, axis=dim)
+    return np.cross(wide(left), wide(right), axis=dim)

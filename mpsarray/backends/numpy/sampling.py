@@ -11,11 +11,11 @@ from mpsarray.backends.protocol import HostArray, HostType
 from mpsarray.backends.strided import Shape
 
 
-def _drawn_as(dtype: HostType) -> Any:
+def _draw_type(dtype: HostType) -> Any:
     return np.float64 if dtype.itemsize == 8 else np.float32
 
 
-def _scaled(values: HostArray, shift: float, scale: float) -> HostArray:
+def _affine(values: HostArray, shift: float, scale: float) -> HostArray:
     if scale != 1:
         values *= scale
     if shift:
@@ -25,10 +25,10 @@ def _scaled(values: HostArray, shift: float, scale: float) -> HostArray:
 
 @primitive
 def uniform(
-    rng: np.random.Generator, shape: Shape, dtype: HostType, low: float, width: float, top: float
+    rng: np.random.Generator, low: float, width: float, top: float, shape: Shape, dtype: HostType
 ) -> HostArray:
     """From `low` over `width`, and never above `top`, though rounding could lead there."""
-    values = _scaled(rng.random(shape, _drawn_as(dtype)), low, width)
+    values = _affine(rng.random(shape, _draw_type(dtype)), low, width)
     if low or width != 1 or dtype.itemsize == 2:
         np.minimum(values, top, out=values)
     return values.astype(dtype, copy=False)
@@ -36,24 +36,24 @@ def uniform(
 
 @primitive
 def normal(
-    rng: np.random.Generator, shape: Shape, dtype: HostType, mean: float, std: float
+    rng: np.random.Generator, mean: float, std: float, shape: Shape, dtype: HostType
 ) -> HostArray:
-    return _scaled(rng.standard_normal(shape, _drawn_as(dtype)), mean, std).astype(
+    return _affine(rng.standard_normal(shape, _draw_type(dtype)), mean, std).astype(
         dtype, copy=False
     )
 
 
 @primitive
 def exponential(
-    rng: np.random.Generator, shape: Shape, dtype: HostType, mean: float, least: float
+    rng: np.random.Generator, mean: float, least: float, shape: Shape, dtype: HostType
 ) -> HostArray:
-    values = _scaled(rng.standard_exponential(shape, _drawn_as(dtype)), 0, mean)
+    values = _affine(rng.standard_exponential(shape, _draw_type(dtype)), 0, mean)
     return np.maximum(values, least, out=values).astype(dtype, copy=False)
 
 
 @primitive
 def randint(
-    rng: np.random.Generator, shape: Shape, dtype: HostType, least: int, most: int
+    rng: np.random.Generator, least: int, most: int, shape: Shape, dtype: HostType
 ) -> HostArray:
     wide: Any = np.int64 if most < 2**63 else np.uint64
     values: HostArray = rng.integers(least, most, shape, wide, endpoint=True)

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import warnings
 
-import mpsarray as mp
 from mpsarray import Tensor
-from mpsarray.backends.strided import Shape
-from mpsarray.core.dispatch import backend_for, call, call_many
-from mpsarray.core.graph import track
+from mpsarray.core.op import Op, Result, apply
 from mpsarray.core.promotion import check_kind
-from mpsarray.core.storage import check_fits, expect
+from mpsarray.core.storage import Spec, expect
 from mpsarray.core.writes import check_writable, replace
-from mpsarray.ops.random import default_generator
+from mpsarray.ops.random import Draw, Generator, default_generator
 from mpsarray.ops.rules import as_real
 
 __all__ = ["dropout", "dropout1d", "dropout2d", "dropout3d"]
@@ -24,39 +21,46 @@ def check_probability(name: str, p: float) -> None:
         raise ValueError(f"{name}: the probability must be between 0 and 1, got {p}")
 
 
-def _rescaled(gradient: Tensor, kept: Tensor, scale: float) -> Tensor:
-    result = call("rescaled", gradient, kept, scale, dtype=gradient.dtype)
-    return track("dropout", result, (gradient, _rescaled, kept, scale))
+def _infer_dropout(
+    name: str, input: Spec, generator: Generator, p: float, dims: int | None
+) -> Result:
+    """Each index of the first `dims` dimensions, or of all, has a draw of its own."""
+    check_kind(name, input.dtype, "f")
+    mask = input.shape if dims is None else input.shape[:dims] + (1,) * (input.ndim - dims)
+    limit, scale = min(int(p * 2**32), 2**32 - 1), 1 / (1 - p) if p < 1 else 0.0
+    return Result(input.shape, input.dtype, mask=mask, limit=limit, scale=scale)
 
 
-def _dropped(
-    name: str, input: Tensor, p: float, training: bool, inplace: bool, apart: int | None = None
+_RESCALE: Op = Op(
+    "dropout",
+    "input mask",
+    lambda name, input, mask, scale: Result(input.shape, input.dtype, scale=scale),
+    kernel="rescaled",
+    vjp=(lambda g, mask, scale: apply(_RESCALE, g, mask, scale), None),
+)
+DROPOUT = Draw(
+    "dropout",
+    "input generator~",
+    _infer_dropout,
+    vjp=(lambda g, residuals, scale: apply(_RESCALE, g, residuals[0], scale), None),
+)
+
+
+def _dropout(
+    name: str, input: Tensor, p: float, training: bool, inplace: bool, dims: int | None = None
 ) -> Tensor:
-    """Dropout with a draw of its own for each index of the first `apart` dimensions, or of all."""
     check_probability(name, p)
-    shape: Shape = expect(name, input)._layout.shape
-    if not training or not p or 0 in shape:
+    if 0 in expect(name, input).shape or not training or not p:
         return input
-    where = input._storage.place
-    check_kind(name, where.dtype, "f")
-    check_fits(name, shape, where)
     if inplace:
         check_writable(name, input)
-    if apart is not None:
-        shape = shape[:apart] + (1,) * len(shape[apart:])
-    source = default_generator._source(backend_for(where.device, [input], ()))
-    p = float(p)
-    limit, scale = min(int(p * 2**32), 2**32 - 1), 1 / (1 - p) if p < 1 else 0.0
-    result, kept = call_many(
-        "dropout", input, source, shape, limit, scale, dtypes=(where.dtype, mp.bool)
-    )
-    track(name, result, (input, _rescaled, kept, scale))
+    result = apply(DROPOUT.named(name), input, default_generator, float(p), dims)
     return replace(name, input, result) if inplace else result
 
 
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """Zero each element with probability `p`, and scale the others to keep the mean."""
-    return _dropped("dropout", input, p, training, inplace)
+    return _dropout("dropout", input, p, training, inplace)
 
 
 def dropout1d(
@@ -65,7 +69,7 @@ def dropout1d(
     """`dropout` of whole channels of `(N, C, L)` or `(C, L)`."""
     if expect("dropout1d", input).ndim not in (2, 3):
         raise RuntimeError(f"dropout1d: expected 2 or 3 dimensions, got shape {tuple(input.shape)}")
-    return _dropped("dropout1d", input, p, training, inplace, input.ndim - 1)
+    return _dropout("dropout1d", input, p, training, inplace, input.ndim - 1)
 
 
 def _check_rank(name: str, input: Tensor, rank: int) -> None:
@@ -81,7 +85,7 @@ def dropout2d(
 ) -> Tensor:
     """`dropout` of whole channels of `(N, C, H, W)`. Three dimensions are `(N, C, L)`."""
     _check_rank("dropout2d", input, 4)
-    return _dropped("dropout2d", input, p, training, inplace, 2)
+    return _dropout("dropout2d", input, p, training, inplace, 2)
 
 
 def dropout3d(
@@ -89,4 +93,4 @@ def dropout3d(
 ) -> Tensor:
     """`dropout` of whole channels of `(N, C, D, H, W)` or `(C, D, H, W)`."""
     _check_rank("dropout3d", input, 5)
-    return _dropped("dropout3d", input, p, training, inplace, 2 if input.ndim == 5 else 1)
+    return _dropout("dropout3d", input, p, training, inplace, 2 if input.ndim == 5 else 1)
