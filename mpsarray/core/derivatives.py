@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Sequence
 from functools import partial
+from inspect import CO_VARARGS
 from typing import Any
 
 from mpsarray.core.graph import history, set_history
@@ -15,7 +16,7 @@ Vjp = Rule | tuple[Rule | None, ...] | None
 
 def _parameters(rule: Rule) -> Sequence[str]:
     code = rule.__code__
-    return code.co_varnames[: code.co_argcount]
+    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
 
 
 class Derivative:
@@ -25,7 +26,7 @@ class Derivative:
     maps the result's gradient `g` to the operand's, in ops; the engine undoes broadcasting and
     casts. It is a plain function without a closure, whose other parameters name what it needs:
 
-    - first what to save: operands, outputs and `residuals`;
+    - first what to save: operands, outputs, `residuals`, and `*settings` for all the numbers;
     - then constants: the `Result`'s params, `name`, and `x_spec` for the spec of an operand `x`.
 
     Work that the gradients share goes in one rule instead of the tuple. It returns a gradient or
@@ -51,6 +52,7 @@ class Derivative:
         self.positions = {key: index for index, key in enumerate(operands)}
         self.positions |= {key: ~index for index, key in enumerate([*outputs, "residuals"])}
         """Where a value to save is: among the arguments, or by complement among the results."""
+        self.numbers = [i for i, spec in enumerate(operands.values()) if type(spec) is not Spec]
         self.constants = {f"{key}_spec": spec for key, spec in operands.items()}
         self.constants |= {"name": name, **params}
         self.rules = [
@@ -66,6 +68,8 @@ class Derivative:
         names, known = (self.names or _parameters(rule))[1:], self.constants | more
         constants = {key: known[key] for key in names if key not in self.positions}
         saves = [self.positions[key] for key in names if key not in constants]
+        if not self.names and rule.__code__.co_flags & CO_VARARGS:
+            saves += self.numbers
         return partial(rule, **constants) if constants else rule, saves
 
     def _save(self, saves: list[int], results: Sequence[Tensor], args: Sequence[Any]) -> list[Any]:

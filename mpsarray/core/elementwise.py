@@ -32,7 +32,7 @@ class Elementwise(Op):
     """An op whose operands broadcast. If it has several, any may be a number or a NumPy array.
 
     Args:
-        operands: Their names, by convention "a", "a b" or "a b c".
+        operands: Their names, such as "a" or "a b". If some end in `~`, only those may be numbers.
         promotion: Gives the dtypes that the kernel computes in and returns.
         check: Refuses more than `promotion` does, given the name and the specs or numbers. Of a
             number it may look only at the type, and at which dtypes can hold an int.
@@ -51,8 +51,8 @@ class Elementwise(Op):
         check: Callable[..., object] | None = None,
         bounds: Callable[..., Bounds | None] | None = None,
     ) -> None:
-        words = operands.split()
-        operands = " ".join([f"{word}~" for word in words]) if len(words) > 1 else operands
+        if " " in operands and "~" not in operands:
+            operands = " ".join([f"{word}~" for word in operands.split()])
         super().__init__(name, operands, self._infer, vjp=vjp, kernel=kernel)
         self.promotion, self.check, self.bounds = promotion, check, bounds
 

@@ -11,10 +11,8 @@ from mpsarray.core.bounds import at_ends, unproven
 from mpsarray.core.dtypes import DType, Scalar
 from mpsarray.core.elementwise import Elementwise
 from mpsarray.core.forms import inplace, operator, reflected
-from mpsarray.core.graph import Rule
 from mpsarray.core.nodes import unchanged
 from mpsarray.core.op import apply
-from mpsarray.core.pointwise import binary, unary
 from mpsarray.core.promotion import (
     ARITHMETIC,
     DIVISION,
@@ -188,9 +186,12 @@ def div(
     >>> mp.div(mp.tensor([-7, 7]), 2, rounding_mode="trunc").tolist()
     [-3, 3]
     """
-    if rounding_mode is not None:
-        return rounded_quotient(input, other, rounding_mode, out)
-    return apply(DIV, input, other, out=out)
+    if rounding_mode is None:
+        return apply(DIV, input, other, out=out)
+    if rounding_mode not in ("floor", "trunc"):
+        error = RuntimeError if isinstance(rounding_mode, str) else TypeError
+        raise error(f"div: rounding_mode must be None, 'floor' or 'trunc', got {rounding_mode!r}")
+    return _divide(FLOOR_DIVIDE if rounding_mode == "floor" else _TRUNC_DIVIDE, input, other, out)
 
 
 def true_divide(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
@@ -334,32 +335,35 @@ def nextafter(input: Operand, other: Operand, *, out: Tensor | None = None) -> T
     return apply(NEXTAFTER, input, other, out=out)
 
 
-absolute, divide, multiply, negative, subtract = abs, div, mul, neg, sub
-
-
 _WHOLE = Promotion("uif", one_rounding=True)
-_QUOTIENT = Promotion("uif")
+FLOOR = Elementwise("floor", "a", _WHOLE, vjp=(flat,))
+CEIL = Elementwise("ceil", "a", _WHOLE, vjp=(flat,))
+TRUNC = Elementwise("trunc", "a", _WHOLE, vjp=(flat,))
+ROUND = Elementwise("round", "a", _WHOLE, vjp=(flat,))
+_ROUND_FRACTION = Elementwise("round", "a scale~", FLOATING, kernel="round_fraction", vjp=(flat,))
+_ROUND_WHOLE = Elementwise("round", "a scale~", FLOATING, kernel="round_whole", vjp=(flat,))
+FRAC = Elementwise("frac", "a", FLOATING, vjp=(unchanged,))
 
 
-def _whole(name: str, input: Tensor, out: Tensor | None) -> Tensor:
-    if expect(name, input)._storage.place.dtype.category == 1:
-        return deliver(name, input.clone(), out)
-    return unary(name, _WHOLE, input, out, flat)
+def _round(op: Elementwise, input: Tensor, out: Tensor | None) -> Tensor:
+    if expect(op.name, input)._spec.dtype.category == 1:
+        return deliver(op.name, input.clone(), out)
+    return apply(op, input, out=out)
 
 
 def floor(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Round down."""
-    return _whole("floor", input, out)
+    return _round(FLOOR, input, out)
 
 
 def ceil(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Round up."""
-    return _whole("ceil", input, out)
+    return _round(CEIL, input, out)
 
 
 def trunc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Round toward zero."""
-    return _whole("trunc", input, out)
+    return _round(TRUNC, input, out)
 
 
 def round(input: Tensor, *, decimals: int = 0, out: Tensor | None = None) -> Tensor:
@@ -370,74 +374,72 @@ def round(input: Tensor, *, decimals: int = 0, out: Tensor | None = None) -> Ten
     """
     decimals = as_int("round", decimals)
     if not decimals:
-        return _whole("round", input, out)
+        return _round(ROUND, input, out)
     check_kind("round", expect("round", input).dtype, "f")
-    scale = float(
-        f"1e{max(decimals, -decimals)}"
-    )  # Unlike a power, this overflows to inf without raising.
-    name = "round_fraction" if decimals > 0 else "round_whole"
-    return binary(name, FLOATING, input, scale, out, flat)
+    scale = float(f"1e{max(decimals, -decimals)}")  # Unlike a power, this overflows quietly.
+    return apply(_ROUND_FRACTION if decimals > 0 else _ROUND_WHOLE, input, scale, out=out)
 
 
 def frac(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`input - trunc(input)`."""
-    return unary("frac", FLOATING, input, out, unchanged)
+    return apply(FRAC, input, out=out)
 
 
-def _has_zero(divisor: Tensor) -> bool:
+_QUOTIENT = Promotion("uif")
+FLOOR_DIVIDE = Elementwise(
+    "floor_divide",
+    "a b",
+    _QUOTIENT,
+    vjp=(flat, flat),
+    bounds=lambda a, b: at_ends(int.__floordiv__)(a, b) if b[0] > 0 else None,
+)
+_TRUNC_DIVIDE = Elementwise("div", "a b", _QUOTIENT, kernel="div_trunc", vjp=(flat, flat))
+REMAINDER = Elementwise(
+    "remainder",
+    "a b",
+    _QUOTIENT,
+    vjp=(unchanged, lambda g, a, b: -g * floor_divide(a, b)),
+    bounds=lambda a, b: (0, b[1] - 1) if b[0] > 0 else None,
+)
+FMOD = Elementwise(
+    "fmod", "a b", _QUOTIENT, vjp=(unchanged, lambda g, a, b: -g * apply(_TRUNC_DIVIDE, a, b))
+)
+
+
+def _has_zero(divisor: Tensor | Scalar, dtype: DType) -> bool:
+    if not isinstance(divisor, Tensor):
+        return not dtypes.wrapped(int(divisor.real), dtype)
+    divisor = divisor if divisor.ndim else divisor.to(dtype)
     values = unproven(divisor, lambda low, high: low > 0 or high < 0)
     return values is not None and not values.all()
 
 
-def _divided(name: str, input: Operand, other: Operand, out: Tensor | None, *rules: Rule) -> Tensor:
+def _divide(op: Elementwise, input: Operand, other: Operand, out: Tensor | None) -> Tensor:
     """A division in the operands' own dtype. Integers have no answer for a divisor of zero."""
-    a, b = as_operand(name, input), as_operand(name, other)
-    dtype = common_dtype((a, b))
-    if dtype.category == 1 and not (isinstance(a, Tensor) and 0 in a._layout.shape):
-        if isinstance(b, Tensor):
-            zero = _has_zero(b if b._layout.shape else b.to(dtype))
-        else:
-            zero = not dtypes.wrapped(int(b.real), dtype)
-        if zero:
-            raise RuntimeError(f"{name}: ZeroDivisionError: a divisor is zero in {dtype}")
-    return binary(name, _QUOTIENT, a, b, out, *rules)
-
-
-def rounded_quotient(input: Operand, other: Operand, mode: str, out: Tensor | None) -> Tensor:
-    """`div` with a `rounding_mode`."""
-    if mode not in ("floor", "trunc"):
-        error = RuntimeError if isinstance(mode, str) else TypeError
-        raise error(f"div: rounding_mode must be None, 'floor' or 'trunc', got {mode!r}")
-    return _divided(
-        "floor_divide" if mode == "floor" else "div_trunc", input, other, out, flat, flat
-    )
+    if not isinstance(input, Tensor) or input._spec.dtype.category < 2:
+        input, other = as_operand(op.name, input), as_operand(op.name, other)
+        dtype, is_empty = (
+            common_dtype((input, other)),
+            isinstance(input, Tensor) and 0 in input.shape,
+        )
+        if dtype.category == 1 and not is_empty and _has_zero(other, dtype):
+            raise RuntimeError(f"{op.name}: ZeroDivisionError: a divisor is zero in {dtype}")
+    return apply(op, input, other, out=out)
 
 
 def floor_divide(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input // other`, as in Python."""
-    return rounded_quotient(input, other, "floor", out)
+    return _divide(FLOOR_DIVIDE, input, other, out)
 
 
 def remainder(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input % other`, as in Python: it has the sign of `other`."""
-    return _divided(
-        "remainder", input, other, out, unchanged, lambda g, a, b: -g * floor_divide(a, b)
-    )
+    return _divide(REMAINDER, input, other, out)
 
 
 def fmod(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """The remainder as in C: it has the sign of `input`."""
-    return _divided(
-        "fmod",
-        input,
-        other,
-        out,
-        unchanged,
-        lambda g, a, b: -g * rounded_quotient(a, b, "trunc", None),
-    )
-
-
-fix = trunc
+    return _divide(FMOD, input, other, out)
 
 
 def _check_ends(name: str, *operands: object) -> None:
@@ -448,7 +450,7 @@ def _check_ends(name: str, *operands: object) -> None:
 
 LERP = Elementwise(
     "lerp",
-    "a b weight",
+    "a b~ weight~",
     INEXACT,
     check=_check_ends,
     vjp=(
@@ -467,7 +469,10 @@ def lerp(input: Tensor, end: Operand, weight: Operand, *, out: Tensor | None = N
     >>> mp.lerp(mp.tensor([0.0, 1e9]), mp.tensor([10.0, 3.0]), mp.tensor([0.25, 1.0])).tolist()
     [2.5, 3.0]
     """
-    return apply(LERP, expect("lerp", input), end, weight, out=out)
+    return apply(LERP, input, end, weight, out=out)
+
+
+absolute, divide, fix, multiply, negative, subtract = abs, div, trunc, mul, neg, sub
 
 
 class Methods:

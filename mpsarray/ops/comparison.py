@@ -7,12 +7,13 @@ from collections.abc import Callable
 from typing import Any, overload
 
 from mpsarray.core import dtypes
+from mpsarray.core.bounds import at_ends
 from mpsarray.core.copies import filled
 from mpsarray.core.dtypes import Scalar
+from mpsarray.core.elementwise import Elementwise
 from mpsarray.core.forms import inplace, operator, reflected
-from mpsarray.core.graph import Rule
+from mpsarray.core.nodes import Rule
 from mpsarray.core.op import apply
-from mpsarray.core.pointwise import binary, pointwise, unary
 from mpsarray.core.promotion import (
     EQUALITY,
     ORDERING,
@@ -22,7 +23,7 @@ from mpsarray.core.promotion import (
     check_kind,
     common_dtype,
 )
-from mpsarray.core.storage import Tensor, expect
+from mpsarray.core.storage import Spec, Tensor, expect
 from mpsarray.core.writes import deliver
 from mpsarray.ops.rules import COMPLEX, FLOATING, LARGEST, as_real, check_ints
 
@@ -71,39 +72,48 @@ __all__ = [
     "where",
 ]
 
-_SELECTION = Promotion(one_rounding=True, masks=1)
 _BITS = {2: dtypes.int16, 4: dtypes.int32, 8: dtypes.int64}
-_CLOSENESS = Promotion(to_float=True, result="bool")
+
+EQ = Elementwise("eq", "a b", EQUALITY)
+NE = Elementwise("ne", "a b", EQUALITY)
+LT = Elementwise("lt", "a b", ORDERING)
+LE = Elementwise("le", "a b", ORDERING)
+GT = Elementwise("gt", "a b", ORDERING)
+GE = Elementwise("ge", "a b", ORDERING)
+ISNAN = Elementwise("isnan", "a", EQUALITY)
+ISINF = Elementwise("isinf", "a", EQUALITY)
+ISFINITE = Elementwise("isfinite", "a", EQUALITY)
+ISCLOSE = Elementwise("isclose", "a b rtol atol", Promotion(to_float=True, result="bool"))
 
 
 def eq(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input == other`."""
-    return binary("eq", EQUALITY, input, other, out)
+    return apply(EQ, input, other, out=out)
 
 
 def ne(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input != other`."""
-    return binary("ne", EQUALITY, input, other, out)
+    return apply(NE, input, other, out=out)
 
 
 def lt(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input < other`."""
-    return binary("lt", ORDERING, input, other, out)
+    return apply(LT, input, other, out=out)
 
 
 def le(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input <= other`."""
-    return binary("le", ORDERING, input, other, out)
+    return apply(LE, input, other, out=out)
 
 
 def gt(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input > other`."""
-    return binary("gt", ORDERING, input, other, out)
+    return apply(GT, input, other, out=out)
 
 
 def ge(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input >= other`."""
-    return binary("ge", ORDERING, input, other, out)
+    return apply(GE, input, other, out=out)
 
 
 def equal(input: Tensor, other: Tensor) -> bool:
@@ -123,7 +133,7 @@ def isclose(
     if not (rtol >= 0 and atol >= 0):
         raise RuntimeError(f"isclose: rtol={rtol} and atol={atol} must not be negative")
     a, b = input.to(dtypes.widened(dtype)), other.to(dtypes.widened(dtype))
-    close = pointwise("isclose", _CLOSENESS, (a, b, rtol, atol), None)
+    close = apply(ISCLOSE, a, b, rtol, atol)
     return close | (isnan(a) & isnan(b)) if equal_nan else close
 
 
@@ -136,17 +146,17 @@ def allclose(
 
 def isnan(input: Tensor) -> Tensor:
     """Where the value, or either part of a complex one, is NaN."""
-    return unary("isnan", EQUALITY, input, None)
+    return apply(ISNAN, input)
 
 
 def isinf(input: Tensor) -> Tensor:
     """Where the value, or either part of a complex one, is infinite."""
-    return unary("isinf", EQUALITY, input, None)
+    return apply(ISINF, input)
 
 
 def isfinite(input: Tensor) -> Tensor:
     """Where the value is neither infinite nor NaN."""
-    return unary("isfinite", EQUALITY, input, None)
+    return apply(ISFINITE, input)
 
 
 def isposinf(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -176,6 +186,21 @@ def signbit(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     return lt(bits, 0, out=out)
 
 
+def _check_where(name: str, condition: Spec, *sides: Spec | Scalar) -> None:
+    check_kind(name, condition.dtype, "b")
+    check_ints(name, *sides)
+
+
+WHERE: Elementwise = Elementwise(
+    "where",
+    "mask a~ b~",
+    Promotion(one_rounding=True, masks=1),
+    check=_check_where,
+    vjp=(None, lambda g, mask: apply(WHERE, mask, g, 0), lambda g, mask: apply(WHERE, mask, 0, g)),
+    bounds=at_ends(lambda mask, a, b: a if mask else b),
+)
+
+
 @overload
 def where(condition: Tensor) -> tuple[Tensor, ...]: ...
 @overload
@@ -190,81 +215,83 @@ def where(
     out: Tensor | None = None,
 ) -> Any:
     """`input` where `condition` holds, and `other` elsewhere. Alone, the indices where it holds."""
-    dtype = expect("where", condition)._storage.place.dtype
     if input is None and other is None and out is None:
-        return condition.nonzero(as_tuple=True)
-    check_kind("where", dtype, "b")
-    check_ints("where", input, other)
-    return pointwise(
-        "where",
-        _SELECTION,
-        (condition, input, other),
-        out,
-        None,
-        lambda g, a: where(a, g, 0),
-        lambda g, a: where(a, 0, g),
-    )
+        return expect("where", condition).nonzero(as_tuple=True)
+    return apply(WHERE, condition, input, other, out=out)
 
 
 not_equal, less, less_equal, greater, greater_equal = ne, lt, le, gt, ge
 
 
-_BITWISE = Promotion("bui")
-_SHIFT = Promotion("ui")
+_BITWISE, _SHIFT = Promotion("bui"), Promotion("ui")
+LOGICAL_AND = Elementwise("logical_and", "a b", EQUALITY)
+LOGICAL_OR = Elementwise("logical_or", "a b", EQUALITY)
+LOGICAL_XOR = Elementwise("logical_xor", "a b", EQUALITY)
+LOGICAL_NOT = Elementwise("logical_not", "a", EQUALITY)
+BITWISE_AND = Elementwise("bitwise_and", "a b", _BITWISE)
+BITWISE_OR = Elementwise("bitwise_or", "a b", _BITWISE)
+BITWISE_XOR = Elementwise("bitwise_xor", "a b", _BITWISE)
+BITWISE_NOT = Elementwise("bitwise_not", "a", _BITWISE)
+BITWISE_LEFT_SHIFT = Elementwise("bitwise_left_shift", "a b", _SHIFT)
+BITWISE_RIGHT_SHIFT = Elementwise("bitwise_right_shift", "a b", _SHIFT)
 
 
 def logical_and(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """Where both are nonzero."""
-    return binary("logical_and", EQUALITY, input, other, out)
+    return apply(LOGICAL_AND, input, other, out=out)
 
 
 def logical_or(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """Where either is nonzero."""
-    return binary("logical_or", EQUALITY, input, other, out)
+    return apply(LOGICAL_OR, input, other, out=out)
 
 
 def logical_xor(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """Where exactly one is nonzero."""
-    return binary("logical_xor", EQUALITY, input, other, out)
+    return apply(LOGICAL_XOR, input, other, out=out)
 
 
 def logical_not(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Where the value is zero."""
-    return unary("logical_not", EQUALITY, input, out)
+    return apply(LOGICAL_NOT, input, out=out)
 
 
 def bitwise_and(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input & other`."""
-    return binary("bitwise_and", _BITWISE, input, other, out)
+    return apply(BITWISE_AND, input, other, out=out)
 
 
 def bitwise_or(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input | other`."""
-    return binary("bitwise_or", _BITWISE, input, other, out)
+    return apply(BITWISE_OR, input, other, out=out)
 
 
 def bitwise_xor(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input ^ other`."""
-    return binary("bitwise_xor", _BITWISE, input, other, out)
+    return apply(BITWISE_XOR, input, other, out=out)
 
 
 def bitwise_not(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`~input`."""
-    return unary("bitwise_not", _BITWISE, input, out)
+    return apply(BITWISE_NOT, input, out=out)
 
 
 def bitwise_left_shift(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input << other`. A negative count, or one past the width, gives 0."""
-    return binary("bitwise_left_shift", _SHIFT, input, other, out)
+    return apply(BITWISE_LEFT_SHIFT, input, other, out=out)
 
 
 def bitwise_right_shift(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input >> other`. A negative count, or one past the width, leaves only the sign."""
-    return binary("bitwise_right_shift", _SHIFT, input, other, out)
+    return apply(BITWISE_RIGHT_SHIFT, input, other, out=out)
 
 
-_LIMIT = Promotion("buif", one_rounding=True)
-_RECTIFIER = Promotion("uif", one_rounding=True)
+def _choice(name: str, operands: str, choose: Callable[..., int], *rules: Rule) -> Elementwise:
+    """An op that gives one of its operands, as `choose` does for ints."""
+    promotion = Promotion("buif", one_rounding=True)
+    return Elementwise(
+        name, operands, promotion, check=check_ints, vjp=rules, bounds=at_ends(choose)
+    )
 
 
 def _share(g: Tensor, mine: Operand, theirs: Operand) -> Tensor:
@@ -272,59 +299,73 @@ def _share(g: Tensor, mine: Operand, theirs: Operand) -> Tensor:
     return where(lt(mine, theirs), 0, where(ne(mine, theirs), g, g * 0.5))
 
 
-def _extreme(name: str, input: Operand, other: Operand, out: Tensor | None, *rules: Rule) -> Tensor:
-    check_ints(name, input, other)
-    return binary(name, _LIMIT, input, other, out, *rules)
-
-
-def _skipping_nan(beats: Callable[[Operand, Operand], Tensor]) -> tuple[Rule, Rule]:
-    """The rules of an op that takes its input where that `beats` the other, or the other is NaN."""
-    return (
-        lambda g, a, b: where(beats(a, b) | (b != b), g, 0),
-        lambda g, a, b: where(beats(a, b) | (b != b), 0, g),
-    )
+_SHARES = (lambda g, a, b: _share(g, a, b), lambda g, a, b: _share(g, b, a))
+MAXIMUM = _choice("maximum", "a b", max, *_SHARES)
+MINIMUM = _choice("minimum", "a b", min, *reversed(_SHARES))
+FMAX = _choice(
+    "fmax",
+    "a b",
+    max,
+    lambda g, a, b: where(ge(a, b) | (b != b), g, 0),
+    lambda g, a, b: where(ge(a, b) | (b != b), 0, g),
+)
+FMIN = _choice(
+    "fmin",
+    "a b",
+    min,
+    lambda g, a, b: where(le(a, b) | (b != b), g, 0),
+    lambda g, a, b: where(le(a, b) | (b != b), 0, g),
+)
+CLAMP = _choice(
+    "clamp",
+    "a low~ high~",
+    lambda a, low, high: min(max(a, low), high),
+    lambda g, a, low, high: where(ge(a, low) & le(a, high), g, 0),
+    lambda g, a, low, high: where(lt(a, low) & lt(low, high), g, 0),
+    lambda g, a, low, high: where(gt(a, high) | lt(high, low), g, 0),
+)
+CLAMP_MIN = _choice(
+    "clamp_min",
+    "a b~",
+    max,
+    lambda g, a, b: where(ge(a, b), g, 0),
+    lambda g, a, b: where(lt(a, b), g, 0),
+).named("clamp")
+CLAMP_MAX = _choice(
+    "clamp_max",
+    "a b~",
+    min,
+    lambda g, a, b: where(le(a, b), g, 0),
+    lambda g, a, b: where(gt(a, b), g, 0),
+).named("clamp")
 
 
 def maximum(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """The larger of the two. NaN wins."""
-    return _extreme(
-        "maximum",
-        input,
-        other,
-        out,
-        lambda g, a, b: _share(g, a, b),
-        lambda g, a, b: _share(g, b, a),
-    )
+    return apply(MAXIMUM, input, other, out=out)
 
 
 def minimum(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """The smaller of the two. NaN wins."""
-    return _extreme(
-        "minimum",
-        input,
-        other,
-        out,
-        lambda g, a, b: _share(g, b, a),
-        lambda g, a, b: _share(g, a, b),
-    )
+    return apply(MINIMUM, input, other, out=out)
 
 
 def fmax(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """The larger of the two. NaN loses."""
-    return _extreme("fmax", input, other, out, *_skipping_nan(ge))
+    return apply(FMAX, input, other, out=out)
 
 
 def fmin(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """The smaller of the two. NaN loses."""
-    return _extreme("fmin", input, other, out, *_skipping_nan(le))
+    return apply(FMIN, input, other, out=out)
 
 
-def _limit(limit: Operand | None, input: Tensor, other: Operand | None) -> Tensor | Scalar | None:
+def _limit(limit: Operand | None, input: Tensor, other: Operand | None) -> Operand | None:
     """A limit of `clamp`. A negative number would wrap around in an unsigned result."""
-    if limit is None or type(limit) is float:
+    if limit is None or type(limit) is float or input._spec.dtype.kind not in "bu":
         return limit
     value = as_operand("clamp", limit)
-    if type(value) is int and value < 0 and input.dtype.kind in "bu":
+    if type(value) is int and value < 0:
         rest = [] if other is None else [as_operand("clamp", other)]
         if common_dtype([input, value, *rest]).kind == "u":
             return 0
@@ -344,38 +385,12 @@ def clamp(
     [0, 1, 5]
     """
     low, high = _limit(min, expect("clamp", input), max), _limit(max, input, min)
-    if type(low) is int or type(high) is int:
-        check_ints("clamp", input, low, high)
     if low is not None and high is not None:
-        return pointwise(
-            "clamp",
-            _LIMIT,
-            (input, low, high),
-            out,
-            lambda g, a, b, c: where(ge(a, b) & le(a, c), g, 0),
-            lambda g, a, b, c: where(lt(a, b) & lt(b, c), g, 0),
-            lambda g, a, b, c: where(gt(a, c) | lt(c, b), g, 0),
-        )
+        return apply(CLAMP, input, low, high, out=out)
     if low is not None:
-        return binary(
-            "clamp_min",
-            _LIMIT,
-            input,
-            low,
-            out,
-            lambda g, a, b: where(ge(a, b), g, 0),
-            lambda g, a, b: where(lt(a, b), g, 0),
-        )
+        return apply(CLAMP_MIN, input, low, out=out)
     if high is not None:
-        return binary(
-            "clamp_max",
-            _LIMIT,
-            input,
-            high,
-            out,
-            lambda g, a, b: where(le(a, b), g, 0),
-            lambda g, a, b: where(gt(a, b), g, 0),
-        )
+        return apply(CLAMP_MAX, input, high, out=out)
     raise RuntimeError("clamp: at least one of min and max must not be None")
 
 
@@ -389,12 +404,22 @@ def clamp_max(input: Tensor, max: Operand, *, out: Tensor | None = None) -> Tens
     return clamp(input, None, max, out=out)
 
 
-def _relu_backward(g: Tensor, y: Tensor) -> Tensor:
-    return binary("relu_backward", FLOATING, g, y, None, lambda g, b: _relu_backward(g, b))
+_RELU_BACKWARD: Elementwise = Elementwise(
+    "relu_backward",
+    "a b",
+    Promotion("f", one_rounding=True),
+    vjp=(lambda g, b: apply(_RELU_BACKWARD, g, b),),
+)
+RELU = Elementwise(
+    "relu",
+    "a",
+    Promotion("uif", one_rounding=True),
+    vjp=(lambda g, y: apply(_RELU_BACKWARD, g, y),),
+)
 
 
 def _relu(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    return unary("relu", _RECTIFIER, input, out, _relu_backward)
+    return apply(RELU, input, out=out)
 
 
 _relu.__name__ = "relu"  # PyTorch's has no `out`, but the in-place form saves a copy by it.
@@ -402,7 +427,12 @@ _relu.__name__ = "relu"  # PyTorch's has no `out`, but the in-place form saves a
 
 def relu(input: Tensor) -> Tensor:
     """Zero in place of what is negative. NaN is kept."""
-    return _relu(input)
+    return apply(RELU, input)
+
+
+NAN_TO_NUM = Elementwise(
+    "nan_to_num", "a nan posinf neginf", FLOATING, vjp=(lambda g, a: where(isfinite(a), g, 0),)
+)
 
 
 def nan_to_num(
@@ -423,9 +453,7 @@ def nan_to_num(
     largest = LARGEST[dtype]
     given = (("nan", nan, 0.0), ("posinf", posinf, largest), ("neginf", neginf, -largest))
     values = [usual if v is None else as_real("nan_to_num", key, v) for key, v, usual in given]
-    return pointwise(
-        "nan_to_num", FLOATING, (input, *values), out, lambda g, a: where(isfinite(a), g, 0)
-    )
+    return apply(NAN_TO_NUM, input, *values, out=out)
 
 
 clip = clamp
@@ -446,8 +474,8 @@ class Methods:
         """This tensor where `condition` holds, and `other` elsewhere."""
         return where(condition, self, other)
 
-    __eq__, __ne__ = operator(eq), operator(ne)  # type: ignore[assignment]
-    __lt__, __le__, __gt__, __ge__ = operator(lt), operator(le), operator(gt), operator(ge)
+    __eq__, __ne__ = operator(EQ), operator(NE)  # type: ignore[assignment]
+    __lt__, __le__, __gt__, __ge__ = operator(LT), operator(LE), operator(GT), operator(GE)
 
     logical_and, logical_and_ = logical_and, inplace(logical_and)
     logical_or, logical_or_ = logical_or, inplace(logical_or)
@@ -460,15 +488,15 @@ class Methods:
     bitwise_left_shift, bitwise_left_shift_ = bitwise_left_shift, inplace(bitwise_left_shift)
     bitwise_right_shift, bitwise_right_shift_ = bitwise_right_shift, inplace(bitwise_right_shift)
 
-    __and__, __rand__ = operator(bitwise_and), reflected(bitwise_and)
+    __and__, __rand__ = operator(BITWISE_AND), reflected(BITWISE_AND)
     __iand__ = operator(bitwise_and_)
-    __or__, __ror__ = operator(bitwise_or), reflected(bitwise_or)
+    __or__, __ror__ = operator(BITWISE_OR), reflected(BITWISE_OR)
     __ior__ = operator(bitwise_or_)
-    __xor__, __rxor__ = operator(bitwise_xor), reflected(bitwise_xor)
+    __xor__, __rxor__ = operator(BITWISE_XOR), reflected(BITWISE_XOR)
     __ixor__ = operator(bitwise_xor_)
-    __lshift__, __rlshift__ = operator(bitwise_left_shift), reflected(bitwise_left_shift)
+    __lshift__, __rlshift__ = operator(BITWISE_LEFT_SHIFT), reflected(BITWISE_LEFT_SHIFT)
     __ilshift__ = operator(bitwise_left_shift_)
-    __rshift__, __rrshift__ = operator(bitwise_right_shift), reflected(bitwise_right_shift)
+    __rshift__, __rrshift__ = operator(BITWISE_RIGHT_SHIFT), reflected(BITWISE_RIGHT_SHIFT)
     __irshift__ = operator(bitwise_right_shift_)
     __invert__ = bitwise_not
 

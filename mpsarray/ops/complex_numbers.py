@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from mpsarray.backends.strided import Layout
 from mpsarray.core import dtypes
-from mpsarray.core.devices import place
-from mpsarray.core.dispatch import call, device_of
-from mpsarray.core.dtypes import DType
+from mpsarray.core.elementwise import Elementwise
 from mpsarray.core.forms import inplace
-from mpsarray.core.graph import Rule, tie, track
-from mpsarray.core.pointwise import unary
+from mpsarray.core.graph import tie
+from mpsarray.core.modes import mode
+from mpsarray.core.nodes import Rule
+from mpsarray.core.op import Op, Plan, Result, apply
 from mpsarray.core.promotion import Operand, Promotion, check_kind
 from mpsarray.core.reinterpret import alias
-from mpsarray.core.shapes import broadcast, check_shape
-from mpsarray.core.storage import Tensor, check_fits, expect
+from mpsarray.core.shapes import check_shape
+from mpsarray.core.storage import Spec, Tensor, expect
 from mpsarray.core.writes import deliver
 from mpsarray.ops.arithmetic import conj_of
 from mpsarray.ops.comparison import where
-from mpsarray.ops.rules import flat
+from mpsarray.ops.rules import COMPLEX, flat
 
 __all__ = [
     "adjoint",
@@ -36,91 +38,98 @@ __all__ = [
 ]
 
 
-_ANGLE = Promotion(to_float=True, result="real")
-
-
-def _parts(name: str, first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
-    """Two real tensors of one dtype, checked, in the precision of a complex result."""
-    dtype = expect(name, first).dtype
-    check_kind(name, dtype, "f")
-    if expect(name, second).dtype is not dtype:
-        raise RuntimeError(f"{name}: expected one dtype, got {dtype} and {second.dtype}")
-    shape = broadcast(name, first._layout.shape, second._layout.shape)
-    check_fits(name, shape, place(device_of((first, second)), dtype.to_complex()))
-    return first.to(dtypes.widened(dtype)), second.to(dtypes.widened(dtype))
+def _check_parts(name: str, first: Tensor, second: Tensor) -> None:
+    check_kind(name, expect(name, first).dtype, "f")
+    if expect(name, second).dtype is not first.dtype:
+        raise RuntimeError(f"{name}: expected one dtype, got {first.dtype} and {second.dtype}")
 
 
 def complex(real: Tensor, imag: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The complex tensor with these parts."""
-    real, imag = _parts("complex", real, imag)
-    result = call("complex", real, imag, dtype=real.dtype.to_complex())
-    track("complex", result, (real, lambda g: g.real), (imag, lambda g: g.imag))
-    return deliver("complex", result, out)
+    _check_parts("complex", real, imag)
+    return apply(COMPLEX, real, imag, out=out)
 
 
 def polar(abs: Tensor, angle: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The complex tensor with this magnitude and angle."""
-    abs, angle = _parts("polar", abs, angle)
-    return complex(abs * angle.cos(), abs * angle.sin(), out=out)
+    _check_parts("polar", abs, angle)
+    angle = angle.to(dtypes.widened(angle.dtype))
+    abs = abs.to(angle.dtype)
+    return apply(COMPLEX.named("polar"), abs * angle.cos(), abs * angle.sin(), out=out)
 
 
-def _aliased(name: str, input: Tensor, dtype: DType, layout: Layout, rule: Rule) -> Tensor:
-    return tie(track(name, alias(input, dtype, layout), (input, rule)), input)
+class _Recast(Op):
+    """A view of complex numbers as their parts, or the reverse. `transform` maps the layout."""
+
+    def __init__(self, name: str, transform: Callable[[Layout], Layout], rule: Rule) -> None:
+        super().__init__(name, "input", _infer_recast, vjp=(rule,))
+        self.transform = transform
+
+    def bind(self, plan: Plan) -> None:
+        plan.detour = partial(self._view, plan)
+
+    def _view(self, plan: Plan, args: Sequence[Any]) -> Tensor:
+        [input] = args
+        result = alias(input, plan.place.dtype, self.transform(input._layout))
+        if mode.enabled and input._storage.tracked:
+            plan.derivative.record((result,), args)
+        return tie(result, input)
 
 
-def view_as_real(input: Tensor) -> Tensor:
-    """A view of a complex tensor with a last dimension of 2: the real and imaginary parts."""
-    check_kind("view_as_real", expect("view_as_real", input).dtype, "c")
-    shape, strides, offset = input._layout
-    shape = check_shape("view_as_real", (*shape, 2))
-    layout = Layout(shape, (*[2 * stride for stride in strides], 1), 2 * offset)
-    return _aliased(
-        "view_as_real",
-        input,
-        input.dtype.to_real(),
-        layout,
-        lambda g: complex(g[..., 0], g[..., 1]),
-    )
-
-
-def view_as_complex(input: Tensor) -> Tensor:
-    """A complex view of adjacent pairs of floats, which make up the last dimension."""
-    shape, strides, offset = expect("view_as_complex", input)._layout
+def _infer_recast(name: str, input: Spec) -> Result:
+    if name != "view_as_complex":
+        check_kind(name, input.dtype, "c")
+        return Result(None, input.dtype.to_real())
     if input.dtype not in (dtypes.float32, dtypes.float64):
-        raise RuntimeError(f"view_as_complex: expected float32 or float64, got {input.dtype}")
+        raise RuntimeError(f"{name}: expected float32 or float64, got {input.dtype}")
+    return Result(None, input.dtype.to_complex())
+
+
+def _select_part(index: int, layout: Layout) -> Layout:
+    shape, strides, offset = layout
+    return Layout(shape, tuple([2 * stride for stride in strides]), 2 * offset + index)
+
+
+def _split_pairs(layout: Layout) -> Layout:
+    shape, strides, offset = _select_part(0, layout)
+    return Layout(check_shape("view_as_real", (*shape, 2)), (*strides, 1), offset)
+
+
+def _join_pairs(layout: Layout) -> Layout:
+    shape, strides, offset = layout
     steps = [stride for size, stride in zip(shape[:-1], strides, strict=False) if size > 1]
     if shape[-1:] != (2,) or strides[-1] != 1 or any(count % 2 for count in (*steps, offset)):
         raise RuntimeError(
             "view_as_complex: expected a last dimension of size 2 and stride 1, with the other "
             f"strides and the offset even, got shape {shape}, strides {strides} and offset {offset}"
         )
-    layout = Layout(shape[:-1], tuple([stride // 2 for stride in strides[:-1]]), offset // 2)
-    return _aliased(
-        "view_as_complex",
-        input,
-        input.dtype.to_complex(),
-        layout,
-        lambda g: view_as_real(g)._dense_clone(),
-    )
+    return Layout(shape[:-1], tuple([stride // 2 for stride in strides[:-1]]), offset // 2)
 
 
-def _part(name: str, input: Tensor, index: int, rule: Rule) -> Tensor:
-    shape, strides, offset = input._layout
-    layout = Layout(shape, tuple([2 * stride for stride in strides]), 2 * offset + index)
-    return _aliased(name, input, input.dtype.to_real(), layout, rule)
+REAL = _Recast("real", partial(_select_part, 0), lambda g: complex(g, flat(g)))
+IMAG = _Recast("imag", partial(_select_part, 1), lambda g: complex(flat(g), g))
+VIEW_AS_REAL = _Recast("view_as_real", _split_pairs, lambda g: complex(g[..., 0], g[..., 1]))
+VIEW_AS_COMPLEX = _Recast("view_as_complex", _join_pairs, lambda g: view_as_real(g)._dense_clone())
+
+
+def view_as_real(input: Tensor) -> Tensor:
+    """A view of a complex tensor with a last dimension of 2: the real and imaginary parts."""
+    return apply(VIEW_AS_REAL, input)
+
+
+def view_as_complex(input: Tensor) -> Tensor:
+    """A complex view of adjacent pairs of floats, which make up the last dimension."""
+    return apply(VIEW_AS_COMPLEX, input)
 
 
 def real(input: Tensor) -> Tensor:
     """A view of the real part. A real tensor is its own."""
-    if not expect("real", input).dtype.is_complex:
-        return input
-    return _part("real", input, 0, lambda g: complex(g, flat(g)))
+    return apply(REAL, input) if expect("real", input).dtype.is_complex else input
 
 
 def imag(input: Tensor) -> Tensor:
     """A view of the imaginary part of a complex tensor."""
-    check_kind("imag", expect("imag", input).dtype, "c")
-    return _part("imag", input, 1, lambda g: complex(flat(g), g))
+    return apply(IMAG, input)
 
 
 def conj(input: Tensor) -> Tensor:
@@ -153,9 +162,12 @@ def _angle_slope(g: Tensor, a: Tensor) -> Tensor:
     return where(a == 0, 0, g * 1j / conj(where(a == 0, 1, a)))
 
 
+ANGLE = Elementwise("angle", "a", Promotion(to_float=True, result="real"), vjp=(_angle_slope,))
+
+
 def angle(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The angle from the positive real axis, in radians."""
-    return unary("angle", _ANGLE, input, out, _angle_slope)
+    return apply(ANGLE, input, out=out)
 
 
 class Methods:

@@ -9,8 +9,8 @@ from mpsarray.core import dtypes
 from mpsarray.core.copies import filled
 from mpsarray.core.dtypes import Scalar
 from mpsarray.core.elementwise import Elementwise
-from mpsarray.core.promotion import Operand, Promotion, as_operand, common_dtype
-from mpsarray.core.storage import Tensor, as_scalar
+from mpsarray.core.promotion import Promotion, common_dtype
+from mpsarray.core.storage import Spec, Tensor, as_scalar
 
 REAL_TO_FLOAT = Promotion("buif", to_float=True)
 FLOATING = Promotion("f")
@@ -20,7 +20,6 @@ FLOATS = {
     if dtype.category >= 2
 }
 LARGEST = {dtype: float(info.max) for dtype, info in FLOATS.items()}
-_INTS = (int, np.integer)
 COMPLEX = Elementwise(
     "complex", "a b", Promotion("f", result="complex"), vjp=(lambda g: g.real, lambda g: g.imag)
 )
@@ -43,13 +42,11 @@ def floating(dtype: dtypes.DType) -> dtypes.DType:
     return dtype if dtype.category > 1 else dtypes.get_default_dtype()
 
 
-def check_ints(name: str, *operands: Operand | None) -> None:
+def check_ints(name: str, *operands: Spec | Scalar) -> None:
     """Refuse an int that an integer result cannot hold, which arithmetic would wrap around."""
     for value in operands:
-        if isinstance(value, _INTS) and not -128 <= value <= 127:
-            dtype = common_dtype([as_operand(name, o) for o in operands if o is not None])
-            if dtype.category == 1:
-                dtypes.fitted(name, int(value), dtype)
+        if type(value) is int and (dtype := common_dtype(operands)).category == 1:
+            dtypes.fitted(name, value, dtype)
 
 
 def as_number(name: str, keyword: str, value: object) -> Scalar:

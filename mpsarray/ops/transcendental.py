@@ -6,13 +6,15 @@ All but powers turn integers into the default float.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 from mpsarray.core import dtypes
 from mpsarray.core.autocast import keeps_float32
+from mpsarray.core.dtypes import Scalar
+from mpsarray.core.elementwise import Elementwise
 from mpsarray.core.forms import inplace, operator, reflected
-from mpsarray.core.pointwise import binary, unary
+from mpsarray.core.nodes import Rule
+from mpsarray.core.op import apply
 from mpsarray.core.promotion import (
     INEXACT,
     SIGNED_ARITHMETIC,
@@ -22,7 +24,7 @@ from mpsarray.core.promotion import (
     as_operand,
 )
 from mpsarray.core.shapes import as_int
-from mpsarray.core.storage import Tensor, expect
+from mpsarray.core.storage import Spec, Tensor, expect
 from mpsarray.ops.arithmetic import conj_of
 from mpsarray.ops.comparison import where
 from mpsarray.ops.rules import FLOATING, REAL_TO_FLOAT, as_real, check_ints, flat, like
@@ -75,100 +77,149 @@ __all__ = [
     "xlogy",
 ]
 
-_POWER = Promotion("uifc")
-_LN2, _LN10 = math.log(2), math.log(10)
+_LN2, _LN10, _ERF_SLOPE = math.log(2), math.log(10), 2 / math.sqrt(math.pi)
+
+
+def _analytic(name: str, rule: Rule, kernel: str | None = None) -> Elementwise:
+    """A function of one real or complex operand."""
+    return Elementwise(name, "a", TO_FLOAT, vjp=(rule,), kernel=kernel)
+
+
+def _real(name: str, rule: Rule) -> Elementwise:
+    return Elementwise(name, "a", REAL_TO_FLOAT, vjp=(rule,))
+
+
+EXP = _analytic("exp", lambda g, y: g * conj_of(y))
+EXP2 = _analytic("exp2", lambda g, y: g * conj_of(y) * _LN2)
+EXPM1 = _analytic("expm1", lambda g, a: g * conj_of(exp(a)))
+LOG = _analytic("log", lambda g, a: g / conj_of(a))
+LOG2 = _analytic("log2", lambda g, a: g / conj_of(a * _LN2))
+LOG10 = _analytic("log10", lambda g, a: g / conj_of(a * _LN10))
+LOG1P = _analytic("log1p", lambda g, a: g / conj_of(a + 1))
+SQRT = _analytic("sqrt", lambda g, y: g / conj_of(y * 2))
+RSQRT = _analytic("rsqrt", lambda g, y: g * conj_of(apply(_CUBE, y)) * -0.5)
+SIGMOID = _analytic("sigmoid", lambda g, y: apply(_SIGMOID_BACKWARD, g, conj_of(y)))
+SIN = _analytic("sin", lambda g, a: g * conj_of(cos(a)))
+COS = _analytic("cos", lambda g, a: -g * conj_of(sin(a)))
+TAN = _analytic("tan", lambda g, y: g * conj_of(y * y + 1))
+ASIN = _analytic("asin", lambda g, a: g * conj_of(rsqrt((1 - a) * (a + 1))))
+ACOS = _analytic("acos", lambda g, a: -g * conj_of(rsqrt((1 - a) * (a + 1))))
+ATAN = _analytic("atan", lambda g, a: g / conj_of(a * a + 1))
+SINH = _analytic("sinh", lambda g, a: g * conj_of(cosh(a)))
+COSH = _analytic("cosh", lambda g, a: g * conj_of(sinh(a)))
+TANH = _analytic("tanh", lambda g, y: apply(_TANH_BACKWARD, g, conj_of(y)))
+ASINH = _analytic("asinh", lambda g, a: g * conj_of(rsqrt(a * a + 1)))
+ACOSH = _analytic("acosh", lambda g, a: g * conj_of(rsqrt(a + 1) * rsqrt(a - 1)))
+ATANH = _analytic("atanh", lambda g, a: g / conj_of((1 - a) * (a + 1)))
+DEG2RAD = _real("deg2rad", lambda g: deg2rad(g))
+RAD2DEG = _real("rad2deg", lambda g: rad2deg(g))
+LOGIT = _real("logit", lambda g, a: _logit_slope(g, a, 0.0, math.nan))
+ERF = _real("erf", lambda g, a: g * exp(-a * a) * _ERF_SLOPE)
+ERFC = _real("erfc", lambda g, a: g * exp(-a * a) * -_ERF_SLOPE)
+ERFINV = _real("erfinv", lambda g, y: g * exp(y * y) / _ERF_SLOPE)
+LGAMMA = _real("lgamma", lambda g, a: g * digamma(a))
+DIGAMMA = _real("digamma", lambda g, a: g * polygamma(1, a))
+I0 = _real("i0", lambda g, a: g * i1(a))
+I1 = _real("i1", lambda g, a, y: g * where(a == 0, 0.5, i0(a) - y / where(a == 0, 1, a)))
+ENTR = _real("entr", lambda g, a: -g * (log(a) + 1))
+
+_SIGMOID_BACKWARD: Elementwise = Elementwise(
+    "sigmoid_backward",
+    "a b",
+    TO_FLOAT,
+    vjp=(
+        lambda g, b: apply(_SIGMOID_BACKWARD, g, conj_of(b)),
+        lambda g, a, b: g * conj_of(a * (1 - b * 2)),
+    ),
+)
+_TANH_BACKWARD: Elementwise = Elementwise(
+    "tanh_backward",
+    "a b",
+    TO_FLOAT,
+    vjp=(
+        lambda g, b: apply(_TANH_BACKWARD, g, conj_of(b)),
+        lambda g, a, b: g * conj_of(a * b * -2),
+    ),
+)
 
 
 @keeps_float32
 def exp(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`e ** input`."""
-    return unary("exp", TO_FLOAT, input, out, lambda g, y: g * conj_of(y))
+    return apply(EXP, input, out=out)
 
 
 def exp2(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`2 ** input`."""
-    return unary("exp2", TO_FLOAT, input, out, lambda g, y: g * conj_of(y) * _LN2)
+    return apply(EXP2, input, out=out)
 
 
 @keeps_float32
 def expm1(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`exp(input) - 1`, accurate near zero."""
-    return unary("expm1", TO_FLOAT, input, out, lambda g, a: g * conj_of(exp(a)))
+    return apply(EXPM1, input, out=out)
 
 
 @keeps_float32
 def log(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The natural logarithm."""
-    return unary("log", TO_FLOAT, input, out, lambda g, a: g / conj_of(a))
+    return apply(LOG, input, out=out)
 
 
 @keeps_float32
 def log2(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The logarithm to base 2."""
-    return unary("log2", TO_FLOAT, input, out, lambda g, a: g / conj_of(a * _LN2))
+    return apply(LOG2, input, out=out)
 
 
 @keeps_float32
 def log10(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The logarithm to base 10."""
-    return unary("log10", TO_FLOAT, input, out, lambda g, a: g / conj_of(a * _LN10))
+    return apply(LOG10, input, out=out)
 
 
 @keeps_float32
 def log1p(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`log(1 + input)`, accurate near zero."""
-    return unary("log1p", TO_FLOAT, input, out, lambda g, a: g / conj_of(a + 1))
+    return apply(LOG1P, input, out=out)
+
+
+LOGADDEXP = Elementwise(
+    "logaddexp",
+    "a b",
+    INEXACT,
+    vjp=(
+        lambda g, a, b: g * conj_of(sigmoid(a - like(b, g))),
+        lambda g, a, b: g * conj_of(sigmoid(b - like(a, g))),
+    ),
+)
 
 
 def logaddexp(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`log(exp(input) + exp(other))`, without overflow on the way."""
-    return binary(
-        "logaddexp",
-        INEXACT,
-        input,
-        other,
-        out,
-        lambda g, a, b: g * conj_of(sigmoid(a - like(b, g))),
-        lambda g, a, b: g * conj_of(sigmoid(b - like(a, g))),
-    )
+    return apply(LOGADDEXP, input, other, out=out)
 
 
 def sqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The square root."""
-    return unary("sqrt", TO_FLOAT, input, out, lambda g, y: g / conj_of(y * 2))
+    return apply(SQRT, input, out=out)
 
 
 @keeps_float32
 def rsqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`1 / sqrt(input)`."""
-    return unary("rsqrt", TO_FLOAT, input, out, lambda g, y: g * conj_of(_cube(y)) * -0.5)
+    return apply(RSQRT, input, out=out)
+
+
+SQUARE = Elementwise("square", "a", SIGNED_ARITHMETIC, vjp=(lambda g, a: g * conj_of(a * 2),))
 
 
 @keeps_float32
 def square(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`input ** 2`."""
-    if expect("square", input)._storage.place.dtype is dtypes.bool:
+    if expect("square", input)._spec.dtype is dtypes.bool:
         input = input.to(dtypes.int64)
-    return unary("square", SIGNED_ARITHMETIC, input, out, lambda g, a: g * conj_of(a * 2))
-
-
-def _cube(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    return unary("cube", INEXACT, input, out, lambda g, a: g * conj_of(a * a * 3))
-
-
-def _by_kernel(name: str, power: float) -> Callable[..., Tensor]:
-    """A power by the kernel `name`. Like any other it saves its base, so its result may change."""
-    return lambda base, out: unary(name, TO_FLOAT, base, out, lambda g, a: _base_slope(g, a, power))
-
-
-_SHORTCUTS: dict[complex, Callable[..., Tensor]] = {
-    2: square,
-    3: _cube,
-    0.5: _by_kernel("sqrt", 0.5),
-    -0.5: _by_kernel("rsqrt", -0.5),
-    -1: _by_kernel("reciprocal", -1),
-}
-"""The exponents that have a kernel many times faster than the general one."""
+    return apply(SQUARE, input, out=out)
 
 
 def _base_slope(g: Tensor, a: Tensor, b: Tensor | complex) -> Tensor:
@@ -184,96 +235,110 @@ def _exponent_slope(g: Tensor, a: Tensor | complex, b: Tensor, y: Tensor) -> Ten
     return g * conj_of(y * log(where((base == 0) & (b.real >= 0), 1, base)))
 
 
+def _check_power(name: str, base: Spec | Scalar, power: Spec | Scalar) -> None:
+    if type(base) is Spec and base.dtype.category < 2 and type(power) is int and power < 0:
+        raise RuntimeError(f"pow: integers cannot be raised to the negative power {power}")
+    check_ints(name, base, power)
+
+
+POW = Elementwise(
+    "pow", "a b", Promotion("uifc"), check=_check_power, vjp=(_base_slope, _exponent_slope)
+)
+_CUBE = _analytic("pow", lambda g, a: g * conj_of(a * a * 3), "cube")
+_POWERS: dict[complex, Elementwise] = {
+    2: SQUARE.named("pow"),
+    3: _CUBE,
+    0.5: _analytic("pow", lambda g, a: _base_slope(g, a, 0.5), "sqrt"),
+    -0.5: _analytic("pow", lambda g, a: _base_slope(g, a, -0.5), "rsqrt"),
+    -1: _analytic("pow", lambda g, a: _base_slope(g, a, -1), "reciprocal"),
+}
+"""The exponents that have a kernel many times faster than the general one."""
+
+
 @keeps_float32
 def pow(input: Operand, exponent: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input ** exponent`. Integers refuse a negative int, and truncate for a tensor of them."""
-    base, power = as_operand("pow", input), as_operand("pow", exponent)
-    if isinstance(base, Tensor) and isinstance(power, (int, float)):
-        if base._storage.place.dtype.category >= 2:
-            if power in _SHORTCUTS:
-                return _SHORTCUTS[power](base, out=out)
-        elif isinstance(power, int) and power < 0:
-            raise RuntimeError(f"pow: integers cannot be raised to the negative power {power}")
-    check_ints("pow", base, power)
-    return binary("pow", _POWER, base, power, out, _base_slope, _exponent_slope)
-
-
-def _sigmoid_backward(gradient: Tensor, y: Tensor) -> Tensor:
-    """`gradient * conj(y * (1 - y))`, in one pass."""
-    return binary(
-        "sigmoid_backward",
-        TO_FLOAT,
-        gradient,
-        conj_of(y),
-        None,
-        lambda g, b: _sigmoid_backward(g, b),
-        lambda g, a, b: g * conj_of(a * (1 - b * 2)),
-    )
+    power = exponent if type(exponent) is int else as_operand("pow", exponent)
+    if isinstance(power, (int, float)) and power in _POWERS:
+        input = as_operand("pow", input)
+        if isinstance(input, Tensor) and input._spec.dtype.category >= 2:
+            return apply(_POWERS[power], input, out=out)
+    return apply(POW, input, power, out=out)
 
 
 def sigmoid(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`1 / (1 + exp(-input))`."""
-    return unary("sigmoid", TO_FLOAT, input, out, lambda g, y: _sigmoid_backward(g, y))
+    return apply(SIGMOID, input, out=out)
+
+
+def _logit_slope(g: Tensor, a: Tensor, eps: float, outside: float) -> Tensor:
+    inside = (a >= eps) & (a <= 1 - eps)
+    return where(inside, g / where(inside, a * (1 - a), 1), outside)
+
+
+_LOGIT_CLAMPED = Elementwise(
+    "logit",
+    "a eps~",
+    REAL_TO_FLOAT,
+    kernel="logit_clamped",
+    vjp=(lambda g, a, eps: _logit_slope(g, a, eps, 0.0),),
+)
 
 
 def logit(input: Tensor, eps: float | None = None, *, out: Tensor | None = None) -> Tensor:
     """The inverse of `sigmoid`. With `eps`, the input is first clamped to `[eps, 1 - eps]`."""
-    margin = -1.0 if eps is None else as_real("logit", "eps", eps)
-    low, outside = (0.0, math.nan) if margin < 0 else (margin, 0.0)
+    if eps is None or (eps := as_real("logit", "eps", eps)) < 0:
+        return apply(LOGIT, input, out=out)
+    return apply(_LOGIT_CLAMPED, input, eps, out=out)
 
-    def slope(g: Tensor, a: Tensor) -> Tensor:
-        inside = (a >= low) & (a <= 1 - low)
-        return where(inside, g / where(inside, a * (1 - a), 1), outside)
 
-    if margin < 0:
-        return unary("logit", REAL_TO_FLOAT, input, out, slope)
-    return binary("logit_clamped", REAL_TO_FLOAT, expect("logit", input), margin, out, slope)
+XLOGY = Elementwise(
+    "xlogy",
+    "a b",
+    REAL_TO_FLOAT,
+    vjp=(
+        lambda g, a, b: g * log(where((a == 0) & (like(b, g) <= 0), 1, like(b, g))),
+        lambda g, a, b: g * a / b,
+    ),
+)
 
 
 def xlogy(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`input * log(other)`, and zero where `input` is zero and `other` is not NaN."""
-    return binary(
-        "xlogy",
-        REAL_TO_FLOAT,
-        input,
-        other,
-        out,
-        lambda g, a, b: g * log(where((a == 0) & (like(b, g) <= 0), 1, like(b, g))),
-        lambda g, a, b: g * a / b,
-    )
+    return apply(XLOGY, input, other, out=out)
 
 
 def sin(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The sine, of radians."""
-    return unary("sin", TO_FLOAT, input, out, lambda g, a: g * conj_of(cos(a)))
+    return apply(SIN, input, out=out)
 
 
 def cos(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The cosine, of radians."""
-    return unary("cos", TO_FLOAT, input, out, lambda g, a: -g * conj_of(sin(a)))
+    return apply(COS, input, out=out)
 
 
 @keeps_float32
 def tan(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The tangent, of radians."""
-    return unary("tan", TO_FLOAT, input, out, lambda g, y: g * conj_of(y * y + 1))
+    return apply(TAN, input, out=out)
 
 
 @keeps_float32
 def asin(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse sine."""
-    return unary("asin", TO_FLOAT, input, out, lambda g, a: g * conj_of(rsqrt((1 - a) * (a + 1))))
+    return apply(ASIN, input, out=out)
 
 
 @keeps_float32
 def acos(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse cosine."""
-    return unary("acos", TO_FLOAT, input, out, lambda g, a: -g * conj_of(rsqrt((1 - a) * (a + 1))))
+    return apply(ACOS, input, out=out)
 
 
 def atan(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse tangent."""
-    return unary("atan", TO_FLOAT, input, out, lambda g, a: g / conj_of(a * a + 1))
+    return apply(ATAN, input, out=out)
 
 
 def _over_norm(g: Tensor, top: Tensor, rest: Tensor) -> Tensor:
@@ -283,151 +348,129 @@ def _over_norm(g: Tensor, top: Tensor, rest: Tensor) -> Tensor:
     return g * (top / norm / norm)
 
 
-def atan2(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
-    """The angle of the point `(other, input)`, from -pi to pi."""
-    return binary(
-        "atan2",
-        REAL_TO_FLOAT,
-        input,
-        other,
-        out,
+ATAN2 = Elementwise(
+    "atan2",
+    "a b",
+    REAL_TO_FLOAT,
+    vjp=(
         lambda g, a, b: _over_norm(g, like(b, g), a),
         lambda g, a, b: -_over_norm(g, like(a, g), b),
-    )
+    ),
+)
+
+
+def atan2(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """The angle of the point `(other, input)`, from -pi to pi."""
+    return apply(ATAN2, input, other, out=out)
 
 
 @keeps_float32
 def sinh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The hyperbolic sine."""
-    return unary("sinh", TO_FLOAT, input, out, lambda g, a: g * conj_of(cosh(a)))
+    return apply(SINH, input, out=out)
 
 
 @keeps_float32
 def cosh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The hyperbolic cosine."""
-    return unary("cosh", TO_FLOAT, input, out, lambda g, a: g * conj_of(sinh(a)))
-
-
-def _tanh_backward(gradient: Tensor, y: Tensor) -> Tensor:
-    """`gradient * conj(1 - y * y)`, in one pass."""
-    return binary(
-        "tanh_backward",
-        TO_FLOAT,
-        gradient,
-        conj_of(y),
-        None,
-        lambda g, b: _tanh_backward(g, b),
-        lambda g, a, b: g * conj_of(a * b * -2),
-    )
+    return apply(COSH, input, out=out)
 
 
 def tanh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The hyperbolic tangent."""
-    return unary("tanh", TO_FLOAT, input, out, lambda g, y: _tanh_backward(g, y))
+    return apply(TANH, input, out=out)
 
 
 def asinh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse hyperbolic sine."""
-    return unary("asinh", TO_FLOAT, input, out, lambda g, a: g * conj_of(rsqrt(a * a + 1)))
+    return apply(ASINH, input, out=out)
 
 
 def acosh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse hyperbolic cosine."""
-    return unary(
-        "acosh", TO_FLOAT, input, out, lambda g, a: g * conj_of(rsqrt(a + 1) * rsqrt(a - 1))
-    )
+    return apply(ACOSH, input, out=out)
 
 
 def atanh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse hyperbolic tangent."""
-    return unary("atanh", TO_FLOAT, input, out, lambda g, a: g / conj_of((1 - a) * (a + 1)))
+    return apply(ATANH, input, out=out)
+
+
+HYPOT = Elementwise(
+    "hypot", "a b", FLOATING, vjp=(lambda g, a, y: g * (a / y), lambda g, b, y: g * (b / y))
+)
 
 
 def hypot(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """`sqrt(input**2 + other**2)`, without overflow on the way."""
-    return binary(
-        "hypot",
-        FLOATING,
-        input,
-        other,
-        out,
-        lambda g, a, y: g * (a / y),
-        lambda g, b, y: g * (b / y),
-    )
+    return apply(HYPOT, input, other, out=out)
 
 
 def deg2rad(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Degrees as radians."""
-    return unary("deg2rad", REAL_TO_FLOAT, input, out, lambda g: deg2rad(g))
+    return apply(DEG2RAD, input, out=out)
 
 
 def rad2deg(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Radians as degrees."""
-    return unary("rad2deg", REAL_TO_FLOAT, input, out, lambda g: rad2deg(g))
+    return apply(RAD2DEG, input, out=out)
 
 
 arcsin, arccos, arctan, arctan2 = asin, acos, atan, atan2
 arcsinh, arccosh, arctanh = asinh, acosh, atanh
 
 
-_ERF_SLOPE = 2 / math.sqrt(math.pi)
-
-
 def erf(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The error function."""
-    return unary("erf", REAL_TO_FLOAT, input, out, lambda g, a: g * exp(-a * a) * _ERF_SLOPE)
+    return apply(ERF, input, out=out)
 
 
 def erfc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`1 - erf(input)`, accurate in the tail."""
-    return unary("erfc", REAL_TO_FLOAT, input, out, lambda g, a: g * exp(-a * a) * -_ERF_SLOPE)
+    return apply(ERFC, input, out=out)
 
 
 @keeps_float32
 def erfinv(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse of `erf`."""
-    return unary("erfinv", REAL_TO_FLOAT, input, out, lambda g, y: g * exp(y * y) / _ERF_SLOPE)
+    return apply(ERFINV, input, out=out)
 
 
 def lgamma(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The logarithm of the magnitude of the gamma function."""
-    return unary("lgamma", REAL_TO_FLOAT, input, out, lambda g, a: g * digamma(a))
+    return apply(LGAMMA, input, out=out)
 
 
 def digamma(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The derivative of `lgamma`."""
-    return unary("digamma", REAL_TO_FLOAT, input, out, lambda g, a: g * polygamma(1, a))
+    return apply(DIGAMMA, input, out=out)
+
+
+POLYGAMMA = Elementwise(
+    "polygamma", "a n~", REAL_TO_FLOAT, vjp=(lambda g, a, n: g * polygamma(n + 1, a),)
+)
 
 
 def polygamma(n: int, input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The `n`th derivative of `digamma`."""
-    n, input = as_int("polygamma", n), expect("polygamma", input)
-    if n < 0:
+    if (n := as_int("polygamma", n)) < 0:
         raise RuntimeError(f"polygamma: n must not be negative, got {n}")
-    if n == 0:
-        return digamma(input, out=out)
-    return binary("polygamma", REAL_TO_FLOAT, input, n, out, lambda g, a: g * polygamma(n + 1, a))
+    return apply(POLYGAMMA, input, n, out=out) if n else digamma(input, out=out)
 
 
 def i0(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The modified Bessel function of the first kind, of order 0."""
-    return unary("i0", REAL_TO_FLOAT, input, out, lambda g, a: g * i1(a))
+    return apply(I0, input, out=out)
 
 
 def i1(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The modified Bessel function of the first kind, of order 1."""
-    return unary(
-        "i1",
-        REAL_TO_FLOAT,
-        input,
-        out,
-        lambda g, a, y: g * where(a == 0, 0.5, i0(a) - y / where(a == 0, 1, a)),
-    )
+    return apply(I1, input, out=out)
 
 
 def entr(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """`-input * log(input)`: zero at zero, and `-inf` below it."""
-    return unary("entr", REAL_TO_FLOAT, input, out, lambda g, a: -g * (log(a) + 1))
+    return apply(ENTR, input, out=out)
 
 
 class Methods:

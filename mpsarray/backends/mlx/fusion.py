@@ -110,7 +110,9 @@ def kernel_for(
     uncast = tuple([HOST_TYPES[kind] for kind in given]) == types
     if uncast and isinstance(function, type(mx.add)):
         return function if HOST_TYPES[function(*samples).dtype] == dtype else chained
-    is_fusable = name not in _UNFUSED and can_fuse([*given, *[MLX_TYPES[kind] for kind in types]])
+    is_fusable = name not in _UNFUSED and can_fuse(
+        [*given, *map(MLX_TYPES.__getitem__, (dtype, *types))]
+    )
     return compiled(chained, shapeless=True) if is_fusable else chained
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 import warnings
 from collections.abc import Callable
@@ -11,11 +12,12 @@ import mpsarray as mp
 from mpsarray import Tensor
 from mpsarray.backends.activations import GELU_CUBIC, GELU_LINEAR
 from mpsarray.core.autocast import keeps_float32, lowers
+from mpsarray.core.elementwise import Elementwise
 from mpsarray.core.forms import inplace as in_place
-from mpsarray.core.pointwise import binary, pointwise, unary
+from mpsarray.core.op import apply
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import as_dim
-from mpsarray.core.storage import expect
+from mpsarray.core.storage import Spec, expect
 from mpsarray.ops.products import check_same_dtype
 from mpsarray.ops.rules import FLOATING, as_real
 
@@ -56,44 +58,45 @@ __all__ = [
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
-def curve(name: str, curvature: Callable[..., Tensor] | None = None) -> Callable[..., Tensor]:
-    """The function `(input, inplace, *numbers)` of the primitives `name` and `name_backward`.
+_BACKWARDS: dict[str, tuple[Elementwise, Callable[..., Any]]] = {}
+"""By an activation's name, the op of its backward pass, and its second derivative."""
 
-    `curvature(input, *numbers)` is the second derivative, unless that is zero.
+
+def _slope(g: Tensor, a: Tensor, *settings: float, name: str) -> Tensor:
+    return apply(_BACKWARDS[name][0], g, a, *settings)
+
+
+def _bend(g: Tensor, gradient: Tensor, a: Tensor, *settings: float, name: str) -> Tensor:
+    return g * gradient * _BACKWARDS[name][1](a, *settings)
+
+
+def _check_floating(name: str, input: Spec, *settings: float) -> None:
+    check_kind(name, input.dtype, "f")  # A setting would promote integers.
+
+
+def curve(name: str, curvature: Callable[..., Any]) -> Callable[..., Tensor]:
+    """The function `(input, inplace, *settings)` of the kernels `name` and `name_backward`.
+
+    `curvature(input, *settings)` is the second derivative.
     """
-    backward = f"{name}_backward"
+    operands = " ".join(["a", *[f"{key}~" for key in inspect.signature(curvature).parameters][1:]])
+    op = Elementwise(name, operands, FLOATING, check=_check_floating, vjp=(_slope,))
+    backward = Elementwise(
+        name, f"gradient {operands}", FLOATING, kernel=f"{name}_backward", vjp=(_slope, _bend)
+    )
+    _BACKWARDS[name] = backward, curvature
 
-    def run(primitive: str, operands: tuple[Any, ...], out: Tensor | None, *rules: Any) -> Tensor:
-        if len(operands) == 1:
-            return unary(primitive, FLOATING, operands[0], out, *rules)
-        if len(operands) == 2:
-            return binary(primitive, FLOATING, operands[0], operands[1], out, *rules)
-        return pointwise(primitive, FLOATING, operands, out, *rules)
+    def compute(input: Tensor, *settings: float, out: Tensor | None = None) -> Tensor:
+        return apply(op, input, *settings, out=out)
 
-    def slope(gradient: Tensor, x: Tensor, numbers: tuple[float, ...]) -> Tensor:
-        return run(
-            backward,
-            (gradient, x, *numbers),
-            None,
-            lambda g, b: slope(g, b, numbers),
-            lambda g, a, b: g * a * (curvature(b, *numbers) if curvature else 0),
-        )
+    compute.__name__ = name
+    store = in_place(compute)
 
-    def op(input: Tensor, *settings: Any, out: Tensor | None = None) -> Tensor:
-        if settings:  # A number would promote integers.
-            check_kind(name, expect(name, input).dtype, "f")
-        numbers = tuple(
-            [s if type(s) is float else as_real(name, "a setting", s) for s in settings]
-        )
-        return run(name, (input, *numbers), out, lambda g, a: slope(g, a, numbers))
+    def activate(input: Tensor, inplace: bool, *settings: Any) -> Tensor:
+        numbers = settings and [as_real(name, "a setting", setting) for setting in settings]
+        return store(expect(name, input), *numbers) if inplace else apply(op, input, *numbers)
 
-    op.__name__ = name
-    stored = in_place(op)
-
-    def apply(input: Tensor, inplace: bool, *settings: Any) -> Tensor:
-        return stored(expect(name, input), *settings) if inplace else op(input, *settings)
-
-    return apply
+    return activate
 
 
 def _bell(x: Tensor) -> Tensor:
@@ -119,10 +122,10 @@ def _elu_curvature(x: Tensor, alpha: float, scale: float, rate: float) -> Tensor
 _elu = curve("elu", _elu_curvature)
 _gelu = curve("gelu", lambda x: (2 - x * x) * (x * x / -2).exp() / math.sqrt(2 * math.pi))
 _gelu_tanh = curve("gelu_tanh", _gelu_tanh_curvature)
-_hardsigmoid = curve("hardsigmoid")
+_hardsigmoid = curve("hardsigmoid", lambda x: 0)
 _hardswish = curve("hardswish", lambda x: (x.abs() < 3).to(x.dtype) / 3)
-_hardtanh = curve("hardtanh")
-_leaky_relu = curve("leaky_relu")
+_hardtanh = curve("hardtanh", lambda x, low, high: 0)
+_leaky_relu = curve("leaky_relu", lambda x, slope: 0)
 _logsigmoid = curve("logsigmoid", lambda x: -_bell(x))
 _mish = curve("mish", _mish_curvature)
 _silu = curve("silu", lambda x: _bell(x) * (2 - x * (x / 2).tanh()))
