@@ -14,6 +14,7 @@ import mpsarray as mp
 from mpsarray.backends.mlx import fusion
 from mpsarray.backends.mlx.adapter import MLX
 from mpsarray.core import dtypes
+from mpsarray.core.cache import plans
 from mpsarray.core.storage import known_bounds
 from mpsarray.testing import table
 from mpsarray.testing.cases import Case
@@ -238,8 +239,8 @@ def test_gradients_beside_numbers_and_integers_keep_their_precision(backend):
 def test_every_primitive_fuses_at_any_shape(on_mlx, monkeypatch):
     """A GPU traces each chain once. Nothing fused is evaluated here, so no compiler is needed."""
     seen, kernel_for = set(), fusion.kernel_for
-    monkeypatch.setattr(fusion, "kernel_for", lambda *key: seen.add(key) or kernel_for(*key))
-    fusion._uncast.cache_clear()
+    monkeypatch.setattr(MLX, "kernel_for", lambda *key: seen.add(key) or kernel_for(*key))
+    plans.clear()
     for row in (*table.families()["elementwise"], *table.families()["functions"]):
         for dtype in {mp.bool, mp.int32, mp.float32, mp.complex64}.intersection(row.dtypes):
             for seed in range(3):
