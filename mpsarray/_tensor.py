@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 from typing import overload
 
+from mpsarray.core import subclasses
 from mpsarray.core.devices import ACCELERATOR, CPU, META, Device
 from mpsarray.core.dtypes import DType
 from mpsarray.core.shapes import Size, as_dim
@@ -59,6 +60,7 @@ class Count(int):
 
 class Tensor(
     TensorBase,
+    subclasses.Methods,
     arithmetic.Methods,
     comparison.Methods,
     complex_numbers.Methods,

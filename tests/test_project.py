@@ -31,9 +31,11 @@ SOURCES = {
 PROTOCOLS = {
     ("mpsarray.ops.interop", "mpsarray.array_api.__init__"),
     ("mpsarray.ops._einops", "mpsarray.__init__"),
+    ("mpsarray.core.subclasses", "mpsarray.__init__"),
     ("mpsarray.backends.choice", "mpsarray.kernels.gpu"),
 }
-"""Another library asks a tensor for the first two. The last registers primitives as MLX loads."""
+"""Another library asks a tensor for the first two, and a subclass's hook is owed the public
+functions. The last registers primitives as MLX loads."""
 
 
 def names_used(node, package):

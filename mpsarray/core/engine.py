@@ -233,7 +233,9 @@ def run_backward(
     walk, found = _Pass(wanted, retain_graph), {}
     queue, sums, owned = walk.queue, walk.sums, walk.private
     previous, low, was_partial = mode.enabled, autocast.state.low, mode.is_partial_pass
+    saw_subclasses = mode.sees_subclasses
     try:
+        mode.sees_subclasses = False
         mode.enabled, autocast.state.low = create_graph, None
         mode.is_partial_pass = targets is not None
         for node, gradient in roots:
@@ -261,4 +263,5 @@ def run_backward(
                 walk.hand_out(node, node.backward(gradient, retain_graph))
     finally:
         mode.enabled, autocast.state.low, mode.is_partial_pass = previous, low, was_partial
+        mode.sees_subclasses = saw_subclasses
     return found

@@ -18,6 +18,8 @@ class _Mode(threading.local):
     """Whether `inference_mode` forbids that, whatever `enable_grad` asks."""
     saved_hooks: tuple[tuple[Any, Any], ...] = ()
     """The pack and unpack hooks of each open `saved_tensors_hooks` block."""
+    sees_subclasses = True
+    """Whether results keep their operands' class, and `__torch_function__` is called."""
     is_partial_pass = False
     """Whether the running backward pass serves only chosen inputs."""
     outer: Any = None

@@ -17,8 +17,9 @@ from mpsarray.core.storage import Storage, Tensor, check_fits, from_host, host, 
 
 def _as_leaf(tensor: Tensor, cls: type, requires_grad: bool) -> Any:
     """A new tensor as a leaf of a subclass, whose own constructor may take anything."""
+    tensor.requires_grad_(requires_grad)
     tensor.__class__ = cls
-    return tensor.requires_grad_() if requires_grad else tensor
+    return tensor
 
 
 def rebuild(cls: type, values: HostArray, device: Device, requires_grad: bool) -> Any:

@@ -21,7 +21,7 @@ from mpsarray.core.modes import (
 )
 from mpsarray.core.nodes import Hook, Node, Version, counter, detached
 from mpsarray.core.replay import replayed
-from mpsarray.core.storage import Tensor, expect, on
+from mpsarray.core.storage import Tensor, expect, on, rebind
 
 __all__ = [
     "detach",
@@ -212,7 +212,7 @@ def _set_data(tensor: Tensor, data: Tensor) -> None:
             )
     # The old storage may have kept the count, but must not be kept alive for it.
     tensor._counter, tensor._base = Version(counter(tensor).version), None
-    tensor._storage, tensor._layout, tensor._spec = data._storage, data._layout, data._spec
+    rebind(tensor, data._storage, data._layout)
     tensor._sealed = False
     if node is not None and node.links:
         tensor._storage.tracked = True
