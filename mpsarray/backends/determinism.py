@@ -7,7 +7,7 @@ import warnings
 from mpsarray.backends.protocol import Array, Backend, Primitive
 from mpsarray.backends.strided import Layout, overlaps_itself
 
-_RACING = ("put", "embedding_gradient", "max_unpool", "fold")
+_RACING = ("put", "max_unpool", "fold")
 _OVERLAP = (
     "use_deterministic_algorithms: the gradient of a view that overlaps itself, as from unfold or "
     "as_strided, is summed in no fixed order on a GPU. Compute it on the CPU, or pass warn_only."

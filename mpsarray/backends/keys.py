@@ -6,7 +6,7 @@ one block of dimensions, which stands where they do if they are adjacent, and el
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,18 @@ Key = list[Any]
 WHOLE = slice(None)
 ALONG = None
 """Each element's own position in this dimension. All items but one array are this, or none is."""
+
+
+class Picks(NamedTuple):
+    """What follows from the shapes of a key, and so is found once for each plan."""
+
+    shape: Shape
+    """That of the picked elements."""
+    dims: tuple[int, ...]
+    """Where the key has arrays."""
+    is_along: bool
+    wraps: bool
+    """Whether an index may be negative."""
 
 
 def picked_dims(key: Key) -> list[int]:
@@ -51,7 +63,7 @@ def _positions(xp: Any, shape: Shape, dim: int) -> Array:
     return xp.arange(shape[dim]).reshape((-1,) + (1,) * (len(shape) - dim - 1))
 
 
-def spelled(xp: Any, key: Key) -> tuple[Any, ...]:
+def spell(xp: Any, key: Key) -> tuple[Any, ...]:
     """`key` as an index of the array library `xp`."""
     if not is_along(key):
         return tuple(key)
@@ -69,7 +81,7 @@ def coordinates(xp: Any, shape: Shape, key: Key, count: int) -> tuple[Array, ...
     after = (1,) * (len(picked) - start - len(block))
     return tuple(
         _positions(xp, picked, next(free)) if item is WHOLE else item.reshape(item.shape + after)
-        for item in spelled(xp, key)[:count]
+        for item in spell(xp, key)[:count]
     )
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from functools import lru_cache
 
 from mpsarray.backends.strided import Shape, dense
-from mpsarray.core.dispatch import call
+from mpsarray.core.moves import CAT, STACK
 from mpsarray.core.nodes import Patch
+from mpsarray.core.op import apply
 from mpsarray.core.storage import Tensor
 
 
@@ -61,6 +62,6 @@ class Strips:
             parts.append(values)
             reached += layout.shape[dim] if len(layout.shape) == len(shape) else 1
         if all(part.ndim < len(shape) for part in parts):
-            return call("stack", parts, dim, shape, dtype=parts[0].dtype)
+            return apply(STACK, parts, dim)
         parts = [part if part.ndim == len(shape) else part.unsqueeze(dim) for part in parts]
-        return call("cat", parts, dim, shape, dtype=parts[0].dtype)
+        return apply(CAT, parts, dim)

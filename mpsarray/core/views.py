@@ -16,6 +16,8 @@ from mpsarray.core.storage import Spec, Tensor, expect, spec_of
 
 _new = object.__new__
 _new_tuple = tuple.__new__
+_MAX_PLANNED = 64
+"""More views than this at a time are made anew at each call, so that plans stay small."""
 
 
 class View(Op):
@@ -40,6 +42,8 @@ class View(Op):
             plan.detour = self._view_anew
         elif (found := self.transform(self.name, spec.layout, *params)) is None:
             plan.detour = lambda args: apply(self, args[0]._dense_clone(), *args[1:])
+        elif type(found) is list and len(found) > _MAX_PLANNED:
+            plan.detour = self._view_anew
         else:
             whole = dense(spec.shape)
             relative = found if spec.layout == whole else self.transform(self.name, whole, *params)

@@ -1,316 +1,326 @@
-"""`tensor[key]`, read and written."""
+"""`tensor[key]`, and the checked read and write that every op by indices is made of.
+
+A key is as in `backends.keys`, with integer tensors for arrays.
+"""
 
 from __future__ import annotations
 
 import math
 import operator
 import warnings
-from collections.abc import Sequence
-from functools import lru_cache
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from mpsarray.backends import keys
-from mpsarray.backends.keys import ALONG, WHOLE, Key
+from mpsarray.backends.atomic import WRITES
+from mpsarray.backends.keys import ALONG, WHOLE, Key, Picks
 from mpsarray.backends.numpy.adapter import NUMPY
-from mpsarray.backends.strided import Layout, Shape, stretched
-from mpsarray.core import dtypes, graph
+from mpsarray.backends.protocol import Array, Backend
+from mpsarray.backends.strided import Layout, Shape
+from mpsarray.core import dtypes
 from mpsarray.core.arrays import sharing
 from mpsarray.core.autocast import widens
 from mpsarray.core.bounds import bounded, outlier, unproven
-from mpsarray.core.copies import filled
-from mpsarray.core.devices import CPU, Device, Place, place
-from mpsarray.core.dispatch import call, call_many, device_of, lowered, mutate
-from mpsarray.core.graph import Edge, counter, needs_grad, rebase, track, view
+from mpsarray.core.copies import filled, read_value
+from mpsarray.core.derivatives import Vjp
+from mpsarray.core.devices import CPU, place
+from mpsarray.core.dtypes import Scalar
 from mpsarray.core.layout import AdvancedIndex, expanded, indexed, reshaped, without
-from mpsarray.core.nodes import unchanged
-from mpsarray.core.op import apply
+from mpsarray.core.moves import Move
+from mpsarray.core.nodes import counter, unchanged
+from mpsarray.core.op import Op, Plan, Result, apply, apply_many
+from mpsarray.core.promotion import as_operand
 from mpsarray.core.shapes import broadcast, check_shape
-from mpsarray.core.storage import Tensor, check_fits, expect, known_bounds, on, read
+from mpsarray.core.storage import Spec, Tensor, check_fits, expect, known_bounds, lower
 from mpsarray.core.views import View
-from mpsarray.core.writes import assign, check_writable, commit, replace
-from mpsarray.ops._applying import on_cpu
-from mpsarray.ops.arithmetic import conj_of
+from mpsarray.core.writes import Write, assign, check_distinct, replace
 from mpsarray.ops.comparison import where
-from mpsarray.ops.conversion import as_source
 
 __all__ = ["index_put", "index_put_"]
 
-
 _NATIVE = (dtypes.int64, dtypes.int32)
+_OUT_OF_RANGE = "index {index} is out of range for dimension {dim} of shape {shape}"
+_LONGEST_PACKED_KEY = 31
+"""PyTorch reads no longer list as a tuple of indices."""
+_COUNTED_FROM = 1 << 13
+"""From this many elements, finding a mask's picks on the host beats rewriting them all."""
+SLICE = View("index", lambda name, layout, key: indexed(layout, key), dynamic=1)
 
 
 class BadIndexError(IndexError, RuntimeError):
     """Indices do not suit a tensor. PyTorch raises either of these, by op and even by shape."""
 
 
-def as_index(name: str, index: Tensor) -> Tensor:
-    """`index`, which must be an integer tensor, unless it is empty."""
-    dtype = expect(name, index)._storage.place.dtype
-    if dtype.category != 1 and 0 not in index._layout.shape:
-        raise BadIndexError(f"{name}: expected integer indices, got {dtype}")
-    return index
-
-
-def at_least_1d(tensor: Tensor) -> Tensor:
-    """`tensor`, or a view of its one element as a vector."""
-    return tensor if tensor._layout.shape else tensor.unsqueeze(0)
-
-
-def key_at(rank: int, dim: int, index: Tensor, others: slice | None = WHOLE) -> Key:
+def key_at(rank: int, dim: int, index: Tensor | Spec, others: slice | None = WHOLE) -> Key:
     """The key with `index` in one dimension."""
     key: Key = [others] * rank
     key[dim] = index
     return key
 
 
-@lru_cache(maxsize=1024)
-def _repeats_vector(name: str, shape: Shape, dim: int, sizes: Shape, strides: Shape) -> bool:
-    """Check an index along `dim`, and tell if it is one vector expanded over all of `shape`."""
-    others = [d for d in range(len(shape)) if d != dim]
-    if len(sizes or (1,)) != len(shape) or any(sizes[d] > shape[d] for d in others):
-        raise RuntimeError(
-            f"{name}: an index of shape {sizes} must have as many dimensions as "
-            f"shape {shape}, and be no larger except in dimension {dim}"
-        )
-    return bool(others) and all(sizes[d] == shape[d] and not strides[d] for d in others)
+class Pattern(NamedTuple):
+    """A key with a spec for each tensor, checked against the shape that it picks from."""
 
-
-@lru_cache(maxsize=1024)
-def _lane(layout: Layout, dim: int) -> Layout:
-    return Layout((layout.shape[dim],), (layout.strides[dim],), layout.offset)
-
-
-def key_along(name: str, shape: Shape, dim: int, index: Tensor) -> Key:
-    """The key of `gather` and `scatter`, whose index has an element for each one picked."""
-    sizes, strides, _ = as_index(name, index)._layout
-    if 0 in sizes:
-        index = index.reshape((0,) * len(shape))
-    elif _repeats_vector(name, shape, dim, sizes, strides):
-        return key_at(len(shape), dim, view(name, index, _lane, dim))
-    return key_at(len(shape), dim, index if sizes else index.unsqueeze(0), ALONG)
-
-
-def key_across(name: str, rank: int, dim: int, index: Tensor) -> Key:
-    """The key of `index_select` and its kin, whose index picks whole slices."""
-    if len(as_index(name, index)._layout.shape) > 1:
-        raise BadIndexError(
-            f"{name}: expected a vector of indices, got shape {index._layout.shape}"
-        )
-    return key_at(rank, dim, at_least_1d(index))
-
-
-class _Plan(NamedTuple):
-    """All that follows from the shapes and places of a tensor and of the indices in its key."""
-
+    name: str
     shape: Shape
-    """That of the picks."""
-    device: Device
-    dims: tuple[int, ...]
-    """Where the key has tensors."""
-    native: bool
-    """Whether a backend takes all of their dtypes."""
+    items: Key
+    picks: Picks
+    message: str
+
+    def fill(self, index: Tensor | Key) -> Key:
+        """The key, from an op's operand: a key already, or the one tensor of one."""
+        if isinstance(index, list):
+            return index
+        return [index if type(item) is Spec else item for item in self.items]
 
 
-def plan_of(name: str, tensor: Tensor, key: Key) -> _Plan:
-    """Check the shapes of a key for `tensor`."""
-    items = []
-    for item in key:
-        is_index = item is not WHOLE and item is not ALONG
-        items.append((item._layout.shape, item._storage.place) if is_index else item is WHOLE)
-    return _plan(name, tensor._layout.shape, tensor._storage.place, *items)
-
-
-@lru_cache(maxsize=1024)
-def _plan(name: str, shape: Shape, where: Place, *items: tuple[Shape, Place] | bool) -> _Plan:
-    """`items` describes each tensor of a key, and says of the others whether they are whole."""
-    indices = {dim: item for dim, item in enumerate(items) if isinstance(item, tuple)}
-    shapes, places = zip(*indices.values(), strict=True)
+def match(name: str, shape: Shape, key: Key, wraps: bool, message: str = _OUT_OF_RANGE) -> Pattern:
+    """Check a key of specs. Negative indices will count from the end if it `wraps`."""
+    key = key + [WHOLE] * (len(shape) - len(key))
+    dims = tuple([dim for dim, item in enumerate(key) if type(item) is Spec])
     try:
-        block = broadcast(name, *shapes)
+        block = broadcast(name, *[key[dim].shape for dim in dims])
     except RuntimeError as error:
         raise BadIndexError(error) from None
-    key = [WHOLE if item is True else item for item in items]
     for size, item in zip(shape, key, strict=True):
+        if type(item) is Spec and item.dtype.category != 1 and 0 not in item.shape:
+            raise BadIndexError(f"{name}: expected integer indices, got {item.dtype}")
         if not size and item is not WHOLE and 0 not in block:
             raise BadIndexError(f"{name}: any index is out of range for size 0, in shape {shape}")
-    picked = check_shape(name, keys.picked_shape(shape, key, block))
-    device = next((own.device for own in (where, *places) if own.device is not CPU), CPU)
-    if 0 not in picked:
-        check_fits(name, picked, place(device, where.dtype))
-    return _Plan(picked, device, tuple(indices), all(own.dtype in _NATIVE for own in places))
+    picked, is_along = check_shape(name, keys.picked_shape(shape, key, block)), keys.is_along(key)
+    if is_along and 0 not in block:  # One vector that is expanded over all the rest picks slices.
+        strides, others = key[dims[0]].strides, [d for d in range(len(shape)) if d != dims[0]]
+        is_along = any(block[dim] != shape[dim] or strides[dim] for dim in others)
+    return Pattern(name, shape, key, Picks(picked, dims, is_along, wraps), message)
 
 
-def _checked(name: str, shape: Shape, key: Key, plan: _Plan, wraps: bool) -> Key:
-    """`key` as a backend may be given it. Negative indices count from the end if it `wraps`."""
-    for dim in plan.dims:
-        found = outlier(key[dim], -shape[dim] if wraps else 0, shape[dim] - 1)
-        if found is not None:
-            raise BadIndexError(
-                f"{name}: index {found} is out of range for dimension {dim} of shape {shape}"
-            )
-    if plan.native:
+def _check(pattern: Pattern, dim: int, index: Tensor) -> None:
+    name, shape, _, picks, message = pattern
+    found = outlier(index, -shape[dim] if picks.wraps else 0, shape[dim] - 1)
+    if found is not None:
+        raise BadIndexError(f"{name}: {message.format(index=found, dim=dim, shape=shape)}")
+
+
+def _key_reader(pattern: Pattern, backend: Backend, checks: bool) -> Callable[[Any, None], Key]:
+    """The function that checks the indices in an op's operand, and gives its kernel their key."""
+    dims, is_along = pattern.picks.dims, pattern.picks.is_along
+    is_vector = keys.is_along(pattern.items) and not is_along
+    blank = [ALONG if is_along else WHOLE] * len(pattern.shape)
+
+    def read_key(operand: Any, _: None) -> Key:
+        key: Key = [*blank]
+        for dim in dims:
+            index = operand[dim] if type(operand) is list else operand
+            if checks:
+                _check(pattern, dim, index)
+            storage, layout = index._storage, index._layout
+            if is_vector:
+                layout = Layout((layout.shape[dim],), (layout.strides[dim],), layout.offset)
+            is_ready = layout is storage.layout and storage.place.backend is backend
+            key[dim] = storage.array if is_ready else lower(storage, layout, backend)
+            if storage.place.dtype not in _NATIVE:
+                key[dim] = backend.run("astype", key[dim], dtypes.int64.host)
         return key
-    return [item.to(dtypes.int64) if isinstance(item, Tensor) else item for item in key]
+
+    return read_key
 
 
-def _take_on_host(input: Tensor, key: Key, checked: bool) -> Tensor | None:
-    """The picks, or None if NumPy finds an index out of range. Its check takes no extra pass."""
+def _try_take(*args: Any) -> Any:
     try:
-        picked = NUMPY.run("take", read(input, NUMPY), lowered(key, NUMPY), checked)
-    except IndexError:
-        return None
-    return on_cpu(picked, input._storage.place.dtype)
+        return NUMPY.run("take", *args)
+    except IndexError:  # The op then runs with its own check, which names the culprit.
+        return NotImplemented
 
 
-def take(name: str, input: Tensor, key: Key, *, wraps: bool = True) -> Tensor:
+def _take_vjp(g: Tensor, index: Any, pattern: Pattern) -> Tensor:
+    zeros = filled(pattern.name, pattern.shape, 0, g.dtype, g.device)
+    return put(pattern.name, zeros, pattern.fill(index), g, "sum", wraps=pattern.picks.wraps)
+
+
+class Take(Move):
+    """An op that reads by a key, or by one `index` that `infer` makes a key of.
+
+    Its first parameter in the `Result` is the `pattern`.
+    """
+
+    def __init__(
+        self, name: str, index: str, infer: Callable[..., Result], vjp: Vjp = (_take_vjp,)
+    ) -> None:
+        super().__init__(name, f"input {index}", infer, vjp=vjp, kernel="take")
+
+    def prepare(self, plan: Plan) -> None:
+        pattern = plan.params[0]
+        # NumPy's own check takes no extra pass, but it lets negative indices through.
+        is_native = all(spec.dtype in _NATIVE for spec in plan.specs[1:])
+        is_free = plan.backend is NUMPY and pattern.picks.wraps and not pattern.picks.is_along
+        checks = bool(self.declined) or not (is_free and is_native)
+        plan.run, plan.params = plan.run if checks else _try_take, [pattern.picks]
+        plan.loads = [load for load in plan.loads if load[0] == 0]
+        plan.loads.append((1, _key_reader(pattern, plan.backend, checks), None))
+
+
+def infer_take(name: str, input: Spec, key: Key, wraps: bool = True) -> Result:
+    """The `infer` of a `Take`."""
+    pattern = match(name, input.shape, key, wraps)
+    return Result(pattern.picks.shape, input.dtype, pattern=pattern)
+
+
+TAKE = Take("index", "index*", infer_take)
+
+
+def take(name: str, input: Tensor, key: Key) -> Tensor:
     """A new tensor of the elements that `key` picks."""
-    source, dtype = input._layout.shape, input._storage.place.dtype
-    plan, result = plan_of(name, input, key), None
-    if 0 in plan.shape:
-        if name == "index_select":  # The one pick that PyTorch checks even if it takes nothing.
-            _checked(name, source, key, plan, wraps)
-        result = filled(name, plan.shape, 0, dtype, plan.device)
-    elif plan.device is CPU and plan.native:
-        ready = key if wraps else _checked(name, source, key, plan, False)
-        result = _take_on_host(input, ready, not wraps)
-    if result is None:
-        ready = _checked(name, source, key, plan, wraps)
-        result = call("take", input, ready, dtype=dtype, device=plan.device)
-        if dtype.category == 1:
-            bounded(result, known_bounds(input))
-    if not input._storage.tracked:
-        return result
-
-    def spread(g: Tensor, *key: Any) -> Tensor:
-        return put(name, filled(name, source, 0, dtype, g.device), list(key), g, "sum")
-
-    return track(name, result, (input, spread, *key))
+    return apply(TAKE.named(name), input, key)
 
 
-def _store(name: str, target: Tensor, key: Key, values: Tensor, reduce: str | None) -> None:
-    """Given the whole storage and the layout, a backend need not copy the view out and back."""
-    storage, layout = target._storage, target._layout
-    if storage.place.backend is NUMPY:
-        arrays = lowered(key, NUMPY), read(values, NUMPY)
-        commit(target, NUMPY.run("put", storage.array, layout, *arrays, reduce, True))
-    else:
-        whole = on(storage, storage.layout, target if target._base is None else target._base)
-        mutate(name, "put", whole, layout, key, values, reduce, counter(target).version > 0)
+def _clear(g: Tensor, index: Any, pattern: Pattern) -> Tensor:
+    return _merge(g, index, 0, None, pattern)
+
+
+def _pick(g: Tensor, index: Any, pattern: Pattern) -> Tensor:
+    return take(pattern.name, g, pattern.fill(index))
+
+
+def _merge(
+    target: Tensor, index: Any, values: Tensor | int, reduce: str | None, pattern: Pattern
+) -> Tensor:
+    return put(pattern.name, target._dense_clone(), pattern.fill(index), values, reduce)
+
+
+def _values_vjp(g: Tensor, index: Any, pattern: Pattern, values_spec: Spec) -> Tensor:
+    picked = _pick(g, index, pattern)
+    extra = values_spec.ndim - picked.ndim
+    return picked[(None,) * extra] if extra > 0 else picked
+
+
+def _scale(g: Tensor, index: Any, values: Tensor, pattern: Pattern) -> Tensor:
+    return _merge(g, index, values.conj(), "prod", pattern)
+
+
+def _cofactors(g: Tensor, target: Tensor, index: Any, values: Tensor, pattern: Pattern) -> Tensor:
+    zero = (values == 0).to(g.dtype)
+    zeros = _pick(_merge(g.new_zeros(g.shape), index, zero, "sum", pattern), index, pattern)
+    factors = where(values == 0, 1, values).conj()
+    product = _pick(_merge(g * target.conj(), index, factors, "prod", pattern), index, pattern)
+    return where(zeros == zero, product / factors, 0)
+
+
+def _share_ties(
+    g: Tensor, target: Tensor, index: Any, values: Tensor, pattern: Pattern, reduce: str
+) -> tuple[Tensor, Tensor]:
+    """The gradients of the target and the values, in which equal extremes have equal shares."""
+    best, wide = _merge(target, index, values, reduce, pattern), dtypes.widened(g.dtype)
+    kept, won = (target == best).to(wide), (values == _pick(best, index, pattern)).to(wide)
+    share = g / _merge(kept, index, won, "sum", pattern)
+    return kept * share, won * _pick(share, index, pattern)
+
+
+def _kept_vjp(g: Tensor, target: Any, index: Any, values: Any, pattern: Any, reduce: str) -> Tensor:
+    return _share_ties(g, target, index, values, pattern, reduce)[0]
+
+
+def _won_vjp(g: Tensor, target: Any, index: Any, values: Any, pattern: Any, reduce: str) -> Tensor:
+    return _share_ties(g, target, index, values, pattern, reduce)[1]
+
+
+_PUT_VJPS: dict[str | None, Vjp] = {
+    None: (_clear, None, _values_vjp),
+    "sum": (unchanged, None, _values_vjp),
+    "prod": (_scale, None, _cofactors),
+    "amax": (_kept_vjp, None, _won_vjp),
+    "amin": (_kept_vjp, None, _won_vjp),
+}
+
+
+def _read_trimmed(values: Tensor, how: tuple[Backend, int]) -> Array:
+    backend, extra = how
+    return lower(values._storage, without(values._layout, tuple(range(extra))), backend)
+
+
+class Put(Write):
+    """An op that writes by a key, or by one `index`. `locate` maps its specs to a `Pattern`.
+
+    It stores its values, which may be a number, or combines them with what is there by `reduce`:
+    "sum", "prod", "amax" or "amin". Half types are combined in float32.
+    """
+
+    def __init__(self, name: str, index: str, locate: Callable[..., Pattern]) -> None:
+        operands = f"target {index} values~ is_old~"
+        super().__init__(name, operands, partial(_infer_put, locate), kernel="put")
+
+    def _reducing(self, reduce: str | None) -> Self:
+        return self._variant(("reduce", reduce), vjp=_PUT_VJPS[reduce])
+
+    def write(
+        self, target: Tensor, index: Any, values: Any, reduce: str | None, arg: Any
+    ) -> Tensor:
+        """Apply the op. `arg` is for `locate`."""
+        op = self._variants.get(("reduce", reduce)) or self._reducing(reduce)
+        return apply(op, target, index, values, counter(target).version > 0, reduce, arg)
+
+    def bind(self, plan: Plan) -> None:
+        super().bind(plan)
+        (target, _, values, _), (pattern, reduce) = plan.operands, plan.params
+        plan.params, plan.is_atomic = [pattern.picks, reduce], True
+        plan.loads = [load for load in plan.loads if load[0] == 2]
+        if type(values) is not Spec:
+            home = place(CPU, target.dtype) if plan.backend is NUMPY else target.place
+            plan.loads = [(2, read_value, (self.name, home))]
+        elif (extra := values.ndim - len(pattern.picks.shape)) > 0:
+            plan.loads = [(2, _read_trimmed, (plan.backend, extra))]
+        plan.loads.append((1, _key_reader(pattern, plan.backend, True), None))
+
+    def _change(self, plan: Plan, args: Sequence[Any]) -> None:
+        if 0 not in plan.params[0].shape:
+            super()._change(plan, args)
+
+
+def check_dtype(name: str, target: Tensor | Spec, values: Tensor | Spec) -> None:
+    """Refuse values that only a cast could store."""
+    if values.dtype is not target.dtype:
+        raise RuntimeError(
+            f"{name}: expected values of the destination's {target.dtype}, got {values.dtype}"
+        )
+
+
+def _infer_put(
+    locate: Callable[..., Pattern],
+    name: str,
+    target: Spec,
+    index: Any,
+    values: Spec | Scalar,
+    is_old: bool,
+    reduce: str | None,
+    arg: Any,
+) -> Result:
+    pattern = locate(name, target, index, values, arg)
+    if 0 not in (shape := pattern.picks.shape):
+        check_fits(name, shape, target.place)
+    if isinstance(values, Spec):
+        check_dtype(name, target, values)
+        ones = tuple([dim for dim in range(values.ndim - len(shape)) if values.shape[dim] == 1])
+        expanded(name, without(values.layout, ones), shape)
+    check_distinct(name, target.layout)
+    return Result(target.shape, target.dtype, device=target.device, pattern=pattern, reduce=reduce)
+
+
+PUT = Put("index", "index*", lambda name, own, key, _, wraps: match(name, own.shape, key, wraps))
 
 
 def put(
     name: str,
     target: Tensor,
     key: Key,
-    values: Tensor,
+    values: Tensor | Scalar,
     reduce: str | None = None,
     *,
     wraps: bool = True,
 ) -> Tensor:
-    """Store `values` in the elements that `key` picks, or combine them, and return `target`.
-
-    `reduce` is "sum", "prod", "amax" or "amin". Half types are combined in float32.
-    """
-    storage, layout = target._storage, target._layout
-    plan = plan_of(name, target, key)
-    shape = plan.shape
-    check_dtype(name, target, values)
-    if values._layout.shape not in (shape, ()):
-        expanded(name, values._layout, shape)
-    tracked = storage.tracked or values._storage.tracked
-    check_writable(name, target, values)
-    if values._storage is storage:
-        values = values._dense_clone()
-    edges = tracked and needs_grad(target, values) and _edges(name, target, key, values, reduce)
-    if 0 not in shape:
-        key = _checked(name, layout.shape, key, plan, wraps)
-        if reduce is not None and values._layout.shape != shape:
-            values = on(values._storage, stretched(values._layout, shape))
-        _store(name, target, key, values, reduce)
-    if edges:
-        rebase(name, target, track(name, on(storage, layout), *edges)._node, reads_target=True)
-    return target
-
-
-def check_dtype(name: str, target: Tensor, values: Tensor) -> None:
-    """Refuse values that only a cast could store."""
-    wanted, given = target._storage.place.dtype, expect(name, values)._storage.place.dtype
-    if given is not wanted:
-        raise RuntimeError(f"{name}: expected values of the destination's {wanted}, got {given}")
-
-
-def _edges(
-    name: str, target: Tensor, key: Key, values: Tensor, reduce: str | None
-) -> tuple[Edge, Edge]:
-    """The derivatives of `put`, for `target` as it is before the write and for `values`."""
-
-    def picked(tensor: Tensor, *key: Any) -> Tensor:
-        return take(name, tensor, list(key))
-
-    def merged(tensor: Tensor, key: Any, values: Tensor, how: str | None) -> Tensor:
-        return put(name, tensor._dense_clone(), list(key), values, how)
-
-    def constant(like: Tensor, value: int, shape: Shape = ()) -> Tensor:
-        return filled(name, shape, value, like.dtype, like.device)
-
-    def cleared(g: Tensor, *key: Any) -> Tensor:
-        return merged(g, key, constant(g, 0), None)
-
-    def scaled(g: Tensor, before: Tensor, values: Tensor, *key: Any) -> Tensor:
-        return merged(g, key, conj_of(values), "prod")
-
-    def cofactors(g: Tensor, before: Tensor, values: Tensor, *key: Any) -> Tensor:
-        zero = (values == 0).to(g.dtype)
-        zeros = picked(merged(constant(g, 0, tuple(g.shape)), key, zero, "sum"), *key)
-        factors = conj_of(where(values == 0, 1, values))
-        product = picked(merged(g * conj_of(before), key, factors, "prod"), *key)
-        return where(zeros == zero, product / factors, 0)
-
-    def shares(g: Tensor, before: Tensor, values: Tensor, *key: Any) -> tuple[Tensor, Tensor]:
-        best, wide = merged(before, key, values, reduce), dtypes.widened(g.dtype)
-        kept, won = (before == best).to(wide), (values == picked(best, *key)).to(wide)
-        share = g / merged(kept, key, won, "sum")
-        return kept * share, won * picked(share, *key)
-
-    if reduce is None:
-        return (target, cleared, *key), (values, picked, *key)
-    if reduce == "sum":
-        return (target, unchanged), (values, picked, *key)
-    saved = (target._dense_clone(), values, *key)
-    if reduce == "prod":
-        return (target, scaled, *saved), (values, cofactors, *saved)
-    return (
-        (target, lambda *args: shares(*args)[0], *saved),
-        (values, lambda *args: shares(*args)[1], *saved),
-    )
-
-
-def copy_for(name: str, input: Tensor, *operands: Any) -> Tensor:
-    """A copy of `input` for an in-place op to change, on the device that the operands call for."""
-    device = device_of([expect(name, input), *operands])
-    return input._dense_clone() if device is input._storage.place.device else input.to(device)
-
-
-def nonzero_indices(name: str, input: Tensor) -> tuple[Tensor, ...]:
-    """For each dimension, the indices of the elements that are not zero. Waits for the values."""
-    shape = input._layout.shape
-    check_fits(name, shape, input._storage.place)
-    parts = call_many("nonzero", input, dtypes=[dtypes.int64] * len(shape))
-    return tuple([bounded(part, (0, size - 1)) for part, size in zip(parts, shape, strict=True)])
-
-
-def on_host(tensor: Tensor) -> bool:
-    """Whether the values of `tensor` can be read without waiting for the GPU."""
-    return tensor._storage.place.backend is NUMPY
-
-
-_LONGEST_PACKED_KEY = 31
-"""PyTorch reads no longer list as a tuple of indices."""
-_COUNTED_FROM = 1 << 13
-"""From this many elements, finding a mask's picks on the host beats rewriting them all."""
-_SLICE = View("index", lambda name, layout, key: indexed(layout, key), dynamic=1)
+    """Store `values` in the elements that `key` picks, or combine them, and return `target`."""
+    return PUT.named(name).write(target, key, values, reduce, wraps)
 
 
 def getitem(input: Tensor, key: Any) -> Tensor:
@@ -321,55 +331,80 @@ def getitem(input: Tensor, key: Any) -> Tensor:
     ([[3, 1], [6, 4]], [5, 6])
     """
     items = key if type(key) is tuple else (key,)
-    if not isinstance(key, Tensor):
+    if not (items and isinstance(items[-1], Tensor)):
         try:
-            return apply(_SLICE, input, items)
+            return apply(SLICE, input, items)
         except AdvancedIndex:
             pass
     if ready := _as_key(input, items):
-        return take("index", input, ready)
-    view, picks = _parsed(input, key)
-    return take("index", *keyed("index", view, picks)) if picks else view
+        return apply(TAKE, input, ready)
+    view, picks = _parse(input, key)
+    return apply(TAKE, *resolve_masks("index", view, picks)) if picks else view
 
 
 def setitem(input: Tensor, key: Any, value: Any) -> None:
     """Write `value`, broadcast, to the elements that `key` picks."""
-    items = key if type(key) is tuple else (key,)
-    try:
-        view = None if isinstance(key, Tensor) else apply(_SLICE, input, items)
-    except AdvancedIndex:
-        view = None
-    if view is None and (ready := _as_key(input, items)):
-        return _put("index", input, ready, _values(value, input), False)
-    view, picks = _parsed(input, key) if view is None else (view, {})
-    if picks:
-        return _write("index", view, picks, _values(value, input), False)
-    assign("index", view, _trimmed(as_source("index", value, input), len(view._layout.shape)))
+    items, view = key if type(key) is tuple else (key,), None
+    if not (items and isinstance(items[-1], Tensor)):
+        try:  # noqa: SIM105  (`suppress` is slower)
+            view = apply(SLICE, input, items)
+        except AdvancedIndex:
+            pass
+    if view is None:
+        if ready := _as_key(input, items):
+            PUT.write(input, ready, _as_values(value, input), None, True)
+            return
+        view, picks = _parse(input, key)
+        if picks:
+            return _write("index", view, picks, _as_values(value, input), False)
+    source = value if type(value) is float else as_operand("index", value)
+    assign("index", view, _trim(source, len(view._layout.shape)))
 
 
-def _values(value: Any, target: Tensor) -> Tensor:
+def _as_values(value: Any, target: Tensor) -> Tensor | Scalar:
     """What to write by indices. As in PyTorch, a tensor is not cast."""
-    return (
-        value if isinstance(value, Tensor) else as_source("index", value, target).to(target.dtype)
-    )
+    if isinstance(value, Tensor):
+        return value
+    source, dtype = as_operand("index", value), target._spec.dtype
+    return source.to(dtype) if isinstance(source, Tensor) else dtypes.fitted("index", source, dtype)
 
 
 def _as_key(input: Tensor, items: tuple[Any, ...]) -> Key | None:
     """The items as a key for `input` itself, if they are `:` and int64 tensors, after any `...`."""
-    key: Key = []
+    rank = len(input._layout.shape)
     if items[0] is ...:
-        key, items = [WHOLE] * (len(input._layout.shape) - len(items) + 1), items[1:]
+        items = (WHOLE,) * (rank - len(items) + 1) + items[1:]
+    key: Key = []
     for item in items:
-        if isinstance(item, Tensor):
-            if item._storage.place.dtype is not dtypes.int64 or not item._layout.shape:
-                return None
-            key.append(item)
-        elif type(item) is slice and item == WHOLE:
+        if type(item) is slice and item == WHOLE:
             key.append(WHOLE)
+        elif isinstance(item, Tensor) and item._spec.dtype is dtypes.int64 and item._spec.ndim:
+            key.append(item)
         else:
             return None
-    spare = len(input._layout.shape) - len(key)
-    return None if spare < 0 else key + [WHOLE] * spare
+    return key if len(key) <= rank else None
+
+
+def copy_for(name: str, input: Tensor, *operands: Any) -> Tensor:
+    """A copy of `input` for an in-place op to change, on the device that the operands call for."""
+    for operand in operands if expect(name, input).device is CPU else ():
+        if isinstance(operand, Tensor) and operand.device is not CPU:
+            return input.to(operand.device)
+    return input._dense_clone()
+
+
+def _infer_nonzero(name: str, input: Spec) -> Result:
+    check_fits(name, input.shape, input.place)
+    return Result([None] * input.ndim, [dtypes.int64] * input.ndim)
+
+
+NONZERO = Op("nonzero", "input", _infer_nonzero, outputs="first others")
+
+
+def nonzero_indices(name: str, input: Tensor) -> tuple[Tensor, ...]:
+    """For each dimension, the indices of the elements that are not zero. Waits for the values."""
+    parts = zip(apply_many(NONZERO.named(name), input), input._layout.shape, strict=True)
+    return tuple([bounded(part, (0, size - 1)) for part, size in parts])
 
 
 def index_put_(
@@ -380,7 +415,7 @@ def index_put_(
         raise TypeError(f"index_put: expected a tuple of tensors, got {type(indices).__name__}")
     if not indices:
         raise RuntimeError("index_put: expected at least one tensor of indices")
-    items = [_indices("index_put", expect("index_put", index)) for index in indices]
+    items = [_as_indices("index_put", expect("index_put", index)) for index in indices]
     view, picks = _split("index_put", expect("index_put", input), items)
     _write("index_put", view, picks, expect("index_put", values), accumulate)
     return input
@@ -396,7 +431,7 @@ def index_put(
     return index_put_(copy, indices, values, accumulate)
 
 
-def _parsed(input: Tensor, key: Any) -> tuple[Tensor, dict[int, Tensor]]:
+def _parse(input: Tensor, key: Any) -> tuple[Tensor, dict[int, Tensor]]:
     """`_split`, for a key as the user wrote it."""
     if isinstance(key, Tensor) and _is_mask(key) and () != key._layout.shape == input._layout.shape:
         return input, {0: key}
@@ -430,7 +465,7 @@ def _item(item: Any) -> Any:
             return operator.index(item)
         item = _from_host(item)
     if item._layout.shape or item._storage.place.dtype.category != 1:
-        return _indices("index", item)
+        return _as_indices("index", item)
     values = unproven(item, operator.eq)
     return min(known_bounds(item) or ()) if values is None else int(values)
 
@@ -444,7 +479,7 @@ def _from_host(data: Any) -> Tensor:
         raise IndexError(f"index: expected a regular array of ints or bools: {error}") from None
 
 
-def _indices(name: str, tensor: Tensor) -> Tensor:
+def _as_indices(name: str, tensor: Tensor) -> Tensor:
     dtype = tensor._storage.place.dtype
     if dtype.category > 1:
         raise IndexError(f"{name}: expected a mask or integer indices, got {dtype}")
@@ -487,24 +522,24 @@ def _split(name: str, input: Tensor, items: list[Any]) -> tuple[Tensor, dict[int
         else:  # A mask without dimensions adds one, and keeps or drops its one element.
             basic.append(None)
             picks[dim], dim, plain = item.unsqueeze(0), dim + 1, False
-    view = input if plain and picks else graph.view(name, input, indexed, tuple(basic))
+    view = input if plain and picks else apply(SLICE, input, tuple(basic))
     for dim, item in picks.items():
         if _is_mask(item) and item._layout.shape != view._layout.shape[dim : dim + _span(item)]:
-            view = _emptied(name, view, dim, item._layout.shape)
+            view = _fit_to_mask(name, view, dim, item._layout.shape)
     return view, picks
 
 
-def _emptied(name: str, view: Tensor, dim: int, sizes: tuple[int, ...]) -> Tensor:
+def _fit_to_mask(name: str, view: Tensor, dim: int, sizes: tuple[int, ...]) -> Tensor:
     """`view` cut to a mask of other sizes. As in the Array API standard, only 0 may differ."""
     shape = view._layout.shape
     if any(size not in (0, own) for size, own in zip(sizes, shape[dim:], strict=False)):
         raise IndexError(
             f"{name}: a mask of shape {sizes} does not match shape {shape} from dimension {dim}"
         )
-    return graph.view(name, view, indexed, (*[WHOLE] * dim, *map(slice, sizes)))
+    return apply(SLICE, view, (*[WHOLE] * dim, *map(slice, sizes)))
 
 
-def keyed(name: str, view: Tensor, picks: dict[int, Tensor]) -> tuple[Tensor, Key]:
+def resolve_masks(name: str, view: Tensor, picks: dict[int, Tensor]) -> tuple[Tensor, Key]:
     """A view of the same elements and the key for it, with the masks turned into indices."""
     key: Key = [WHOLE] * len(view._layout.shape)
     for dim, item in reversed(picks.items()):
@@ -519,39 +554,33 @@ def keyed(name: str, view: Tensor, picks: dict[int, Tensor]) -> tuple[Tensor, Ke
     return view, key
 
 
-def _trimmed(source: Tensor, rank: int) -> Tensor:
+def _trim(source: Tensor | Scalar, rank: int) -> Tensor | Scalar:
     """`source` without leading dimensions of size 1 that would make it deeper than `rank`."""
-    extra = len(source._layout.shape) - rank
-    if extra > 0 and set(source._layout.shape[:extra]) == {1}:
-        return graph.view("squeeze", source, without, tuple(range(extra)))
+    if isinstance(source, Tensor) and (extra := len(source._layout.shape) - rank) > 0:
+        return source[(0,) * extra] if set(source._layout.shape[:extra]) == {1} else source
     return source
 
 
 def _write(
-    name: str, view: Tensor, picks: dict[int, Tensor], source: Tensor, accumulate: bool
+    name: str, view: Tensor, picks: dict[int, Tensor], source: Tensor | Scalar, accumulate: bool
 ) -> None:
     (dim, mask), *others = picks.items()
     if not others and not accumulate and _is_mask(mask):
         after = view._layout.shape[dim + len(mask._layout.shape) :]
-        source = _trimmed(source, len(after))
-        if source.numel() == 1:
+        source = _trim(source, len(after))
+        if isinstance(source, Tensor) and source.numel() == 1:
             source = source.to(view.dtype)
         # Values that are the same for every pick need no count of the picks, and so no wait.
-        dear = on_host(mask) and view.numel() >= _COUNTED_FROM
-        if len(source._layout.shape) <= len(after) and not dear:
-            check_dtype(name, view, source)
-            if after:
+        is_dear = mask._spec.place.backend is NUMPY and view.numel() >= _COUNTED_FROM
+        if getattr(source, "ndim", 0) <= len(after) and not is_dear:
+            if isinstance(source, Tensor):
+                check_dtype(name, view, source)
                 expanded(name, source._layout, after)
-                mask = mask[(..., *[None] * len(after))]
-            replace(name, view, where(mask, source, view))
+            mask = mask[(..., *[None] * len(after))] if after else mask
+            with WRITES:
+                replace(name, view, where(mask, source, view))
             return
-    _put(name, *keyed(name, view, picks), source, accumulate)
-
-
-def _put(name: str, view: Tensor, key: Key, source: Tensor, accumulate: bool) -> None:
-    if source._layout.shape[:1] == (1,):
-        source = _trimmed(source, len(plan_of(name, view, key).shape))
-    put(name, view, key, source, "sum" if accumulate else None)
+    put(name, *resolve_masks(name, view, picks), source, "sum" if accumulate else None)
 
 
 class Methods:

@@ -1,28 +1,42 @@
-"""Reads and writes by tensors of indices, and by masks."""
+"""Reads and writes by tensors of indices, and by masks. Each write is defined in place."""
 
 from __future__ import annotations
 
 import math
-from typing import Literal, overload
+from typing import Any, Literal, overload
 
-from mpsarray.backends.keys import ALONG, WHOLE, Key
+from mpsarray.backends.atomic import WRITES, uninterrupted
+from mpsarray.backends.keys import ALONG
 from mpsarray.core import dtypes
 from mpsarray.core.autocast import widens
-from mpsarray.core.bounds import bounded
+from mpsarray.core.bounds import outlier
 from mpsarray.core.copies import filled
 from mpsarray.core.dtypes import Scalar
 from mpsarray.core.forms import inplace, numpy_keywords
 from mpsarray.core.graph import needs_grad
 from mpsarray.core.layout import expanded
-from mpsarray.core.promotion import check_kind
+from mpsarray.core.moves import STACK
+from mpsarray.core.op import Result, apply
+from mpsarray.core.promotion import as_operand, check_kind
 from mpsarray.core.shapes import as_dim, broadcast
-from mpsarray.core.storage import Tensor, check_fits, expect
-from mpsarray.core.writes import deliver, replace
+from mpsarray.core.storage import Spec, Tensor, expect
+from mpsarray.core.writes import check_writable, deliver, replace
 from mpsarray.ops import indexing
-from mpsarray.ops._applying import applied
 from mpsarray.ops.comparison import where
 from mpsarray.ops.conversion import as_source
-from mpsarray.ops.indexing import at_least_1d, copy_for, keyed, put
+from mpsarray.ops.indexing import (
+    BadIndexError,
+    Pattern,
+    Put,
+    Take,
+    check_dtype,
+    copy_for,
+    key_at,
+    match,
+    nonzero_indices,
+    put,
+    resolve_masks,
+)
 from mpsarray.ops.rules import LARGEST, as_number
 
 __all__ = [
@@ -43,6 +57,53 @@ __all__ = [
     "take_along_dim",
 ]
 
+_KINDS = {"sum": "buifc", "prod": "buifc", "mean": "uifc", "amax": "buif", "amin": "buif"}
+
+
+def _at_least_1d(name: str, tensor: Tensor) -> Tensor:
+    return tensor if expect(name, tensor)._layout.shape else tensor.unsqueeze(0)
+
+
+def _along(name: str, input: Spec, index: Spec, values: Any, dim: int) -> Pattern:
+    """The key of `gather` and `scatter`, whose index has an element for each one picked."""
+    shape, sizes, dim = input.shape, index.shape, as_dim(name, dim, input.ndim)
+    fits = len(sizes) == len(shape) and all(sizes[d] <= n for d, n in enumerate(shape) if d != dim)
+    if not fits and 0 not in sizes:
+        raise RuntimeError(
+            f"{name}: an index of shape {sizes} must have as many dimensions as "
+            f"shape {shape}, and be no larger except in dimension {dim}"
+        )
+    return match(name, shape, key_at(input.ndim, dim, index, ALONG), False)
+
+
+def _across(name: str, input: Spec, index: Spec, source: Any, dim: int) -> Pattern:
+    """The key of `index_select` and its kin, whose index picks whole slices."""
+    dim = as_dim(name, dim, input.ndim)
+    if index.ndim > 1:
+        raise BadIndexError(f"{name}: expected a vector of indices, got shape {index.shape}")
+    is_fill = name == "index_fill"  # Only it takes negative indices, and one value for all.
+    pattern = match(name, input.shape, key_at(input.ndim, dim, index), is_fill)
+    if source is not None and not is_fill and (source.shape or (1,)) != pattern.picks.shape:
+        raise BadIndexError(
+            f"{name}: {index.numel()} indices in dimension {dim} of shape {input.shape} need a "
+            f"source of shape {pattern.picks.shape}, got {source.shape}"
+        )
+    return pattern
+
+
+def _infer_gather(name: str, input: Spec, index: Spec, dim: int) -> Result:
+    return Result(index.shape, input.dtype, pattern=_along(name, input, index, None, dim))
+
+
+def _infer_select(name: str, input: Spec, index: Spec, dim: int) -> Result:
+    pattern = _across(name, input, index, None, dim)
+    return Result(pattern.picks.shape, input.dtype, pattern=pattern)
+
+
+GATHER = Take("gather", "index", _infer_gather)
+INDEX_SELECT = Take("index_select", "index", _infer_select)
+SCATTER, INDEX_COPY = Put("scatter", "index", _along), Put("index_copy", "index", _across)
+
 
 @numpy_keywords
 def gather(
@@ -55,30 +116,31 @@ def gather(
     """
     if sparse_grad:
         raise NotImplementedError("gather: there are no sparse gradients")
-    source = indexing.at_least_1d(expect("gather", input))
-    shape = source._layout.shape
-    key = indexing.key_along("gather", shape, as_dim("gather", dim, len(shape)), index)
-    result = indexing.take("gather", source, key, wraps=False)
-    if result._layout.shape != index._layout.shape:
-        result = result.view(index._layout.shape)
-    return deliver("gather", result, out)
+    source = _at_least_1d("gather", input)
+    if expect("gather", index)._layout.shape:
+        return apply(GATHER, source, index, dim, out=out)
+    return deliver("gather", apply(GATHER, source, index.unsqueeze(0), dim).squeeze(0), out)
 
 
 @numpy_keywords
 def index_select(input: Tensor, dim: int, index: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The slices along `dim` that a vector of indices names."""
-    source = indexing.at_least_1d(expect("index_select", input))
-    rank = len(source._layout.shape)
-    key = indexing.key_across("index_select", rank, as_dim("index_select", dim, rank), index)
-    if source is not input and index.numel() != 1:
-        raise RuntimeError(f"index_select: a 0-d tensor takes one index, got {index.numel()}")
-    result = indexing.take("index_select", source, key, wraps=False)
-    return deliver("index_select", result if source is input else result.squeeze(0), out)
+    name = "index_select"
+    source, index = _at_least_1d(name, input), _at_least_1d(name, index)
+    if 0 in source._layout.shape and index.dtype.category == 1:
+        size = source.shape[as_dim(name, dim, source.ndim)]  # PyTorch checks even an empty pick.
+        if (found := outlier(index, 0, size - 1)) is not None:
+            raise BadIndexError(f"{name}: index {found} is out of range for size {size}")
+    if source is input:
+        return apply(INDEX_SELECT, input, index, dim, out=out)
+    if index.numel() != 1:
+        raise RuntimeError(f"{name}: a 0-d tensor takes one index, got {index.numel()}")
+    return deliver(name, apply(INDEX_SELECT, source, index, dim).squeeze(0), out)
 
 
 def take(input: Tensor, index: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The elements at `index` in row-major order, in the shape of `index`."""
-    key = [indexing.as_index("take", index)]
+    key = [expect("take", index)]
     return deliver("take", indexing.take("take", expect("take", input).reshape(-1), key), out)
 
 
@@ -88,34 +150,35 @@ def take_along_dim(
 ) -> Tensor:
     """`gather`, with the other dimensions broadcast. Without `dim`, both tensors are flattened."""
     name = "take_along_dim"
-    source, index = expect(name, input), indexing.as_index(name, indices)
+    source, index = expect(name, input), expect(name, indices)
     if dim is None:
         source, index, dim = source.reshape(-1), index.reshape(-1), 0
     shapes = source._layout.shape, index._layout.shape
     if len(shapes[0]) != len(shapes[1]) or not shapes[0]:
-        raise indexing.BadIndexError(
+        raise BadIndexError(
             f"{name}: shapes {shapes[0]} and {shapes[1]} need one rank, of at least 1"
         )
     dim = as_dim(name, dim, len(shapes[0]))
     sizes = list(broadcast(name, *[(*shape[:dim], 1, *shape[dim + 1 :]) for shape in shapes]))
     sizes[dim] = -1
-    key = indexing.key_at(len(sizes), dim, index.expand(sizes), ALONG)
+    key = key_at(len(sizes), dim, index.expand(sizes), ALONG)
     return deliver(name, indexing.take(name, source.expand(sizes), key), out)
 
 
-def as_filler(name: str, value: Scalar | Tensor, target: Tensor) -> Tensor:
-    """A number that fits the dtype of `target`, or a 0-d tensor, as a 0-d tensor of that dtype."""
-    source, dtype = as_source(name, value, target), target._storage.place.dtype
-    if source._layout.shape:
+def as_filler(name: str, value: Scalar | Tensor, target: Tensor) -> Scalar | Tensor:
+    """A number or a 0-d tensor, which has to fit the dtype of `target`, in that dtype."""
+    source, dtype = value if type(value) is float else as_operand(name, value), target._spec.dtype
+    if not isinstance(source, Tensor):
+        if dtype in dtypes.HALVES and LARGEST[dtype] < abs(source) < math.inf:
+            raise RuntimeError(f"{name}: {value!r} cannot be converted to {dtype} without overflow")
+        return dtypes.fitted(name, source, dtype)
+    if source.ndim:
         raise RuntimeError(
             f"{name}: expected a number or a 0-d tensor, got shape {source._layout.shape}"
         )
-    if isinstance(value, Tensor):
-        if value.dtype is not dtype and dtypes.promote_types(value.dtype, dtype) is not dtype:
-            as_filler(name, value.item(), target)  # Only its value tells whether it fits.
-    elif dtype in dtypes.HALVES and LARGEST[dtype] < abs(value) < math.inf:
-        raise RuntimeError(f"{name}: {value!r} cannot be converted to {dtype} without overflow")
-    return source if source._storage.place.dtype is dtype else source.to(dtype)
+    if dtypes.promote_types(source.dtype, dtype) is not dtype:
+        as_filler(name, source.item(), target)  # Only its value tells whether it fits.
+    return source.to(dtype)
 
 
 def _common_shape(name: str, input: Tensor, mask: Tensor) -> tuple[int, ...]:
@@ -136,7 +199,7 @@ def masked_select(input: Tensor, mask: Tensor, *, out: Tensor | None = None) -> 
     """A vector of the elements where `mask` holds, after broadcasting. Waits for the mask."""
     name = "masked_select"
     shape = _common_shape(name, input, mask) or (1,)
-    source, key = keyed(name, input.expand(shape), {0: mask.expand(shape)})
+    source, key = resolve_masks(name, input.expand(shape), {0: mask.expand(shape)})
     return deliver(name, indexing.take(name, source, key), out)
 
 
@@ -145,22 +208,22 @@ def masked_scatter_(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     name = "masked_scatter"
     _common_shape(name, input, mask)
     expanded(name, mask._layout, input._layout.shape)
-    indexing.check_dtype(name, input, source)
-    whole = indexing.at_least_1d(input)
-    target, key = keyed(name, whole, {0: mask.expand(whole._layout.shape)})
+    check_dtype(name, input, expect(name, source))
+    whole = _at_least_1d(name, input)
+    target, key = resolve_masks(name, whole, {0: mask.expand(whole._layout.shape)})
     count = key[0].numel()
     if count > source.numel():
         raise RuntimeError(
             f"{name}: the mask needs {count} values, but source has {source.numel()}"
         )
-    indexing.put(name, target, key, source.reshape(-1)[:count])
+    put(name, target, key, source.reshape(-1)[:count])
     return input
 
 
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     """`masked_scatter_` on a copy of `input`, broadcast against `mask`."""
     shape = _common_shape("masked_scatter", input, mask)
-    copy = indexing.copy_for("masked_scatter", input.expand(shape), mask, source)
+    copy = copy_for("masked_scatter", input.expand(shape), mask, source)
     return masked_scatter_(copy, mask, source)
 
 
@@ -180,14 +243,11 @@ def nonzero(
     """
     if as_tuple and out is not None:
         raise TypeError("nonzero: as_tuple=True takes no out")
-    source = indexing.at_least_1d(expect("nonzero", input))
+    parts = nonzero_indices("nonzero", _at_least_1d("nonzero", input))
     if as_tuple:
-        return indexing.nonzero_indices("nonzero", source)
-    check_fits("nonzero", source._layout.shape, source._storage.place)
-    rows = bounded(applied("argwhere", source, dtypes.int64), (0, max(source._layout.shape) - 1))
-    if source is not input:
-        rows = filled("nonzero", (len(rows), 0), 0, dtypes.int64, input.device)
-    return deliver("nonzero", rows, out)
+        return parts
+    rows = apply(STACK, list(parts), 1)
+    return deliver("nonzero", rows if input.ndim else rows[:, :0], out)
 
 
 def argwhere(input: Tensor) -> Tensor:
@@ -195,27 +255,17 @@ def argwhere(input: Tensor) -> Tensor:
     return nonzero(expect("argwhere", input))
 
 
-_KINDS = {"sum": "buifc", "prod": "buifc", "mean": "uifc", "amax": "buif", "amin": "buif"}
-
-
-def _along(name: str, input: Tensor, dim: int, index: Tensor) -> tuple[Tensor, Key]:
-    """The target and the key of a scatter."""
-    target = at_least_1d(expect(name, input))
-    shape = target._layout.shape
-    return target, indexing.key_along(name, shape, as_dim(name, dim, len(shape)), index)
-
-
-def _corner(name: str, target: Tensor, index: Tensor, src: Tensor) -> Tensor:
-    """The part of `src` that a scatter reads."""
-    indexing.check_dtype(name, target, src)
-    wanted, given = index._layout.shape or (1,), src._layout.shape or (1,)
+def _scatter_operands(name: str, input: Tensor, index: Tensor, src: Tensor) -> list[Tensor]:
+    """The target, the index, and the part of `src` that a scatter reads."""
+    target, index, src = [_at_least_1d(name, tensor) for tensor in (input, index, src)]
+    wanted, given = index._layout.shape, src._layout.shape
     if 0 in wanted:
-        return src.flatten()[:0].view((0,) * len(target._layout.shape))
-    if wanted == given:
-        return src
-    if len(wanted) != len(given) or any(a > b for a, b in zip(wanted, given, strict=True)):
-        raise RuntimeError(f"{name}: an index of shape {wanted} does not fit in src's {given}")
-    return src[tuple(map(slice, wanted))]
+        src = src.flatten()[:0].view(wanted)
+    elif wanted != given:
+        if len(wanted) != len(given) or any(a > b for a, b in zip(wanted, given, strict=True)):
+            raise RuntimeError(f"{name}: an index of shape {wanted} does not fit in src's {given}")
+        src = src[tuple(map(slice, wanted))]
+    return [target, index, src]
 
 
 @numpy_keywords
@@ -234,13 +284,13 @@ def scatter_(
         raise TypeError("scatter: expected either src or value")
     if reduce not in (None, "add", "multiply"):
         raise RuntimeError(f"scatter: reduce must be 'add' or 'multiply', got {reduce!r}")
-    target, key = _along("scatter", input, dim, index)
+    name, how = "scatter", reduce and {"add": "sum", "multiply": "prod"}[reduce]
     if isinstance(given, Tensor):
-        values = _corner("scatter", target, index, given)
+        target, index, values = _scatter_operands(name, input, index, given)
     else:
-        values = as_filler("scatter", given, target)
-    how = reduce and {"add": "sum", "multiply": "prod"}[reduce]
-    put("scatter", target, key, values, how, wraps=False)
+        target, index = _at_least_1d(name, input), _at_least_1d(name, index)
+        values = as_source(name, as_filler(name, given, target), target)
+    SCATTER.write(target, index, values, how, dim)
     return input
 
 
@@ -267,8 +317,8 @@ def scatter(
 @numpy_keywords
 def scatter_add_(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """Add `src` where `gather` would read. Every repeat of an index counts."""
-    target, key = _along("scatter_add", input, dim, index)
-    put("scatter_add", target, key, _corner("scatter_add", target, index, src), "sum", wraps=False)
+    target, index, values = _scatter_operands("scatter_add", input, index, src)
+    SCATTER.named("scatter_add").write(target, index, values, "sum", dim)
     return input
 
 
@@ -290,17 +340,26 @@ def _neutral(reduce: str, dtype: dtypes.DType) -> Scalar:
     return dtypes.INTEGER_RANGE.get(dtype, limits)[reduce == "amin"]
 
 
-def _mean(name: str, target: Tensor, key: Key, values: Tensor, include_self: bool) -> Tensor:
-    wide = {"i": dtypes.int64, "u": dtypes.uint64}.get(
-        target.dtype.kind, dtypes.widened(target.dtype)
-    )
-    counts = filled(name, target._layout.shape, 1, dtypes.int32, target.device)
-    totals = target.to(wide, copy=True)
-    for tensor, addend in ((counts, as_source(name, 1, counts)), (totals, values.to(wide))):
-        if not include_self:
-            put(name, tensor, key, as_source(name, 0, tensor), wraps=False)
-        put(name, tensor, key, addend, "sum", wraps=False)
-    return totals / counts if wide.category > 1 else totals // counts.to(wide)
+def _reduce_into(
+    target: Tensor, dim: int, index: Tensor, values: Tensor, reduce: str, include_self: bool
+) -> Tensor:
+    op = SCATTER.named("scatter_reduce")
+    if reduce == "mean":
+        dtype = target.dtype
+        wide = {"i": dtypes.int64, "u": dtypes.uint64}.get(dtype.kind, dtypes.widened(dtype))
+        totals, counts = (
+            target.to(wide, copy=True),
+            target.new_ones(target.shape, dtype=dtypes.int32),
+        )
+        _reduce_into(totals, dim, index, values.to(wide), "sum", include_self)
+        _reduce_into(counts, dim, index, counts.new_ones(()), "sum", include_self)
+        means = totals / counts if wide.category > 1 else totals // counts.to(wide)
+        return replace(op.name, target, means)
+    if not include_self:
+        # The first of the two writes must not change what the second reads.
+        index, values = [t.clone() if t._storage is target._storage else t for t in (index, values)]
+        op.write(target, index, _neutral(reduce, target.dtype), None, dim)
+    return op.write(target, index, values, reduce, dim)
 
 
 @numpy_keywords
@@ -314,20 +373,12 @@ def scatter_reduce_(
     name, reduce = "scatter_reduce", {"max": "amax", "min": "amin"}.get(str(reduce), str(reduce))
     if reduce not in _KINDS:
         raise RuntimeError(f"{name}: reduce must be one of {', '.join(_KINDS)}, got {reduce!r}")
-    target, key = _along(name, input, dim, index)
-    values = _corner(name, target, index, src)
+    target, index, values = _scatter_operands(name, input, index, src)
+    check_dtype(name, target, values)
     check_kind(name, target.dtype, _KINDS[reduce])
-    if reduce == "mean":
-        replace(name, target, _mean(name, target, key, values, include_self))
-        return input
-    if not include_self:
-        # The first of the two writes must not change what the second reads.
-        *key, values = (
-            item.clone() if isinstance(item, Tensor) and item._storage is input._storage else item
-            for item in (*key, values)
-        )
-        put(name, target, key, as_source(name, _neutral(reduce, input.dtype), input), wraps=False)
-    put(name, target, key, values, reduce, wraps=False)
+    check_writable(name, target, values)
+    with WRITES:
+        uninterrupted(_reduce_into, target, dim, index, values, reduce, include_self)
     return input
 
 
@@ -348,21 +399,11 @@ def scatter_reduce(
     return deliver("scatter_reduce", copy, out)
 
 
-def _across(
-    name: str, input: Tensor, dim: int, index: Tensor, source: Tensor | None = None
-) -> tuple[Tensor, Key]:
-    """The target and the key of a write to whole slices, which `source` must have the shape of."""
-    target = at_least_1d(expect(name, input))
-    shape = target._layout.shape
-    dim = as_dim(name, dim, len(shape))
-    key = indexing.key_across(name, len(shape), dim, index)
-    wanted = (*shape[:dim], index.numel(), *shape[dim + 1 :])
-    if source is not None and (source._layout.shape or (1,)) != wanted:
-        raise indexing.BadIndexError(
-            f"{name}: {index.numel()} indices in dimension {dim} of shape {shape} need a source "
-            f"of shape {wanted}, got {source._layout.shape}"
-        )
-    return target, key
+def _write_slices(
+    op: Put, input: Tensor, dim: int, index: Tensor, values: Any, reduce: str | None = None
+) -> Tensor:
+    op.write(_at_least_1d(op.name, input), _at_least_1d(op.name, index), values, reduce, dim)
+    return input
 
 
 @numpy_keywords
@@ -370,13 +411,11 @@ def index_add_(
     input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Scalar = 1
 ) -> Tensor:
     """Add `alpha` times the slices of `source` to those at `index`. Every repeat counts."""
-    target, key = _across("index_add", input, dim, index, expect("index_add", source))
+    name = "index_add"
+    expect(name, source)
     if alpha != 1:
-        source = source * dtypes.fitted(
-            "index_add", as_number("index_add", "alpha", alpha), source.dtype
-        )
-    put("index_add", target, key, source, "sum", wraps=False)
-    return input
+        source = source * dtypes.fitted(name, as_number(name, "alpha", alpha), source.dtype)
+    return _write_slices(INDEX_COPY.named(name), input, dim, index, source, "sum")
 
 
 @numpy_keywords
@@ -397,9 +436,7 @@ def index_add(
 @numpy_keywords
 def index_copy_(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     """Store the slices of `source` in those at `index`."""
-    target, key = _across("index_copy", input, dim, index, expect("index_copy", source))
-    put("index_copy", target, key, source, wraps=False)
-    return input
+    return _write_slices(INDEX_COPY, input, dim, index, expect("index_copy", source))
 
 
 @numpy_keywords
@@ -414,15 +451,15 @@ def index_copy(
 @numpy_keywords
 def index_fill_(input: Tensor, dim: int, index: Tensor, value: Scalar | Tensor) -> Tensor:
     """Set the slices at `index` to a number, or to the value of a 0-d tensor."""
-    target, key = _across("index_fill", input, dim, index)
-    filler = as_filler("index_fill", value, target)
-    if needs_grad(filler):  # Through a mask, a repeated index adds to its gradient only once.
-        sizes = [1 if item is WHOLE else n for item, n in zip(key, target.shape, strict=True)]
-        mask = filled("index_fill", tuple(sizes), False, dtypes.bool, target.device)
-        target.masked_fill_(index_fill_(mask, dim, index, True), filler)
-    else:
-        put("index_fill", target, key, filler)
-    return input
+    name = "index_fill"
+    filler = as_filler(name, value, expect(name, input))
+    if not needs_grad(filler):
+        return _write_slices(INDEX_COPY.named(name), input, dim, index, filler)
+    # Through a mask, a repeated index adds to the gradient of the value only once.
+    dim = as_dim(name, dim, input.ndim)
+    sizes = tuple([size if d == dim else 1 for d, size in enumerate(input.shape)])
+    mask = filled(name, sizes, False, dtypes.bool, input.device)
+    return input.masked_fill_(index_fill_(mask, dim, index, True), filler)
 
 
 @numpy_keywords

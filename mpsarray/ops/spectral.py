@@ -24,7 +24,7 @@ from mpsarray.ops._applying import applied
 from mpsarray.ops.complex_numbers import view_as_real
 from mpsarray.ops.creation import Factory, Options
 from mpsarray.ops.rules import as_real, floating
-from mpsarray.ops.shaping import cat, extended
+from mpsarray.ops.shaping import cat, extend
 
 __all__ = ["gradient", "hamming_window", "hann_window", "stft", "trapezoid"]
 
@@ -184,15 +184,15 @@ def stft(
         raise RuntimeError("stft: align_to_window needs center=False")
     signal, margin = input.to(dtypes.widened(input.dtype)), (n_fft - width) // 2
     if center:
-        signal = extended("stft", signal, -1, n_fft // 2, n_fft // 2, pad_mode)
+        signal = extend("stft", signal, -1, n_fft // 2, n_fft // 2, pad_mode)
     if signal.shape[-1] < n_fft:
         raise RuntimeError(f"stft: n_fft={n_fft} exceeds the {signal.shape[-1]} samples")
     if align_to_window:
-        signal = extended("stft", signal, -1, margin, n_fft - width - margin, "constant")
+        signal = extend("stft", signal, -1, margin, n_fft - width - margin, "constant")
     frames = signal.unfold(-1, n_fft, hop)
     if width < n_fft:
         window = signal.new_ones(width) if window is None else window
-        window = extended("stft", window, -1, margin, n_fft - width - margin, "constant")
+        window = extend("stft", window, -1, margin, n_fft - width - margin, "constant")
     frames = frames if window is None else frames * window
     kind = "fftn" if is_complex or (onesided is not None and not onesided) else "rfftn"
     result = transform("stft", kind, frames, None, -1, "ortho" if normalized else None).mT

@@ -2,44 +2,68 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec
+from typing import Any, Concatenate, ParamSpec, Protocol, overload
 
+from mpsarray.backends.numpy.adapter import NUMPY
 from mpsarray.backends.strided import Layout, dense, extent, permuted
 from mpsarray.core import graph, layout
 from mpsarray.core.dtypes import DType
 from mpsarray.core.forms import numpy_keywords
-from mpsarray.core.op import apply
+from mpsarray.core.op import apply, apply_many
 from mpsarray.core.reinterpret import reinterpreted
-from mpsarray.core.shapes import Dims, as_dim, as_dims, as_int, as_ints, check_shape, given_ints
+from mpsarray.core.shapes import (
+    Dims,
+    Size,
+    as_dim,
+    as_dims,
+    as_int,
+    as_ints,
+    broadcast,
+    check_shape,
+    given_ints,
+)
 from mpsarray.core.storage import Tensor, expect, on, shape_of
 from mpsarray.core.views import View
 from mpsarray.core.writes import check_writable
 
 __all__ = [
     "as_strided",
+    "atleast_1d",
+    "atleast_2d",
+    "atleast_3d",
+    "broadcast_shapes",
+    "broadcast_tensors",
     "broadcast_to",
+    "chunk",
     "diagonal",
     "flatten",
     "moveaxis",
     "movedim",
     "narrow",
     "permute",
+    "ravel",
     "reshape",
     "select",
+    "split",
     "squeeze",
     "swapaxes",
     "swapdims",
     "t",
+    "tensor_split",
     "transpose",
+    "unbind",
     "unflatten",
     "unsqueeze",
 ]
 
 Ints = int | Sequence[int]
 _P = ParamSpec("_P")
+_VIEW_BYTES = 256
+"""The least memory that a view takes, even an empty one."""
 
 
 def _ints(name: str, packed: tuple[Any, ...], keyword: Any) -> Sequence[Any]:
@@ -287,34 +311,195 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
     return apply(DIAGONAL, input, offset, dim1, dim2)
 
 
+def _as_strided(name: str, own: Layout, size: Any, stride: Any, offset: int | None) -> Layout:
+    shape, strides = check_shape(name, as_ints(name, size)), as_ints(name, stride)
+    offset = own.offset if offset is None else as_int(name, offset)
+    if len(shape) != len(strides) or offset < 0:
+        raise RuntimeError(f"{name}: size {shape}, stride {strides}, offset {offset} is invalid")
+    used = tuple([step if count > 1 else 1 for count, step in zip(shape, strides, strict=True)])
+    return dense(shape) if 0 in shape else Layout(shape, used, offset)
+
+
+class _StorageView(View):
+    """A view that may reach beyond its input, so that its history is that of the input's base."""
+
+    def _view_anew(self, args: Sequence[Any]) -> Tensor:
+        name, input = self.name, args[0]
+        wanted, base = self.transform(name, input._layout, *args[1:]), graph.base_of(input)
+        root = input if base is None else base
+        # Gradients exist only for the elements that the root of the view spans.
+        spanned = root._layout if graph.history(root) else input._storage.layout
+        low, high = (0, -1) if 0 in spanned.shape else extent(spanned)
+        if 0 not in wanted.shape and not low <= extent(wanted)[0] <= extent(wanted)[1] <= high:
+            raise RuntimeError(
+                f"{name}: size {wanted.shape}, stride {wanted.strides} and offset {wanted.offset} "
+                f"reach outside elements {low} to {high} of the storage"
+            )
+        if graph.mode.enabled:
+            return on(input._storage, wanted, root)
+        return graph.view_at(name, input, wanted, wanted)
+
+
+AS_STRIDED = _StorageView("as_strided", _as_strided, dynamic=3)
+
+
 def as_strided(
     input: Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None
 ) -> Tensor:
     """Any view of the storage of `input`, checked to stay inside it."""
-    storage, base = expect("as_strided", input)._storage, graph.base_of(input)
-    shape = check_shape("as_strided", as_ints("as_strided", size))
-    strides = as_ints("as_strided", stride)
-    offset = (
-        input._layout.offset if storage_offset is None else as_int("as_strided", storage_offset)
-    )
-    if len(shape) != len(strides) or offset < 0:
-        raise RuntimeError(
-            f"as_strided: size {shape}, stride {strides}, offset {offset} is invalid"
-        )
-    used = tuple([step if count > 1 else 1 for count, step in zip(shape, strides, strict=True)])
-    wanted = dense(shape) if 0 in shape else Layout(shape, used, offset)
-    root = input if base is None else base
-    # Gradients exist only for the elements that the root of the view spans.
-    spanned = root._layout if graph.history(root) else storage.layout
-    lowest, highest = (0, -1) if 0 in spanned.shape else extent(spanned)
-    if 0 not in shape and not lowest <= extent(wanted)[0] <= extent(wanted)[1] <= highest:
-        raise RuntimeError(
-            f"as_strided: size {shape}, stride {strides} and offset {offset} reach outside "
-            f"elements {lowest} to {highest} of the storage"
-        )
-    if not graph.mode.enabled:
-        return graph.view("as_strided", input, lambda own: wanted)
-    return on(storage, wanted, root)
+    return apply(AS_STRIDED, input, size, stride, storage_offset)
+
+
+def _measure(name: str, own: Layout, dim: int) -> tuple[int, int]:
+    """The dimension to cut, and its size."""
+    if not own.shape:
+        raise (IndexError if name == "unbind" else RuntimeError)(f"{name}: cannot cut a 0-d tensor")
+    dim = as_dim(name, dim, len(own.shape))
+    return dim, own.shape[dim]
+
+
+def _check_pieces(name: str, count: int) -> int:
+    NUMPY.check_fits(name, (count,), count * _VIEW_BYTES)
+    return count
+
+
+def _as_count(name: str, value: Any) -> int:
+    if (count := as_int(name, value)) < 1:
+        raise RuntimeError(f"{name}: expected a positive number of pieces, got {count}")
+    return count
+
+
+def _cut(name: str, own: Layout, dim: int, ends: Sequence[int]) -> list[Layout]:
+    """The pieces between consecutive `ends`."""
+    _check_pieces(name, len(ends) - 1)
+    return [layout.sliced(own, dim, slice(*pair)) for pair in itertools.pairwise(ends)]
+
+
+def _split(name: str, own: Layout, sizes: Ints, dim: int) -> list[Layout]:
+    dim, length = _measure(name, own, dim)
+    if isinstance(sizes, Sequence):
+        sizes = as_ints(name, sizes)
+        if min(sizes, default=0) < 0 or sum(sizes) != length:
+            raise RuntimeError(f"{name}: sizes {sizes} do not divide up a dimension of {length}")
+        return _cut(name, own, dim, [0, *itertools.accumulate(sizes)])
+    if (size := as_int(name, sizes)) < (1 if length else 0):
+        raise RuntimeError(f"{name}: cannot cut a dimension of {length} into pieces of {size}")
+    return _cut(name, own, dim, range(0, length + size, size) if length else (0, 0))
+
+
+def _tensor_split(name: str, own: Layout, cuts: Ints, dim: int) -> list[Layout]:
+    dim, length = _measure(name, own, dim)
+    if isinstance(cuts, Sequence):
+        return _cut(name, own, dim, [0, *as_ints(name, cuts), length])
+    count = _check_pieces(name, _as_count(name, cuts))
+    size, larger = divmod(length, count)
+    return _cut(name, own, dim, [at * size + min(at, larger) for at in range(count + 1)])
+
+
+def _chunk(name: str, own: Layout, chunks: int, dim: int) -> list[Layout]:
+    length, count = _measure(name, own, dim)[1], _as_count(name, chunks)
+    if not length:
+        return _tensor_split(name, own, count, dim)
+    return _split(name, own, -(-length // count), dim)
+
+
+def _unbind(name: str, own: Layout, dim: int) -> list[Layout]:
+    dim, length = _measure(name, own, dim)
+    first, stride = layout.without(own, (dim,)), own.strides[dim]
+    return [layout.shifted(first, at * stride) for at in range(_check_pieces(name, length))]
+
+
+SPLIT, TENSOR_SPLIT = View("split", _split), View("tensor_split", _tensor_split)
+CHUNK, UNBIND = View("chunk", _chunk), View("unbind", _unbind)
+
+
+@numpy_keywords
+def split(tensor: Tensor, split_size_or_sections: Ints, dim: int = 0) -> tuple[Tensor, ...]:
+    """Views of one size along `dim`, of which the last may be smaller, or of the listed sizes."""
+    return apply_many(SPLIT, tensor, split_size_or_sections, dim)
+
+
+@numpy_keywords
+def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
+    """At most `chunks` views of one size along `dim`, of which the last may be smaller."""
+    return apply_many(CHUNK, input, chunks, dim)
+
+
+@numpy_keywords
+def tensor_split(
+    input: Tensor,
+    indices_or_sections: Ints | Tensor | None = None,
+    dim: int = 0,
+    *,
+    sections: int | None = None,
+    indices: Sequence[int] | None = None,
+) -> tuple[Tensor, ...]:
+    """A number of views whose sizes along `dim` differ by at most one, or those between indices."""
+    name = "tensor_split"
+    given: list[Any] = [arg for arg in (indices_or_sections, sections, indices) if arg is not None]
+    if len(given) != 1:
+        raise TypeError(f"{name}: expected either a number of sections or indices")
+    [cuts] = given
+    if isinstance(cuts, Tensor) and (cuts.dtype.category != 1 or cuts.ndim > 1):
+        raise RuntimeError(f"{name}: expected integers, got {cuts.dtype} of shape {cuts.shape}")
+    return apply_many(TENSOR_SPLIT, input, cuts.tolist() if hasattr(cuts, "tolist") else cuts, dim)
+
+
+@numpy_keywords
+def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
+    """A view of each slice along `dim`, without that dimension."""
+    return apply_many(UNBIND, input, dim)
+
+
+def ravel(input: Tensor) -> Tensor:
+    """A contiguous vector of the elements: a view if they are contiguous already, else a copy."""
+    return expect("ravel", input).contiguous().view(-1)
+
+
+def broadcast_shapes(*shapes: int | Sequence[int]) -> Size:
+    """The shape that all of `shapes` broadcast to."""
+    given = [as_ints("broadcast_shapes", shape) for shape in shapes]
+    if any(size < 0 for shape in given for size in shape):
+        raise ValueError(f"broadcast_shapes: a size is negative in {given}")
+    return Size(broadcast("broadcast_shapes", *given))
+
+
+def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
+    """Views of the tensors in the shape that they all broadcast to."""
+    name = "broadcast_tensors"
+    shape = broadcast(name, *[expect(name, tensor)._layout.shape for tensor in tensors])
+    return tuple([tensor.expand(size=shape) for tensor in tensors])
+
+
+class _AtLeast(Protocol):
+    @overload
+    def __call__(self, tensor: Tensor, /) -> Tensor: ...
+    @overload
+    def __call__(self, tensors: Sequence[Tensor], /) -> tuple[Tensor, ...]: ...
+    @overload
+    def __call__(self, first: Tensor, second: Tensor, /, *more: Tensor) -> tuple[Tensor, ...]: ...
+
+
+def _at_least(*keys: Any) -> _AtLeast:
+    """The op that indexes a tensor of too few dimensions by the key for its number of them."""
+    name = f"atleast_{len(keys)}d"
+
+    def deepen(tensor: Tensor) -> Tensor:
+        rank = len(expect(name, tensor)._layout.shape)
+        return tensor[keys[rank]] if rank < len(keys) else tensor
+
+    def op(*tensors: Any) -> Any:
+        given = tensors[0] if len(tensors) == 1 else tensors
+        return tuple(map(deepen, given)) if isinstance(given, tuple | list) else deepen(given)
+
+    op.__name__ = op.__qualname__ = name
+    op.__doc__ = f"One tensor or several, each viewed with dimensions of size 1 up to {len(keys)}."
+    return op
+
+
+atleast_1d = _at_least(None)
+atleast_2d = _at_least((None, None), None)
+atleast_3d = _at_least((None, None, None), (None, ..., None), (..., None))
 
 
 def _in_place(
@@ -341,12 +526,14 @@ swapdims, moveaxis = transpose, movedim
 class Methods:
     as_strided = as_strided
     broadcast_to = broadcast_to
+    chunk = chunk
     diagonal = diagonal
     expand = expand
     flatten = flatten
     movedim = moveaxis = movedim
     narrow = narrow
     permute = permute
+    ravel = ravel
     reshape = reshape
     select = select
     squeeze, squeeze_ = squeeze, _in_place(squeeze)
@@ -354,10 +541,17 @@ class Methods:
     t, t_ = t, _in_place(t)
     transpose, transpose_ = transpose, _in_place(transpose)
     swapdims, swapdims_ = swapdims, transpose_
+    tensor_split = tensor_split
+    unbind = unbind
     unflatten = unflatten
     unfold = unfold
     unsqueeze, unsqueeze_ = unsqueeze, _in_place(unsqueeze)
     view = view
+
+    @numpy_keywords
+    def split(self: Any, split_size: Ints, dim: int = 0) -> tuple[Tensor, ...]:
+        """`mpsarray.split`, whose size PyTorch's method names differently."""
+        return apply_many(SPLIT, self, split_size, dim)
 
     def view_as(self: Any, other: Tensor) -> Tensor:
         return view(self, size=shape_of("view_as", other))

@@ -40,16 +40,6 @@ def linear_weight_gradient(gradient: mx.array, input: mx.array) -> mx.array:
     return gradient.reshape(-1, gradient.shape[-1]).T @ input.reshape(-1, input.shape[-1])
 
 
-@primitive
-def embedding_gradient(
-    gradient: mx.array, indices: mx.array, rows: int, padding: int | None
-) -> mx.array:
-    values = wide(gradient)
-    if padding is not None:
-        values = mx.where((indices == padding)[..., None], 0, values)
-    return mx.zeros((rows, gradient.shape[-1]), values.dtype).at[indices].add(values)
-
-
 def _rescaled(array: mx.array, kept: mx.array, scale: mx.array) -> mx.array:
     return (wide(array) * kept * scale).astype(array.dtype)
 

@@ -9,13 +9,10 @@ from typing import Any
 import numpy as np
 
 from mpsarray.backends import keys
-from mpsarray.backends.keys import ALONG, WHOLE, Key
-from mpsarray.backends.lanes import part
+from mpsarray.backends.keys import ALONG, WHOLE, Key, Picks
 from mpsarray.backends.numpy.adapter import primitive
 from mpsarray.backends.numpy.halves import wide
 from mpsarray.backends.numpy.memory import view, writable
-from mpsarray.backends.numpy.reduction import repays_take, taken
-from mpsarray.backends.numpy.threads import share, threads_for
 from mpsarray.backends.protocol import HostArray
 from mpsarray.backends.strided import Layout, Shape, dense
 
@@ -29,8 +26,6 @@ LARGE = 1 << 15
 """From this many elements, a faster loop repays its set-up."""
 SMALL = 1 << 12
 """Below this many elements, calls cost more than copies."""
-BLOCK = 1 << 16
-"""So many single picks are made at a time, so that their rows and addresses stay in the cache."""
 ROW_LENGTH = 16
 """Shorter rows do not repay the sorting of their indices."""
 
@@ -40,14 +35,6 @@ def extremes(array: HostArray) -> tuple[int, int]:
     if array.size < SMALL:  # These start sooner than a reduction does.
         return array.item(array.argmin()), array.item(array.argmax())
     return int(array.min()), int(array.max())
-
-
-def _is_scattered(key: Key) -> bool:
-    """Whether `key` picks so many single elements that one index beats several."""
-    for item in key:
-        if item is WHOLE:
-            return False
-    return math.prod(keys.block_of(key)) >= LARGE
 
 
 @lru_cache(maxsize=64)
@@ -61,57 +48,33 @@ def _origins(layout: Layout, dim: int, block: Shape, along: bool) -> HostArray |
     return origins
 
 
-def _addresses(layout: Layout, key: Key) -> Any:
+def _addresses(layout: Layout, key: Key, picks: Picks) -> Any:
     """`keys.picked_addresses`, whose set-up would outweigh a few picks by one array."""
-    dims = [dim for dim, item in enumerate(key) if item is not WHOLE and item is not ALONG]
-    dim, along = dims[0], keys.is_along(key)
+    _, (dim, *others), along, wraps = picks
     index, stride = key[dim], layout.strides[dim]
-    origins = _origins(layout, dim, index.shape, along) if len(dims) == 1 else None
-    if origins is None or index.item(index.argmin()) < 0:
+    origins = None if others else _origins(layout, dim, index.shape, along)
+    if origins is None or (wraps and index.item(index.argmin()) < 0):
         return keys.picked_addresses(np, layout, key)
     if not along:
         index = index.reshape(index.shape + (1,) * (len(key) - 1 - dim))
     return origins + (index if stride == 1 else index * np.int64(stride))
 
 
-def _take_in_rows(array: HostArray, index: HostArray, along: bool) -> HostArray:
-    """Many picks from the last dimension, by blocks of rows that threads share."""
-    out = np.empty(index.shape if along else array.shape[:-1] + index.shape, array.dtype)
-    step = max(1, BLOCK * len(out) // out.size)
-
-    def work(start: int) -> None:
-        rows = slice(start, start + step)
-        if along:
-            out[rows] = taken(array[rows], index[rows], array.ndim - 1)
-        else:  # In the mode that checks, NumPy would buffer `out`.
-            array[rows].take(index, -1, out[rows], "wrap")
-
-    share(work, range(0, len(out), step), threads_for(out.nbytes))
-    return out
-
-
 @primitive
-def take(array: HostArray, key: Key, checked: bool = True) -> Any:
-    """What `key` picks. If it has not been `checked`, an index out of range raises IndexError."""
-    last, small = key[-1], array.size < SMALL
-    if checked and keys.is_along(key):
-        if not small and last is not ALONG and last.shape[:-1] == array.shape[:-1]:
-            if last.min() >= 0:
-                return _take_in_rows(array, last, True)
-        elif small or array.flags.c_contiguous:
-            return array.take(_addresses(dense(array.shape), key))
-    elif len(dims := keys.picked_dims(key)) == 1:
-        index = key[dims[0]]
-        count = 0 if small or last is not index else index.size * math.prod(array.shape[:-1])
-        if count >= max(4 * BLOCK, 2 * index.size) and repays_take(array, count):
-            least, most = extremes(index)
-            if -array.shape[-1] <= least and most < array.shape[-1]:
-                return _take_in_rows(array, index, False)
-        if small or repays_take(array, count):
-            return array.take(index, dims[0])
-    elif checked and array.flags.c_contiguous and _is_scattered(key):
-        return array.take(_addresses(dense(array.shape), key))
-    return array[keys.spelled(np, key)]
+def take(array: HostArray, key: Key, picks: Picks) -> HostArray:
+    """What `key` picks. Unless it is along a dimension, a bad index raises IndexError."""
+    dim, *others = picks.dims
+    # `take` is the fastest way to pick single elements, but it first copies a view.
+    is_cheap = array.flags.c_contiguous or array.size < SMALL
+    if not is_cheap and not others and key[-1] is not WHOLE:
+        is_cheap = array.size <= 4 * math.prod(picks.shape)
+    if others or not is_cheap:
+        found = array[keys.spell(np, key)]
+    elif picks.is_along:
+        found = array.take(_addresses(dense(array.shape), key, picks))
+    else:
+        found = array.take(key[dim], dim)
+    return np.asarray(found, order="C")
 
 
 def _add_rows(target: HostArray, dim: int, index: HostArray, values: HostArray) -> None:
@@ -134,26 +97,34 @@ def _add_rows(target: HostArray, dim: int, index: HostArray, values: HostArray) 
 
 @primitive
 def put(
-    array: HostArray, layout: Layout, key: Key, values: HostArray, reduce: str | None, old: bool
+    array: HostArray,
+    layout: Layout,
+    key: Key,
+    values: HostArray,
+    is_old: bool,
+    picks: Picks,
+    reduce: str | None,
 ) -> HostArray:
     """Store `values` in what `key` picks from a view, or combine them with it by `reduce`.
 
-    Values to be combined have the shape of the picks.
+    One call of NumPy's makes the whole change, so Ctrl-C cannot split it.
     """
-    array = writable(array)
-    for dim, item in enumerate(key):  # The write must not change what it has yet to read.
-        if type(item) is np.ndarray and np.may_share_memory(item, array):
-            key = [*key[:dim], item.copy(), *key[dim + 1 :]]
+    array, (shape, dims, is_along, _) = writable(array), picks
+    for dim in dims:  # The write must not change what it has yet to read.
+        if np.may_share_memory(key[dim], array):
+            key[dim] = key[dim].copy()
     values = values.copy() if np.may_share_memory(values, array) else values
     if reduce is None:
-        if keys.is_along(key) or (len(key) > 1 and _is_scattered(key)):
-            array.reshape(-1)[_addresses(layout, key)] = values
+        if is_along or (len(dims) == len(key) > 1 and math.prod(shape) >= LARGE):
+            array.reshape(-1)[_addresses(layout, key, picks)] = values
         else:
             target = array if layout is dense(array.shape) else view(array, layout)
             target[tuple(key)] = values
         return array
+    if values.shape != shape:
+        values = np.broadcast_to(values, shape)
     if values.size >= LARGE and reduce == "sum" and array.dtype.kind in "fV":
-        dim, *others = keys.picked_dims(key)
+        dim, *others = dims
         if not others and values.size >= ROW_LENGTH * key[dim].size:
             _add_rows(view(array, layout), dim, key[dim], values)
             return array
@@ -162,7 +133,7 @@ def put(
     if terms.dtype == array.dtype and len(key) == 1:
         _UFUNCS[reduce].at(view(array, layout), key[0].reshape(-1), terms)
         return array
-    addresses = _addresses(layout, key).reshape(-1)
+    addresses = _addresses(layout, key, picks).reshape(-1)
     if terms.dtype == array.dtype:
         _UFUNCS[reduce].at(flat, addresses, terms)
     else:
@@ -185,11 +156,6 @@ def nonzero(array: HostArray) -> tuple[HostArray, ...]:
 
 
 @primitive
-def argwhere(array: HostArray) -> HostArray:
-    return np.array(nonzero(array)).T
-
-
-@primitive
 def cat(arrays: list[HostArray], dim: int, shape: Shape) -> HostArray:
     return np.concatenate(arrays, dim, out=np.empty(shape, arrays[0].dtype))
 
@@ -204,34 +170,29 @@ def stack(arrays: list[HostArray], dim: int, shape: Shape) -> HostArray:
 
 @primitive
 def roll(array: HostArray, shifts: tuple[int, ...], dims: tuple[int, ...]) -> HostArray:
-    if len(dims) != 1 or not array.size:
-        return np.roll(array, shifts, dims)
-    dim = dims[0]
-    cut = -shifts[0] % array.shape[dim]
-    return cat([part(array, dim, cut, None), part(array, dim, cut)], dim, array.shape)
+    if len(dims) > 1:
+        return np.ascontiguousarray(np.roll(array, shifts, dims))
+    dim, before = dims[0], (WHOLE,) * dims[0]
+    cut = array.shape[dim] - shifts[0]
+    return cat([array[*before, cut:], array[*before, :cut]], dim, array.shape)
 
 
-@primitive
-def repeat_each(array: HostArray, count: int, dim: int) -> HostArray:
-    return array.repeat(count, dim)
-
-
-def _kept(rows: int, columns: int, diagonal: int, lower: bool, dtype: str) -> HostArray:
+def _mask(rows: int, columns: int, diagonal: int, lower: bool, dtype: str) -> HostArray:
     """-1 in a triangle and 0 outside it. Each row is a window on one vector."""
     above = np.arange(1 - rows, columns)
     line = (above <= diagonal if lower else above >= diagonal).astype(np.int8) * np.int8(-1)
     return view(line.astype(dtype), Layout((rows, columns), (-1, 1), rows - 1))
 
 
-_few_kept = lru_cache(maxsize=32)(lambda *args: _kept(*args).copy())
+_small_mask = lru_cache(maxsize=32)(lambda *args: _mask(*args).copy())
 
 
 @primitive
 def triangle(array: HostArray, diagonal: int, lower: bool) -> HostArray:
     rows, columns = array.shape[-2:]
-    kept = _few_kept if rows * columns < SMALL else _kept
+    kept = _small_mask if rows * columns < SMALL else _mask
     if array.itemsize > 8:
-        return np.where(kept(rows, columns, diagonal, lower, "?"), array, np.zeros((), array.dtype))
+        return np.ascontiguousarray(np.where(kept(rows, columns, diagonal, lower, "?"), array, 0))
     # Masking the bits is vectorised, and `np.where` is not.
     mask, out = (
         kept(rows, columns, diagonal, lower, f"i{array.itemsize}"),

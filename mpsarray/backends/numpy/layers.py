@@ -8,16 +8,14 @@ from typing import Any
 import numpy as np
 
 from mpsarray.backends.activations import activations
-from mpsarray.backends.keys import WHOLE
 from mpsarray.backends.numpy.adapter import NUMPY, primitive
 from mpsarray.backends.numpy.halves import cast, wide
-from mpsarray.backends.numpy.indexing import put
 from mpsarray.backends.numpy.memory import select
 from mpsarray.backends.numpy.products import addmm, matmul
 from mpsarray.backends.numpy.tangents import tabulated
 from mpsarray.backends.numpy.transcendental import sigmoid, small_log1p
 from mpsarray.backends.protocol import Array, HostArray
-from mpsarray.backends.strided import Shape, dense
+from mpsarray.backends.strided import Shape
 
 
 def _normal_cdf(x: Array) -> Array:
@@ -76,18 +74,6 @@ def linear(input: HostArray, weight: HostArray, bias: HostArray | None) -> HostA
 @primitive
 def linear_weight_gradient(gradient: HostArray, input: HostArray) -> HostArray:
     return matmul(gradient.reshape(-1, gradient.shape[-1]).T, input.reshape(-1, input.shape[-1]))
-
-
-@primitive
-def embedding_gradient(
-    gradient: HostArray, indices: HostArray, rows: int, padding: int | None
-) -> HostArray:
-    table = np.zeros((rows, gradient.shape[-1]), gradient.dtype)
-    values = gradient.reshape(indices.size, -1)
-    put(table, dense(table.shape), [indices.reshape(-1), WHOLE], values, "sum", False)
-    if padding is not None:
-        table[padding] = 0
-    return table
 
 
 @primitive

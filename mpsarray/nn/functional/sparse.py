@@ -6,13 +6,14 @@ import math
 
 import mpsarray as mp
 from mpsarray import Tensor
-from mpsarray.backends.keys import WHOLE
+from mpsarray.backends.atomic import WRITES
 from mpsarray.core.bounds import bounded, outlier
-from mpsarray.core.dispatch import call, device_of
-from mpsarray.core.graph import track
-from mpsarray.core.shapes import as_int, check_shape
-from mpsarray.core.storage import check_fits, expect
-from mpsarray.ops.indexing import BadIndexError
+from mpsarray.core.devices import place
+from mpsarray.core.dtypes import widened
+from mpsarray.core.op import Result, apply
+from mpsarray.core.shapes import as_int
+from mpsarray.core.storage import Spec, check_fits, expect
+from mpsarray.ops.indexing import Pattern, Take, match, put
 from mpsarray.ops.rules import as_real
 
 __all__ = ["embedding", "one_hot"]
@@ -27,11 +28,43 @@ def padding_row(padding_idx: int | None, rows: int) -> int | None:
     return int(padding_idx) % rows
 
 
+def _infer_embedding(
+    name: str, weight: Spec, tokens: Spec, padding_idx: int | None = None, by_count: bool = False
+) -> Result:
+    if tokens.dtype not in (mp.int64, mp.int32) or weight.ndim != 2:
+        raise RuntimeError(
+            f"{name}: expected int64 or int32 tokens and a 2-d weight, "
+            f"got {tokens.dtype} and shape {weight.shape}"
+        )
+    message = "token {index} is out of range for {shape[0]} embeddings"
+    pattern = match(name, weight.shape, [tokens], False, message)
+    padding = padding_row(padding_idx, weight.shape[0])
+    shape = pattern.picks.shape
+    return Result(shape, weight.dtype, pattern=pattern, padding=padding, by_count=by_count)
+
+
+def _embedding_vjp(
+    g: Tensor, index: Tensor, pattern: Pattern, padding: int | None, by_count: bool
+) -> Tensor:
+    g = g.to(widened(g.dtype))
+    if by_count:
+        g = g / mp.bincount(index.reshape(-1), minlength=pattern.shape[0])[index].unsqueeze(-1)
+    if padding is not None:
+        g = mp.where((index == padding).unsqueeze(-1), 0, g)
+    return put(pattern.name, g.new_zeros(pattern.shape), [index], g, "sum", wraps=False)
+
+
+EMBEDDING = Take("embedding", "index", _infer_embedding, (_embedding_vjp,))
+
+
 @mp.no_grad()
 def _renormalise(weight: Tensor, tokens: Tensor, max_norm: float, order: float) -> None:
-    rows = weight[tokens]
-    norms = rows.norm(order, -1, True)
-    weight[tokens] = mp.where(norms > max_norm, rows * (max_norm / (norms + 1e-7)), rows)
+    with WRITES:
+        rows = apply(EMBEDDING, weight, tokens)
+        if rows.numel() and rows.is_floating_point():
+            norms = rows.norm(order, -1, True)
+            scaled = mp.where(norms > max_norm, rows * (max_norm / (norms + 1e-7)), rows)
+            put("embedding", weight, [tokens], scaled)
 
 
 def embedding(
@@ -44,37 +77,11 @@ def embedding(
     sparse: bool = False,
 ) -> Tensor:
     """The row of `weight` for each token. The row `padding_idx` gets no gradient."""
-    name = "embedding"
-    table, dtype = expect(name, weight)._layout.shape, weight._storage.place.dtype
     if sparse:
         raise NotImplementedError("embedding: there are no sparse gradients")
-    if expect(name, input).dtype not in (mp.int64, mp.int32) or len(table) != 2:
-        raise RuntimeError(
-            f"embedding: expected int64 or int32 tokens and a 2-d weight, "
-            f"got {input.dtype} and shape {table}"
-        )
-    rows, shape = table[0], check_shape(name, (*input._layout.shape, table[1]))
-    padding = padding_row(padding_idx, rows)
-    check_fits(name, shape, weight._storage.place)
-    if (token := outlier(input, 0, rows - 1)) is not None:
-        raise BadIndexError(f"embedding: token {token} is out of range for {rows} embeddings")
-    if 0 in shape or not dtype.is_floating_point:
-        return weight[input.reshape(-1)].reshape(shape)
     if max_norm is not None:
-        _renormalise(weight, input.reshape(-1), as_real(name, "max_norm", max_norm), norm_type)
-
-    def rule(g: Tensor, tokens: Tensor) -> Tensor:
-        if scale_grad_by_freq:
-            g = g / mp.bincount(tokens.reshape(-1), minlength=rows)[tokens].unsqueeze(-1)
-        total = call("embedding_gradient", g, tokens, rows, padding, dtype=dtype)
-        return track(name, total, (g, looked_up, tokens))
-
-    def looked_up(g: Tensor, tokens: Tensor) -> Tensor:
-        picked = embedding(tokens, g)
-        return picked if padding is None else picked * (tokens != padding).unsqueeze(-1)
-
-    result = call("take", weight, [input, WHOLE], dtype=dtype, device=device_of((weight, input)))
-    return track(name, result, (weight, rule, input))
+        _renormalise(weight, input, as_real("embedding", "max_norm", max_norm), norm_type)
+    return apply(EMBEDDING, weight, input, padding_idx, scale_grad_by_freq)
 
 
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
@@ -88,6 +95,6 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
         raise RuntimeError(f"one_hot: num_classes must be positive here, got {num_classes}")
     if (label := outlier(tensor, 0, count - 1)) is not None:
         raise RuntimeError(f"one_hot: label {label} is out of range for {count} classes")
-    check_fits("one_hot", (math.prod(tensor.shape), count), tensor._storage.place)
+    check_fits("one_hot", (math.prod(tensor.shape), count), place(tensor.device, tensor.dtype))
     hits = tensor.unsqueeze(-1) == mp.arange(count, device=tensor.device)
     return bounded(hits.long(), (0, 1))
