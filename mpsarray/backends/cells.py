@@ -1,13 +1,14 @@
 """Recurrent cells and the loops over time, written once for every kind of array.
 
-A cell maps `fed` and `echo`, the projections of the input and of the last output, and a `carry`
-to the next output and carry. The carry is an LSTM's cell state, and the output of other cells.
-Its slope maps those arguments, then the gradients of its results, to those of its arguments.
+A cell maps `wx` and `wh`, the projections of the input and of the last output, and `c` to the next
+output and `c`, which is an LSTM's cell state, and the output of other cells. Its `vjp` maps those
+arguments, then the gradients `dh` and `dc` of its results, to those of its arguments.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import compress
 from typing import Any, NamedTuple
 
 from mpsarray.backends.protocol import Array, Primitive
@@ -26,80 +27,76 @@ class Ops(NamedTuple):
     addmm: Primitive
 
 
-def _gates(ops: Ops, fed: Array, echo: Array) -> Any:
-    write, keep, news, read = ops.split(fed + echo, 4)
-    return ops.sigmoid(write), ops.sigmoid(keep), ops.tanh(news), ops.sigmoid(read)
+def _lstm_gates(ops: Ops, wx: Array, wh: Array) -> Any:
+    i, f, g, o = ops.split(wx + wh, 4)
+    return ops.sigmoid(i), ops.sigmoid(f), ops.tanh(g), ops.sigmoid(o)
 
 
-def _lstm(ops: Ops, fed: Array, echo: Array, carry: Array) -> Any:
-    write, keep, news, read = _gates(ops, fed, echo)
-    carry = keep * carry + write * news
-    return read * ops.tanh(carry), carry
+def _lstm(ops: Ops, wx: Array, wh: Array, c: Array) -> Any:
+    i, f, g, o = _lstm_gates(ops, wx, wh)
+    c = f * c + i * g
+    return o * ops.tanh(c), c
 
 
-def _lstm_slope(ops: Ops, fed: Array, echo: Array, carry: Array, g: Array, of_carry: Array) -> Any:
-    write, keep, news, read = _gates(ops, fed, echo)
-    shown = ops.tanh(keep * carry + write * news)
-    g = g * read
-    of_carry = of_carry + g * (1 - shown * shown)
-    written, kept = of_carry * write, of_carry * keep
-    parts = written * news * (1 - write), kept * carry * (1 - keep), written * (1 - news * news)
-    slope = ops.concatenate([*parts, g * shown * (1 - read)], -1)
-    return slope, slope, kept
+def _lstm_vjp(ops: Ops, wx: Array, wh: Array, c: Array, dh: Array, dc: Array) -> Any:
+    i, f, g, o = _lstm_gates(ops, wx, wh)
+    tanh, dh = ops.tanh(f * c + i * g), dh * o
+    dc = dc + dh * (1 - tanh * tanh)
+    dg, dc = dc * i, dc * f
+    parts = [dg * g * (1 - i), dc * c * (1 - f), dg * (1 - g * g), dh * tanh * (1 - o)]
+    gates = ops.concatenate(parts, -1)
+    return gates, gates, dc
 
 
-def _gru_gates(ops: Ops, fed: Array, echo: Array) -> Any:
-    fed, echo = ops.split(fed, 3), ops.split(echo, 3)
-    reset, keep = ops.sigmoid(fed[0] + echo[0]), ops.sigmoid(fed[1] + echo[1])
-    recalled = reset * echo[2]
-    return reset, keep, recalled, ops.tanh(fed[2] + recalled)
+def _gru_gates(ops: Ops, wx: Array, wh: Array) -> Any:
+    wx, wh = ops.split(wx, 3), ops.split(wh, 3)
+    r, z = ops.sigmoid(wx[0] + wh[0]), ops.sigmoid(wx[1] + wh[1])
+    rh = r * wh[2]
+    return r, z, rh, ops.tanh(wx[2] + rh)
 
 
-def _gru(ops: Ops, fed: Array, echo: Array, carry: Array) -> Any:
-    _, keep, _, news = _gru_gates(ops, fed, echo)
-    return (news + keep * (carry - news),) * 2
+def _gru(ops: Ops, wx: Array, wh: Array, h: Array) -> Any:
+    _, z, _, n = _gru_gates(ops, wx, wh)
+    return (n + z * (h - n),) * 2
 
 
-def _gru_slope(ops: Ops, fed: Array, echo: Array, carry: Array, g: Array, of_carry: Array) -> Any:
-    reset, keep, recalled, news = _gru_gates(ops, fed, echo)
-    g = g + of_carry
-    written = g * (1 - keep)
-    of_news = written * (1 - news * news)
-    shared = [of_news * recalled * (1 - reset), written * (carry - news) * keep]
-    of_fed, of_echo = [ops.concatenate([*shared, last], -1) for last in (of_news, of_news * reset)]
-    return of_fed, of_echo, g * keep
+def _gru_vjp(ops: Ops, wx: Array, wh: Array, h: Array, dh: Array, dc: Array) -> Any:
+    r, z, rh, n = _gru_gates(ops, wx, wh)
+    dh = dh + dc
+    written = dh * (1 - z)
+    dn = written * (1 - n * n)
+    shared = [dn * rh * (1 - r), written * (h - n) * z]
+    return *[ops.concatenate([*shared, last], -1) for last in (dn, dn * r)], dh * z
 
 
-def _tanh(ops: Ops, fed: Array, echo: Array, carry: Array) -> Any:
-    return (ops.tanh(fed + echo),) * 2
+def _tanh(ops: Ops, wx: Array, wh: Array, c: Array) -> Any:
+    return (ops.tanh(wx + wh),) * 2
 
 
-def _tanh_slope(ops: Ops, fed: Array, echo: Array, carry: Array, g: Array, of_carry: Array) -> Any:
-    output = ops.tanh(fed + echo)
-    slope = (g + of_carry) * (1 - output * output)
-    return slope, slope, 0 * carry
+def _tanh_vjp(ops: Ops, wx: Array, wh: Array, c: Array, dh: Array, dc: Array) -> Any:
+    h = ops.tanh(wx + wh)
+    return *((dh + dc) * (1 - h * h),) * 2, 0 * c
 
 
-def _relu(ops: Ops, fed: Array, echo: Array, carry: Array) -> Any:
-    return (ops.relu(fed + echo),) * 2
+def _relu(ops: Ops, wx: Array, wh: Array, c: Array) -> Any:
+    return (ops.relu(wx + wh),) * 2
 
 
-def _relu_slope(ops: Ops, fed: Array, echo: Array, carry: Array, g: Array, of_carry: Array) -> Any:
-    slope = (g + of_carry) * (fed + echo > 0)
-    return slope, slope, 0 * carry
+def _relu_vjp(ops: Ops, wx: Array, wh: Array, c: Array, dh: Array, dc: Array) -> Any:
+    return *((dh + dc) * (wx + wh > 0),) * 2, 0 * c
 
 
 class Cell(NamedTuple):
     gates: int
     step: Primitive
-    slope: Primitive
+    vjp: Primitive
 
 
 CELLS = {
-    "LSTM": Cell(4, _lstm, _lstm_slope),
-    "GRU": Cell(3, _gru, _gru_slope),
-    "RNN_TANH": Cell(1, _tanh, _tanh_slope),
-    "RNN_RELU": Cell(1, _relu, _relu_slope),
+    "LSTM": Cell(4, _lstm, _lstm_vjp),
+    "GRU": Cell(3, _gru, _gru_vjp),
+    "RNN_TANH": Cell(1, _tanh, _tanh_vjp),
+    "RNN_RELU": Cell(1, _relu, _relu_vjp),
 }
 
 
@@ -109,44 +106,39 @@ class Loops:
     def __init__(self, ops: Ops, bound: Callable[[Primitive], Primitive]) -> None:
         self.ops, self.bound = ops, bound
 
-    def recurrence(self, fed: Array, output: Array, carry: Array, *args: Any) -> Any:
-        """The output of each step and then the last carry, and for the backward pass, in the order
-        of the steps, the echoes and carries that they were given."""
+    def recurrence(self, inputs: Array, h: Array, c: Array, *args: Any) -> Any:
+        """The output of each step and then the last `c`. For the backward pass, in the order of
+        the steps, the `wh` that each was given, and then its `h` and `c`."""
         weight, bias, mode, reverse = args
         step, weight, ops = self.bound(CELLS[mode].step), weight.T, self.ops
-        outputs, echoes, carries = [], [], []
-        for time in range(len(fed))[:: -1 if reverse else 1]:
-            echoes.append(output @ weight if bias is None else ops.addmm(bias, output, weight))
-            carries.append(carry)
-            output, carry = step(fed[time], echoes[-1], carry)
-            outputs.append(output)
-        outputs = outputs[::-1] if reverse else outputs
-        return ops.stack([*outputs, carry]), ops.stack(echoes), ops.stack(carries)
+        order, whs, hs, cs = -1 if reverse else 1, [], [h], [c]
+        for wx in list(inputs)[::order]:
+            whs.append(h @ weight if bias is None else ops.addmm(bias, h, weight))
+            h, c = step(wx, whs[-1], c)
+            hs.append(h)
+            cs.append(c)
+        return ops.stack([*hs[1:][::order], c]), ops.stack(whs), ops.stack(hs[:-1] + cs[:-1])
 
     def recurrence_backward(
         self, gradient: Array, wanted: tuple[bool, ...], results: list[Array], *args: Any
     ) -> tuple[Array, ...]:
-        fed, first, _, weight, _, mode, reverse = args
-        (outputs, echoes, carries), count = results, len(fed)
-        slope, ops, order = self.bound(CELLS[mode].slope), self.ops, -1 if reverse else 1
-        of_feds: list[Array] = []
-        of_echoes: list[Array] = []
-        of_carry = gradient[count]
-        for turn, time in reversed(list(enumerate(range(count)[::order]))):
-            g = ops.addmm(gradient[time], of_echoes[-1], weight) if of_echoes else gradient[time]
-            of_fed, of_echo, of_carry = slope(fed[time], echoes[turn], carries[turn], g, of_carry)
-            of_feds.append(of_fed)
-            of_echoes.append(of_echo)
-        of_fed = ops.stack(of_feds[::-order])
-        rows = (ops.stack(of_echoes[::-order]) if mode == "GRU" else of_fed).reshape(
-            -1, len(weight)
-        )
-        past = [outputs[1:count], first[None]] if reverse else [first[None], outputs[: count - 1]]
+        inputs, _, _, weight, _, mode, reverse = args
+        (_, whs, states), count, (*dhs, dc) = results, len(inputs), gradient
+        vjp, ops, order = self.bound(CELLS[mode].vjp), self.ops, -1 if reverse else 1
+        steps = zip(list(inputs)[::order], whs, states[count:], dhs[::order], strict=True)
+        dwxs: list[Array] = []
+        dwhs: list[Array] = []
+        for wx, wh, c, dh in reversed(list(steps)):
+            dwx, dwh, dc = vjp(wx, wh, c, ops.addmm(dh, dwhs[-1], weight) if dwhs else dh, dc)
+            dwxs.append(dwx)
+            dwhs.append(dwh)
+        dwx = ops.stack(dwxs[::-order])
+        rows = (ops.stack(dwhs[::-1]) if mode == "GRU" or reverse else dwx).reshape(-1, len(weight))
         parts: tuple[Callable[[], Array], ...] = (
-            lambda: of_fed,
-            lambda: of_echo @ weight,
-            lambda: of_carry,
-            lambda: rows.T @ ops.concatenate(past).reshape(len(rows), -1),
+            lambda: dwx,
+            lambda: dwh @ weight,
+            lambda: dc,
+            lambda: rows.T @ states[:count].reshape(len(rows), -1),
             lambda: rows.sum(0),
         )
-        return tuple([part() for part, is_wanted in zip(parts, wanted, strict=False) if is_wanted])
+        return tuple([part() for part in compress(parts, wanted)])

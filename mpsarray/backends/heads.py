@@ -8,7 +8,7 @@ from __future__ import annotations
 from mpsarray.backends.protocol import Array
 
 
-def grouped(array: Array, like: Array) -> Array:
+def regroup(array: Array, like: Array) -> Array:
     """`array` with as many heads as `like`, by regrouping its rows."""
     heads = like.shape[1]
     if array.shape[1] == heads:
@@ -18,9 +18,9 @@ def grouped(array: Array, like: Array) -> Array:
 
 def spread(rows: Array, shared: Array) -> Array:
     """The product of each head of `rows` with the head of `shared` that serves it."""
-    return grouped(grouped(rows, shared) @ shared, rows)
+    return regroup(regroup(rows, shared) @ shared, rows)
 
 
-def pooled(weights: Array, rows: Array, like: Array) -> Array:
+def pool(weights: Array, rows: Array, like: Array) -> Array:
     """The gradient of `like` in `spread(weights, like)`, given that of the product, `rows`."""
-    return grouped(weights, like).swapaxes(2, 3) @ grouped(rows, like)
+    return regroup(weights, like).swapaxes(2, 3) @ regroup(rows, like)

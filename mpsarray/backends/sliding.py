@@ -77,26 +77,3 @@ def addresses(window: Sliding) -> tuple[HostArray, HostArray, HostArray]:
         flat([axis.starts() for axis in axes]),
         flat([np.maximum(axis.starts(), axis.starts() % axis.dilation) for axis in axes]),
     )
-
-
-def add_backward(backend: Backend, of_bias: Callable[[Array], Array]) -> None:
-    """Give a backend the backward primitive of "convolution", made of its forward ones."""
-    table = backend.primitives
-
-    @backend.primitive
-    def convolution_backward(
-        gradient: Array,
-        wanted: tuple[bool, ...],
-        results: Any,
-        array: Array,
-        weight: Array,
-        *args: Any,
-    ) -> tuple[Array, ...]:
-        _, window, groups, transposed = args
-        pair = (gradient, array) if transposed else (array, gradient)
-        parts: list[Callable[[], Array]] = [
-            lambda: table["convolution"](gradient, weight, None, window, groups, not transposed),
-            lambda: table["convolution_weight"](*pair, window, groups),
-            lambda: of_bias(gradient),
-        ]
-        return tuple([part() for part in compress(parts, wanted)])

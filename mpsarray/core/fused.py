@@ -1,10 +1,4 @@
-"""Ops that are defined by a composite of other ops, and that a backend may have a kernel for.
-
-The primitive `name` takes the op's arguments, and returns the result, or a tuple of the result
-and whatever else its backward pass wants. The primitive `name_backward` takes the result's
-gradient, a tuple that tells for each tensor argument whether its gradient is wanted, the list of
-all that `name` returned, and the op's arguments. It returns a tuple of the wanted gradients.
-"""
+"""The ops of layers: those that lay out their result, and those with a backward kernel."""
 
 from __future__ import annotations
 
@@ -16,23 +10,42 @@ from typing import Any
 import numpy as np
 
 from mpsarray.backends.numpy.adapter import NUMPY
+from mpsarray.backends.protocol import Backend
 from mpsarray.core import graph
 from mpsarray.core.derivatives import Derivative
 from mpsarray.core.dispatch import adopt, lowered
 from mpsarray.core.dtypes import FROM_HOST
 from mpsarray.core.engine import run_backward
+from mpsarray.core.formats import Order
 from mpsarray.core.modes import mode
 from mpsarray.core.nodes import Combined, Link, Saved, detached, freed, unchanged
 from mpsarray.core.op import Op, Plan, Result, apply_many
 from mpsarray.core.storage import Spec, Tensor, wrap
 
 
-class Fused(Op):
+class Layer(Op):
+    """An op whose kernel keeps the dimensions in their logical order, whatever the `order`."""
+
+    def bind(self, plan: Plan) -> None:
+        super().bind(plan)
+        if plan.result.order is not None and plan.detour != plan.decompose:
+            plan.run = partial(_run_in_order, plan.run, plan.backend, plan.result.order)
+
+
+def _run_in_order(run: Callable[..., Any], backend: Backend, order: Order, *args: Any) -> Any:
+    found = run(*args)
+    if type(found) is tuple:
+        return backend.run("permute", found[0], order), *found[1:]
+    return found if found is NotImplemented else backend.run("permute", found, order)
+
+
+class Fused(Layer):
     """A layer: its composite, and perhaps a kernel with a backward kernel `<name>_backward`.
 
-    That one takes the gradient, `wanted`, a list of the result and the residuals, the operands and
+    That one takes the gradient, `wanted`, a list of the outputs and the residuals, the operands and
     the params. It returns a tuple of the wanted gradients. Where it declines, and for second
-    derivatives, the composite is run again and differentiated.
+    derivatives, the composite is run again and differentiated. Only the first output has a
+    gradient, and that of the first operand is laid out in the same `order`.
 
     Args:
         saves: The operands whose values the gradients depend on, and `y` if the backward kernel
@@ -44,46 +57,49 @@ class Fused(Op):
         name: str,
         operands: str,
         infer: Callable[..., Result],
-        composite: Callable[..., Tensor],
+        composite: Callable[..., Any],
         *,
         saves: str,
         kernel: str | None = None,
+        outputs: str = "y",
     ) -> None:
-        super().__init__(name, operands, infer, composite=composite, kernel=kernel, vjp=_unbound)
+        super().__init__(
+            name, operands, infer, composite=composite, kernel=kernel, vjp=_unbound, outputs=outputs
+        )
         self.saves = saves.split()
         self._backward = cache(partial(self._backward_op, operands))
 
     def bind(self, plan: Plan) -> None:
         super().bind(plan)
-        reads_result = "y" in self.saves
-        names = ["g", *["y"] * reads_result, "residuals", *self.operands, "wanted"]
-        rule = partial(self._differentiate, reads_result, tuple(plan.result.params.values()))
+        kept = self.outputs if "y" in self.saves else self.outputs[1:]
+        names = ["g", *kept, "residuals", *self.operands, "wanted"]
+        params = tuple(plan.result.params.values())
+        rule = partial(self._differentiate, len(kept), plan.result.order, params)
         operands = dict(zip(self.operands, plan.operands, strict=True))
         plan.derivative = Derivative(self.name, rule, operands, self.outputs, {}, names)
         plan.derivative.unchecked = {i for i, o in enumerate(self.operands) if o not in self.saves}
 
     def _differentiate(
-        self, reads_result: bool, params: Any, g: Tensor, *saved: Any, wanted: tuple[bool, ...]
+        self, kept: int, order: Any, params: Any, g: Tensor, *saved: Any, wanted: tuple[bool, ...]
     ) -> list[Tensor | None]:
-        values: Sequence[Any] = saved if reads_result else (None, *saved)
-        y, residuals, *operands = values
-        op = self._backward(wanted)
-        parts = iter(apply_many(op, g, wanted, [y, *residuals], *operands, *params))
+        results = [None] * (len(self.outputs) - kept) + [*saved[:kept], *saved[kept]]
+        op = self._backward(wanted, order if wanted[0] else None)
+        parts = iter(apply_many(op, g, wanted, results, *saved[kept + 1 :], *params))
         return [next(parts) if is_wanted else None for is_wanted in wanted]
 
-    def _backward_op(self, operands: str, wanted: tuple[bool, ...]) -> Op:
+    def _backward_op(self, operands: str, wanted: tuple[bool, ...], order: Order | None) -> Op:
         def infer(name: str, g: Spec, _: Any, results: Any, *args: Any) -> Result:
             specs = [spec for spec in args[: self.arity] if type(spec) is Spec]
             specs = list(compress(specs, wanted))
             params = {f"p{index}": param for index, param in enumerate(args[self.arity :])}
-            return Result([s.shape for s in specs], [s.dtype for s in specs], **params)
+            return Result([s.shape for s in specs], [s.dtype for s in specs], order=order, **params)
 
         def composite(g: Tensor, _: Any, results: Any, *args: Any) -> list[Tensor | None]:
             assert self.composite is not None
             return differentiate(self.composite, g, wanted, args)
 
         name, operands = f"{self.kernel}_backward", f"g wanted~ results* {operands}"
-        return Op(name, operands, infer, composite=composite, outputs="first rest")
+        return Layer(name, operands, infer, composite=composite, outputs="first rest")
 
 
 def _unbound(g: Tensor) -> Tensor:
@@ -91,7 +107,7 @@ def _unbound(g: Tensor) -> Tensor:
 
 
 def differentiate(
-    function: Callable[..., Tensor], g: Tensor, wanted: Sequence[bool], args: Sequence[Any]
+    function: Callable[..., Any], g: Tensor, wanted: Sequence[bool], args: Sequence[Any]
 ) -> list[Tensor | None]:
     """The wanted gradients of the tensors among `args`, given that of `function(*args)`."""
     create_graph, flags = mode.enabled, iter(wanted)
@@ -106,7 +122,8 @@ def differentiate(
                 if is_wanted and graph.history(inputs[index]) is None:
                     inputs[index].requires_grad_()
                 nodes += [graph.history(inputs[index])] * is_wanted
-        root = graph.history(function(*inputs))
+        y = function(*inputs)
+        root = graph.history(y[0] if type(y) is tuple else y)
     finally:
         mode.enabled = create_graph
     found = run_backward(

@@ -7,15 +7,36 @@ transposition undoes it without a copy.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import lru_cache, wraps
 from typing import Any
 
 import mlx.core as mx
 
-from mpsarray.backends.mlx.adapter import GPU, MLX, serves, wide
-from mpsarray.backends.mlx.fusion import fused
+from mpsarray.backends.mlx.adapter import GPU, primitive, serves, wide
+from mpsarray.backends.mlx.fusion import compiled
 from mpsarray.backends.mlx.reduction import total
-from mpsarray.backends.sliding import Sliding, add_backward, addresses
-from mpsarray.backends.strided import dense
+from mpsarray.backends.sliding import Sliding, addresses
+from mpsarray.backends.strided import Shape, dense
+from mpsarray.backends.protocol import Primitive
+
+
+def specialize(count: int) -> Callable[[Primitive], Primitive]:
+    """Compile a function of `count` arrays, once for each value of the arguments that follow."""
+
+    def decorate(function: Primitive) -> Primitive:
+        @lru_cache(maxsize=256)
+        def bind(*params: Any) -> Primitive:
+            return compiled(lambda *arrays: function(*arrays, *params))
+
+        return wraps(function)(lambda *args: bind(*args[count:])(*args[:count]))
+
+    return decorate
+
+
+@primitive
+def permute(array: mx.array, order: Shape) -> mx.array:
+    return array.transpose(order)
 
 
 def _last(array: mx.array) -> mx.array:
@@ -33,10 +54,12 @@ def _padded(array: mx.array, window: Sliding, fill: float = 0) -> mx.array:
     return mx.pad(array, widths, constant_values=mx.array(fill, array.dtype))
 
 
-def _may_use_winograd(weight: mx.array, window: Sliding, groups: int) -> bool:
+def _may_use_winograd(samples: int, weight: mx.array, window: Sliding, groups: int) -> bool:
     """Metal keeps that method's transforms in the input's type, which in a half type is ruinous."""
     outputs, inputs = weight.shape[0] // groups, weight.shape[1]
     if GPU == "cuda" or inputs % 32 or outputs % 32 or inputs + outputs < 256:
+        return False
+    if samples * math.prod(window.padded) < 4096:
         return False
     return window.kernel[-2:] == (3, 3) and window.stride[-2:] == window.dilation[-2:] == (1, 1)
 
@@ -73,6 +96,7 @@ def _spreading(array: mx.array, weight: mx.array, window: Sliding, groups: int) 
 
 
 @serves("f")
+@specialize(3)
 def convolution(
     array: mx.array,
     weight: mx.array,
@@ -81,26 +105,20 @@ def convolution(
     groups: int,
     transposed: bool,
 ) -> mx.array:
-    if not transposed and _may_use_winograd(weight, window, groups):
+    if not transposed and _may_use_winograd(len(array), weight, window, groups):
         weight = wide(weight)
     result = (_spreading if transposed else _gathering)(_last(array), weight, window, groups)
     return _first(result if bias is None else result + bias).astype(array.dtype)
 
 
 @serves("f")
+@specialize(2)
 def convolution_weight(array: mx.array, slope: mx.array, window: Sliding, groups: int) -> mx.array:
     def forward(weight: mx.array) -> mx.array:
         return _gathering(_last(array), weight, window, groups)
 
     unused = mx.zeros((slope.shape[1], array.shape[1] // groups, *window.kernel), array.dtype)
     return mx.vjp(forward, [unused], [_last(slope)])[1][0]
-
-
-def _of_bias(slope: mx.array) -> mx.array:
-    return total(_last(slope), tuple(range(slope.ndim - 1)), False).astype(slope.dtype)
-
-
-add_backward(MLX, _of_bias)
 
 
 def _windows(array: mx.array, window: Sliding, fill: float = 0) -> mx.array:
@@ -130,6 +148,28 @@ def fold(array: mx.array, window: Sliding) -> mx.array:
     return mx.vjp(lambda image: _columns(image, window), [unused], [wide(array)])[1][0]
 
 
+def _split_tiles(array: mx.array, window: Sliding, kernel: Shape) -> mx.array:
+    """As `(sample, step, tap, step, tap, ..., channel)`, with `kernel` taps."""
+    sizes = [size for pair in zip(window.steps, kernel, strict=True) for size in pair]
+    return _last(array).reshape(len(array), *sizes, -1)
+
+
+@serves("f")
+def sum_tiles(array: mx.array, window: Sliding, divisor: int) -> mx.array:
+    tiles = _split_tiles(array, window, window.kernel)
+    sums = total(tiles, tuple(range(2, tiles.ndim - 1, 2)), False)
+    return _first((sums if divisor == 1 else sums / divisor).astype(array.dtype))
+
+
+@serves("buifc")
+def fill_tiles(array: mx.array, window: Sliding, divisor: int) -> mx.array:
+    values = _split_tiles(array, window, (1,) * len(window.kernel))
+    values = values if divisor == 1 else (wide(values) / divisor).astype(array.dtype)
+    shape = list(values.shape)
+    shape[2:-1:2] = window.kernel
+    return _first(mx.broadcast_to(values, shape).reshape(len(array), *window.size, -1))
+
+
 def _merit(values: mx.array, peaks: mx.array, offsets: mx.array) -> mx.array:
     """Greatest for a window's last NaN, or else for its first peak."""
     return mx.where(values != values, offsets + 1, mx.where(values == peaks, -offsets, -(2**30)))
@@ -141,8 +181,12 @@ def _position(merit: mx.array, corners: mx.array, firsts: mx.array) -> mx.array:
 
 @serves("uif")
 def max_pool(array: mx.array, window: Sliding, lowest: float, located: bool) -> Any:
-    if math.prod(window.padded) >= 2**30:
-        return NotImplemented
+    is_served = math.prod(window.padded) < 2**30
+    return _max_pool(array, window, lowest, located) if is_served else NotImplemented
+
+
+@specialize(1)
+def _max_pool(array: mx.array, window: Sliding, lowest: float, located: bool) -> Any:
     windows = _windows(array, window, lowest)
     taps = tuple(range(array.ndim - 1, windows.ndim - 1))
     peaks = windows.max(taps, True)
@@ -150,10 +194,11 @@ def max_pool(array: mx.array, window: Sliding, lowest: float, located: bool) -> 
     if not located:
         return result
     offsets, *ends = [mx.array(table[..., None], mx.int32) for table in addresses(window)]
-    return result, _first(fused(_position, fused(_merit, windows, peaks, offsets).max(taps), *ends))
+    return result, _first(_position(_merit(windows, peaks, offsets).max(taps), *ends))
 
 
 @serves("f")
+@specialize(2)
 def max_unpool(slope: mx.array, indices: mx.array, window: Sliding) -> mx.array:
     samples, channels = slope.shape[:2]
     values, places = _last(slope).flatten(1, -2), _last(indices).flatten(1, -2)

@@ -9,110 +9,134 @@ from typing import Any
 import mlx.core as mx
 
 from mpsarray.backends.mlx.adapter import primitive, wide
+from mpsarray.backends.mlx.convolution import specialize
 from mpsarray.backends.mlx.fusion import fused
-from mpsarray.backends.mlx.gradients import differentiated
-from mpsarray.backends.mlx.reduction import squared_distance, total
-
-Maybe = mx.array | None
+from mpsarray.backends.mlx.reduction import total
 
 _LONGEST_ROW = 1 << 15
 """MLX adds a row in one threadgroup, or in sequence on the CPU. The composite adds in stages."""
 
 
-@differentiated
-def layer_norm(
-    array: mx.array, weight: Maybe, bias: Maybe, rank: int, eps: float, centred: bool
-) -> mx.array:
-    if math.prod(array.shape[-rank:]) > _LONGEST_ROW:
-        return NotImplemented  # type: ignore[no-any-return]
-    # In float32, or the gradients of the weight and the bias would be summed in the half type.
-    rows = wide(array.flatten(-rank))
-    weight, bias = [a if a is None else wide(a.flatten()) for a in (weight, bias)]
+def _normalize_rows(x: mx.array, weight: Any, bias: Any, eps: float, centred: bool) -> mx.array:
+    """MLX's kernels, which accumulate in float32 whatever they read."""
     if centred:
-        result = mx.fast.layer_norm(rows, weight, bias, eps)
-    else:
-        result = mx.fast.rms_norm(rows, weight, eps)
-    return result.astype(array.dtype).reshape(array.shape)
+        return mx.fast.layer_norm(x, weight, bias, eps)
+    return mx.fast.rms_norm(x, weight, eps)
 
 
-def _per_channel(array: mx.array) -> mx.array:
-    """The sums over all but the last dimension, where convolutions leave the channels in memory."""
-    return total(array, tuple(range(array.ndim - 1)), False)
+def _flatten(rank: int, *arrays: Any) -> list[Any]:
+    return [a if a is None or rank == 1 else a.flatten(-rank) for a in arrays]
 
 
 @primitive
-def channel_moments(array: mx.array) -> tuple[mx.array, ...]:
-    values, count = mx.moveaxis(array, 1, -1), float(array.size // array.shape[1])
-    mean = _per_channel(values) / count
-    squares = _per_channel(fused(squared_distance, values, mean))
-    return mean, squares / count, squares / (count - 1)
+def layer_norm(x: mx.array, weight: Any, bias: Any, rank: int, eps: float, centred: bool) -> Any:
+    if math.prod(x.shape[-rank:]) > _LONGEST_ROW:
+        return NotImplemented
+    x, weight, bias = _flatten(rank, x, weight, bias)
+    return _normalize_rows(x, weight, bias, eps, centred)
 
 
-def _unit(array: mx.array, mean: mx.array, var: mx.array, eps: mx.array) -> mx.array:
-    return (wide(array) - mean) * mx.rsqrt(var + eps)
+@specialize(4)
+def _layer_norm_gradients(g: mx.array, x: mx.array, weight: Any, bias: Any, *args: Any) -> Any:
+    rank, eps, centred = args
+    g, x, weight, bias = _flatten(rank, g, x, weight, bias)
+
+    def forward(x: mx.array, *vectors: mx.array) -> mx.array:
+        w, b = None if weight is None else vectors[0], None if bias is None else vectors[-1]
+        return _normalize_rows(x, w, b, eps, centred).astype(g.dtype)
+
+    parts = mx.vjp(forward, [a for a in (x, weight, bias) if a is not None], [g])[1]
+    if weight is not None and weight.dtype != mx.float32:  # MLX would add in the half type.
+        unit = _normalize_rows(x, None, None, eps, centred)
+        parts[1] = total(wide(g) * unit, tuple(range(g.ndim - 1)), False)
+    if bias is not None and bias.dtype != mx.float32:  # A product accumulates in float32.
+        parts[-1] = mx.ones(g.size // bias.size, g.dtype) @ g.reshape(-1, bias.size)
+    return parts
 
 
-def _normalised(array: mx.array, weight: mx.array, bias: mx.array, *moments: mx.array) -> mx.array:
-    return (_unit(array, *moments) * weight + bias).astype(array.dtype)
+@primitive
+def layer_norm_backward(g: mx.array, wanted: tuple[bool, ...], _: Any, *args: Any) -> Any:
+    return tuple(compress(_layer_norm_gradients(g, *args), wanted))
 
 
-def _or(array: Maybe, default: float) -> mx.array:
+def _frame(x: mx.array, groups: int, *vectors: Any) -> list[Any]:
+    """`x` as `(sample, *place, group, channel)`, which is how convolutions leave it in memory."""
+    vectors = tuple([v if v is None else v.reshape(groups, -1) for v in vectors])
+    return [mx.unflatten(mx.moveaxis(x, 1, -1), -1, (groups, -1)), *vectors]
+
+
+def _unframe(x: mx.array) -> mx.array:
+    return mx.moveaxis(x.flatten(-2), -1, 1)
+
+
+def _or(array: mx.array | None, default: float) -> mx.array:
     return mx.array(default) if array is None else array
 
 
-@primitive
-def batch_norm(
-    array: mx.array,
-    weight: Maybe,
-    bias: Maybe,
-    mean: mx.array,
-    var: mx.array,
-    own: bool,
-    eps: float,
-) -> mx.array:
-    values, moments = mx.moveaxis(array, 1, -1), (mean, var, mx.array(eps))
-    return mx.moveaxis(
-        fused(_normalised, values, _or(weight, 1.0), _or(bias, 0.0), *moments), -1, 1
-    )
+def _squared_deviation(x: mx.array, mean: mx.array) -> mx.array:
+    return (mean - x).square()
 
 
-def _correlation(slope: mx.array, array: mx.array, *moments: mx.array) -> mx.array:
-    return slope * _unit(array, *moments)
+def _standardize(x: mx.array, mean: mx.array, var: mx.array, eps: mx.array) -> mx.array:
+    return (wide(x) - mean) * mx.rsqrt(var + eps)
 
 
-def _rescaled(slope: mx.array, weight: mx.array, var: mx.array, eps: mx.array) -> mx.array:
-    return slope * (weight * mx.rsqrt(var + eps))
-
-
-def _through_moments(
-    slope: mx.array, array: mx.array, weight: mx.array, *rest: mx.array
-) -> mx.array:
-    of_weight, of_bias, count, mean, var, eps = rest
-    slope = slope - (of_bias + _unit(array, mean, var, eps) * of_weight) / count
-    return _rescaled(slope, weight, var, eps)
+def _normalize(x: mx.array, weight: mx.array, bias: mx.array, *moments: mx.array) -> mx.array:
+    return (_standardize(x, *moments) * weight + bias).astype(x.dtype)
 
 
 @primitive
-def batch_norm_backward(
-    gradient: mx.array,
-    wanted: tuple[bool, ...],
-    results: Any,
-    array: mx.array,
-    weight: Maybe,
-    bias: Maybe,
-    mean: mx.array,
-    var: mx.array,
-    own: bool,
-    eps: float,
+def group_norm(input: mx.array, *args: Any) -> Any:
+    *vectors, groups, pooled, tracks, eps = args
+    x, weight, bias, mean, var = _frame(input, groups, *vectors)
+    residuals = []
+    if mean is None:
+        dims = (*range(not pooled, x.ndim - 2), x.ndim - 1)
+        mean = total(x, dims, True)
+        mean = mean / (count := float(x.size // mean.size))
+        squares = total(fused(_squared_deviation, x, mean), dims, True)
+        var = squares / count
+        residuals = [mean.flatten(), (squares / (count - 1)).flatten()] if tracks else [mean]
+        residuals.append(var)
+    y = fused(_normalize, x, _or(weight, 1.0), _or(bias, 0.0), mean, var, mx.array(eps))
+    return (_unframe(y), *residuals) if residuals else _unframe(y)
+
+
+def _correlate(g: mx.array, x: mx.array, *moments: mx.array) -> mx.array:
+    return g * _standardize(x, *moments)
+
+
+def _rescale(g: mx.array, weight: mx.array, var: mx.array, eps: mx.array) -> mx.array:
+    return (g * (weight * mx.rsqrt(var + eps))).astype(g.dtype)
+
+
+def _input_gradient(g: mx.array, x: mx.array, weight: mx.array, *rest: mx.array) -> mx.array:
+    dw, db, factor, count, mean, var, eps = rest
+    through_moments = (db + _standardize(x, mean, var, eps) * dw) * factor / count
+    return ((wide(g) * weight - through_moments) * mx.rsqrt(var + eps)).astype(x.dtype)
+
+
+@primitive
+def group_norm_backward(
+    gradient: mx.array, wanted: tuple[bool, ...], results: list[Any], input: mx.array, *args: Any
 ) -> tuple[mx.array, ...]:
-    slope, values = mx.moveaxis(gradient, 1, -1), mx.moveaxis(array, 1, -1)
-    moments, factor = (mean, var, mx.array(eps)), _or(weight, 1.0)
-    sums = _per_channel(fused(_correlation, slope, values, *moments)), _per_channel(slope)
-    if own:
-        count = mx.array(float(array.size // mean.size))
-        slope = fused(_through_moments, slope, values, factor, *sums, count, *moments)
+    weight, bias, mean, var, groups, pooled, _, eps = args
+    x, w, mean, var = _frame(input, groups, weight, mean, var)
+    [g], w, is_own = _frame(gradient, groups), _or(w, 1.0), var is None
+    if is_own:
+        mean, var = results[1].reshape(results[-1].shape), results[-1]
+    moments, dims = (mean, var, mx.array(eps)), tuple(range(not pooled, x.ndim - 2))
+    sums = total(fused(_correlate, g, x, *moments), dims, True), total(g, dims, True)
+    if not is_own:
+        dx = fused(_rescale, g, w, *moments[1:])
     else:
-        slope = fused(_rescaled, slope, factor, *moments[1:])
-    pairs = zip((array, weight, bias), (mx.moveaxis(slope, -1, 1), *sums), strict=True)
-    parts = [part.astype(like.dtype) for like, part in pairs if like is not None]
-    return tuple(compress(parts, wanted))
+        terms = [*sums, w]
+        if x.shape[-1] > 1:
+            terms = [*[(part * w).sum(-1, True) for part in sums], mx.array(1.0)]
+        dx = fused(_input_gradient, g, x, w, *terms, mx.array(float(x.size // var.size)), *moments)
+    parts = [
+        (part if pooled else total(part, (0,), False)).flatten()
+        for part, vector in zip(sums, (weight, bias), strict=True)
+        if vector is not None
+    ]
+    return tuple(compress([_unframe(dx), *parts], wanted))

@@ -11,10 +11,10 @@ import numpy as np
 from mpsarray.backends.numpy.adapter import NUMPY, primitive
 from mpsarray.backends.numpy.halves import cast, convert, wide
 from mpsarray.backends.numpy.products import matmul
-from mpsarray.backends.numpy.reduction import sum_
+from mpsarray.backends.numpy.reduction import total
 from mpsarray.backends.numpy.threads import share, threads_for
 from mpsarray.backends.protocol import HostArray
-from mpsarray.backends.sliding import Sliding, add_backward, addresses, sliding
+from mpsarray.backends.sliding import Sliding, addresses, sliding
 from mpsarray.backends.strided import Layout, Shape, dense
 
 BLOCK = 1 << 18
@@ -161,19 +161,16 @@ def convolution_weight(
     """The gradient of the weight, where `slope` is that of the convolution of `array`."""
     windows, outputs = _windows(_padded(array, window), window), slope.shape[1]
     depth = array.shape[1] // groups
-    total = np.zeros((groups, outputs // groups, depth * window.taps), windows.dtype)
+    sums = np.zeros((groups, outputs // groups, depth * window.taps), windows.dtype)
     for key in _blocks(array.shape, window):
         slopes = _grouped(wide(slope.swapaxes(0, 1)[key]), groups, window)
-        total += matmul(slopes, _grouped(windows[key], groups, window).mT)
-    return total.reshape(outputs, depth, *window.kernel).astype(array.dtype, copy=False)
+        sums += matmul(slopes, _grouped(windows[key], groups, window).mT)
+    return sums.reshape(outputs, depth, *window.kernel).astype(array.dtype, copy=False)
 
 
-def _of_bias(slope: HostArray) -> Any:
-    values = wide(slope)
-    return sum_(values, (0, *range(2, slope.ndim)), False, values.dtype).astype(slope.dtype)
-
-
-add_backward(NUMPY, _of_bias)
+@primitive
+def permute(array: HostArray, order: Shape) -> HostArray:
+    return array.transpose(order)
 
 
 @primitive
@@ -190,6 +187,19 @@ def fold(array: HostArray, window: Sliding) -> HostArray:
     padded = np.zeros((*array.shape[:2], *window.padded), values.dtype)
     _add_windows(_windows(padded, window), np.moveaxis(values, 0, 1 + len(window.axes)), window)
     return padded[:, :, *window.inside]
+
+
+@primitive
+def sum_tiles(array: HostArray, window: Sliding, divisor: int) -> Any:
+    return total(columns(array, window), 2)[:, :, 0] / divisor
+
+
+@primitive
+def fill_tiles(array: HostArray, window: Sliding, divisor: int) -> HostArray:
+    array = array if divisor == 1 else cast(wide(array) / divisor, array.dtype)
+    for dim, count in reversed(list(enumerate(window.kernel, 2))):
+        array = array.repeat(count, dim)
+    return array
 
 
 @primitive

@@ -9,7 +9,6 @@ from mpsarray.nn.functional.multi_head import *
 from mpsarray.nn.functional.noise import *
 from mpsarray.nn.functional.normalization import *
 from mpsarray.nn.functional.padding import *
-from mpsarray.nn.functional.patches import *
 from mpsarray.nn.functional.pooling import *
 from mpsarray.nn.functional.resizing import *
 from mpsarray.nn.functional.sparse import *

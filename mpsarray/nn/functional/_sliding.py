@@ -11,9 +11,11 @@ from mpsarray import Tensor
 from mpsarray.backends.sliding import Axis, Sliding, sliding
 from mpsarray.backends.strided import Shape
 from mpsarray.core.dispatch import call
-from mpsarray.core.graph import track
+from mpsarray.core.formats import Order, nearest_format, order_for
+from mpsarray.core.fused import Layer
+from mpsarray.core.op import Op, Result, apply
 from mpsarray.core.shapes import as_ints
-from mpsarray.core.storage import check_fits, expect
+from mpsarray.core.storage import Spec, check_fits, expect
 
 Sizes = int | Sequence[int]
 _P = ParamSpec("_P")
@@ -54,7 +56,7 @@ def each(name: str, role: str, value: Any, rank: int, least: int = 1) -> Shape:
 
 def batched(name: str, input: Tensor, rank: int) -> Tensor:
     """`input` as `(sample, channel, *size)`, of which only the batch may be missing or empty."""
-    shape = expect(name, input)._layout.shape
+    shape = tuple(expect(name, input).shape)
     if len(shape) - rank not in (1, 2) or 0 in shape[-1 - rank :]:
         raise RuntimeError(
             f"{name}: expected a {rank + 1}D (unbatched) or {rank + 2}D (batched) input, in which "
@@ -63,13 +65,18 @@ def batched(name: str, input: Tensor, rank: int) -> Tensor:
     return input if len(shape) == rank + 2 else input.unsqueeze(0)
 
 
+def channel_order(*specs: Spec) -> Order | None:
+    """The order in memory of a layer's result: channels last, if they are in any of `specs`."""
+    orders = [order_for("", spec.layout, nearest_format(spec.layout)) for spec in specs]
+    return next(filter(None, orders), None)
+
+
 def axis_of(size: int, kernel: int, stride: int, dilation: int, before: int, steps: int) -> Axis:
     """An axis without any huge stride or dilation that has no effect, but could overflow."""
     stride = stride if steps > 1 else min(stride, size + 2 * before)
     return Axis(size, kernel, stride, dilation if kernel > 1 else 1, before, steps)
 
 
-@lru_cache(maxsize=4096)
 def slide(
     name: str,
     size: Shape,
@@ -100,21 +107,50 @@ def slide(
     return sliding(tuple(axes))
 
 
-def check_room(name: str, input: Tensor, channels: int, size: Shape) -> None:
+def check_room(name: str, input: Spec, channels: int, size: Shape) -> None:
     """Refuse to make a batch like that of `input`, of these channels and size, if it cannot fit."""
-    check_fits(name, (input._layout.shape[0] or 1, channels, *size), input._storage.place)
+    check_fits(name, (input.shape[0] or 1, channels, *size), input.place)
 
 
-def columns(name: str, input: Tensor, window: Sliding) -> Tensor:
-    """Every window of the input padded with zeros, as `(sample, channel, tap, *step)`."""
+def _infer_columns(name: str, input: Spec, window: Sliding) -> Result:
     for size in window.padded, (window.taps, *window.steps):
         check_room(name, input, input.shape[1], size)
-    result = call("columns", input, window, dtype=input.dtype)
-    return track(name, result, (input, lambda g: folded(name, g, window)))
+    return Result((*input.shape[:2], window.taps, *window.steps), input.dtype, window=window)
 
 
-def folded(name: str, input: Tensor, window: Sliding) -> Tensor:
-    """The transpose of `columns`."""
+def _infer_fold(name: str, input: Spec, window: Sliding) -> Result:
     check_room(name, input, input.shape[1], window.padded)
-    result = call("fold", input, window, dtype=input.dtype)
-    return track(name, result, (input, lambda g: columns(name, g, window)))
+    return Result((*input.shape[:2], *window.size), input.dtype, window=window)
+
+
+COLUMNS: Op = Op("columns", "input", _infer_columns, vjp=(lambda g, window: apply(FOLD, g, window),))
+"""Every window of the input padded with zeros, as `(sample, channel, tap, *step)`."""
+FOLD: Op = Op("fold", "input", _infer_fold, vjp=(lambda g, window: apply(COLUMNS, g, window),))
+"""The transpose of `COLUMNS`."""
+
+
+def tiling(size: Shape, targets: Shape) -> Sliding:
+    """The windows that cut `size` into `targets` equal tiles."""
+    pairs = zip(size, targets, strict=True)
+    return sliding(tuple([Axis(n, n // m, n // m, 1, 0, m) for n, m in pairs]))
+
+
+def _infer_tiles(enlarges: bool, name: str, input: Spec, window: Sliding, divisor: int) -> Result:
+    shape = *input.shape[:2], *(window.size if enlarges else window.steps)
+    return Result(shape, input.dtype, order=channel_order(input), window=window, divisor=divisor)
+
+
+SUM_TILES: Op = Layer(
+    "sum_tiles",
+    "input",
+    partial(_infer_tiles, False),
+    vjp=(lambda g, window, divisor: apply(FILL_TILES, g, window, divisor),),
+)
+"""The sum of each window of a `tiling`, over a divisor."""
+FILL_TILES: Op = Layer(
+    "fill_tiles",
+    "input",
+    partial(_infer_tiles, True),
+    vjp=(lambda g, window, divisor: apply(SUM_TILES, g, window, divisor),),
+)
+"""The transpose of `SUM_TILES`, which repeats each element."""

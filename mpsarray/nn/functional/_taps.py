@@ -19,15 +19,15 @@ from mpsarray.core.storage import from_host
 _cached = lru_cache(maxsize=32, typed=True)
 
 
-def picked(input: Tensor, dim: int, taps: HostArray) -> Tensor:
+def pick(input: Tensor, dim: int, taps: HostArray) -> Tensor:
     """`input` with the elements at `taps`, one after another, along `dim`."""
     return input.index_select(dim, from_host(taps.ravel(), input.device))
 
 
-def blended(input: Tensor, dim: int, taps: HostArray, weights: HostArray) -> Tensor:
+def blend(input: Tensor, dim: int, taps: HostArray, weights: HostArray) -> Tensor:
     """`input` with the weighted sum of each row of `taps` along `dim`."""
-    shape, lined = input._layout.shape, weights.T.astype(input.dtype.host, order="C")
-    terms = picked(input, dim, taps.T).view((*shape[:dim], *lined.shape, *shape[dim + 1 :]))
+    shape, lined = input.shape, weights.T.astype(input.dtype.host, order="C")
+    terms = pick(input, dim, taps.T).view((*shape[:dim], *lined.shape, *shape[dim + 1 :]))
     factors = lined.reshape(lined.shape + (1,) * (len(shape) - 1 - dim))
     return (terms * from_host(factors, input.device)).sum(dim)
 

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import mpsarray as mp
 from mpsarray import Tensor
 from mpsarray.core.autocast import lowers
 from mpsarray.core.dtypes import widened
-from mpsarray.core.fused import accelerated
+from mpsarray.core.fused import Fused
+from mpsarray.core.op import Result, apply
+from mpsarray.backends.strided import Shape
 from mpsarray.core.graph import needs_grad
 from mpsarray.core.shapes import broadcast
-from mpsarray.core.storage import expect
-from mpsarray.kernels import attention as _kernels  # noqa: F401  (it registers the primitives)
+from mpsarray.core.storage import Spec, expect
 from mpsarray.nn.attention import may_fuse
 from mpsarray.nn.functional.noise import dropout
 from mpsarray.ops.rules import as_real
@@ -24,55 +26,46 @@ _MOST_SAVED_KEYS = 256
 """Beyond this, the backward pass computes the weights again, and memory stays linear in length."""
 
 
-def earlier(query: Tensor, key: Tensor) -> Tensor:
+def causal_mask(query: Tensor, key: Tensor) -> Tensor:
     """For each query, whether each key is at or before its position."""
     return query.new_ones((query.shape[-2], key.shape[-2]), dtype=mp.bool).tril()
 
 
-def restricted(scores: Tensor, mask: Tensor) -> Tensor:
+def restrict(scores: Tensor, mask: Tensor) -> Tensor:
     """Scores, or a mask, under another mask. A boolean mask is true where attention is allowed."""
     if scores.dtype is mp.bool:
-        return scores & mask if mask.dtype is mp.bool else restricted(mask, scores)
+        return scores & mask if mask.dtype is mp.bool else restrict(mask, scores)
     return mp.where(mask, scores, -math.inf) if mask.dtype is mp.bool else scores + mask
 
 
-def _attention(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    mask: Tensor | None,
-    noise: Tensor | None,
-    causal: bool,
-    scale: float,
-    by_token: bool,
-    saves: bool,
-) -> Tensor:
-    """Attention on (batch, head, position, feature), with a mask or `causal` but not both.
+def _attention(query: Tensor, key: Tensor, value: Tensor, mask: Any, noise: Any, *args: Any) -> Any:
+    """Attention, in which `noise` multiplies the weights.
 
-    `noise` multiplies the weights. `by_token` puts positions before heads in the result. `saves`
-    asks a kernel to keep the weights for its backward pass.
+    Kernels take (batch, head, position, feature), with a mask or `causal` but not both. Otherwise
+    `batch` has the result's sizes before its last two. `by_token` says that positions lie before
+    heads in the result's memory. `saves` asks for the weights to be kept for the backward pass.
     """
+    causal, scale, _, _, batch = args
+    if batch is not None:
+        return _attend_folded(query, key, value, mask, noise, causal, scale, batch)
     dtype, repeats = widened(query.dtype), query.shape[1] // max(1, key.shape[1])
     key, value = [x.to(dtype).repeat_interleave(repeats, 1) for x in (key, value)]
     scores = query.to(dtype) @ key.mT * scale
-    mask = earlier(query, key) if causal else mask
-    scores = scores if mask is None else restricted(scores, mask)
+    mask = causal_mask(query, key) if causal else mask
+    scores = scores if mask is None else restrict(scores, mask)
     blind = (scores == -math.inf).all(-1, keepdim=True)
     weights = scores.masked_fill(blind, 0).softmax(-1).masked_fill(blind, 0)
-    result = ((weights if noise is None else weights * noise) @ value).to(query.dtype)
-    return result.transpose(1, 2).contiguous() if by_token else result
+    return ((weights if noise is None else weights * noise) @ value).to(query.dtype)
 
 
-def _batch_shape(query: Tensor, key: Tensor, value: Tensor, shares_heads: bool) -> tuple[int, ...]:
+def _batch_shape(query: Spec, key: Spec, value: Spec, shares_heads: bool) -> Shape:
     """Check the operands, and give the sizes of the result before its last two."""
-    for operand in (query, key, value):
-        expect(_NAME, operand)
     if not query.dtype is key.dtype is value.dtype or not query.dtype.is_floating_point:
         raise RuntimeError(
             f"{_NAME}: query, key and value must have one floating-point dtype, "
             f"got {query.dtype}, {key.dtype} and {value.dtype}"
         )
-    q, k, v = query._layout.shape, key._layout.shape, value._layout.shape
+    q, k, v = query.shape, key.shape, value.shape
     rank = min(len(q), len(k), len(v))
     if rank < 2 or q[-1] != k[-1] or k[-2] != v[-2]:
         raise RuntimeError(
@@ -91,27 +84,78 @@ def _batch_shape(query: Tensor, key: Tensor, value: Tensor, shares_heads: bool) 
     return (*broadcast(_NAME, q[:-3], k[:-3], v[:-3]), q[-3])
 
 
-def _check_mask(mask: Tensor, query: Tensor, shape: tuple[int, ...]) -> None:
-    if expect(_NAME, mask).dtype not in (mp.bool, mp.float32, query.dtype):
-        raise RuntimeError(
-            f"{_NAME}: attn_mask must be bool, float32 or the query's {query.dtype}, "
-            f"got {mask.dtype}"
-        )
-    if broadcast(_NAME, mask._layout.shape, shape) != shape:
-        raise RuntimeError(
-            f"{_NAME}: attn_mask of shape {mask._layout.shape} does not broadcast to {shape}"
-        )
+def _infer_attention(
+    name: str, query: Spec, key: Spec, value: Spec, mask: Spec | None, _: Any, *args: Any
+) -> Result:
+    causal, scale, shares_heads, is_tracked = args
+    batch = _batch_shape(query, key, value, shares_heads)
+    (length, size), (keys, width) = query.shape[-2:], value.shape[-2:]
+    is_folded = len(batch) == 2 and query.shape[:-2] == batch and key.ndim == 4
+    is_folded = is_folded and key.shape[:-2] == value.shape[:-2] and key.shape[0] == batch[0]
+    if mask is not None:
+        if mask.dtype not in (mp.bool, mp.float32, query.dtype):
+            raise RuntimeError(
+                f"{name}: attn_mask must be bool, float32 or the query's {query.dtype}, "
+                f"got {mask.dtype}"
+            )
+        if broadcast(name, mask.shape, (shape := (*batch, length, keys))) != shape:
+            raise RuntimeError(
+                f"{name}: attn_mask of shape {mask.shape} does not broadcast to {shape}"
+            )
+        is_folded = is_folded and mask.ndim >= 2 and not causal
+    # The result is laid out as the query is, so that joining the heads again copies nothing.
+    by_token = len(batch) == 2 == query.ndim - 2 and min(batch[1], length) > 1
+    by_token = by_token and 0 < query.strides[1] < query.strides[2]
+    return Result(
+        (*batch, length, width),
+        query.dtype,
+        order=(0, 2, 1, 3) if by_token else None,
+        decompose=not is_folded,
+        causal=bool(causal),
+        scale=max(size, 1) ** -0.5 if scale is None else as_real(name, "scale", scale),
+        by_token=by_token,
+        saves=is_tracked and keys <= _MOST_SAVED_KEYS,
+        batch=None if is_folded else batch,
+    )
 
 
-def _folded(operand: Tensor, outer: tuple[int, ...], heads: int) -> Tensor:
+def _fold(operand: Tensor, outer: Shape, heads: int) -> Tensor:
     """`operand` as (batch, heads, rows, columns), where the batch is all of `outer`."""
-    shape = (1, 1, 1, *operand._layout.shape)
+    shape = (1, 1, 1, *operand.shape)
     if 1 < shape[-3] < heads:
         operand = operand.repeat_interleave(heads // shape[-3], -3)
     inner = (heads, *shape[-2:])
-    if operand._layout.shape != outer + inner:
-        operand = operand.expand(outer + inner)
-    return operand if len(outer) == 1 else operand.reshape(math.prod(outer), *inner)
+    return operand.expand(outer + inner).reshape(math.prod(outer), *inner)
+
+
+def _attend_folded(query: Tensor, key: Tensor, value: Tensor, *args: Any) -> Tensor:
+    mask, noise, causal, scale, batch = args
+    outer, heads = batch[:-1], batch[-1] if batch else 1
+    if mask is not None:
+        if causal:
+            mask, causal = restrict(mask, causal_mask(query, key)), False
+        if mask.ndim < 2 or (mask.ndim > 3 and len(outer) > 1):
+            mask = _fold(mask, outer, mask.shape[-3] if mask.ndim > 2 else 1)
+    groups = heads and math.lcm(*[(1, *x.shape)[-3] for x in (key, value)])
+    query, noise = _fold(query, outer, heads), noise if noise is None else _fold(noise, outer, heads)
+    key, value = _fold(key, outer, groups), _fold(value, outer, groups)
+    result = _attend(query, key, value, mask, noise, causal, scale, bool(groups))
+    return result.view(*batch, *result.shape[2:])
+
+
+ATTENTION = Fused(
+    _NAME,
+    "query key value mask? noise?",
+    _infer_attention,
+    _attention,
+    saves="query key value mask noise",
+    kernel="attention",
+)
+
+
+def _attend(*args: Any) -> Tensor:
+    op = ATTENTION if may_fuse() else ATTENTION.without("attention")
+    return apply(op, *args, needs_grad(*args[:4]))
 
 
 @lowers
@@ -136,35 +180,12 @@ def scaled_dot_product_attention(
     >>> scaled_dot_product_attention(q, q, v, is_causal=True).tolist()
     [[2.0], [3.0]]
     """
-    batch = _batch_shape(query, key, value, enable_gqa)
-    if not 0 <= as_real(_NAME, "dropout_p", dropout_p) <= 1:
-        raise RuntimeError(f"{_NAME}: dropout_p must be between 0 and 1, got {dropout_p}")
-    (length, size), keys = query._layout.shape[-2:], key._layout.shape[-2]
-    outer, heads, mask, noise = batch[:-1], batch[-1] if batch else 1, attn_mask, None
-    if mask is not None:
-        _check_mask(mask, query, (*batch, length, keys))
-        if is_causal:
-            mask, is_causal = restricted(mask, earlier(query, key)), False
-        if mask.ndim < 2 or (mask.ndim > 3 and len(outer) > 1):
-            mask = _folded(mask, outer, mask.shape[-3] if mask.ndim > 2 else 1)
-    groups = math.lcm(key.shape[-3], value.shape[-3]) if enable_gqa and heads else heads
-    query = _folded(query, outer, heads)
-    key, value = _folded(key, outer, groups), _folded(value, outer, groups)
-    if dropout_p:
-        one = query.new_ones((), dtype=widened(query.dtype))
-        noise = dropout(one.expand(*query.shape[:3], keys), dropout_p)
-    scale = max(size, 1) ** -0.5 if scale is None else as_real(_NAME, "scale", scale)
-    # The result is laid out as the query is, so that joining the heads again copies nothing.
-    strides = query._layout.strides
-    by_token = len(batch) == 2 and heads > 1 and length > 1 and 0 < strides[1] < strides[2]
-    saves = keys <= _MOST_SAVED_KEYS and needs_grad(query, key, value, mask)
-    options = mask, noise, bool(is_causal), scale, by_token, saves
-    if may_fuse():
-        result = accelerated(
-            "attention", _attention, query, key, value, *options, reads_result=False
-        )
-    else:
-        result = _attention(query, key, value, *options).contiguous()
-    if len(batch) != 2:
-        return result.view(*batch, *result.shape[2:])
-    return result.transpose(1, 2) if by_token else result
+    noise = None
+    if type(dropout_p) is not float or dropout_p:
+        if not 0 <= as_real(_NAME, "dropout_p", dropout_p) <= 1:
+            raise RuntimeError(f"{_NAME}: dropout_p must be between 0 and 1, got {dropout_p}")
+        q, k, v = [expect(_NAME, operand)._spec for operand in (query, key, value)]
+        shape = *_batch_shape(q, k, v, enable_gqa), q.shape[-2], k.shape[-2]
+        if dropout_p:
+            noise = dropout(query.new_ones((), dtype=widened(q.dtype)).expand(shape), dropout_p)
+    return _attend(query, key, value, attn_mask, noise, is_causal, scale, enable_gqa)

@@ -1,22 +1,27 @@
-"""Convolutions."""
+"""Convolutions, and the moves between images and their patches."""
 
 from __future__ import annotations
 
-from functools import lru_cache
+import math
+from typing import Any
 
 from mpsarray import Tensor
 from mpsarray.backends.sliding import Sliding, sliding
 from mpsarray.backends.strided import Shape
 from mpsarray.core.autocast import lowers
 from mpsarray.core.dispatch import call
-from mpsarray.core.fused import accelerated
-from mpsarray.core.graph import track
+from mpsarray.core.fused import Layer
+from mpsarray.core.graph import untie
+from mpsarray.core.op import Op, Result, apply
 from mpsarray.core.promotion import check_kind
-from mpsarray.core.storage import expect
+from mpsarray.core.storage import Spec
 from mpsarray.nn.functional._sliding import (
+    COLUMNS,
+    FOLD,
     Sizes,
     axis_of,
     batched,
+    channel_order,
     check_room,
     each,
     of_ranks,
@@ -30,64 +35,15 @@ __all__ = [
     "conv_transpose1d",
     "conv_transpose2d",
     "conv_transpose3d",
+    "fold",
+    "unfold",
 ]
 
 
-def _convolved(
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    window: Sliding,
-    groups: int,
-    transposed: bool,
-) -> Tensor:
-    """This and `_of_weight` are each other's derivatives, so that there are all orders of them."""
-
-    def of_input(g: Tensor, w: Tensor) -> Tensor:
-        return _convolved(g, w.conj(), None, window, groups, not transposed)
-
-    def of_weight(g: Tensor, x: Tensor) -> Tensor:
-        image, slope = (g, x.conj()) if transposed else (x.conj(), g)
-        return _of_weight(image, slope, window, groups)
-
-    return track(
-        "convolution",
-        call("convolution", input, weight, bias, window, groups, transposed, dtype=input.dtype),
-        (input, of_input, weight),
-        (weight, of_weight, input),
-        (bias, lambda g: g.sum((0, *range(2, g.ndim)))),
-    )
-
-
-def _of_weight(image: Tensor, slope: Tensor, window: Sliding, groups: int) -> Tensor:
-    return track(
-        "convolution",
-        call("convolution_weight", image, slope, window, groups, dtype=image.dtype),
-        (image, lambda g, s: _convolved(s.conj(), g, None, window, groups, True), slope),
-        (slope, lambda g, x: _convolved(x.conj(), g, None, window, groups, False), image),
-    )
-
-
-def _kernel(name: str, input: Tensor, weight: Tensor, groups: int) -> Shape:
-    shape = expect(name, weight)._layout.shape
-    if len(shape) != len(input._layout.shape) or 0 in shape or shape[0] % groups:
-        raise RuntimeError(
-            f"{name}: expected a {input.ndim}D weight that is not empty, and whose first size "
-            f"divides into {groups} groups, got shape {shape}"
-        )
-    return shape[2:]
-
-
-def _run(
-    name: str,
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    window: Sliding,
-    groups: int,
-    transposed: bool,
-) -> Tensor:
-    shape, filters, dtype = input._layout.shape, weight._layout.shape, input._storage.place.dtype
+def _infer_windows(
+    name: str, input: Spec, weight: Spec, bias: Any, window: Sliding, groups: int, transposed: bool
+) -> Result:
+    shape, filters, dtype = input.shape, weight.shape, input.dtype
     sides = filters[1] * groups, filters[0]
     takes, gives = sides[::-1] if transposed else sides
     if shape[1] != takes:
@@ -95,51 +51,19 @@ def _run(
             f"{name}: with groups={groups}, a weight of shape {filters} takes {takes} channels, "
             f"but an input of shape {shape} has {shape[1]}"
         )
-    if bias is not None and expect(name, bias)._layout.shape != (gives,):
-        raise RuntimeError(f"{name}: expected a bias of shape ({gives},), got {bias._layout.shape}")
-    for other in weight, bias:
-        if other is not None and other._storage.place.dtype is not dtype:
+    if bias is not None and bias.shape != (gives,):
+        raise RuntimeError(f"{name}: expected a bias of shape ({gives},), got {bias.shape}")
+    for other in weight, bias or weight:
+        if other.dtype is not dtype:
             raise RuntimeError(f"{name}: the input is {dtype}, but a parameter is {other.dtype}")
     check_room(name, input, sides[0], window.padded)
     check_room(name, input, sides[1], window.steps)
-    args = input, weight, bias, window, groups, transposed
-    if dtype.is_floating_point:
-        return accelerated("convolution", _convolved, *args, reads_result=False)
     check_kind(name, dtype, "uifc")
-    return _convolved(*args)
+    shape = shape[0], gives, *(window.size if transposed else window.steps)
+    order = channel_order(input, weight)
+    return Result(shape, dtype, order=order, window=window, groups=groups, transposed=transposed)
 
 
-@lowers
-def _conv(
-    name: str,
-    rank: int,
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None = None,
-    stride: Sizes = 1,
-    padding: Sizes | str = 0,
-    dilation: Sizes = 1,
-    groups: int = 1,
-) -> Tensor:
-    """Correlate `input` with each filter of `weight`. `padding` may be "same" or "valid"."""
-    batch, [groups] = batched(name, input, rank), each(name, "groups", groups, 1)
-    kernel, strides = _kernel(name, batch, weight, groups), each(name, "stride", stride, rank)
-    if not isinstance(padding, str):
-        margins: Shape | None = each(name, "padding", padding, rank, 0)
-    elif padding == "valid" or (padding == "same" and max(strides) == 1):
-        margins = (0,) * rank if padding == "valid" else None
-    else:
-        raise RuntimeError(
-            f'{name}: padding may be "valid", or "same" with a stride of 1, '
-            f"got {padding!r} with stride {stride}"
-        )
-    gaps = each(name, "dilation", dilation, rank)
-    window = slide(name, batch._layout.shape[2:], kernel, strides, gaps, margins)
-    result = _run(name, batch, weight, bias, window, groups, False)
-    return result if batch is input else result[0]
-
-
-@lru_cache(maxsize=4096)
 def _slide_back(name: str, steps: Shape, kernel: Shape, *options: Shape) -> Sliding:
     """The windows of the convolution whose result has the size `steps`."""
     axes = []
@@ -157,6 +81,77 @@ def _slide_back(name: str, steps: Shape, kernel: Shape, *options: Shape) -> Slid
     return sliding(tuple(axes))
 
 
+def _infer_conv(name: str, input: Spec, weight: Spec, bias: Spec | None, *args: Any) -> Result:
+    stride, padding, dilation, groups, *extra = args
+    rank, [groups] = input.ndim - 2, each(name, "groups", groups, 1)
+    if weight.ndim != input.ndim or 0 in weight.shape or weight.shape[0] % groups:
+        raise RuntimeError(
+            f"{name}: expected a {input.ndim}D weight that is not empty, and whose first size "
+            f"divides into {groups} groups, got shape {weight.shape}"
+        )
+    strides, gaps = each(name, "stride", stride, rank), each(name, "dilation", dilation, rank)
+    geometry = input.shape[2:], weight.shape[2:], strides, gaps
+    if extra:
+        margins = each(name, "padding", padding, rank, 0)
+        window = _slide_back(name, *geometry, margins, each(name, "output_padding", extra[0], rank, 0))
+    elif not isinstance(padding, str):
+        window = slide(name, *geometry, each(name, "padding", padding, rank, 0))
+    elif padding == "valid" or (padding == "same" and max(strides) == 1):
+        window = slide(name, *geometry, (0,) * rank if padding == "valid" else None)
+    else:
+        raise RuntimeError(
+            f'{name}: padding may be "valid", or "same" with a stride of 1, '
+            f"got {padding!r} with stride {stride}"
+        )
+    return _infer_windows(name, input, weight, bias, window, groups, bool(extra))
+
+
+def _infer_weight(name: str, image: Spec, slope: Spec, window: Sliding, groups: int) -> Result:
+    shape = slope.shape[1], image.shape[1] // groups, *window.kernel
+    return Result(shape, image.dtype, window=window, groups=groups)
+
+
+def _input_vjp(g: Tensor, weight: Tensor, window: Sliding, groups: int, transposed: bool) -> Tensor:
+    return apply(_CONVOLVE, g, weight.conj(), None, window, groups, not transposed)
+
+
+def _weight_vjp(g: Tensor, input: Tensor, window: Sliding, groups: int, transposed: bool) -> Tensor:
+    pair = (g, input.conj()) if transposed else (input.conj(), g)
+    return apply(_WEIGHT_GRADIENT, *pair, window, groups)
+
+
+_VJP = _input_vjp, _weight_vjp, lambda g: g.movedim(1, -1).sum(tuple(range(g.ndim - 1)))
+CONVOLUTION = Layer("convolution", "input weight bias?", _infer_conv, vjp=_VJP)
+_CONVOLVE: Op = Layer("convolution", "input weight bias?", _infer_windows, vjp=_VJP)
+_WEIGHT_GRADIENT: Op = Op(
+    "convolution_weight",
+    "image slope",
+    _infer_weight,
+    vjp=(
+        lambda g, slope, window, groups: apply(_CONVOLVE, slope.conj(), g, None, window, groups, True),
+        lambda g, image, window, groups: apply(_CONVOLVE, image.conj(), g, None, window, groups, False),
+    ),
+)
+
+
+@lowers
+def _conv(
+    name: str,
+    rank: int,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Correlate `input` with each filter of `weight`. `padding` may be "same" or "valid"."""
+    batch = batched(name, input, rank)
+    result = apply(CONVOLUTION.named(name), batch, weight, bias, stride, padding, dilation, groups)
+    return result if batch is input else result[0]
+
+
 @lowers
 def _conv_transpose(
     name: str,
@@ -171,19 +166,50 @@ def _conv_transpose(
     dilation: Sizes = 1,
 ) -> Tensor:
     """The gradient of a convolution with respect to its input, as a layer that enlarges."""
-    batch, [groups] = batched(name, input, rank), each(name, "groups", groups, 1)
-    window = _slide_back(
-        name,
-        batch._layout.shape[2:],
-        _kernel(name, batch, weight, groups),
-        each(name, "stride", stride, rank),
-        each(name, "dilation", dilation, rank),
-        each(name, "padding", padding, rank, 0),
-        each(name, "output_padding", output_padding, rank, 0),
-    )
-    result = _run(name, batch, weight, bias, window, groups, True)
+    batch, options = batched(name, input, rank), (stride, padding, dilation, groups, output_padding)
+    result = apply(CONVOLUTION.named(name), batch, weight, bias, *options)
     return result if batch is input else result[0]
 
 
 conv1d, conv2d, conv3d = of_ranks(_conv)
 conv_transpose1d, conv_transpose2d, conv_transpose3d = of_ranks(_conv_transpose)
+
+
+def _patches(
+    name: str, size: Shape, kernel: Sizes, dilation: Sizes, padding: Sizes, stride: Sizes
+) -> Sliding:
+    options = ("kernel_size", kernel), ("stride", stride), ("dilation", dilation)
+    margins = each(name, "padding", padding, 2, 0)
+    return slide(name, size, *[each(name, *option, 2) for option in options], margins)
+
+
+def unfold(
+    input: Tensor, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
+) -> Tensor:
+    """The patches of images, as the columns of `(N, C * prod(kernel_size), patches)`."""
+    batch = batched("unfold", input, 2)
+    window = _patches("unfold", tuple(batch.shape)[2:], kernel_size, dilation, padding, stride)
+    result = apply(COLUMNS.named("unfold"), batch, window).flatten(3).flatten(1, 2)
+    return untie(result if batch is input else result[0])
+
+
+def fold(
+    input: Tensor,
+    output_size: Sizes,
+    kernel_size: Sizes,
+    dilation: Sizes = 1,
+    padding: Sizes = 0,
+    stride: Sizes = 1,
+) -> Tensor:
+    """Add up patches that are laid out as `unfold` gives them, into images of `output_size`."""
+    batch, size = batched("fold", input, 1), each("fold", "output_size", output_size, 2)
+    window = _patches("fold", size, kernel_size, dilation, padding, stride)
+    samples, depth, count = batch.shape
+    if depth % window.taps or count != math.prod(window.steps):
+        raise RuntimeError(
+            f"fold: expected a multiple of {window.taps} rows and {math.prod(window.steps)} "
+            f"columns for images of size {size}, got shape {tuple(input.shape)}"
+        )
+    patches = batch.reshape(samples, depth // window.taps, window.taps, *window.steps)
+    result = apply(FOLD, patches, window)
+    return result if batch is input else untie(result[0])

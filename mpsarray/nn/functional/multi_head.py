@@ -6,7 +6,7 @@ import mpsarray as mp
 from mpsarray import Tensor
 from mpsarray.core.shapes import as_int
 from mpsarray.core.storage import expect
-from mpsarray.nn.functional.attention import restricted, scaled_dot_product_attention
+from mpsarray.nn.functional.attention import restrict, scaled_dot_product_attention
 from mpsarray.nn.functional.dense import linear
 from mpsarray.nn.functional.noise import dropout
 
@@ -16,14 +16,14 @@ __all__ = ["multi_head_attention_forward"]
 def _expect(
     what: str, given: Tensor, *shapes: tuple[int, ...], error: type[Exception] = AssertionError
 ) -> None:
-    shape = expect("multi_head_attention", given)._layout.shape
+    shape = tuple(expect("multi_head_attention", given).shape)
     if shape not in shapes:
         kind = error if len(shape) in map(len, shapes) else AssertionError
         expected = " or ".join(map(str, shapes))
         raise kind(f"multi_head_attention: expected {what} of shape {expected}, got {shape}")
 
 
-def _allowed(what: str, mask: Tensor, dtype: mp.dtype) -> Tensor:
+def _invert_mask(what: str, mask: Tensor, dtype: mp.dtype) -> Tensor:
     """A mask that is true where attention is forbidden, turned round. An additive one stays."""
     if mask.dtype is mp.bool:
         return ~mask
@@ -34,7 +34,7 @@ def _allowed(what: str, mask: Tensor, dtype: mp.dtype) -> Tensor:
     return mask.to(dtype)
 
 
-def _extended(operand: Tensor, row: Tensor | None, zero_row: bool) -> Tensor:
+def _append_rows(operand: Tensor, row: Tensor | None, zero_row: bool) -> Tensor:
     """Keys or values, already split into heads, with a learnt position and a zero one appended."""
     batch, heads, _, size = operand.shape
     rows = [] if row is None else [row.to(operand.dtype).reshape(heads, 1, size)]
@@ -74,7 +74,7 @@ def multi_head_attention_forward(
 ) -> tuple[Tensor, Tensor | None]:
     """What `nn.MultiheadAttention` computes: the output, and the weights if `need_weights`."""
     name, width, heads = "multi_head_attention", embed_dim_to_check, num_heads
-    q, k, v = [expect(name, operand)._layout.shape for operand in (query, key, value)]
+    q, k, v = [tuple(expect(name, operand).shape) for operand in (query, key, value)]
     for optional in (in_proj_weight, in_proj_bias, bias_k, bias_v, static_k):
         if optional is not None:
             expect(name, optional)
@@ -95,25 +95,25 @@ def multi_head_attention_forward(
     if batched and k[1 - time] != batch:
         raise RuntimeError(f"{name}: query {q} and key {k} have different batch sizes")
 
-    def projected(input: Tensor, weight: Tensor | None, bias: Tensor | None) -> list[Tensor]:
+    def project(input: Tensor, weight: Tensor | None, bias: Tensor | None) -> list[Tensor]:
         """One (batch, head, position, feature) tensor for each projection in `weight`."""
         if weight is None or input.shape[-1] != weight.shape[-1]:
-            found = weight if weight is None else weight._layout.shape
-            raise AssertionError(f"{name}: cannot project {input._layout.shape} by weight {found}")
+            found = weight if weight is None else tuple(weight.shape)
+            raise AssertionError(f"{name}: cannot project {tuple(input.shape)} by weight {found}")
         outer = input.shape[:2] if batched else (1, len(input))
         split = linear(input, weight, bias).view(*outer, len(weight) // size, size)
         split = split.permute(1 - time, 2, time, 3)
         return [split] if len(weight) == width else list(split.split(heads, 1))
 
     if query is key is value and not use_separate_proj_weight:
-        query, key, value = projected(query, in_proj_weight, in_proj_bias)
+        query, key, value = project(query, in_proj_weight, in_proj_bias)
     else:
         stacked = None if use_separate_proj_weight else in_proj_weight
         matrices = (
             (q_proj_weight, k_proj_weight, v_proj_weight) if stacked is None else stacked.chunk(3)
         )
         biases = (None,) * 3 if in_proj_bias is None else in_proj_bias.chunk(3)
-        [query], [key], [value] = map(projected, (query, key, value), matrices, biases)
+        [query], [key], [value] = map(project, (query, key, value), matrices, biases)
     keys = key.shape[2] if static_k is None else static_k.size(1)
     if static_k is not None:
         _expect("static_k", static_k, (batch * heads, keys, size))
@@ -121,7 +121,7 @@ def multi_head_attention_forward(
     if static_v is not None:
         _expect("static_v", static_v, (batch * heads, keys, size))
         value = static_v.unflatten(0, (batch, heads))
-    key, value = _extended(key, bias_k, add_zero_attn), _extended(value, bias_v, add_zero_attn)
+    key, value = _append_rows(key, bias_k, add_zero_attn), _append_rows(value, bias_v, add_zero_attn)
 
     mask = None
     is_causal = is_causal and key_padding_mask is None and not need_weights
@@ -129,12 +129,12 @@ def multi_head_attention_forward(
         shapes = (length, keys), (batch * heads, length, keys)
         _expect("attn_mask", attn_mask, *shapes, error=RuntimeError)
         if not is_causal:
-            mask = _allowed("attn_mask", attn_mask, query.dtype)
+            mask = _invert_mask("attn_mask", attn_mask, query.dtype)
             mask = mask if mask.ndim == 2 else mask.unflatten(0, (batch, heads))
     if key_padding_mask is not None:
         _expect("key_padding_mask", key_padding_mask, (batch, keys) if batched else (keys,))
-        real = _allowed("key_padding_mask", key_padding_mask, query.dtype).view(batch, 1, 1, keys)
-        mask = real if mask is None else restricted(mask, real)
+        real = _invert_mask("key_padding_mask", key_padding_mask, query.dtype).view(batch, 1, 1, keys)
+        mask = real if mask is None else restrict(mask, real)
     if mask is not None and key.shape[2] > keys:
         added = mask.new_full((*mask.shape[:-1], key.shape[2] - keys), mask.dtype is mp.bool)
         mask = mp.cat([mask, added], -1)
@@ -142,7 +142,7 @@ def multi_head_attention_forward(
     dropout_p, weights = dropout_p if training else 0.0, None
     if need_weights:
         scores = query * size**-0.5 @ key.mT
-        scores = scores if mask is None else restricted(scores, mask)
+        scores = scores if mask is None else restrict(scores, mask)
         weights = dropout(scores.softmax(-1), dropout_p)
         mixed = weights @ value
         weights = weights.mean(1) if average_attn_weights else weights

@@ -12,13 +12,13 @@ from mpsarray import Tensor
 from mpsarray.core.autocast import keeps_float32
 from mpsarray.core.dispatch import call_many
 from mpsarray.core.dtypes import widened
-from mpsarray.core.fused import Fused, accelerated
+from mpsarray.core.fused import Fused
 from mpsarray.core.graph import needs_grad
-from mpsarray.core.op import Result, apply
+from mpsarray.core.op import Result, apply, apply_many
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import as_int, as_ints
 from mpsarray.core.storage import Spec, expect
-from mpsarray.ops.reduction import operand
+from mpsarray.nn.functional._sliding import channel_order
 from mpsarray.ops.rules import as_real
 
 __all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "rms_norm"]
@@ -26,7 +26,7 @@ __all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "rms_norm"
 Maybe = Tensor | None
 
 
-def _check(name: str, input: Tensor, shape: tuple[int, ...], **parameters: Any) -> None:
+def _check(name: str, input: Spec | Tensor, shape: tuple[int, ...], **parameters: Any) -> None:
     """Each of `parameters` has `shape`, and the input's dtype or float32 if that is a half type."""
     dtype = input.dtype
     check_kind(name, dtype, "f")
@@ -47,30 +47,26 @@ def _check(name: str, input: Tensor, shape: tuple[int, ...], **parameters: Any) 
             raise RuntimeError(f"{name}: the input is {dtype}, but the {role} is {own}")
 
 
-def _standardised(input: Tensor, dims: Sequence[int], eps: float, centred: bool = True) -> Tensor:
-    values = input.to(widened(input.dtype))
-    if centred:
-        values = values - values.mean(dims, True)
-    return values * ((values * values).mean(dims, True) + eps).rsqrt()
+def _moments(x: Tensor, dims: Sequence[int], centred: bool = True) -> tuple[Any, Tensor]:
+    mean = x.mean(dims, True) if centred else 0
+    return mean, (x - mean).square().mean(dims, True)
 
 
-def _scaled(values: Tensor, weight: Maybe, bias: Maybe, like: Tensor) -> Tensor:
-    values = values if weight is None else values * weight
-    return (values if bias is None else values + bias).to(like.dtype)
-
-
-def _by_channel(input: Tensor, *vectors: Maybe) -> list[Maybe]:
-    return [v if v is None else v.reshape(len(v), *[1] * (input.ndim - 2)) for v in vectors]
+def _affine(x: Tensor, weight: Maybe, bias: Maybe, shape: Sequence[int]) -> Tensor:
+    x = x if weight is None else x * weight.reshape(shape)
+    return x if bias is None else x + bias.reshape(shape)
 
 
 def _layer_norm(
     input: Tensor, weight: Maybe, bias: Maybe, rank: int, eps: float, centred: bool
 ) -> Tensor:
-    return _scaled(_standardised(input, range(-rank, 0), eps, centred), weight, bias, input)
+    x = input.to(widened(input.dtype))
+    mean, var = _moments(x, range(-rank, 0), centred)
+    return _affine((x - mean) * (var + eps).rsqrt(), weight, bias, x.shape[-rank:]).to(input.dtype)
 
 
 def _infer_layer_norm(
-    name: str, input: Any, weight: Any, bias: Any, sizes: Sequence[int], eps: float
+    name: str, input: Spec, weight: Any, bias: Any, sizes: Sequence[int], eps: float
 ) -> Result:
     shape, last = input.shape, as_ints(name, sizes)
     if not last or shape[-len(last) :] != last:
@@ -113,30 +109,69 @@ def rms_norm(
     return apply(RMS_NORM, input, weight, None, normalized_shape, eps)
 
 
-def _channels(name: str, input: Tensor) -> int:
-    shape = operand(name, input)._layout.shape
+def _group_norm(input: Tensor, weight: Maybe, bias: Maybe, mean: Any, var: Any, *args: Any) -> Any:
+    """Standardise groups of channels, by `mean` and `var` or else by their own statistics.
+
+    With `pooled`, those are taken over the whole batch. With `tracks`, each group's mean and
+    unbiased variance follow the result.
+    """
+    groups, pooled, tracks, eps = args
+    size = math.prod(input.shape[1:]) // (groups or 1)
+    x = input.to(widened(input.dtype)).reshape(len(input), groups, size)
+    if mean is None:
+        mean, var = _moments(x, (0, 2) if pooled else (2,))
+    else:
+        mean, var = mean[:, None], var.to(x.dtype)[:, None]
+    y = ((x - mean) * (var + eps).rsqrt()).reshape(input.shape)
+    y = _affine(y, weight, bias, (input.shape[1], *[1] * (input.ndim - 2))).to(input.dtype)
+    count = size * (len(input) if pooled else 1)
+    unbiased = var.detach().flatten() * (count / max(count - 1, 1))
+    return (y, mean.detach().flatten(), unbiased) if tracks else y
+
+
+def _infer_group_norm(
+    name: str, input: Spec, weight: Any, bias: Any, mean: Any, var: Any, *args: Any
+) -> Result:
+    (groups, tracks, eps), shape = args, input.shape
     if len(shape) < 2:
         raise RuntimeError(f"{name}: expected a batch and a channel dimension, got shape {shape}")
-    return shape[1]
-
-
-def _check_several(name: str, input: Tensor, count: int) -> None:
-    if count == 1:
+    eps, count, pooled = as_real(name, "eps", eps), math.prod(shape[2:]), name == "batch_norm"
+    if pooled and (eps < 0 or (mean is None and eps == 0)):
+        raise ValueError(f"{name}: eps must be positive, got {eps}")
+    if name != "group_norm":
+        groups, count = shape[1], count * shape[0] if pooled else count
+    elif (groups := as_int(name, groups)) < 1 or shape[1] % groups:
+        raise RuntimeError(f"{name}: {shape[1]} channels do not divide into {groups} groups")
+    else:
+        count = input.numel() // groups
+    _check(name, input, shape[1:2], weight=weight, bias=bias, running_mean=mean, running_var=var)
+    if count == 1 and mean is None:
         raise ValueError(
             f"{name}: expected more than 1 value per channel when training, "
-            f"got an input of shape {input._layout.shape}"
+            f"got an input of shape {shape}"
         )
+    return Result(
+        [shape, *[(groups if pooled else shape[0] * groups,)] * 2 * tracks],
+        [input.dtype, *[widened(input.dtype)] * 2 * tracks],
+        order=None if name == "instance_norm" else channel_order(input),
+        groups=groups,
+        pooled=pooled or mean is not None,
+        tracks=tracks,
+        eps=eps,
+    )
 
 
-def _group_norm(input: Tensor, weight: Maybe, bias: Maybe, groups: int, eps: float) -> Tensor:
-    size = math.prod(input.shape[1:]) // groups
-    rows = input.to(widened(input.dtype)).reshape(len(input), groups, size)
-    values = apply(LAYER_NORM, rows, None, None, (size,), eps)
-    weight, bias = _by_channel(input, weight, bias)
-    return _scaled(values.reshape(input.shape), weight, bias, input)
-
-
-_fused_group_norm = partial(accelerated, "group_norm", _group_norm, reads_result=False)
+GROUP_NORM, _TRACKING_NORM = (
+    Fused(
+        "group_norm",
+        "input weight? bias? running_mean? running_var?",
+        _infer_group_norm,
+        _group_norm,
+        saves="input weight running_mean running_var",
+        outputs=outputs,
+    )
+    for outputs in ("y", "y mean var")
+)
 
 
 @keeps_float32
@@ -148,70 +183,33 @@ def group_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """Standardise each group of channels of each sample, then scale and shift each channel."""
-    channels, groups = _channels("group_norm", input), as_int("group_norm", num_groups)
-    if groups < 1 or channels % groups:
-        raise RuntimeError(f"group_norm: {channels} channels do not divide into {groups} groups")
-    _check("group_norm", input, (channels,), weight=weight, bias=bias)
-    size = math.prod(input.shape[1:]) // groups
-    _check_several("group_norm", input, len(input) * size)
-    return _fused_group_norm(input, weight, bias, groups, as_real("group_norm", "eps", eps))
+    return apply(GROUP_NORM, input, weight, bias, None, None, num_groups, False, eps)
 
 
-def _batch_norm(
-    input: Tensor, weight: Maybe, bias: Maybe, mean: Tensor, var: Tensor, own: bool, eps: float
+def _normalize_channels(
+    name: str, input: Tensor, running_mean: Maybe, running_var: Maybe, *args: Any
 ) -> Tensor:
-    """With `own`, `mean` and `var` are those of the input, so gradients flow through them."""
-    if own:
-        values = _standardised(input, (0, *range(2, input.ndim)), eps)
-    else:
-        wide, shape = widened(input.dtype), (len(mean), *[1] * (input.ndim - 2))
-        values = (input.to(wide) - mean.reshape(shape)) * (
-            var.to(wide).reshape(shape) + eps
-        ).rsqrt()
-    weight, bias = _by_channel(input, weight, bias)
-    return _scaled(values, weight, bias, input)
-
-
-_fused_batch_norm = partial(accelerated, "batch_norm", _batch_norm, reads_result=False)
-
-
-def _over_channels(
-    name: str,
-    input: Tensor,
-    running_mean: Maybe,
-    running_var: Maybe,
-    weight: Maybe,
-    bias: Maybe,
-    own: bool,
-    momentum: float | Tensor,
-    eps: float,
-) -> Tensor:
-    channels, eps = _channels(name, input), as_real(name, "eps", eps)
-    running = {"running_mean": running_mean, "running_var": running_var}
-    _check(name, input, (channels,), weight=weight, bias=bias, **running)
+    weight, bias, training, momentum, eps = args
     if (running_mean is None) != (running_var is None):
         raise ValueError(f"{name}: give both running_mean and running_var, or neither")
     if needs_grad(running_mean, running_var):
         raise RuntimeError(f"{name}: running statistics cannot require gradients")
-    if not own:
-        if running_mean is None:
-            raise RuntimeError(f"{name}: running_mean and running_var are needed in evaluation")
-        args = weight, bias, running_mean, running_var, False, eps
-        return _fused_batch_norm(input, *args)
-    shape, apart = input._layout.shape, name == "instance_norm"
-    _check_several(name, input, math.prod(shape[2:]) * (1 if apart else shape[0]))
-    if 0 in shape:
-        return _batch_norm(input, weight, bias, input, input, True, eps)
-    if apart:  # Each channel of each sample becomes a channel of one sample.
-        input = input.reshape(1, shape[0] * channels, -1)
-        weight, bias = [v if v is None else v.repeat(shape[0]) for v in (weight, bias)]
-    mean, var, unbiased = call_many("channel_moments", input, dtypes=[widened(input.dtype)] * 3)
-    result = _fused_batch_norm(input, weight, bias, mean, var, True, eps)
-    for average, latest in (running_mean, mean), (running_var, unbiased):
-        if average is not None:
-            # Through `data`, since an earlier call in evaluation may have saved the statistics.
-            average.data.lerp_(latest.view(-1, channels).mean(0) if apart else latest, momentum)
-    return result.view(shape) if apart else result
+    if running_mean is None and not training:
+        raise RuntimeError(f"{name}: running_mean and running_var are needed in evaluation")
+    if running_mean is None or running_var is None or not training:
+        op = GROUP_NORM.named(name)
+        return apply(op, input, weight, bias, running_mean, running_var, None, False, eps)
+    op = _TRACKING_NORM.named(name)
+    y, mean, var = apply_many(op, input, weight, bias, None, None, None, True, eps)
+    shape = tuple(y.shape)
+    _check(name, y, shape[1:2], running_mean=running_mean, running_var=running_var)
+    if 0 not in shape:
+        if name == "instance_norm":
+            mean, var = mean.view(shape[:2]).mean(0), var.view(shape[:2]).mean(0)
+        # Through `data`, since an earlier call in evaluation may have saved the statistics.
+        running_mean.data.lerp_(mean, momentum)
+        running_var.data.lerp_(var, momentum)
+    return y
 
 
 def batch_norm(
@@ -228,11 +226,8 @@ def batch_norm(
 
     Training uses the batch's statistics, and moves the running ones toward them by `momentum`.
     """
-    if as_real("batch_norm", "eps", eps) < 0 or (training and eps == 0):
-        raise ValueError(f"batch_norm: eps must be positive, got {eps}")
-    return _over_channels(
-        "batch_norm", input, running_mean, running_var, weight, bias, training, momentum, eps
-    )
+    args = running_mean, running_var, weight, bias, training, momentum, eps
+    return _normalize_channels("batch_norm", input, *args)
 
 
 def instance_norm(
@@ -247,4 +242,4 @@ def instance_norm(
 ) -> Tensor:
     """`batch_norm`, with the statistics of each sample by itself."""
     args = running_mean, running_var, weight, bias, use_input_stats, momentum, eps
-    return _over_channels("instance_norm", input, *args)
+    return _normalize_channels("instance_norm", input, *args)

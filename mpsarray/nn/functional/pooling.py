@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -14,21 +14,27 @@ from mpsarray import Tensor
 from mpsarray.backends.sliding import Axis, Sliding, sliding
 from mpsarray.backends.strided import Shape
 from mpsarray.core.bounds import bounded
-from mpsarray.core.dispatch import call, call_many
 from mpsarray.core.dtypes import INTEGER_RANGE, widened
-from mpsarray.core.graph import mode, needs_grad, track, untie
+from mpsarray.core.formats import nearest_format
+from mpsarray.core.fused import Layer
+from mpsarray.core.graph import needs_grad, untie
+from mpsarray.core.op import Op, Result, apply, apply_many
+from mpsarray.core.storage import Spec
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import as_int
 from mpsarray.nn.functional._sliding import (
+    COLUMNS,
+    SUM_TILES,
     Sizes,
     batched,
+    channel_order,
     check_room,
-    columns,
     each,
     of_ranks,
     slide,
+    tiling,
 )
-from mpsarray.nn.functional._taps import bins, blended, picked
+from mpsarray.nn.functional._taps import bins, blend, pick
 from mpsarray.ops.reduction import operand
 
 __all__ = [
@@ -77,29 +83,51 @@ def _window(
     return window
 
 
-def _peaks(name: str, batch: Tensor, window: Sliding, located: bool) -> tuple[Tensor, ...]:
-    """The windows' maxima, and then their positions if those are asked for or needed."""
-    dtype, shape = batch._storage.place.dtype, batch._layout.shape
+def _infer_max_pool(located: bool, name: str, input: Spec, *options: Any) -> Result:
+    window, dtype = _window(name, input.shape[2:], *options), input.dtype
     check_kind(name, dtype, "uif")
-    check_room(name, batch, shape[1], window.padded)
-    lowest = -math.inf if dtype.is_floating_point else INTEGER_RANGE[dtype][0]
+    check_room(name, input, input.shape[1], window.padded)
+    return Result(
+        [(*input.shape[:2], *window.steps)] * (1 + located),
+        [dtype, *[mp.int64] * located],
+        order=channel_order(input),
+        window=window,
+        lowest=-math.inf if dtype.is_floating_point else INTEGER_RANGE[dtype][0],
+        located=located,
+    )
+
+
+def _infer_max_unpool(name: str, g: Spec, indices: Spec, window: Sliding) -> Result:
+    return Result((*g.shape[:2], *window.size), g.dtype, order=channel_order(g), window=window)
+
+
+MAX_POOL = Layer("max_pool", "input", partial(_infer_max_pool, False))
+MAX_POOL_WITH_INDICES = Layer(
+    "max_pool",
+    "input",
+    partial(_infer_max_pool, True),
+    vjp=(lambda g, indices, window: apply(_MAX_UNPOOL, g, indices, window),),
+    outputs="y indices",
+)
+_MAX_UNPOOL = Layer(
+    "max_unpool",
+    "input indices",
+    _infer_max_unpool,
+    vjp=(lambda g, indices: g.flatten(2).gather(2, indices.flatten(2)).view(indices.shape),),
+)
+
+
+def _peaks(name: str, batch: Tensor, located: bool, *options: Any) -> Sequence[Tensor]:
+    """The windows' maxima, and then their positions if `located`."""
     if not (located or needs_grad(batch)):
-        return (call("max_pool", batch, window, lowest, False, dtype=dtype),)
-    peaks, indices = call_many("max_pool", batch, window, lowest, True, dtypes=(dtype, mp.int64))
-    size = math.prod(window.size)
-
-    def rule(g: Tensor, indices: Tensor) -> Tensor:
-        if not mode.enabled:
-            return call("max_unpool", g, indices, window, dtype=dtype)
-        zeros = g.new_zeros((*shape[:2], size))
-        return zeros.scatter_add(2, indices.flatten(2), g.flatten(2)).view(shape)
-
-    return track(name, peaks, (batch, rule, indices)), bounded(indices, (0, size - 1))
+        return [apply(MAX_POOL.named(name), batch, *options)]
+    peaks, indices = apply_many(MAX_POOL_WITH_INDICES.named(name), batch, *options)
+    return [peaks, bounded(indices, (0, math.prod(batch.shape[2:]) - 1))] if located else [peaks]
 
 
-def _delivered(results: Sequence[Tensor], whole: bool, located: bool) -> Any:
-    results = results if whole else [untie(result[0]) for result in results]
-    return tuple(results) if located else results[0]
+def _unbatch(results: Sequence[Tensor], is_batch: bool) -> Any:
+    results = results if is_batch else [untie(result[0]) for result in results]
+    return tuple(results) if len(results) > 1 else results[0]
 
 
 def _max_pool(
@@ -114,25 +142,45 @@ def _max_pool(
     return_indices: bool = False,
 ) -> Tensor | Any:
     """The maximum of each window, and with `return_indices` its flat position in its channel."""
-    batch = batched(name, input, rank)
-    window = _window(
-        name, batch._layout.shape[2:], kernel_size, stride, padding, dilation, ceil_mode
-    )
-    return _delivered(_peaks(name, batch, window, return_indices), batch is input, return_indices)
-
-
-def _sums(name: str, batch: Tensor, window: Sliding) -> Tensor:
-    if not window.overlaps:
-        return columns(name, batch, window).sum(2)
-    for dim, axis in enumerate(window.axes):  # One at a time, there is far less to copy and add.
-        axes = [axis if d == dim else Axis(n, 1, 1, 1, 0, n) for d, n in enumerate(batch.shape[2:])]
-        batch = columns(name, batch, sliding(tuple(axes))).sum(2)
-    return batch
+    batch, options = batched(name, input, rank), (kernel_size, stride, padding, dilation, ceil_mode)
+    return _unbatch(_peaks(name, batch, return_indices, *options), batch is input)
 
 
 def _counts(axis: Axis, with_padding: bool) -> Any:
     margin, starts = axis.before * with_padding, axis.starts()
     return np.minimum(starts + axis.kernel, axis.size + margin) - np.maximum(starts, -margin)
+
+
+def _infer_avg_pool(name: str, input: Spec, *args: Any) -> Result:
+    kernel, stride, padding, ceil, with_padding, divisor = args
+    check_kind(name, input.dtype, "f")
+    if divisor is not None and (divisor := as_int(name, divisor)) == 0:
+        raise RuntimeError(f"{name}: divisor_override must not be 0")
+    window = _window(name, input.shape[2:], kernel, stride, padding, 1, ceil)
+    check_room(name, input, input.shape[1], window.padded)
+    divisor = divisor or window.taps
+    if args[-1] is None and (ceil or not with_padding) and window.padded != window.size:
+        divisor = reduce(np.multiply.outer, [_counts(a, with_padding) for a in window.axes])
+    is_tiled = all(a.stride == a.kernel and a.before == a.after == 0 for a in window.axes)
+    shape, order = (*input.shape[:2], *window.steps), channel_order(input)
+    return Result(
+        shape, input.dtype, order=order, decompose=not is_tiled, window=window, divisor=divisor
+    )
+
+
+def _average(input: Tensor, window: Sliding, divisor: Any) -> Tensor:
+    sums = input.to(widened(input.dtype))
+    if not window.overlaps:
+        sums = apply(COLUMNS, sums, window).sum(2)
+    for dim, axis in enumerate(window.axes if window.overlaps else ()):  # There is less to copy so.
+        axes = [axis if d == dim else Axis(n, 1, 1, 1, 0, n) for d, n in enumerate(sums.shape[2:])]
+        sums = apply(COLUMNS, sums, sliding(tuple(axes))).sum(2)
+    return (sums / (divisor if type(divisor) is int else sums.new_tensor(divisor))).to(input.dtype)
+
+
+AVG_POOL = Layer(
+    "avg_pool", "input", _infer_avg_pool, vjp=SUM_TILES.vjp, composite=_average, kernel="sum_tiles"
+)
 
 
 def _avg_pool(
@@ -148,49 +196,46 @@ def _avg_pool(
 ) -> Tensor:
     """The mean of each window, or its sum over `divisor_override`."""
     batch = batched(name, input, rank)
-    check_kind(name, batch.dtype, "f")
-    if divisor_override is not None and as_int(name, divisor_override) == 0:
-        raise RuntimeError(f"{name}: divisor_override must not be 0")
-    window = _window(name, batch._layout.shape[2:], kernel_size, stride, padding, 1, ceil_mode)
-    sums = _sums(name, batch.to(widened(batch.dtype)), window)
-    divisor: int | Tensor = divisor_override or window.taps
-    partial = ceil_mode or not count_include_pad
-    if divisor_override is None and partial and window.padded != window.size:
-        counts = reduce(np.multiply.outer, [_counts(a, count_include_pad) for a in window.axes])
-        divisor = sums.new_tensor(counts)
-    result = (sums / divisor).to(batch.dtype)
+    options = kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override
+    result = apply(AVG_POOL.named(name), batch, *options)
     return result if batch is input else untie(result[0])
 
 
-def _targets(name: str, batch: Tensor, output_size: Targets) -> Shape:
+def _targets(name: str, batch: Spec | Tensor, output_size: Targets) -> Shape:
     """The size of the result. None keeps that of the input."""
-    size = operand(name, batch)._layout.shape[2:]
+    size = batch.shape[2:]
     check_kind(name, batch.dtype, "f")
     if isinstance(output_size, tuple | list) and len(output_size) == len(size):
         output_size = [n if m is None else m for n, m in zip(size, output_size, strict=True)]
-    targets = each(name, "output_size", output_size, len(size))
-    check_room(name, batch, batch.shape[1], targets)
-    return targets
+    return each(name, "output_size", output_size, len(size))
 
 
-def _tiling(size: Shape, targets: Shape) -> Sliding:
-    pairs = zip(size, targets, strict=True)
-    return sliding(tuple([Axis(n, n // m, n // m, 1, 0, m) for n, m in pairs]))
+def _infer_adaptive(name: str, input: Spec, output_size: Targets) -> Result:
+    targets = _targets(name, input, output_size)
+    check_room(name, input, input.shape[1], targets)
+    order = channel_order(input) if max(targets) > 1 else None
+    return Result((*input.shape[:2], *targets), input.dtype, order=order, targets=targets)
+
+
+def _average_bins(input: Tensor, targets: Shape) -> Tensor:
+    if max(targets) == 1:
+        return input.mean(tuple(range(2, input.ndim)), True)
+    values = input.to(widened(input.dtype))
+    for dim, (size, target) in enumerate(zip(input.shape[2:], targets, strict=True), 2):
+        if size % target == 0:
+            values = values.unflatten(dim, (target, size // target)).mean(dim + 1)
+        else:
+            values = blend(values, dim, *bins(size, target))
+    return values.to(input.dtype)
+
+
+ADAPTIVE_AVG_POOL = Op("adaptive_avg_pool", "input", _infer_adaptive, composite=_average_bins)
 
 
 def _adaptive_avg_pool(name: str, rank: int, input: Tensor, output_size: Targets) -> Tensor:
     """The means of windows that are chosen to give a result of `output_size`."""
     batch = batched(name, input, rank)
-    targets = _targets(name, batch, output_size)
-    if max(targets) == 1:
-        return input.mean(tuple(range(-rank, 0)), True)
-    values = batch.to(widened(batch.dtype))
-    for dim, (size, target) in enumerate(zip(batch.shape[2:], targets, strict=True), 2):
-        if size % target == 0:
-            values = values.unflatten(dim, (target, size // target)).mean(dim + 1)
-        else:
-            values = blended(values, dim, *bins(size, target))
-    result = values.to(batch.dtype)
+    result = apply(ADAPTIVE_AVG_POOL.named(name), batch, output_size)
     return result if batch is input else untie(result[0])
 
 
@@ -199,20 +244,24 @@ def _adaptive_max_pool(
 ) -> Tensor | Any:
     """The maxima of windows that are chosen to give a result of `output_size`."""
     batch = batched(name, input, rank)
-    size, targets = batch._layout.shape[2:], _targets(name, batch, output_size)
+    size, targets = batch.shape[2:], _targets(name, batch, output_size)
+    check_room(name, batch._spec, batch.shape[1], targets)
 
-    def tiled(values: Tensor) -> Tensor:
+    def tile(values: Tensor) -> Tensor:
         """With the windows side by side, and all of one size."""
         for dim, (n, target) in enumerate(zip(size, targets, strict=True), 2):
-            values = picked(values, dim, bins(n, target)[0]) if n % target else values
+            values = pick(values, dim, bins(n, target)[0]) if n % target else values
         return values
 
-    tiles = tiled(batch)
-    results = _peaks(name, tiles, _tiling(tiles.shape[2:], targets), return_indices)
+    tiles = tile(batch)
+    if tiles is not batch:
+        tiles = tiles.contiguous(memory_format=nearest_format(batch._spec.layout))
+    kernel = [n // m for n, m in zip(tiles.shape[2:], targets, strict=True)]
+    results = _peaks(name, tiles, return_indices, kernel, None, 0, 1, False)
     if return_indices and tiles is not batch:
-        origins = tiled(mp.arange(math.prod(size), device=batch.device).view(1, 1, *size))
+        origins = tile(mp.arange(math.prod(size), device=batch.device).view(1, 1, *size))
         results = results[0], origins.flatten()[results[1]]
-    return _delivered(results, batch is input, return_indices)
+    return _unbatch(results, batch is input)
 
 
 max_pool1d, max_pool2d, max_pool3d = of_ranks(_max_pool)

@@ -14,9 +14,11 @@ from mpsarray.core.dtypes import float64, widened
 from mpsarray.core.graph import untie
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import as_int
-from mpsarray.core.storage import expect
+from mpsarray.core.storage import Spec, expect
+from mpsarray.core.op import Op, Result, apply
+from mpsarray.backends.sliding import Sliding
 from mpsarray.nn.functional import _taps, pooling
-from mpsarray.nn.functional._sliding import Sizes, batched, check_room, each
+from mpsarray.nn.functional._sliding import FILL_TILES, Sizes, channel_order, check_room, each, tiling
 
 __all__ = ["interpolate", "pixel_shuffle", "pixel_unshuffle"]
 
@@ -24,16 +26,16 @@ _SMOOTH_RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
 _ANY_RANK = "nearest", "nearest-exact", "area"
 
 
-def _per_dimension(role: str, value: Any, input: Tensor) -> list[Any]:
+def _per_dimension(role: str, value: Any, input: Spec) -> list[Any]:
     values = list(value) if isinstance(value, tuple | list) else [value] * (input.ndim - 2)
     if len(values) != input.ndim - 2:
         raise ValueError(
-            f"interpolate: {role} {value} does not match an input of shape {tuple(input.shape)}"
+            f"interpolate: {role} {value} does not match an input of shape {input.shape}"
         )
     return values
 
 
-def _check_mode(input: Tensor, mode: str, corners: bool | None, antialias: bool) -> None:
+def _check_mode(input: Spec, mode: str, corners: bool | None, antialias: bool) -> None:
     if corners is not None and mode in _ANY_RANK:
         raise ValueError(f"interpolate: align_corners has no meaning in mode {mode!r}")
     rank, mode = input.ndim - 2, str(mode)
@@ -41,16 +43,75 @@ def _check_mode(input: Tensor, mode: str, corners: bool | None, antialias: bool)
         raise ValueError(f"interpolate: antialias needs bilinear or bicubic images, got {mode!r}")
     if not (1 <= rank <= 3 if mode in _ANY_RANK else rank == _SMOOTH_RANKS.get(mode)):
         raise NotImplementedError(
-            f"interpolate: no mode {mode!r} for an input of shape {tuple(input.shape)}"
+            f"interpolate: no mode {mode!r} for an input of shape {input.shape}"
         )
 
 
-def _repeated(input: Tensor, factors: list[int]) -> Tensor:
-    """Each element several times along each dimension. Its gradient is a sum, not a scatter."""
-    lead, pairs = input.shape[:2], list(zip(input.shape[2:], factors, strict=True))
-    spaced = input.reshape(*lead, *[m for n, _ in pairs for m in (n, 1)])
-    copies = spaced.expand(*lead, *[m for pair in pairs for m in pair])._dense_clone()
-    return untie(copies.view(*lead, *map(math.prod, pairs)))
+def _infer_interpolate(name: str, input: Spec, *args: Any) -> Result:
+    size, scale_factor, mode, align_corners, recompute_scale_factor, antialias = args
+    sizes = input.shape[2:]
+    if (size is None) == (scale_factor is None) or (recompute_scale_factor and size is not None):
+        raise ValueError(
+            f"{name}: give either size or scale_factor, and recompute only the latter, "
+            f"got {size} and {scale_factor}"
+        )
+    _check_mode(input, mode, align_corners, antialias)
+    if 0 in input.shape[1:]:
+        raise RuntimeError(f"{name}: only the batch may be empty, got shape {input.shape}")
+    if size is None:
+        factors = [float(f) for f in _per_dimension("scale_factor", scale_factor, input)]
+        if not all(map(math.isfinite, factors)):
+            raise RuntimeError(f"{name}: scale_factor must be finite, got {scale_factor}")
+        size = [int(n * factor) for n, factor in zip(sizes, factors, strict=True)]
+    targets = each(name, "size", _per_dimension("size", size, input), len(sizes))
+    check_room(name, input, input.shape[1], targets)
+    if mode not in _ANY_RANK:
+        check_kind(name, input.dtype, "f")
+    ratios = [m / n for n, m in zip(sizes, targets, strict=True)]
+    if scale_factor is None or recompute_scale_factor:
+        factors = ratios
+    is_tiled = mode in _ANY_RANK and factors == ratios and all(r.is_integer() for r in ratios)
+    return Result(
+        (*input.shape[:2], *targets),
+        input.dtype,
+        order=channel_order(input),
+        window=tiling(targets, sizes) if is_tiled else None,
+        options=(targets, factors, mode, align_corners, antialias),
+    )
+
+
+def _resize(input: Tensor, window: Sliding | None, options: tuple[Any, ...]) -> Tensor:
+    targets, factors, mode, align_corners, antialias = options
+    if mode == "area":
+        return apply(pooling.ADAPTIVE_AVG_POOL.named("interpolate"), input, targets)
+    if window is not None:
+        return apply(FILL_TILES, input, window, 1)
+    sizes = input.shape[2:]
+    real = np.float64 if input.dtype is float64 else np.float32
+    if mode in _ANY_RANK:
+        for dim, (n, m, factor) in enumerate(zip(sizes, targets, factors, strict=True), 2):
+            # In small images PyTorch forgets the factor of a size that stays or doubles.
+            rounded = mode == "nearest" and len(sizes) == 2 and sum(targets) <= 128
+            step = real(n / m if rounded and m in (n, 2 * n) else 1 / factor)
+            taps = _taps.nearest(n, m, step, mode == "nearest-exact")
+            input = _taps.pick(input, dim, taps)
+        return input
+    values, cubic = input.to(widened(input.dtype)), mode == "bicubic"
+    for dim, (n, m, factor) in reversed(
+        list(enumerate(zip(sizes, targets, factors, strict=True), 2))
+    ):
+        if n == m and (antialias or not cubic):
+            continue
+        step = real((n - 1) / (m - 1) if m > 1 else 0) if align_corners else real(1 / factor)
+        if antialias:
+            taps, weights = _taps.antialiased(n, m, step, cubic)
+        else:
+            taps, weights = _taps.smooth(n, m, step, cubic, bool(align_corners))
+        values = _taps.blend(values, dim, taps, weights)
+    return values.to(input.dtype, copy=values is input)
+
+
+INTERPOLATE = Op("interpolate", "input", _infer_interpolate, composite=_resize)
 
 
 @keeps_float32
@@ -67,57 +128,13 @@ def interpolate(
 
     The modes are nearest, nearest-exact, linear, bilinear, trilinear, bicubic and area.
     """
-    name = "interpolate"
-    sizes = expect(name, input)._layout.shape[2:]
-    if (size is None) == (scale_factor is None) or (recompute_scale_factor and size is not None):
-        raise ValueError(
-            f"{name}: give either size or scale_factor, and recompute only the latter, "
-            f"got {size} and {scale_factor}"
-        )
-    _check_mode(input, mode, align_corners, antialias)
-    batched(name, input, len(sizes))
-    if size is None:
-        factors = [float(f) for f in _per_dimension("scale_factor", scale_factor, input)]
-        if not all(map(math.isfinite, factors)):
-            raise RuntimeError(f"{name}: scale_factor must be finite, got {scale_factor}")
-        size = [int(n * factor) for n, factor in zip(sizes, factors, strict=True)]
-    targets = each(name, "size", _per_dimension("size", size, input), len(sizes))
-    check_room(name, input, input.shape[1], targets)
-    if mode == "area":
-        return getattr(pooling, f"adaptive_avg_pool{len(sizes)}d")(input, targets)  # type: ignore[no-any-return]
-    ratios = [m / n for n, m in zip(sizes, targets, strict=True)]
-    if scale_factor is None or recompute_scale_factor:
-        factors = ratios
-    real = np.float64 if input.dtype is float64 else np.float32
-    if mode in _ANY_RANK:
-        if factors == ratios and all(ratio.is_integer() for ratio in ratios):
-            return _repeated(input, [int(ratio) for ratio in ratios])
-        for dim, (n, m, factor) in enumerate(zip(sizes, targets, factors, strict=True), 2):
-            # In small images PyTorch forgets the factor of a size that stays or doubles.
-            rounded = mode == "nearest" and len(sizes) == 2 and sum(targets) <= 128
-            step = real(n / m if rounded and m in (n, 2 * n) else 1 / factor)
-            taps = _taps.nearest(n, m, step, mode == "nearest-exact")
-            input = _taps.picked(input, dim, taps)
-        return input
-    check_kind(name, input.dtype, "f")
-    values, cubic = input.to(widened(input.dtype)), mode == "bicubic"
-    for dim, (n, m, factor) in reversed(
-        list(enumerate(zip(sizes, targets, factors, strict=True), 2))
-    ):
-        if n == m and (antialias or not cubic):
-            continue
-        step = real((n - 1) / (m - 1) if m > 1 else 0) if align_corners else real(1 / factor)
-        if antialias:
-            taps, weights = _taps.antialiased(n, m, step, cubic)
-        else:
-            taps, weights = _taps.smooth(n, m, step, cubic, bool(align_corners))
-        values = _taps.blended(values, dim, taps, weights)
-    return values.to(input.dtype, copy=values is input)
+    options = size, scale_factor, mode, align_corners, recompute_scale_factor, antialias
+    return apply(INTERPOLATE, input, *options)
 
 
 def _factor(name: str, input: Tensor, factor: int, divides: dict[int, int]) -> int:
     """`factor`, checked: each dimension in `divides` must be a multiple of that power of it."""
-    shape, factor = expect(name, input)._layout.shape, as_int(name, factor)
+    shape, factor = tuple(expect(name, input).shape), as_int(name, factor)
     if len(shape) < 3 or factor < 1 or any(shape[d] % factor**p for d, p in divides.items()):
         raise RuntimeError(f"{name}: a factor of {factor} does not divide images of shape {shape}")
     return factor

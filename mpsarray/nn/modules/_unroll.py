@@ -10,7 +10,9 @@ from mpsarray import Tensor
 from mpsarray.backends.cells import CELLS, Ops
 from mpsarray.core.autocast import keeps_float32
 from mpsarray.core.dtypes import widened
-from mpsarray.core.fused import accelerated
+from mpsarray.core.fused import Fused
+from mpsarray.core.op import Result, apply
+from mpsarray.core.storage import Spec
 from mpsarray.nn.functional import linear
 
 MAX_STEPS = 64
@@ -61,6 +63,20 @@ def _recurrence(*args: Any) -> Tensor:
     return mp.stack([*outputs, cell])
 
 
+def _infer_recurrence(name: str, inputs: Spec, h: Spec, c: Spec, *args: Any) -> Result:
+    *_, mode, reverse = args
+    return Result((inputs.shape[0] + 1, *h.shape), inputs.dtype, mode=mode, reverse=reverse)
+
+
+RECURRENCE = Fused(
+    "recurrence",
+    "inputs h c weight bias?",
+    _infer_recurrence,
+    _recurrence,
+    saves="inputs h c weight bias",
+)
+
+
 @keeps_float32
 def _advance(
     input_gates: Tensor, state: list[Tensor], weights: list[Any], mode: str, reverse: bool
@@ -70,7 +86,7 @@ def _advance(
     args = input_gates, state[0], state[-1], weight, bias, mode, reverse
     steps = len(input_gates)
     if projection is None:
-        result = accelerated("recurrence", _recurrence, *args)
+        result = apply(RECURRENCE, *args)
         outputs, cell = result[:steps], result[steps]
     else:
         rows, cell = _run_steps(*args, projection)

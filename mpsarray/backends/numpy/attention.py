@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from mpsarray.backends.heads import pooled, spread
+from mpsarray.backends.heads import pool, spread
 from mpsarray.backends.numpy.adapter import primitive
 from mpsarray.backends.numpy.halves import cast, wide
 from mpsarray.backends.numpy.threads import share, threads_for
 from mpsarray.backends.protocol import HostArray
-from mpsarray.kernels.blocks import BLOCK_BYTES
+from mpsarray.backends.strided import Shape
 
+_BLOCK_BYTES = 1 << 19
 _SAFE_TOTAL = 1e25
 """Exponentials whose sum is within this factor of one have lost nothing to their dtype's range."""
 _STRIP = 128
@@ -29,7 +30,7 @@ def _by_heads(body: Callable[..., None], query: HostArray, key: HostArray, *othe
     """Call `body` on matching blocks of the arrays. Any of `others` may be None, or broadcast."""
     (batch, heads, length, _), (_, groups, keys, _) = query.shape, key.shape
     nbytes = heads // groups * length * keys * query.itemsize
-    count = max(1, 2 * BLOCK_BYTES // nbytes)
+    count = max(1, _BLOCK_BYTES // nbytes)
     if count >= batch * groups:
         body(query, key, *others)
         return
@@ -99,13 +100,18 @@ def _weights(query: HostArray, key: HostArray, bias: Any, scale: float, out: Any
     return terms
 
 
+def _allocate(shape: Shape, like: HostArray, by_token: bool) -> HostArray:
+    if by_token:
+        return np.empty((shape[0], shape[2], shape[1], shape[3]), like.dtype).swapaxes(1, 2)
+    return np.empty(shape, like.dtype)
+
+
 @primitive
 def attention(query: HostArray, key: HostArray, value: HostArray, *options: Any) -> Any:
-    mask, noise, causal, scale, by_token, saves = options
-    (batch, heads, length, _), (keys, size), dtype = query.shape, value.shape[2:], query.dtype
+    mask, noise, causal, scale, by_token, saves, _ = options
+    (batch, heads, length, _), (keys, size) = query.shape, value.shape[2:]
     query, key, value = wide(query), wide(key), wide(value)
-    middle = (length, heads) if by_token else (heads, length)
-    result = np.empty((batch, *middle, size), query.dtype)
+    result = _allocate((batch, heads, length, size), query, by_token)
     saved = np.empty((batch, heads, length, keys), query.dtype) if saves else None
 
     def body(q: Any, k: Any, v: Any, bias: Any, noise: Any, saved: Any, out: Any) -> None:
@@ -113,13 +119,11 @@ def attention(query: HostArray, key: HostArray, value: HostArray, *options: Any)
             weights = _weights(q[rows], k[seen], cut(bias), scale, cut(saved))
             out[rows] = spread(weights if noise is None else weights * cut(noise), v[seen])
 
-    out = result.swapaxes(1, 2) if by_token else result
-    _by_heads(body, query, key, value, _bias(query, key, mask, causal), noise, saved, out)
-    result = cast(result, dtype)
+    _by_heads(body, query, key, value, _bias(query, key, mask, causal), noise, saved, result)
     return (result, saved) if saves else result
 
 
-def _gather(total: HostArray, part: HostArray, turn: int) -> None:
+def _accumulate(total: HostArray, part: HostArray, turn: int) -> None:
     total[...] = total + part if turn else part
 
 
@@ -128,32 +132,32 @@ def attention_backward(
     gradient: HostArray, wanted: tuple[bool, ...], results: list[HostArray], *args: Any
 ) -> tuple[HostArray, ...]:
     query, key, value = map(wide, args[:3])
-    mask, noise, causal, scale, by_token, saves = args[3:]
-    gradient = wide(gradient.swapaxes(1, 2) if by_token else gradient)
+    mask, noise, causal, scale, by_token, saves, _ = args[3:]
+    gradient = wide(gradient)
     shapes = query.shape, key.shape, value.shape, (*query.shape[:3], key.shape[2])
     parts = [
-        np.empty(shape, query.dtype) if is_wanted else None
-        for shape, is_wanted in zip(shapes, (*wanted, False), strict=False)
+        _allocate(shapes[index], query, by_token and index == 0) if is_wanted else None
+        for index, is_wanted in enumerate((*wanted, False)[:4])
     ]
 
     def body(q: Any, k: Any, v: Any, g: Any, bias: Any, noise: Any, saved: Any, *outs: Any) -> None:
-        of_query, of_key, of_value, of_mask = outs
+        dq, dk, dv, dmask = outs
         for turn, (rows, seen, cut) in enumerate(_strips(q.shape[2], causal)):
             weights = cut(saved)
             if weights is None:
                 weights = _weights(q[rows], k[seen], cut(bias), scale, None)
-            slope = spread(g[rows], v[seen].swapaxes(2, 3))
+            ds = spread(g[rows], v[seen].swapaxes(2, 3))
             if noise is not None:
-                slope *= cut(noise)
-            slope -= np.einsum("...i,...i", slope, weights)[..., None]
-            slope = np.multiply(slope, weights, out=slope if of_mask is None else cut(of_mask))
-            if of_query is not None:
-                np.multiply(spread(slope, k[seen]), scale, out=of_query[rows])
-            if of_key is not None:
-                _gather(of_key[seen], pooled(slope, q[rows] * scale, k), turn)
-            if of_value is not None:
+                ds *= cut(noise)
+            ds -= np.einsum("...i,...i", ds, weights)[..., None]
+            ds = np.multiply(ds, weights, out=ds if dmask is None else cut(dmask))
+            if dq is not None:
+                np.multiply(spread(ds, k[seen]), scale, out=dq[rows])
+            if dk is not None:
+                _accumulate(dk[seen], pool(ds, q[rows] * scale, k), turn)
+            if dv is not None:
                 used = weights if noise is None else weights * cut(noise)
-                _gather(of_value[seen], pooled(used, g[rows], k), turn)
+                _accumulate(dv[seen], pool(used, g[rows], k), turn)
 
     bias, saved = _bias(query, key, mask, causal), results[1] if saves else None
     _by_heads(body, query, key, value, gradient, bias, noise, saved, *parts)
