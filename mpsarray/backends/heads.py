@@ -24,3 +24,9 @@ def spread(rows: Array, shared: Array) -> Array:
 def pool(weights: Array, rows: Array, like: Array) -> Array:
     """The gradient of `like` in `spread(weights, like)`, given that of the product, `rows`."""
     return regroup(weights, like).swapaxes(2, 3) @ regroup(rows, like)
+
+
+def unbroadcast(scores: Array, mask: Array) -> Array:
+    """The gradient of `mask`, in four dimensions, given that of the scores that it was added to."""
+    shape = (1, 1, *mask.shape)[-4:]
+    return scores.sum(tuple([dim for dim in range(4) if shape[dim] == 1]), keepdims=True)

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from functools import lru_cache
-from itertools import compress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from mpsarray.backends.protocol import Array, Backend, HostArray
+from mpsarray.backends.protocol import HostArray
 from mpsarray.backends.strided import Shape, dense
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from mpsarray.backends.meta import NO_DATA, Placeholder, refuse_read
 from mpsarray.backends.numpy.adapter import NUMPY
 from mpsarray.backends.protocol import Array, Backend
+from mpsarray.backends.sliding import Sliding
 from mpsarray.backends.strided import Layout, Shape, dense, inverse, permuted
 from mpsarray.core import graph
 from mpsarray.core.cache import Trie, plans
@@ -24,7 +25,7 @@ from mpsarray.core.modes import mode
 from mpsarray.core.shapes import Size
 from mpsarray.core.storage import Spec, Storage, Tensor, check_fits, expect, read, spec_of, wrap
 
-_BY_VALUE = frozenset([int, bool, str, type(None), DType, Device, Place, Layout])
+_BY_VALUE = frozenset([int, bool, str, type(None), DType, Device, Place, Layout, Sliding])
 _new = object.__new__
 
 
@@ -232,8 +233,16 @@ class Plan:
         assert self.op.composite is not None
         results = self.op.composite(*args[: self.op.arity], *self.result.params.values())
         if isinstance(results, Tensor):
-            return graph.own(results if self.result.order else results.contiguous())
+            return graph.own(self._lay_out(results))
         return tuple([r if r is None else graph.own(r.contiguous()) for r in results])
+
+    def _lay_out(self, result: Tensor) -> Tensor:
+        order = self.result.order
+        if order is None:
+            return result.contiguous()
+        if result._layout.strides == self.layout.strides:
+            return result
+        return result.permute(order).contiguous().permute(inverse(order))
 
     def decompose_for_gradients(self, args: Sequence[Any]) -> Any:
         is_needed = mode.enabled and graph.needs_grad(*_flatten(args[: self.op.arity]))

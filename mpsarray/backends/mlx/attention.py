@@ -14,7 +14,7 @@ from typing import Any
 
 import mlx.core as mx
 
-from mpsarray.backends.heads import pool, spread
+from mpsarray.backends.heads import pool, spread, unbroadcast
 from mpsarray.backends.mlx.adapter import GPU, primitive, wide
 from mpsarray.backends.mlx.fusion import fused
 from mpsarray.backends.mlx.reduction import total
@@ -66,7 +66,9 @@ def _blocks(whole: bool, causal: bool, k: mx.array, v: mx.array, *by_query: Any)
     for start in reversed(range(0, length, step)):
         rows = slice(start, start + step)
         seen = slice(rows.stop if causal and rows.stop < length else None)
-        *parts, mask, noise = [a if a is None or a.shape[-2] == 1 else a[..., rows, :] for a in by_query]
+        *parts, mask, noise = [
+            a if a is None or a.shape[-2] == 1 else a[..., rows, :] for a in by_query
+        ]
         noise = noise if noise is None else noise[..., seen]
         yield start if causal else None, k[:, :, seen], v[:, :, seen], *parts, mask, noise
 
@@ -94,7 +96,9 @@ def _fast(q: mx.array, k: mx.array, v: mx.array, mask: Any, scale: float) -> mx.
     return mx.fast.scaled_dot_product_attention(q, k, v, scale=scale, mask=mask)
 
 
-def _attend_at_once(q: mx.array, k: mx.array, v: mx.array, mask: Any, causal: bool, scale: float) -> Any:
+def _attend_at_once(
+    q: mx.array, k: mx.array, v: mx.array, mask: Any, causal: bool, scale: float
+) -> Any:
     """By MLX's function, or None if it has no kernel and there are too many scores."""
     given = "causal" if causal else mask
     if mask is not None and mask.dtype in (mx.float32, mx.bfloat16):
@@ -111,7 +115,9 @@ def _attend_at_once(q: mx.array, k: mx.array, v: mx.array, mask: Any, causal: bo
     return y if mask is None else fused(_unless_blind, y, mask.max(-1, True))
 
 
-def _fast_vjp(g: mx.array, q: mx.array, k: mx.array, v: mx.array, causal: bool, scale: float) -> Any:
+def _fast_vjp(
+    g: mx.array, q: mx.array, k: mx.array, v: mx.array, causal: bool, scale: float
+) -> Any:
     return mx.vjp(partial(_fast, mask="causal" if causal else None, scale=scale), [q, k, v], [g])[1]
 
 
@@ -165,10 +171,10 @@ def attention_backward(
     arrays = wide(key), wide(value), wide(query), wide(gradient), mask, noise
     is_saved, dk, dv = len(results) > 1, None, None
     dqs: list[mx.array] = []
-    dmasks = []
+    dmasks: list[mx.array] = []
     for start, k, v, q, g, mask, noise in _blocks(is_saved, causal, *arrays):
         if dqs:
-            q, g = mx.depends([q, g], list(compress([dqs[-1], dk, dv], wanted)))
+            q, g = mx.depends([q, g], list(compress([dqs[-1], dk, dv, *dmasks[-1:]], wanted)))
         p = results[1] if is_saved else _weights(q, k, mask, start, scale)
         used = p if noise is None else p * noise
         products = used * spread(g, v.swapaxes(2, 3))
@@ -177,8 +183,8 @@ def attention_backward(
         dqs.append(spread(ds, k))
         dk, dv = _accumulate(dk, pool(ds, q, k)), _accumulate(dv, pool(used, g, k))
         if any(wanted[3:]):
-            dmasks.append(products - p * mean)
+            dmasks.append(unbroadcast(products - p * mean, mask))
     parts: list[Any] = [mx.concatenate(dqs[::-1], 2), dk, dv]
     if dmasks:
-        parts.append(mx.concatenate(dmasks[::-1], 2))
+        parts.append(unbroadcast(mx.concatenate(dmasks[::-1], 2), args[3]))
     return tuple(compress(parts, wanted))

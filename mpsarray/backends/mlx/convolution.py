@@ -16,9 +16,9 @@ import mlx.core as mx
 from mpsarray.backends.mlx.adapter import GPU, primitive, serves, wide
 from mpsarray.backends.mlx.fusion import compiled
 from mpsarray.backends.mlx.reduction import total
+from mpsarray.backends.protocol import Primitive
 from mpsarray.backends.sliding import Sliding, addresses
 from mpsarray.backends.strided import Shape, dense
-from mpsarray.backends.protocol import Primitive
 
 
 def specialize(count: int) -> Callable[[Primitive], Primitive]:

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from mpsarray.backends.heads import pool, spread
+from mpsarray.backends.heads import pool, spread, unbroadcast
 from mpsarray.backends.numpy.adapter import primitive
-from mpsarray.backends.numpy.halves import cast, wide
+from mpsarray.backends.numpy.halves import wide
 from mpsarray.backends.numpy.threads import share, threads_for
 from mpsarray.backends.protocol import HostArray
 from mpsarray.backends.strided import Shape
@@ -161,4 +161,6 @@ def attention_backward(
 
     bias, saved = _bias(query, key, mask, causal), results[1] if saves else None
     _by_heads(body, query, key, value, gradient, bias, noise, saved, *parts)
+    if parts[3] is not None:
+        parts[3] = unbroadcast(parts[3], mask)
     return tuple([part for part in parts if part is not None])

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from mpsarray import Tensor
 from mpsarray.backends.sliding import Axis, Sliding, sliding
 from mpsarray.backends.strided import Shape
-from mpsarray.core.dispatch import call
 from mpsarray.core.formats import Order, nearest_format, order_for
 from mpsarray.core.fused import Layer
 from mpsarray.core.op import Op, Result, apply
@@ -123,7 +122,9 @@ def _infer_fold(name: str, input: Spec, window: Sliding) -> Result:
     return Result((*input.shape[:2], *window.size), input.dtype, window=window)
 
 
-COLUMNS: Op = Op("columns", "input", _infer_columns, vjp=(lambda g, window: apply(FOLD, g, window),))
+COLUMNS: Op = Op(
+    "columns", "input", _infer_columns, vjp=(lambda g, window: apply(FOLD, g, window),)
+)
 """Every window of the input padded with zeros, as `(sample, channel, tap, *step)`."""
 FOLD: Op = Op("fold", "input", _infer_fold, vjp=(lambda g, window: apply(COLUMNS, g, window),))
 """The transpose of `COLUMNS`."""

@@ -7,12 +7,12 @@ from typing import Any
 
 import mpsarray as mp
 from mpsarray import Tensor
+from mpsarray.backends.strided import Shape
 from mpsarray.core.autocast import lowers
 from mpsarray.core.dtypes import widened
 from mpsarray.core.fused import Fused
-from mpsarray.core.op import Result, apply
-from mpsarray.backends.strided import Shape
 from mpsarray.core.graph import needs_grad
+from mpsarray.core.op import Result, apply
 from mpsarray.core.shapes import broadcast
 from mpsarray.core.storage import Spec, expect
 from mpsarray.nn.attention import may_fuse
@@ -137,7 +137,10 @@ def _attend_folded(query: Tensor, key: Tensor, value: Tensor, *args: Any) -> Ten
         if mask.ndim < 2 or (mask.ndim > 3 and len(outer) > 1):
             mask = _fold(mask, outer, mask.shape[-3] if mask.ndim > 2 else 1)
     groups = heads and math.lcm(*[(1, *x.shape)[-3] for x in (key, value)])
-    query, noise = _fold(query, outer, heads), noise if noise is None else _fold(noise, outer, heads)
+    query, noise = (
+        _fold(query, outer, heads),
+        noise if noise is None else _fold(noise, outer, heads),
+    )
     key, value = _fold(key, outer, groups), _fold(value, outer, groups)
     result = _attend(query, key, value, mask, noise, causal, scale, bool(groups))
     return result.view(*batch, *result.shape[2:])

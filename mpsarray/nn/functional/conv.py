@@ -9,7 +9,6 @@ from mpsarray import Tensor
 from mpsarray.backends.sliding import Sliding, sliding
 from mpsarray.backends.strided import Shape
 from mpsarray.core.autocast import lowers
-from mpsarray.core.dispatch import call
 from mpsarray.core.fused import Layer
 from mpsarray.core.graph import untie
 from mpsarray.core.op import Op, Result, apply
@@ -93,7 +92,9 @@ def _infer_conv(name: str, input: Spec, weight: Spec, bias: Spec | None, *args: 
     geometry = input.shape[2:], weight.shape[2:], strides, gaps
     if extra:
         margins = each(name, "padding", padding, rank, 0)
-        window = _slide_back(name, *geometry, margins, each(name, "output_padding", extra[0], rank, 0))
+        window = _slide_back(
+            name, *geometry, margins, each(name, "output_padding", extra[0], rank, 0)
+        )
     elif not isinstance(padding, str):
         window = slide(name, *geometry, each(name, "padding", padding, rank, 0))
     elif padding == "valid" or (padding == "same" and max(strides) == 1):
@@ -106,8 +107,8 @@ def _infer_conv(name: str, input: Spec, weight: Spec, bias: Spec | None, *args: 
     return _infer_windows(name, input, weight, bias, window, groups, bool(extra))
 
 
-def _infer_weight(name: str, image: Spec, slope: Spec, window: Sliding, groups: int) -> Result:
-    shape = slope.shape[1], image.shape[1] // groups, *window.kernel
+def _infer_weight(name: str, image: Spec, dy: Spec, window: Sliding, groups: int) -> Result:
+    shape = dy.shape[1], image.shape[1] // groups, *window.kernel
     return Result(shape, image.dtype, window=window, groups=groups)
 
 
@@ -120,17 +121,22 @@ def _weight_vjp(g: Tensor, input: Tensor, window: Sliding, groups: int, transpos
     return apply(_WEIGHT_GRADIENT, *pair, window, groups)
 
 
+def _image_vjp(g: Tensor, dy: Tensor, window: Sliding, groups: int) -> Tensor:
+    return apply(_CONVOLVE, dy.conj(), g, None, window, groups, True)
+
+
+def _dy_vjp(g: Tensor, image: Tensor, window: Sliding, groups: int) -> Tensor:
+    return apply(_CONVOLVE, image.conj(), g, None, window, groups, False)
+
+
 _VJP = _input_vjp, _weight_vjp, lambda g: g.movedim(1, -1).sum(tuple(range(g.ndim - 1)))
 CONVOLUTION = Layer("convolution", "input weight bias?", _infer_conv, vjp=_VJP)
 _CONVOLVE: Op = Layer("convolution", "input weight bias?", _infer_windows, vjp=_VJP)
 _WEIGHT_GRADIENT: Op = Op(
     "convolution_weight",
-    "image slope",
+    "image dy",
     _infer_weight,
-    vjp=(
-        lambda g, slope, window, groups: apply(_CONVOLVE, slope.conj(), g, None, window, groups, True),
-        lambda g, image, window, groups: apply(_CONVOLVE, image.conj(), g, None, window, groups, False),
-    ),
+    vjp=(_image_vjp, _dy_vjp),
 )
 
 

@@ -23,7 +23,7 @@ def _expect(
         raise kind(f"multi_head_attention: expected {what} of shape {expected}, got {shape}")
 
 
-def _invert_mask(what: str, mask: Tensor, dtype: mp.dtype) -> Tensor:
+def _invert(what: str, mask: Tensor, dtype: mp.dtype) -> Tensor:
     """A mask that is true where attention is forbidden, turned round. An additive one stays."""
     if mask.dtype is mp.bool:
         return ~mask
@@ -34,7 +34,7 @@ def _invert_mask(what: str, mask: Tensor, dtype: mp.dtype) -> Tensor:
     return mask.to(dtype)
 
 
-def _append_rows(operand: Tensor, row: Tensor | None, zero_row: bool) -> Tensor:
+def _extend(operand: Tensor, row: Tensor | None, zero_row: bool) -> Tensor:
     """Keys or values, already split into heads, with a learnt position and a zero one appended."""
     batch, heads, _, size = operand.shape
     rows = [] if row is None else [row.to(operand.dtype).reshape(heads, 1, size)]
@@ -121,7 +121,10 @@ def multi_head_attention_forward(
     if static_v is not None:
         _expect("static_v", static_v, (batch * heads, keys, size))
         value = static_v.unflatten(0, (batch, heads))
-    key, value = _append_rows(key, bias_k, add_zero_attn), _append_rows(value, bias_v, add_zero_attn)
+    key, value = (
+        _extend(key, bias_k, add_zero_attn),
+        _extend(value, bias_v, add_zero_attn),
+    )
 
     mask = None
     is_causal = is_causal and key_padding_mask is None and not need_weights
@@ -129,11 +132,11 @@ def multi_head_attention_forward(
         shapes = (length, keys), (batch * heads, length, keys)
         _expect("attn_mask", attn_mask, *shapes, error=RuntimeError)
         if not is_causal:
-            mask = _invert_mask("attn_mask", attn_mask, query.dtype)
+            mask = _invert("attn_mask", attn_mask, query.dtype)
             mask = mask if mask.ndim == 2 else mask.unflatten(0, (batch, heads))
     if key_padding_mask is not None:
         _expect("key_padding_mask", key_padding_mask, (batch, keys) if batched else (keys,))
-        real = _invert_mask("key_padding_mask", key_padding_mask, query.dtype).view(batch, 1, 1, keys)
+        real = _invert("key_padding_mask", key_padding_mask, query.dtype).view(batch, 1, 1, keys)
         mask = real if mask is None else restrict(mask, real)
     if mask is not None and key.shape[2] > keys:
         added = mask.new_full((*mask.shape[:-1], key.shape[2] - keys), mask.dtype is mp.bool)

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import mpsarray as mp
 from mpsarray import Tensor
 from mpsarray.core.autocast import keeps_float32
-from mpsarray.core.dispatch import call_many
 from mpsarray.core.dtypes import widened
 from mpsarray.core.fused import Fused
 from mpsarray.core.graph import needs_grad

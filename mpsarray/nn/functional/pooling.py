@@ -19,9 +19,9 @@ from mpsarray.core.formats import nearest_format
 from mpsarray.core.fused import Layer
 from mpsarray.core.graph import needs_grad, untie
 from mpsarray.core.op import Op, Result, apply, apply_many
-from mpsarray.core.storage import Spec
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import as_int
+from mpsarray.core.storage import Spec
 from mpsarray.nn.functional._sliding import (
     COLUMNS,
     SUM_TILES,
@@ -32,10 +32,8 @@ from mpsarray.nn.functional._sliding import (
     each,
     of_ranks,
     slide,
-    tiling,
 )
 from mpsarray.nn.functional._taps import bins, blend, pick
-from mpsarray.ops.reduction import operand
 
 __all__ = [
     "adaptive_avg_pool1d",

@@ -9,16 +9,23 @@ from typing import Any
 import numpy as np
 
 from mpsarray import Tensor
+from mpsarray.backends.sliding import Sliding
 from mpsarray.core.autocast import keeps_float32
 from mpsarray.core.dtypes import float64, widened
 from mpsarray.core.graph import untie
+from mpsarray.core.op import Op, Result, apply
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import as_int
 from mpsarray.core.storage import Spec, expect
-from mpsarray.core.op import Op, Result, apply
-from mpsarray.backends.sliding import Sliding
 from mpsarray.nn.functional import _taps, pooling
-from mpsarray.nn.functional._sliding import FILL_TILES, Sizes, channel_order, check_room, each, tiling
+from mpsarray.nn.functional._sliding import (
+    FILL_TILES,
+    Sizes,
+    channel_order,
+    check_room,
+    each,
+    tiling,
+)
 
 __all__ = ["interpolate", "pixel_shuffle", "pixel_unshuffle"]
 
