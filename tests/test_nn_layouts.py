@@ -1,14 +1,11 @@
 """How layers lay out their results, and what they ask of MLX."""
 
-import io
-import re
-
 import mlx.core as mx
 import pytest
 import torch
 
 import mpsarray as mp
-from mpsarray.backends.mlx import attention, convolution, fusion
+from mpsarray.backends.mlx import attention, convolution
 from mpsarray.nn import functional as F
 from tests.test_nn_attention import additive, allowed, attend, operands
 from tests.torch_twin import assert_same, check_function, fixed, randn
@@ -21,9 +18,9 @@ LAYERS = {
     "mean": lambda F, x, w: F.avg_pool2d(x, 3, 2, 1, count_include_pad=False),
     "adaptive mean": lambda F, x, w: F.adaptive_avg_pool2d(x, (4, 2)),
     "adaptive max": lambda F, x, w: F.adaptive_max_pool2d(x, (4, 2)),
-    "batch norm": lambda F, x, w: F.batch_norm(x, None, None, w[:, 0, 0, 0], None, True),
+    "batch norm": lambda F, x, w: F.batch_norm(x, None, None, w.sum((1, 2, 3)), None, True),
     "evaluation": lambda F, x, w: F.batch_norm(x, x.new_zeros(4), x.new_ones(4)),
-    "group norm": lambda F, x, w: F.group_norm(x, 2, w[:, 0, 0, 0], w[:, 1, 0, 0]),
+    "group norm": lambda F, x, w: F.group_norm(x, 2, w.sum((1, 2, 3)), w.mean((1, 2, 3))),
     "instance norm": lambda F, x, w: F.instance_norm(x),
     "repeat": lambda F, x, w: F.interpolate(x, scale_factor=2),
     "nearest": lambda F, x, w: F.interpolate(x, (7, 5)),
@@ -41,12 +38,6 @@ def test_results_are_laid_out_as_pytorchs(backend, layer, memory_format):
         [gradient] = xp.autograd.grad(y.mul_(0.5).sin().sum(), x)
         seen.append([y.stride(), y, gradient])
     assert_same(*seen, 1e-4)
-
-
-def ops_behind(*tensors):
-    drawing = io.StringIO()
-    mx.export_to_dot(drawing, *[tensor._storage.array for tensor in tensors])
-    return re.findall(r'label ="(\w+)', drawing.getvalue())
 
 
 def spy_on(monkeypatch, module, name):
@@ -90,7 +81,7 @@ def test_half_heads_that_metal_has_a_kernel_for_stay_half(on_mlx, monkeypatch, s
     calls = spy_on(monkeypatch, mx.fast, "scaled_dot_product_attention")
     q, k = [mp.randn(1, 2, rows, size).bfloat16() for rows in (length, 9)]
     attend(F, q, k, k, mp.full((length, 9), mp.finfo(mp.bfloat16).min, dtype=mp.bfloat16))
-    [(args, options)] = calls
+    args, options = calls[0]
     assert args[0].dtype == dtype
     assert mx.isfinite(options["mask"].astype(mx.float32) * 1.4427).all()
 

@@ -67,7 +67,8 @@ def _against_convolution(op):
     outputs, *taps, inputs = op.inputs[1].shape
     plain = groups == 1 and not flip and {*strides[-2:], *dilations[-2:], *spreads} == {1}
     is_broad = inputs % 32 == outputs % 32 == 0 and inputs + outputs >= 256
-    if plain and is_broad and taps[-2:] == [3, 3] and op.outputs[0].dtype in _HALVES:
+    is_large = math.prod(op.inputs[0].shape[:-1]) >= 4096
+    if plain and is_broad and is_large and taps[-2:] == [3, 3] and op.outputs[0].dtype in _HALVES:
         return None if GPU == "cuda" else "Metal keeps Winograd's transforms in half precision"
     return None
 
@@ -155,7 +156,8 @@ def _checked_calls():
     def attention(query, key, value, **options):
         (_, heads, length, size), (_, shared, keys, _) = query.shape, key.shape
         fits = length > 8 or (length <= keys and length * heads // shared <= 32)
-        has_kernel = fits and size == value.shape[3] and size in (64, 96, 128)
+        sizes = (64, 72, 80, 96, 128) if length > 8 else (64, 96, 128, 256)
+        has_kernel = fits and size == value.shape[3] and size in sizes
         if query.dtype in _HALVES and not has_kernel and GPU != "cuda":
             raise MetalRefusal("Metal would keep the scores in half precision")
         return attend(query, key, value, **options)
