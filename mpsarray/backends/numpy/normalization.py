@@ -115,7 +115,7 @@ def group_norm_backward(
         return None if w is None else _sums(dw, 0), None if bias is None else _sums(db, 0)
 
     found = _by_blocks(work, pooled, x, *_frame(gradient, groups), dx, w, mean, var)
-    parts = [dx, *[_sums(part, 0) for part in found if part is not None]]
+    parts = [dx.reshape(input.shape), *[_sums(part, 0) for part in found if part is not None]]
     return tuple(compress(parts, wanted))
 
 
