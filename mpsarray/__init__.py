@@ -18,7 +18,7 @@ from mpsarray.ops.foreach import *
 from mpsarray.ops.gradients import *
 from mpsarray.ops.indexing import *
 from mpsarray.ops.interop import *
-from mpsarray.ops.matrices import *
+from mpsarray.ops.linalg import *
 from mpsarray.ops.printing import *
 from mpsarray.ops.products import *
 from mpsarray.ops.random import *

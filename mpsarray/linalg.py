@@ -8,13 +8,13 @@ import numpy as np
 
 from mpsarray.core import dtypes
 from mpsarray.core.autocast import keeps_dtype, keeps_float32, lowers
-from mpsarray.core.dispatch import call
 from mpsarray.core.dtypes import DType
 from mpsarray.core.forms import numpy_keywords
-from mpsarray.core.graph import track, untie
+from mpsarray.core.graph import untie
+from mpsarray.core.op import Op, Result, apply
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import Dims, as_dim, as_ints, broadcast
-from mpsarray.core.storage import Tensor, as_scalar, check_fits, expect
+from mpsarray.core.storage import Spec, Tensor, as_scalar, check_fits, expect
 from mpsarray.core.writes import deliver
 from mpsarray.ops import products
 from mpsarray.ops.comparison import where
@@ -24,21 +24,23 @@ from mpsarray.ops.linalg import (
     as_matrices,
     check_system,
     cholesky,
+    det,
     eigh,
     eigvalsh,
     holds_vectors,
     inv,
-    narrowed,
+    matrix_power,
     qr,
+    round_like,
     singular_factors,
     singular_values,
+    slogdet,
     solve,
     solve_triangular,
     svd,
     svdvals,
 )
-from mpsarray.ops.matrices import det, matrix_power, slogdet
-from mpsarray.ops.products import adjoint, check_same_dtype, matmul
+from mpsarray.ops.products import Opaque, adjoint, check_same_dtype, matmul
 from mpsarray.ops.rules import as_real
 from mpsarray.ops.statistics import norm_of_matrices, vector_norm
 
@@ -89,24 +91,31 @@ def cross(input: Tensor, other: Tensor, *, dim: int = -1, out: Tensor | None = N
     return products.cross(input, other, dim, out=out)
 
 
+def _infer_vecdot(name: str, a: Spec, b: Spec, dim: int) -> Result:
+    check_kind(name, a.dtype, "fc")
+    dim = as_dim(name, dim, a.ndim)
+    check_fits(name, a.shape, a.place)  # MLX makes all of the products.
+    return Result(a.shape[:dim] + a.shape[dim + 1 :], a.dtype, dim=dim)
+
+
+VECDOT = Op(
+    "linalg.vecdot",
+    "a b",
+    _infer_vecdot,
+    kernel="vecdot",
+    vjp=(lambda g, b, dim: conj(g).unsqueeze(dim) * b, lambda g, a, dim: g.unsqueeze(dim) * a),
+)
+
+
 @numpy_keywords
 @lowers
 def vecdot(x: Tensor, y: Tensor, *, dim: int = -1, out: Tensor | None = None) -> Tensor:
     """The dot products along `dim`, after broadcasting, with `x` conjugated."""
     name = "linalg.vecdot"
     check_same_dtype(name, expect(name, x).dtype, expect(name, y).dtype)
-    check_kind(name, x.dtype, "fc")
     shape, wide = broadcast(name, x._layout.shape, y._layout.shape) or (1,), dtypes.widened(x.dtype)
-    dim = as_dim(name, dim, len(shape))
-    check_fits(name, shape, x._storage.place)  # MLX makes all of the products.
-    a, b = x.to(wide).expand(shape), y.to(wide).expand(shape)
-    result = track(
-        name,
-        call("vecdot", a, b, dim, dtype=wide),
-        (a, lambda g, b: conj(g).unsqueeze(dim) * b, b),
-        (b, lambda g, a: g.unsqueeze(dim) * a, a),
-    )
-    return deliver(name, narrowed(result, x), out)
+    result = apply(VECDOT, x.to(wide).expand(shape), y.to(wide).expand(shape), dim)
+    return deliver(name, round_like(result, x), out)
 
 
 @numpy_keywords
@@ -188,6 +197,20 @@ def _pinv_rule(g: Tensor, A: Tensor, P: Tensor) -> Tensor:
     )
 
 
+def _compose_pinv(A: Tensor, U: Tensor, S: Tensor, Vh: Tensor, kept: Tensor) -> Tensor:
+    return adjoint(Vh) * where(kept, 1 / S, 0).unsqueeze(-2) @ adjoint(U)
+
+
+PINV = Opaque(
+    "pinv",
+    "A U S Vh kept",
+    lambda name, A, U, S, Vh, kept: Result((*kept.shape[:-1], *A.shape[:-3:-1]), A.dtype),
+    composite=_compose_pinv,
+    outputs="P",
+    vjp=(_pinv_rule,),
+)
+
+
 def _pseudoinverse(
     name: str, input: Tensor, atol: Tolerance, rtol: Tolerance, hermitian: bool = False
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -195,8 +218,7 @@ def _pseudoinverse(
     A = as_matrices(name, input)
     U, S, Vh = singular_factors(name, _as_read(name, A, hermitian))
     kept = _significant(name, A, S, atol, rtol)
-    result = adjoint(Vh) * where(kept, 1 / S, 0).unsqueeze(-2) @ adjoint(U)
-    return track(name, result, (A, _pinv_rule, A, result)), S, kept
+    return apply(PINV.named(name), A, U, S, Vh, kept), S, kept
 
 
 @keeps_dtype
@@ -215,7 +237,7 @@ def pinv(
         if atol is not None or rtol is not None:
             raise TypeError(f"{name}: pass either rcond, or atol and rtol")
         rtol = rcond
-    return deliver(name, narrowed(_pseudoinverse(name, A, atol, rtol, hermitian)[0], A), out)
+    return deliver(name, round_like(_pseudoinverse(name, A, atol, rtol, hermitian)[0], A), out)
 
 
 def matrix_rank(
@@ -264,8 +286,8 @@ def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | Non
         residuals = vector_norm(matrix @ solution - columns, 2, -2) ** 2
     values = values.expand(*rank.shape, -1)._dense_clone()
     return Lstsq(
-        narrowed(untie(solution.squeeze(-1)) if vectors else solution, A),
-        narrowed(residuals, A),
+        round_like(untie(solution.squeeze(-1)) if vectors else solution, A),
+        round_like(residuals, A),
         rank.new_zeros(0) if driver == "gels" else rank,
-        narrowed(values if driver in ("gelsd", "gelss") else values.new_zeros(0), A),
+        round_like(values if driver in ("gelsd", "gelss") else values.new_zeros(0), A),
     )

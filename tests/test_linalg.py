@@ -150,7 +150,7 @@ def test_einsum_takes_sublists_a_list_of_operands_and_sizes_that_broadcast():
 
 @pytest.mark.parametrize("p", [0.5, 1, 2, 3, math.inf])
 def test_cdist_in_blocks_and_at_zero_distance(p, monkeypatch):
-    monkeypatch.setattr("mpsarray.ops.distances._BLOCK", 30)
+    monkeypatch.setattr("mpsarray.ops.products._BLOCK", 30)
     agrees_with_torch(lambda xp, a: xp.cdist(a, a, p), normal(5, 3))
 
 

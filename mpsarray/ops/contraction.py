@@ -41,7 +41,7 @@ class _Term(NamedTuple):
     shape: Shape
 
 
-def _summed(tensor: Tensor, dims: Shape) -> Tensor:
+def _sum(tensor: Tensor, dims: Shape) -> Tensor:
     return tensor.sum(dims, dtype=tensor.dtype)
 
 
@@ -85,13 +85,13 @@ class _Planner:
             term = self._then(term, present, views.permute, tuple(map(term.labels.index, present)))
         self.reshape(term.slot, term.shape, shape)
 
-    def keeping(self, term: _Term, labels: Collection[int]) -> _Term:
+    def sum_except(self, term: _Term, labels: Collection[int]) -> _Term:
         """The sum over every other label."""
         dims = tuple([dim for dim, label in enumerate(term.labels) if label not in labels])
         kept = [label for label in term.labels if label in labels]
-        return self._then(term, kept, _summed, dims) if dims else term
+        return self._then(term, kept, _sum, dims) if dims else term
 
-    def simplified(self, term: _Term) -> _Term:
+    def simplify(self, term: _Term) -> _Term:
         """With a diagonal for each repeated label, and no dimension of size 1 to broadcast."""
         for label in term.labels:
             if term.labels.count(label) > 1:
@@ -102,9 +102,12 @@ class _Planner:
         kept = [label for label, size in zip(term.labels, term.shape, strict=True) if size != 1]
         return self._then(term, kept, views.squeeze) if 1 in term.shape else term
 
-    def paired(self, a: _Term, b: _Term, needed: set[int]) -> _Term:
+    def contract(self, a: _Term, b: _Term, needed: set[int]) -> _Term:
         """The product of two terms, summed over the labels that are not `needed`."""
-        a, b = self.keeping(a, needed.union(b.labels)), self.keeping(b, needed.union(a.labels))
+        a, b = (
+            self.sum_except(a, needed.union(b.labels)),
+            self.sum_except(b, needed.union(a.labels)),
+        )
         batch = [label for label in a.labels if label in b.labels and label in needed]
         summed = [label for label in a.labels if label not in needed]
         rows = [label for label in a.labels if label not in b.labels]
@@ -122,13 +125,13 @@ class _Planner:
 
 
 @lru_cache(maxsize=1024)
-def _steps(
+def _plan_steps(
     name: str, inputs: tuple[Labels, ...], shapes: tuple[Shape, ...], output: Labels
 ) -> list[_Step]:
     """The steps to a sum of products. Pairs go first whose product is smallest beside them."""
     planner = _Planner(name, _sizes(name, inputs, shapes))
     shape = check_shape(name, planner.shape_of(output))
-    terms = list(map(planner.simplified, map(_Term, range(len(inputs)), inputs, shapes)))
+    terms = list(map(planner.simplify, map(_Term, range(len(inputs)), inputs, shapes)))
 
     def needed(pair: tuple[int, int]) -> set[int]:
         return set(output).union(*[term.labels for i, term in enumerate(terms) if i not in pair])
@@ -140,13 +143,13 @@ def _steps(
 
     while len(terms) > 1:
         i, j = min(combinations(range(len(terms)), 2), key=growth)
-        terms[i] = planner.paired(terms[i], terms[j], needed((i, j)))
+        terms[i] = planner.contract(terms[i], terms[j], needed((i, j)))
         del terms[j]
-    planner.arrange(planner.keeping(terms[0], output), output, shape)
+    planner.arrange(planner.sum_except(terms[0], output), output, shape)
     return planner.steps
 
 
-def _contracted(steps: list[_Step], operands: Sequence[Tensor]) -> Tensor:
+def _run_steps(steps: list[_Step], operands: Sequence[Tensor]) -> Tensor:
     slots = dict(enumerate(operands))
     for op, slot, other, args in steps:
         slots[slot] = op(slots[slot], *args) if other is None else op(slots[slot], slots.pop(other))
@@ -163,7 +166,7 @@ def _labels(subscripts: str, spanned: int) -> Labels:
 
 
 @lru_cache(maxsize=1024)
-def _parsed(equation: str, shapes: tuple[Shape, ...]) -> tuple[tuple[Labels, ...], Labels]:
+def _parse(equation: str, shapes: tuple[Shape, ...]) -> tuple[tuple[Labels, ...], Labels]:
     """The labels of each operand, and of the result."""
     left, arrow, right = equation.replace(" ", "").partition("->")
     parts = left.split(",")
@@ -185,7 +188,7 @@ def _parsed(equation: str, shapes: tuple[Shape, ...]) -> tuple[tuple[Labels, ...
     return tuple(inputs), output
 
 
-def _spelled(sublist: Any) -> str:
+def _to_subscripts(sublist: Any) -> str:
     """A list of ints and `...` as subscripts."""
     for item in sublist:
         if item is not ... and not 0 <= as_int("einsum", item) < len(_LETTERS):
@@ -213,33 +216,33 @@ def einsum(*args: Any) -> Tensor:
         raise ValueError("einsum: expected an equation and at least one operand")
     equation, operands = args[0], args[1:]
     if isinstance(equation, Tensor):
-        equation = ",".join(map(_spelled, args[1::2]))
-        equation += f"->{_spelled(args[-1])}" if len(args) % 2 else ""
+        equation = ",".join(map(_to_subscripts, args[1::2]))
+        equation += f"->{_to_subscripts(args[-1])}" if len(args) % 2 else ""
         operands = args[:-1:2]
     elif not isinstance(equation, str):
         raise TypeError(f"einsum: expected an equation, got {type(equation).__name__}")
     elif len(operands) == 1 and isinstance(operands[0], list | tuple):
         operands = tuple(operands[0])
     shapes = tuple([expect("einsum", t)._layout.shape for t in operands])
-    inputs, output = _parsed(equation, shapes)
+    inputs, output = _parse(equation, shapes)
     whole = operands[0].dtype.category < 2 and all(t.dtype.category < 2 for t in operands)
     if whole and _has_plain_sum(inputs, shapes, output):
         operands = tuple([tensor.long() for tensor in operands])
-    result = _contracted(_steps("einsum", inputs, shapes, output), operands)
+    result = _run_steps(_plan_steps("einsum", inputs, shapes, output), operands)
     if not any(result._storage is t._storage for t in operands):
         return untie(result)
     return result if set(inputs[0]) == set(output) else result.clone()  # A sum of one term.
 
 
-def _dotted(name: str, a: Tensor, b: Tensor, first: Labels, second: Labels) -> Tensor:
+def _tensordot(name: str, a: Tensor, b: Tensor, first: Labels, second: Labels) -> Tensor:
     """The sum of products over the dimensions `first` of `a` and `second` of `b`."""
     check_same_dtype(name, a.dtype, b.dtype)
     check_kind(name, a.dtype, "uifc")
     left = tuple(range(a.ndim))
     right = tuple([first[second.index(d)] if d in second else a.ndim + d for d in range(b.ndim)])
     output = tuple([label for label in left + right if label not in first])
-    steps = _steps(name, (left, right), (a._layout.shape, b._layout.shape), output)
-    return _contracted(steps, (a, b)).contiguous()
+    steps = _plan_steps(name, (left, right), (a._layout.shape, b._layout.shape), output)
+    return _run_steps(steps, (a, b)).contiguous()
 
 
 @widens
@@ -256,7 +259,7 @@ def tensordot(a: Tensor, b: Tensor, dims: Any = 2, out: Tensor | None = None) ->
     lists = [as_dims("tensordot", given, rank) for given, rank in zip(dims, ranks, strict=False)]
     if len(dims) != 2 or not len(lists[0]) == len(lists[1]) <= min(ranks):
         raise RuntimeError(f"tensordot: dims={dims} do not pair up shapes {a.shape} and {b.shape}")
-    return deliver("tensordot", _dotted("tensordot", a, b, *lists), out)
+    return deliver("tensordot", _tensordot("tensordot", a, b, *lists), out)
 
 
 def inner(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -267,7 +270,7 @@ def inner(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     if left[-1] != right[-1]:
         raise RuntimeError(f"inner: the last sizes of shapes {left} and {right} differ")
     return deliver(
-        "inner", _dotted("inner", input, other, (len(left) - 1,), (len(right) - 1,)), out
+        "inner", _tensordot("inner", input, other, (len(left) - 1,), (len(right) - 1,)), out
     )
 
 

@@ -1,4 +1,4 @@
-"""Linear systems and decompositions."""
+"""Linear systems, decompositions and determinants."""
 
 from __future__ import annotations
 
@@ -10,22 +10,30 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mpsarray.core import dtypes
-from mpsarray.core.dispatch import call, call_many
-from mpsarray.core.dtypes import DType
-from mpsarray.core.graph import needs_grad, track
+from mpsarray.core.autocast import keeps_dtype, lowers
+from mpsarray.core.graph import needs_grad
+from mpsarray.core.op import Op, Plan, Result, apply, apply_many
 from mpsarray.core.promotion import check_kind
-from mpsarray.core.shapes import before_empty, broadcast
-from mpsarray.core.storage import Tensor, check_fits, expect
+from mpsarray.core.shapes import as_int, before_empty, broadcast
+from mpsarray.core.storage import Spec, Tensor, check_fits, expect
 from mpsarray.core.writes import deliver, deliver_all
 from mpsarray.ops.comparison import where
 from mpsarray.ops.complex_numbers import conj
-from mpsarray.ops.products import adjoint, check_same_dtype
+from mpsarray.ops.products import adjoint, check_same_dtype, product
+from mpsarray.ops.products import check_matrices as check_matrices
 from mpsarray.ops.shaping import cat
 
+__all__ = ["cholesky_solve", "det", "inverse", "logdet", "matrix_power", "slogdet", "trace"]
+
+Outs = Sequence[Tensor] | None
+_Gradients = Sequence[Tensor | None]
 _FAILURES = {
     "cholesky": "is not positive-definite",
     **dict.fromkeys(("inv", "solve"), "is singular"),
-    **dict.fromkeys(("eigh", "svd"), "holds NaN or inf, or the algorithm failed to converge"),
+    **dict.fromkeys(
+        ("eigh", "eigvalsh", "svd", "svdvals"),
+        "holds NaN or inf, or the algorithm failed to converge",
+    ),
 }
 
 
@@ -38,14 +46,6 @@ class LinAlgError(RuntimeError, np.linalg.LinAlgError):
     __module__ = "mpsarray.linalg"
 
 
-def check_matrices(name: str, input: Tensor, *, square: bool = False) -> None:
-    """Refuse anything but a matrix or a batch of them."""
-    shape = expect(name, input)._layout.shape
-    if len(shape) < 2 or (square and shape[-1] != shape[-2]):
-        wanted = "square matrix" if square else "matrix"
-        raise RuntimeError(f"{name}: expected a {wanted} or a batch of them, got shape {shape}")
-
-
 def as_matrices(name: str, input: Tensor, *, square: bool = False) -> Tensor:
     """Checked matrices that LAPACK can take: those of a half type are in float32."""
     check_matrices(name, input, square=square)
@@ -55,32 +55,48 @@ def as_matrices(name: str, input: Tensor, *, square: bool = False) -> Tensor:
     return input.float() if dtype in dtypes.HALVES else input
 
 
-def narrowed(result: Tensor, input: Tensor) -> Tensor:
+def round_like(result: Tensor, input: Tensor) -> Tensor:
     """Undo the widening of `as_matrices`."""
     return result.to(input.dtype) if input.dtype in dtypes.HALVES else result
 
 
-def factorised(name: str, primitive: str, *args: Any, types: list[DType]) -> tuple[Tensor, ...]:
-    """`call_many`, for a primitive that may find its first argument unfit."""
-    try:
-        return call_many(primitive, *args, dtypes=types)
-    except np.linalg.LinAlgError:
-        shape = args[0]._layout.shape
-        which = "a matrix in the batch" if len(shape) > 2 else "the matrix"
-        raise LinAlgError(f"{name}: {which} of shape {shape} {_FAILURES[primitive]}") from None
+class _Lapack(Op):
+    """An op whose kernel may find its first operand unfit."""
+
+    def bind(self, plan: Plan) -> None:
+        super().bind(plan)
+        plan.run = partial(self._run, plan.run)
+
+    def _run(self, kernel: Callable[..., Any], A: Any, *args: Any) -> Any:
+        try:
+            return kernel(A, *args)
+        except np.linalg.LinAlgError:
+            which = "a matrix in the batch" if A.ndim > 2 else "the matrix"
+            cause = _FAILURES[self.kernel]
+            raise LinAlgError(f"{self.name}: {which} of shape {A.shape} {cause}") from None
 
 
-def inverted(name: str, input: Tensor) -> Tensor:
-    """The inverse, checked and recorded under the op's `name`."""
-    A = as_matrices(name, input, square=True)
-    [result] = factorised(name, "inv", A, types=[A.dtype])
-    track(name, result, (A, lambda g, y: -(adjoint(y) @ g @ adjoint(y)), result))
-    return narrowed(result, input)
+def _infer_same(name: str, A: Spec) -> Result:
+    return Result(A.shape, A.dtype)
+
+
+INV = _Lapack("inv", "A", _infer_same, vjp=(lambda g, y: -(adjoint(y) @ g @ adjoint(y)),))
+
+
+def _invert(name: str, A: Tensor, out: Tensor | None = None) -> Tensor:
+    return deliver(
+        name, round_like(apply(INV.named(name), as_matrices(name, A, square=True)), A), out
+    )
+
+
+def inverse(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`linalg.inv`."""
+    return _invert("inverse", input, out)
 
 
 def inv(A: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse of each square matrix. A singular one raises `LinAlgError`."""
-    return deliver("linalg.inv", inverted("linalg.inv", A), out)
+    return _invert("linalg.inv", A, out)
 
 
 def holds_vectors(A: Tensor, B: Tensor) -> bool:
@@ -98,29 +114,45 @@ def check_system(name: str, A: Tensor, B: Tensor, *, left: bool = True) -> None:
     check_fits(name, broadcast(name, first[:-2], second[:-2]) + second[-2:], B._storage.place)
 
 
-def _solved(name: str, A: Tensor, B: Tensor, left: bool, solver: Callable[..., Tensor]) -> Tensor:
-    """Check a square system, and hand it to a `solver` of `A @ X = B` alone."""
-    matrix = as_matrices(name, A, square=True)
-    check_system(name, A, expect(name, B), left=left)
-    values = as_matrices(name, B)
+def _infer_solve(name: str, A: Spec, B: Spec, *flags: bool) -> Result:
+    shape = broadcast(name, A.shape[:-2], B.shape[:-2]) + B.shape[-2:]
+    return Result(shape, A.dtype, **dict(zip(("upper", "unit"), flags, strict=False)))
+
+
+def _solve_vjp(g: Tensor, A: Tensor, y: Tensor, wanted: Sequence[bool]) -> _Gradients:
+    gB = apply(SOLVE, adjoint(A), g)
+    return -gB @ adjoint(y) if wanted[0] else None, gB
+
+
+def _triangular_vjp(
+    g: Tensor, A: Tensor, y: Tensor, upper: bool, unit: bool, wanted: Sequence[bool]
+) -> _Gradients:
+    gB = apply(SOLVE_TRIANGULAR, adjoint(A), g, not upper, unit)
+    if not wanted[0]:
+        return None, gB
+    gA = -gB @ adjoint(y)
+    return gA.triu(int(unit)) if upper else gA.tril(-int(unit)), gB
+
+
+SOLVE = _Lapack("linalg.solve", "A B", _infer_solve, kernel="solve", vjp=_solve_vjp)
+SOLVE_TRIANGULAR = Op(
+    "linalg.solve_triangular", "A B", _infer_solve, kernel="solve_triangular", vjp=_triangular_vjp
+)
+
+
+def _solve(op: Op, A: Tensor, B: Tensor, left: bool, *flags: bool) -> Tensor:
+    """Check a square system, and hand it to an `op` that solves `A @ X = B` alone."""
+    matrix = as_matrices(op.name, A, square=True)
+    check_system(op.name, A, expect(op.name, B), left=left)
+    values = as_matrices(op.name, B)
     if not left:
         matrix, values = matrix.mT, values.mT
     if matrix.ndim == 2 < values.ndim:  # One factorisation serves the whole batch.
         moved = values.movedim(-2, 0)
-        result = solver(matrix, moved.flatten(1)).reshape(moved.shape).movedim(0, -2)
+        result = apply(op, matrix, moved.flatten(1), *flags).reshape(moved.shape).movedim(0, -2)
     else:
-        result = solver(matrix, values)
-    return narrowed(result if left else result.mT, A)
-
-
-def _general(A: Tensor, B: Tensor) -> Tensor:
-    [X] = factorised("linalg.solve", "solve", A, B, types=[A.dtype])
-    return track(
-        "linalg.solve",
-        X,
-        (A, lambda g, a, x: -_general(adjoint(a), g) @ adjoint(x), A, X),
-        (B, lambda g, a: _general(adjoint(a), g), A),
-    )
+        result = apply(op, matrix, values, *flags)
+    return round_like(result if left else result.mT, A)
 
 
 def solve(A: Tensor, B: Tensor, *, left: bool = True, out: Tensor | None = None) -> Tensor:
@@ -131,25 +163,10 @@ def solve(A: Tensor, B: Tensor, *, left: bool = True, out: Tensor | None = None)
     """
     name = "linalg.solve"
     if not holds_vectors(expect(name, A), expect(name, B)) or not B.ndim:
-        return deliver(name, _solved(name, A, B, left, _general), out)
+        return deliver(name, _solve(SOLVE, A, B, left), out)
     if not left:
         raise RuntimeError(f"{name}: left=False needs matrices, but {B.shape} holds vectors")
-    return deliver(name, _solved(name, A, B.unsqueeze(-1), left, _general).squeeze(-1), out)
-
-
-def _triangular(A: Tensor, B: Tensor, upper: bool, unit: bool) -> Tensor:
-    def values_rule(g: Tensor, a: Tensor) -> Tensor:
-        return _triangular(adjoint(a), g, not upper, unit)
-
-    def matrix_rule(g: Tensor, a: Tensor, x: Tensor) -> Tensor:
-        full = -values_rule(g, a) @ adjoint(x)
-        return full.triu(int(unit)) if upper else full.tril(-int(unit))
-
-    name = "linalg.solve_triangular"
-    batch = broadcast(name, A._layout.shape[:-2], B._layout.shape[:-2])
-    operands = [t.expand(*batch, -1, -1) if batch else t for t in (A, B)]
-    X = call("solve_triangular", *operands, upper, unit, dtype=A.dtype)
-    return track(name, X, (A, matrix_rule, A, X), (B, values_rule, A))
+    return deliver(name, _solve(SOLVE, A, B.unsqueeze(-1), left).squeeze(-1), out)
 
 
 def solve_triangular(
@@ -162,29 +179,41 @@ def solve_triangular(
     out: Tensor | None = None,
 ) -> Tensor:
     """`solve`, reading one triangle of `A`. A zero on its diagonal gives inf or NaN."""
-    name, above, unit = "linalg.solve_triangular", bool(upper) == bool(left), bool(unitriangular)
-    return deliver(
-        name, _solved(name, A, B, left, lambda a, b: _triangular(a, b, above, unit)), out
-    )
+    result = _solve(SOLVE_TRIANGULAR, A, B, left, bool(upper) == bool(left), bool(unitriangular))
+    return deliver("linalg.solve_triangular", result, out)
 
 
-def _cholesky_rule(g: Tensor, factor: Tensor) -> Tensor:
-    lower = (adjoint(factor) @ g).tril()
-    half = solve_triangular(adjoint(factor), (lower + adjoint(lower.tril(-1))) / 2, upper=True)
-    return solve_triangular(factor, half, upper=False, left=False)
+def _cholesky_gradient(g: Tensor, y: Tensor) -> Tensor:
+    lower = (adjoint(y) @ g).tril()
+    half = solve_triangular(adjoint(y), (lower + adjoint(lower.tril(-1))) / 2, upper=True)
+    return solve_triangular(y, half, upper=False, left=False)
+
+
+CHOLESKY = _Lapack(
+    "linalg.cholesky", "A", _infer_same, kernel="cholesky", vjp=(_cholesky_gradient,)
+)
 
 
 def cholesky(A: Tensor, *, upper: bool = False, out: Tensor | None = None) -> Tensor:
     """The lower triangular `L` of `A = L @ L.mH`, or with `upper`, `L.mH`."""
     name = "linalg.cholesky"
     matrix = as_matrices(name, A, square=True)
-    matrix = matrix.mT if upper else matrix
-    [factor] = factorised(name, "cholesky", matrix, types=[matrix.dtype])
-    track(name, factor, (matrix, _cholesky_rule, factor))
-    return deliver(name, narrowed(factor.mT if upper else factor, A), out)
+    factor = apply(CHOLESKY, matrix.mT if upper else matrix)
+    return deliver(name, round_like(factor.mT if upper else factor, A), out)
 
 
-Outs = Sequence[Tensor] | None
+def cholesky_solve(
+    input: Tensor, input2: Tensor, upper: bool = False, *, out: Tensor | None = None
+) -> Tensor:
+    """The `X` of `A @ X = input`, given the Cholesky factor `input2` of `A`."""
+    name = "cholesky_solve"
+    factor, values = as_matrices(name, input2, square=True), as_matrices(name, input)
+    check_system(name, input2, input)
+    lower = adjoint(factor) if upper else factor
+    halfway = solve_triangular(lower, values, upper=False)
+    return deliver(
+        name, round_like(solve_triangular(adjoint(lower), halfway, upper=True), input), out
+    )
 
 
 class SVD(NamedTuple):
@@ -203,39 +232,32 @@ class QR(NamedTuple):
     R: Tensor
 
 
-def _tracked(
-    name: str, A: Tensor, factors: Sequence[Tensor], rules: Sequence[Callable[..., Tensor]]
+class Slogdet(NamedTuple):
+    sign: Tensor
+    logabsdet: Tensor
+
+
+def _total(gs: _Gradients, rules: Sequence[Callable[..., Tensor]], *saved: Tensor) -> _Gradients:
+    """The gradient of an op's one operand, from a rule for each of its outputs."""
+    parts = [rule(g, *saved) for g, rule in zip(gs, rules, strict=True) if g is not None]
+    return [sum(parts[1:], parts[0])]
+
+
+def _deliver_all(
+    name: str, results: Sequence[Tensor], input: Tensor, out: Outs
 ) -> Sequence[Tensor]:
-    """Record each factor with its rule, which takes that factor's gradient and all the factors.
-
-    Factors that saved one another would form a cycle and never be freed promptly. So each saves
-    aliases without history, which get theirs back when a second derivative needs it.
-    """
-
-    def backward(rule: Callable[..., Tensor], g: Tensor, source: Tensor, *saved: Tensor) -> Tensor:
-        return rule(g, *_tracked(name, source, [factor.detach() for factor in saved], rules))
-
-    if needs_grad(A):
-        source = A.clone()  # No rule reads it, so a later write to `A` is no error.
-        aliases = [factor.detach() for factor in factors]
-        for factor, rule in zip(factors, rules, strict=True):
-            track(name, factor, (source, partial(backward, rule), source, *aliases))
-    return factors
-
-
-def finished(name: str, results: Sequence[Tensor], input: Tensor, out: Outs) -> Sequence[Tensor]:
     """The last step of an op with several results that were computed in full precision."""
-    return deliver_all(name, [narrowed(result, input) for result in results], out)
+    return deliver_all(name, [round_like(result, input) for result in results], out)
 
 
-def on_diagonal(values: Tensor) -> Tensor:
+def _diagonal_mask(values: Tensor) -> Tensor:
     """The mask of the diagonal, for the square matrices that have `values` there."""
     return values.new_ones(values.shape[-1]).diag_embed() != 0
 
 
 def _inverse_gaps(values: Tensor) -> Tensor:
     """The matrix of `1 / (values[j] - values[i])`, with zeros on its diagonal."""
-    return 1 / where(on_diagonal(values), math.inf, values.unsqueeze(-2) - values.unsqueeze(-1))
+    return 1 / where(_diagonal_mask(values), math.inf, values.unsqueeze(-2) - values.unsqueeze(-1))
 
 
 def _left_vectors_rule(g: Tensor, U: Tensor, S: Tensor, Vh: Tensor, phase: bool = True) -> Tensor:
@@ -260,26 +282,38 @@ def _right_vectors_rule(g: Tensor, U: Tensor, S: Tensor, Vh: Tensor) -> Tensor:
     return adjoint(_left_vectors_rule(adjoint(g), adjoint(Vh), S, adjoint(U), phase=False))
 
 
-def _check_square_fits(name: str, A: Tensor, size: int) -> None:
-    check_fits(name, (*A._layout.shape[:-2], size, size), A._storage.place)
+def _infer_svd(name: str, A: Spec, full_matrices: bool) -> Result:
+    *batch, m, n = A.shape
+    k = min(m, n)
+    U, Vh = ((m, m), (n, n)) if full_matrices else ((m, k), (k, n))
+    shapes = [(*batch, *U), (*batch, k), (*batch, *Vh)]
+    return Result(shapes, [A.dtype, A.dtype.to_real(), A.dtype], full_matrices=full_matrices)
+
+
+def _infer_values(name: str, A: Spec, *flags: bool) -> Result:
+    shape = *A.shape[:-2], min(A.shape[-2:])
+    return Result(shape, A.dtype.to_real(), **dict(zip(["upper"], flags, strict=False)))
+
+
+_SVD_RULES = _left_vectors_rule, _singular_values_rule, _right_vectors_rule
+_SVD = _Lapack(
+    "svd",
+    "A",
+    _infer_svd,
+    outputs="U S Vh",
+    vjp=lambda gs, U, S, Vh: _total(gs, _SVD_RULES, U, S, Vh),
+)
+_SVDVALS = _Lapack("svdvals", "A", _infer_values)
 
 
 def singular_factors(name: str, A: Tensor, full_matrices: bool = False) -> Sequence[Tensor]:
     """`svd` of checked matrices, under the op's `name`."""
-    if full_matrices:
-        _check_square_fits(name, A, max(A.shape[-2:]))
-    types = [A.dtype, A.dtype.to_real(), A.dtype]
-    factors = factorised(name, "svd", A, full_matrices, True, types=types)
-    return _tracked(
-        name, A, factors, (_left_vectors_rule, _singular_values_rule, _right_vectors_rule)
-    )
+    return apply_many(_SVD.named(name), A, bool(full_matrices))
 
 
 def singular_values(name: str, A: Tensor) -> Tensor:
     """`svdvals` of checked matrices, under the op's `name`."""
-    if needs_grad(A):
-        return singular_factors(name, A)[1]
-    return factorised(name, "svd", A, False, False, types=[A.dtype.to_real()])[0]
+    return singular_factors(name, A)[1] if needs_grad(A) else apply(_SVDVALS.named(name), A)
 
 
 def _check_no_driver(name: str, driver: str | None) -> None:
@@ -293,14 +327,16 @@ def svd(
     """`U`, the descending singular values `S`, and `Vh`, such that `A = U @ diag(S) @ Vh`."""
     name = "linalg.svd"
     _check_no_driver(name, driver)
-    return SVD(*finished(name, singular_factors(name, as_matrices(name, A), full_matrices), A, out))
+    return SVD(
+        *_deliver_all(name, singular_factors(name, as_matrices(name, A), full_matrices), A, out)
+    )
 
 
 def svdvals(A: Tensor, *, driver: str | None = None, out: Tensor | None = None) -> Tensor:
     """The singular values, descending."""
     name = "linalg.svdvals"
     _check_no_driver(name, driver)
-    return deliver(name, narrowed(singular_values(name, as_matrices(name, A)), A), out)
+    return deliver(name, round_like(singular_values(name, as_matrices(name, A)), A), out)
 
 
 def _eigenvalues_rule(g: Tensor, values: Tensor, vectors: Tensor) -> Tensor:
@@ -312,28 +348,39 @@ def _eigenvectors_rule(g: Tensor, values: Tensor, vectors: Tensor) -> Tensor:
     return vectors @ ((inside - adjoint(inside)) * (_inverse_gaps(values) / 2)) @ adjoint(vectors)
 
 
+_EIGH = _Lapack(
+    "eigh",
+    "A",
+    lambda name, A, upper: Result(
+        [A.shape[:-1], A.shape], [A.dtype.to_real(), A.dtype], upper=upper
+    ),
+    outputs="L V",
+    vjp=lambda gs, L, V: _total(gs, (_eigenvalues_rule, _eigenvectors_rule), L, V),
+)
+_EIGVALSH = _Lapack("eigvalsh", "A", _infer_values)
+
+
 def _eigen(name: str, input: Tensor, triangle: str, vectors: bool) -> Sequence[Tensor]:
     A = as_matrices(name, input, square=True)
     if triangle not in ("L", "U", "l", "u"):
         raise RuntimeError(f"{name}: UPLO must be 'L' or 'U', got {triangle!r}")
-    vectors = vectors or needs_grad(A)
-    types = [A.dtype.to_real(), A.dtype][: 1 + vectors]
-    factors = factorised(name, "eigh", A, triangle in "Uu", vectors, types=types)
-    return _tracked(name, A, factors, (_eigenvalues_rule, _eigenvectors_rule))
+    if vectors or needs_grad(A):
+        return apply_many(_EIGH.named(name), A, triangle in "Uu")
+    return [apply(_EIGVALSH.named(name), A, triangle in "Uu")]
 
 
 def eigh(A: Tensor, UPLO: str = "L", *, out: Outs = None) -> Eigh:
     """The ascending eigenvalues and the eigenvectors of a Hermitian matrix, from one triangle."""
-    return Eigh(*finished("linalg.eigh", _eigen("linalg.eigh", A, UPLO, True), A, out))
+    return Eigh(*_deliver_all("linalg.eigh", _eigen("linalg.eigh", A, UPLO, True), A, out))
 
 
 def eigvalsh(A: Tensor, UPLO: str = "L", *, out: Tensor | None = None) -> Tensor:
     """The ascending eigenvalues of a Hermitian matrix, from one triangle."""
     name = "linalg.eigvalsh"
-    return deliver(name, narrowed(_eigen(name, A, UPLO, False)[0], A), out)
+    return deliver(name, round_like(_eigen(name, A, UPLO, False)[0], A), out)
 
 
-def _mirrored(matrix: Tensor) -> Tensor:
+def _mirror_upper(matrix: Tensor) -> Tensor:
     """The Hermitian matrix that has the upper triangle of `matrix`, with a real diagonal."""
     above, diagonal = matrix.triu(1), matrix.diagonal(0, -2, -1)
     return above + adjoint(above) + ((diagonal + conj(diagonal)) / 2).diag_embed()
@@ -350,24 +397,129 @@ def _over_triangle(values: Tensor, Q: Tensor, R: Tensor) -> Tensor:
 
 
 def _orthogonal_rule(g: Tensor, Q: Tensor, R: Tensor) -> Tensor:
-    return _over_triangle(g - Q @ _mirrored(adjoint(Q) @ g), Q, R)
+    return _over_triangle(g - Q @ _mirror_upper(adjoint(Q) @ g), Q, R)
 
 
 def _triangular_rule(g: Tensor, Q: Tensor, R: Tensor) -> Tensor:
     inside = g @ adjoint(R)
-    return Q @ g + _over_triangle(Q @ (_mirrored(inside) - inside), Q, R)
+    return Q @ g + _over_triangle(Q @ (_mirror_upper(inside) - inside), Q, R)
+
+
+def _infer_qr(name: str, A: Spec, mode: str) -> Result:
+    if mode not in ("reduced", "complete", "r"):
+        raise RuntimeError(f"{name}: mode must be 'reduced', 'complete' or 'r', got {mode!r}")
+    *batch, m, n = A.shape
+    k = m if mode == "complete" else min(m, n)
+    Q = (0,) if mode == "r" else (*batch, m, k)
+    return Result([Q, (*batch, k, n)], [A.dtype, A.dtype], mode=mode)
+
+
+_QR = Op(
+    "linalg.qr",
+    "A",
+    _infer_qr,
+    kernel="qr",
+    outputs="Q R",
+    vjp=lambda gs, Q, R: _total(gs, (_orthogonal_rule, _triangular_rule), Q, R),
+)
 
 
 def qr(A: Tensor, mode: str = "reduced", *, out: Outs = None) -> QR:
     """Orthonormal columns `Q` and an upper triangular `R`. With `mode="r"`, `Q` is empty."""
     name = "linalg.qr"
-    matrix = as_matrices(name, A)
-    if mode not in ("reduced", "complete", "r"):
-        raise RuntimeError(f"{name}: mode must be 'reduced', 'complete' or 'r', got {mode!r}")
-    if mode == "complete":
-        _check_square_fits(name, matrix, matrix.shape[-2])
-    computed = "reduced" if mode == "r" and needs_grad(A) else mode
-    types = [matrix.dtype] * (1 if computed == "r" else 2)
-    factors = factorised(name, "qr", matrix, computed, types=types)
-    _tracked(name, matrix, factors, (_orthogonal_rule, _triangular_rule))
-    return QR(*finished(name, (A.new_zeros(0), factors[-1]) if mode == "r" else factors, A, out))
+    needs_q = mode == "r" and needs_grad(A)
+    Q, R = apply_many(_QR, as_matrices(name, A), "reduced" if needs_q else mode)
+    return QR(*_deliver_all(name, (A.new_zeros(0) if needs_q else Q, R), A, out))
+
+
+def _det_rule(g: Tensor, A: Tensor, y: Tensor) -> Tensor:
+    try:
+        return (g * conj(y))[..., None, None] * adjoint(_invert("det", A))
+    except LinAlgError:  # A singular matrix still has cofactors.
+        U, S, Vh = singular_factors("det", A)
+        others = where(_diagonal_mask(S), 1, S.unsqueeze(-2)).prod(-1)
+        return U * ((g * conj(det(U @ Vh))).unsqueeze(-1) * others).unsqueeze(-2) @ Vh
+
+
+DET = Op("det", "A", lambda name, A: Result(A.shape[:-2], A.dtype), vjp=(_det_rule,))
+
+
+def det(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The determinant of each square matrix."""
+    result = apply(DET, as_matrices("det", input, square=True))
+    return deliver("det", round_like(result, input), out)
+
+
+def _log_rule(g: Tensor, A: Tensor, sign: Tensor) -> Tensor:
+    """Singular matrices get NaN, and do not keep the rest of their batch from a gradient."""
+    try:
+        inverses = _invert("slogdet", A)
+    except LinAlgError:
+        inverses = _invert("slogdet", A + where(sign == 0, math.nan, 0.0)[..., None, None])
+    return g[..., None, None] * adjoint(inverses)
+
+
+def _sign_rule(g: Tensor, A: Tensor, sign: Tensor) -> Tensor:
+    if not g.dtype.is_complex:
+        return g.new_zeros(A.shape)
+    return _log_rule((g * conj(sign) - conj(g) * sign) / 2, A, sign)
+
+
+SLOGDET = Op(
+    "slogdet",
+    "A",
+    lambda name, A: Result([A.shape[:-2]] * 2, [A.dtype, A.dtype.to_real()]),
+    outputs="sign log",
+    vjp=lambda gs, A, sign: _total(gs, (_sign_rule, _log_rule), A, sign),
+)
+
+
+def _slogdet(name: str, A: Tensor) -> Sequence[Tensor]:
+    return apply_many(SLOGDET.named(name), as_matrices(name, A, square=True))
+
+
+def slogdet(input: Tensor, *, out: Outs = None) -> Slogdet:
+    """The sign of the determinant and the logarithm of its magnitude, which cannot overflow."""
+    return Slogdet(*_deliver_all("slogdet", _slogdet("slogdet", input), input, out))
+
+
+def logdet(input: Tensor) -> Tensor:
+    """The logarithm of the determinant: NaN if that is negative, and -inf if it is zero."""
+    sign, log = _slogdet("logdet", input)
+    result = sign.log() + log if sign.dtype.is_complex else where(sign < 0, math.nan, log)
+    return round_like(result, input)
+
+
+@lowers
+def matrix_power(input: Tensor, n: int, *, out: Tensor | None = None) -> Tensor:
+    """Each square matrix to an integer power, by repeated squaring."""
+    name, n = "matrix_power", as_int("matrix_power", n)
+    check_matrices(name, input, square=True)
+    if n == 0:
+        identity = _diagonal_mask(input).to(input.dtype)  # `input` gets a gradient of zeros.
+        return deliver(name, where(input.new_ones((), dtype=dtypes.bool), identity, input), out)
+    result = base = _invert(name, input) if n < 0 else input._dense_clone()
+    for bit in f"{abs(n):b}"[1:]:
+        result = product(name, result, result)
+        if bit == "1":
+            result = product(name, result, base)
+    return deliver(name, result, out)
+
+
+@keeps_dtype
+def trace(input: Tensor) -> Tensor:
+    """The sum of the diagonal of a matrix."""
+    if expect("trace", input).ndim != 2:
+        raise RuntimeError(f"trace: expected a matrix, got shape {input._layout.shape}")
+    check_kind("trace", input.dtype, "uifc")
+    return input.diagonal().sum()
+
+
+class Methods:
+    cholesky_solve = cholesky_solve
+    det = det
+    inverse = inverse
+    logdet = logdet
+    matrix_power = matrix_power
+    slogdet = slogdet
+    trace = trace

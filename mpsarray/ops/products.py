@@ -1,32 +1,37 @@
-"""Matrix and vector products."""
+"""Matrix and vector products, and distances between all pairs of rows."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from mpsarray.backends.strided import Shape
 from mpsarray.core import dtypes
-from mpsarray.core.autocast import lowers, widens
-from mpsarray.core.devices import Place
+from mpsarray.core.autocast import keeps_float32, lowers, widens
+from mpsarray.core.devices import META, Place
 from mpsarray.core.dtypes import DType, Scalar
 from mpsarray.core.forms import inplace, numpy_keywords, operator, reflected
+from mpsarray.core.graph import needs_grad
 from mpsarray.core.layout import expanded
 from mpsarray.core.op import Op, Plan, Result, apply
 from mpsarray.core.promotion import OperandError, as_operand, check_kind
-from mpsarray.core.shapes import as_dim, broadcast, check_shape
+from mpsarray.core.shapes import as_dim, before_empty, broadcast, check_shape
 from mpsarray.core.storage import Spec, Tensor, check_fits, expect
 from mpsarray.core.writes import deliver
 from mpsarray.ops.arithmetic import conj_of
+from mpsarray.ops.comparison import where
 from mpsarray.ops.creation import ZeroIfEmpty
-from mpsarray.ops.rules import as_number
+from mpsarray.ops.rules import as_exact_real, as_number
+from mpsarray.ops.shaping import cat
 
 __all__ = [
     "addmm",
     "addmv",
     "baddbmm",
     "bmm",
+    "cdist",
     "cross",
     "dot",
     "matmul",
@@ -52,6 +57,14 @@ def check_same_dtype(name: str, first: DType, second: DType) -> None:
             f"{name}: expected operands of the same dtype, got {first} and {second}. "
             "Convert one with .to()."
         )
+
+
+def check_matrices(name: str, input: Tensor | Spec, *, square: bool = False) -> None:
+    """Refuse anything but a matrix or a batch of them."""
+    shape = input.shape if isinstance(input, Spec) else expect(name, input)._layout.shape
+    if len(shape) < 2 or (square and shape[-1] != shape[-2]):
+        wanted = "square matrix" if square else "matrix"
+        raise RuntimeError(f"{name}: expected a {wanted} or a batch of them, got shape {shape}")
 
 
 def _product_shape(name: str, left: Shape, right: Shape) -> Shape:
@@ -323,6 +336,117 @@ def cross(
 ) -> Tensor:
     """The cross product along `dim`, which by default is the first dimension of size 3."""
     return apply(CROSS, input, other, dim, out=out)
+
+
+_BLOCK = 1 << 20
+"""How many differences exist at once. All of them would outgrow the result by the rows' length."""
+_PRODUCT_ABOVE = {
+    "use_mm_for_euclid_dist_if_necessary": 25,
+    "use_mm_for_euclid_dist": -1,
+    "donot_use_mm_for_euclid_dist": math.inf,
+}
+"""For each `compute_mode`, the number of rows above which a matrix product is used."""
+
+
+def _differences(a: Tensor, b: Tensor) -> Iterator[tuple[slice, Tensor]]:
+    """Some rows of `a` at a time, with their differences from every row of `b`."""
+    step = max(1, _BLOCK // b.numel()) if b.numel() else a.shape[-2] + 1
+    for start in range(0, a.shape[-2] or 1, step):
+        rows = slice(start, start + step)
+        yield rows, a[..., rows, None, :] - b.unsqueeze(-3)
+
+
+def _norm_derivative(difference: Tensor, distance: Tensor, p: float) -> Tensor:
+    if p in (0, 1):
+        return difference.sign() * p
+    if p == math.inf:
+        return difference.sign() * (difference.abs() == distance)
+    ratio = difference / where(distance == 0, math.inf, distance)
+    return ratio if p == 2 else ratio.sign() * where(ratio == 0, 1, ratio).abs() ** (p - 1)
+
+
+def _euclidean_distances(a: Tensor, b: Tensor) -> Tensor:
+    """Euclidean distances, as `sqrt(a² - 2ab + b²)` with the sum inside one matrix product."""
+    left, right = (a * a).sum(-1, True), (b * b).sum(-1, True)
+    left = cat([-2 * a, left, left.new_ones(left.shape)], -1)
+    right = cat([b, right.new_ones(right.shape), right], -1)
+    return (left @ right.mT).clamp_min_(0).sqrt_()
+
+
+class Opaque(Op):
+    """An op without a kernel, whose `vjp` is better than the derivative of its composite."""
+
+    def bind(self, plan: Plan) -> None:
+        plan.detour = None if plan.device is META else partial(self._run, plan)
+
+    def _run(self, plan: Plan, args: Sequence[Any]) -> Any:
+        results = plan.decompose([a.detach() if isinstance(a, Tensor) else a for a in args])
+        if needs_grad(*args):
+            plan.derivative.record(results if type(results) is tuple else (results,), args)
+        return results
+
+
+def _infer_cdist(name: str, a: Spec, b: Spec, p: float, compute_mode: str) -> Result:
+    check_matrices(name, a)
+    check_matrices(name, b)
+    check_kind(name, a.dtype, "f")
+    if a.shape[-1] != b.shape[-1] or not p >= 0:
+        raise RuntimeError(f"cdist: no distance of p={p} between rows of {a.shape} and {b.shape}")
+    for spec in (a, b):
+        check_fits(name, before_empty(spec.shape), spec.place)
+    shape = *broadcast(name, a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-2]
+    by_product = p == 2 and max(shape[-2:]) > _PRODUCT_ABOVE[compute_mode]
+    return Result(shape, a.dtype, batch=shape[:-2], p=p, by_product=by_product)
+
+
+def _cdist(a: Tensor, b: Tensor, batch: Shape, p: float, by_product: bool) -> Tensor:
+    a, b = a.expand(*batch, -1, -1), b.expand(*batch, -1, -1)
+    if by_product or not a.shape[-1]:
+        return _euclidean_distances(a, b)
+    return cat([difference.norm(p, -1) for _, difference in _differences(a, b)], -2)
+
+
+def _cdist_gradient(
+    g: Tensor, a: Tensor, b: Tensor, y: Tensor, batch: Shape, p: float, by_product: bool
+) -> Tensor:
+    a, b = a.expand(*batch, -1, -1), b.expand(*batch, -1, -1)
+    if by_product:
+        weights = g / where(y == 0, math.inf, y)
+        return a * weights.sum(-1, True) - weights @ b
+    parts = [
+        (g[..., rows, :, None] * _norm_derivative(difference, y[..., rows, :, None], p)).sum(-2)
+        for rows, difference in _differences(a, b)
+    ]
+    return cat(parts, -2)
+
+
+CDIST = Opaque(
+    "cdist",
+    "a b",
+    _infer_cdist,
+    composite=_cdist,
+    vjp=(
+        _cdist_gradient,
+        lambda g, a, b, y, batch, p, by_product: _cdist_gradient(
+            g.mT, b, a, y.mT, batch, p, by_product
+        ),
+    ),
+)
+
+
+@keeps_float32
+def cdist(
+    x1: Tensor,
+    x2: Tensor,
+    p: float = 2.0,
+    compute_mode: str = "use_mm_for_euclid_dist_if_necessary",
+) -> Tensor:
+    """The `p`-norm distance from each row of `x1` to each row of `x2`."""
+    if str(compute_mode) not in _PRODUCT_ABOVE:
+        raise ValueError(f"cdist: compute_mode {compute_mode!r} is not in {list(_PRODUCT_ABOVE)}")
+    check_same_dtype("cdist", expect("cdist", x1).dtype, expect("cdist", x2).dtype)
+    a, b = (x1.float(), x2.float()) if x1.dtype in dtypes.HALVES else (x1, x2)
+    return apply(CDIST, a, b, as_exact_real("cdist", "p", p), compute_mode).to(x1.dtype)
 
 
 class Methods:

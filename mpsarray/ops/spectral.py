@@ -3,26 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any, Unpack
 
-import numpy as np
-
-from mpsarray.backends.numpy.threads import get_num_threads
 from mpsarray.backends.strided import Shape
 from mpsarray.core import dtypes
 from mpsarray.core.autocast import keeps_float32
-from mpsarray.core.copies import filled
-from mpsarray.core.devices import CPU, Place, place
 from mpsarray.core.dtypes import Scalar
 from mpsarray.core.forms import numpy_keywords
-from mpsarray.core.graph import track, untie
+from mpsarray.core.graph import untie
+from mpsarray.core.op import Result, apply
 from mpsarray.core.promotion import as_operand, check_kind, common_dtype
 from mpsarray.core.shapes import Dims, as_dim, as_dims, as_int, as_ints, broadcast, check_shape
-from mpsarray.core.storage import Tensor, check_fits, expect, from_host
-from mpsarray.ops._applying import applied
+from mpsarray.core.storage import Spec, Tensor, expect
 from mpsarray.ops.complex_numbers import view_as_real
-from mpsarray.ops.creation import Factory, Options
+from mpsarray.ops.creation import Factory, Options, ZeroIfEmpty, infer_new
 from mpsarray.ops.rules import as_real, floating
 from mpsarray.ops.shaping import cat, extend
 
@@ -30,6 +24,7 @@ __all__ = ["gradient", "hamming_window", "hann_window", "stft", "trapezoid"]
 
 
 _ADJOINT_NORM = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
+_ADJOINT = {"fftn": "ifftn", "ifftn": "fftn", "rfftn": "ifftn", "irfftn": "rfftn"}
 
 
 def adjoint_norm(name: str, norm: str | None) -> str:
@@ -39,7 +34,7 @@ def adjoint_norm(name: str, norm: str | None) -> str:
     return _ADJOINT_NORM[norm or "backward"]
 
 
-def _resized(input: Tensor, dim: int, size: int) -> Tensor:
+def _resize(input: Tensor, dim: int, size: int) -> Tensor:
     """`input` cut, or padded with zeros, to `size` along `dim`."""
     shape = list(input._layout.shape)
     if shape[dim] >= size:
@@ -48,46 +43,12 @@ def _resized(input: Tensor, dim: int, size: int) -> Tensor:
     return cat([input, input.new_zeros(shape)], dim)
 
 
-@lru_cache(maxsize=1024)
-def _result(
-    name: str, kind: str, own: Shape, where: Place, sizes: Shape, dims: Shape
-) -> tuple[Shape, dtypes.DType, Shape]:
-    """The shape and dtype of a transform, and `sizes` without the negative frequencies."""
-    half = (*sizes[:-1], sizes[-1] // 2 + 1)
-    made = dict(zip(dims, half if kind == "rfftn" else sizes, strict=True))
-    shape = tuple([made.get(dim, size) for dim, size in enumerate(own)])
-    check_fits(name, check_shape(name, shape), where)
-    return shape, where.dtype.to_real() if kind == "irfftn" else where.dtype.to_complex(), half
-
-
-def _run(name: str, kind: str, input: Tensor, sizes: Shape, dims: Shape, norm: str) -> Tensor:
-    """The transform of checked arguments. `sizes` are the whole signal's, never halved."""
-    where = input._storage.place
-    shape, dtype, half = _result(name, kind, input._layout.shape, where, sizes, dims)
-    for dim, size in zip(dims, half if kind == "irfftn" else sizes, strict=True):
-        input = _resized(input, dim, size)
-    if 0 in shape:
-        result = filled(name, shape, 0, dtype, where.device)
-    else:
-        result = applied("fourier", input, dtype, kind, sizes, dims, norm, get_num_threads())
-
-    def rule(g: Tensor) -> Tensor:
-        back = {"fftn": "ifftn", "ifftn": "fftn", "rfftn": "ifftn", "irfftn": "rfftn"}[kind]
-        total = _run(name, back, g, sizes, dims, _ADJOINT_NORM[norm])
-        if kind != "irfftn":
-            return total
-        counts = g.new_ones(half[-1])  # A frequency also stands for its negative, if it has one.
-        counts[1 : (sizes[-1] + 1) // 2] = 2
-        return total * counts.view(-1, *[1] * (len(shape) - 1 - dims[-1]))
-
-    return track(name, result, (input, rule))
-
-
-@lru_cache(maxsize=1024)
-def _points(
-    name: str, kind: str, shape: Shape, s: Shape | None, dim: Shape | None
-) -> tuple[Shape, Shape]:
-    """The number of points in each dimension of a transform, and those dimensions."""
+def _infer_fourier(name: str, input: Spec, kind: str, s: Any, dim: Any, norm: str | None) -> Result:
+    """`sizes` are the numbers of points of the whole signal, never halved."""
+    adjoint_norm(name, norm)
+    if kind == "rfftn" and input.dtype.is_complex:
+        raise RuntimeError(f"{name}: expected real input, got {input.dtype}")
+    shape, s = input.shape, None if s is None else as_ints(name, s)
     count = len(shape) if s is None else len(s)
     dims = tuple(range(len(shape))[len(shape) - count :])
     dims = dims if dim is None else as_dims(name, dim, len(shape))
@@ -101,37 +62,48 @@ def _points(
     sizes = [own if size == -1 else size for own, size in zip(sizes, s or sizes, strict=True)]
     if min(sizes, default=1) < 1:
         raise RuntimeError(f"{name}: invalid number of data points {min(sizes)} for shape {shape}")
-    return tuple(sizes), dims
+    made = dict(zip(dims, sizes, strict=True))
+    if kind == "rfftn":
+        made[dims[-1]] = sizes[-1] // 2 + 1
+    shape = check_shape(name, tuple([made.get(d, size) for d, size in enumerate(shape)]))
+    dtype = input.dtype.to_real() if kind == "irfftn" else input.dtype.to_complex()
+    return Result(shape, dtype, kind=kind, sizes=tuple(sizes), dims=dims, norm=norm or "backward")
+
+
+def _fourier_gradient(
+    g: Tensor, input_spec: Spec, kind: str, sizes: Shape, dims: Shape, norm: str
+) -> Tensor:
+    g = apply(FOURIER, g, _ADJOINT[kind], sizes, dims, _ADJOINT_NORM[norm])
+    if kind == "irfftn":  # A frequency also stands for its negative, if it has one.
+        counts = g.new_ones(g.shape[dims[-1]], dtype=g.dtype.to_real())
+        counts[1 : (sizes[-1] + 1) // 2] = 2
+        g = g * counts.view(-1, *[1] * (g.ndim - 1 - dims[-1]))
+    for dim in dims:
+        g = _resize(g, dim, input_spec.shape[dim])
+    return g
+
+
+FOURIER = ZeroIfEmpty("fourier", "input", _infer_fourier, vjp=(_fourier_gradient,))
+_WINDOW = ZeroIfEmpty("cosine_window", "periodic~ alpha~ beta~", infer_new)
 
 
 def transform(name: str, kind: str, input: Tensor, s: Any, dim: Any, norm: str | None) -> Tensor:
-    """Check the arguments of "fftn", "ifftn", "rfftn" or "irfftn", and run that `kind`."""
-    shape, dtype = expect(name, input)._layout.shape, input._storage.place.dtype
-    if norm is not None:
-        adjoint_norm(name, norm)
-    if kind == "rfftn" and dtype.is_complex:
-        raise RuntimeError(f"{name}: expected real input, got {dtype}")
-    given = None if s is None else as_ints(name, s)
-    sizes, dims = _points(name, kind, shape, given, None if dim is None else as_ints(name, dim))
+    """Run one `kind` of transform: "fftn", "ifftn", "rfftn" or "irfftn"."""
+    dtype = expect(name, input).dtype
     wide = dtypes.widened(floating(dtype))
-    if not dims:
-        return input.to(wide.to_complex(), copy=True)
     wide = wide.to_complex() if kind == "irfftn" else wide
-    return _run(
-        name, kind, input if wide is dtype else input.to(wide), sizes, dims, norm or "backward"
+    return apply(
+        FOURIER.named(name), input if wide is dtype else input.to(wide), kind, s, dim, norm
     )
 
 
 def _window(
     name: str, length: int, periodic: bool, alpha: float, beta: float, options: Options
 ) -> Tensor:
-    new, (count,) = Factory(name, options), check_shape(name, (as_int(name, length),))
+    new = Factory(name, options)
     check_kind(name, new.dtype, "f")
-    check_fits(name, (count,), place(CPU, dtypes.float64))
     alpha, beta = as_real(name, "alpha", alpha), as_real(name, "beta", beta)
-    angles = np.linspace(0, 2 * np.pi, count, endpoint=not periodic)
-    values = np.ones(1) if count == 1 else alpha - beta * np.cos(angles)
-    return new.finish(from_host(values.astype(new.dtype.host), new.device))
+    return new.make(_WINDOW, (as_int(name, length),), bool(periodic), alpha, beta)
 
 
 def hann_window(window_length: int, periodic: bool = True, **options: Unpack[Options]) -> Tensor:
@@ -199,21 +171,21 @@ def stft(
     return untie(result) if return_complex in (None, True) else view_as_real(result)
 
 
-def _inexact(tensor: Tensor) -> Tensor:
+def _to_inexact(tensor: Tensor) -> Tensor:
     """`tensor` in a dtype in which sums and differences neither wrap nor round coarsely."""
     return tensor.to(dtypes.widened(floating(tensor.dtype)))
 
 
-def _rounded(result: Tensor, *operands: Tensor | Scalar) -> Tensor:
-    """Undo the widening of half types by `_inexact`."""
+def _round_half(result: Tensor, *operands: Tensor | Scalar) -> Tensor:
+    """Undo the widening of half types by `_to_inexact`."""
     dtype = common_dtype(operands)
     return result.to(dtype) if dtype in dtypes.HALVES else result
 
 
 def _steps(positions: Tensor, dim: int) -> Tensor:
     """The differences along `dim`. Those of integers are exact before rounding."""
-    exact = positions.long() if positions.dtype.category < 2 else _inexact(positions)
-    return _inexact(exact.diff(dim=dim))
+    exact = positions.long() if positions.dtype.category < 2 else _to_inexact(positions)
+    return _to_inexact(exact.diff(dim=dim))
 
 
 def _derivative(values: Tensor, dim: int, spacing: Tensor | Scalar, edge_order: int) -> Tensor:
@@ -226,12 +198,12 @@ def _derivative(values: Tensor, dim: int, spacing: Tensor | Scalar, edge_order: 
         inside = (after * part(slopes, 0, -1) + before * part(slopes, 1, None)) / (before + after)
         first, last = part(slopes, 0, 1), part(slopes, -1, None)
     else:
-        wide = _inexact(values)
+        wide = _to_inexact(values)
         inside = (part(wide, 2, None) - part(wide, 0, -2)) / (2 * spacing)
         first, last = (_steps(part(wide, *ends), dim) / spacing for ends in ((0, 2), (-2, None)))
     if edge_order == 2:  # A parabola's slope is linear, and a chord's is that at its middle.
         first, last = 2 * first - part(inside, 0, 1), 2 * last - part(inside, -1, None)
-    return _rounded(cat([first, inside, last], dim), values, spacing)
+    return _round_half(cat([first, inside, last], dim), values, spacing)
 
 
 @numpy_keywords
@@ -279,11 +251,11 @@ def trapezoid(
     if not y.ndim:
         raise IndexError("trapezoid: a 0-d tensor has no dimension to integrate over")
     back = as_dim("trapezoid", dim, y.ndim) - y.ndim
-    heights = _inexact(y).movedim(back, -1)
+    heights = _to_inexact(y).movedim(back, -1)
     pairs = heights[..., 1:] + heights[..., :-1]
     if x is None:
         step = as_real("trapezoid", "dx", 1 if dx is None else dx)
-        return _rounded(pairs.sum(-1) * (step / 2), y)
+        return _round_half(pairs.sum(-1) * (step / 2), y)
     if dx is not None:
         raise TypeError("trapezoid: pass either x or dx")
     if expect("trapezoid", x).ndim != 1:
@@ -291,7 +263,7 @@ def trapezoid(
     if x.shape[-1] != heights.shape[-1]:
         raise RuntimeError(f"trapezoid: x has {x.shape[-1]} points, but y has {heights.shape[-1]}")
     broadcast("trapezoid", heights._layout.shape, x._layout.shape)
-    return _rounded((pairs * _steps(x, -1)).sum(-1) / 2, y, x)
+    return _round_half((pairs * _steps(x, -1)).sum(-1) / 2, y, x)
 
 
 class Methods:

@@ -26,14 +26,19 @@ def _to_real(half: mx.array, size: int, dim: int, norm: Any) -> mx.array:
 
 
 @primitive
-def fourier(array: mx.array, kind: str, sizes: Shape, dims: Shape, norm: Any, threads: int) -> Any:
+def fourier(array: mx.array, kind: str, sizes: Shape, dims: Shape, norm: Any) -> Any:
+    if not dims:
+        return array
     if max(sizes) > _LONGEST:
         return NotImplemented
     along, size, last = mx.fft.ifft if kind.startswith("i") else mx.fft.fft, sizes[-1], dims[-1]
+    for dim, points in zip(dims, sizes, strict=True):
+        kept = points // 2 + 1 if kind == "irfftn" and dim == last else points
+        array = part(array, dim, kept) if array.shape[dim] > kept else array
     if kind != "irfftn":
         array = along(array, size, last, norm)
     if kind == "rfftn":
         array = mx.contiguous(part(array, last, size // 2 + 1))
-    for dim in dims[:-1]:
-        array = along(array, array.shape[dim], dim, norm)
+    for dim, points in zip(dims[:-1], sizes, strict=False):
+        array = along(array, points, dim, norm)
     return _to_real(array, size, last, norm) if kind == "irfftn" else array

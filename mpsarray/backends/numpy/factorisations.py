@@ -12,8 +12,7 @@ from mpsarray.backends.protocol import HostArray
 NUMPY.primitives.update(
     det=np.linalg.det,
     inv=np.linalg.inv,
-    qr=np.linalg.qr,
-    slogdet=np.linalg.slogdet,
+    slogdet=lambda array: tuple(np.linalg.slogdet(array)),
     solve=np.linalg.solve,
 )
 
@@ -25,15 +24,34 @@ def _finite(array: HostArray) -> HostArray:
     return array
 
 
-@primitive
-def svd(array: HostArray, full_matrices: bool, vectors: Any) -> Any:
-    return np.linalg.svd(_finite(array), full_matrices, vectors)
+def _triangle(array: HostArray, upper: bool) -> tuple[HostArray, Any]:
+    return (_finite(np.triu(array)), "U") if upper else (_finite(np.tril(array)), "L")
 
 
 @primitive
-def eigh(array: HostArray, upper: bool, vectors: bool) -> Any:
-    triangle = _finite(np.triu(array) if upper else np.tril(array))
-    return (np.linalg.eigh if vectors else np.linalg.eigvalsh)(triangle, "U" if upper else "L")
+def qr(array: HostArray, mode: Any) -> Any:
+    factors = np.linalg.qr(array, mode)
+    return (np.empty(0, array.dtype), factors) if mode == "r" else tuple(factors)
+
+
+@primitive
+def svd(array: HostArray, full_matrices: bool) -> Any:
+    return tuple(np.linalg.svd(_finite(array), full_matrices))
+
+
+@primitive
+def svdvals(array: HostArray) -> Any:
+    return np.linalg.svdvals(_finite(array))
+
+
+@primitive
+def eigh(array: HostArray, upper: bool) -> Any:
+    return tuple(np.linalg.eigh(*_triangle(array, upper)))
+
+
+@primitive
+def eigvalsh(array: HostArray, upper: bool) -> Any:
+    return np.linalg.eigvalsh(*_triangle(array, upper))
 
 
 @primitive
@@ -46,8 +64,10 @@ def cholesky(array: HostArray) -> HostArray:
 
 @primitive
 def solve_triangular(matrix: HostArray, values: HostArray, upper: bool, unit: bool) -> HostArray:
-    """Both have one batch shape. Python loops over that or over the rows, whichever is shorter."""
-    solution, size = values.copy(), matrix.shape[-1]
+    """Python loops over the batch or over the rows, whichever is shorter."""
+    batch, size = np.broadcast_shapes(matrix.shape[:-2], values.shape[:-2]), matrix.shape[-1]
+    matrix = np.broadcast_to(matrix, (*batch, size, size))
+    solution = np.broadcast_to(values, batch + values.shape[-2:]).copy()
     if matrix.size > size**3:
         for row in reversed(range(size)) if upper else range(size):
             this, known = slice(row, row + 1), slice(row + 1, None) if upper else slice(row)
