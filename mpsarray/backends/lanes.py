@@ -71,6 +71,18 @@ def stable_order(argsort: Along, array: Array, axis: int, descending: bool, *ran
     return array.shape[axis] - 1 - argsort(array[backward], axis)[backward][wanted]
 
 
+def take_median(
+    xp: Any, dim: int, skips_nan: bool, ordered: Array, *others: Array
+) -> tuple[Array, ...]:
+    """Each sorted lane's lower median, or its first NaN if that counts, and `others` there."""
+    size, numbers = ordered.shape[dim], (ordered == ordered).sum(dim, keepdims=True)
+    if skips_nan:
+        ranks = xp.maximum(numbers - 1, 0) // 2
+    else:
+        ranks = xp.where(numbers == size, (size - 1) // 2, numbers)
+    return tuple([xp.take_along_axis(array, ranks, dim) for array in (ordered, *others)])
+
+
 def bisect(xp: Any, rows: Array, values: Array, right: bool) -> Array:
     """Where each value belongs in its own sorted row, for all rows at once. NaN is the largest."""
     size = rows.shape[-1]

@@ -17,7 +17,7 @@ _ONE_PASS = ("all", "any", "arg_extreme", "extreme", "extreme_at", "mean", "norm
 _TAKE_OUT = ("log_softmax", "log_softmax_backward", "softmax", "softmax_backward")
 """Given `out`, of the shape and dtype of their first array, these work in it."""
 _MANY_PASSES = [
-    *["argsort", "ranked", "sort", "logsumexp", "var"],
+    *["argsort", "median_at", "sort", "take_ranks", "logsumexp", "var"],
     *["cumprod", "cumsum", "logcumsumexp", "running_extreme"],
 ]
 

@@ -1,34 +1,44 @@
-"""Sums, products, extremes and sums of exponentials over dimensions."""
+"""Sums, products, extremes and sums of exponentials over dimensions.
+
+Among extremes NaN beats every number, and the first of a tie wins.
+"""
 
 from __future__ import annotations
 
 import builtins
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, overload
 
 import numpy as np
 
-from mpsarray.backends.keys import ALONG
 from mpsarray.backends.lanes import count_of, reduced_shape
-from mpsarray.backends.strided import Layout, Shape, memory_order, permuted, stretched
-from mpsarray.core import dtypes, graph
+from mpsarray.backends.numpy.adapter import NUMPY
+from mpsarray.backends.protocol import Array, Backend
+from mpsarray.backends.strided import (
+    Layout,
+    Shape,
+    is_contiguous,
+    memory_order,
+    permuted,
+    stretched,
+)
+from mpsarray.core import dtypes
 from mpsarray.core.autocast import keeps_float32
 from mpsarray.core.bounds import bounded
 from mpsarray.core.copies import filled
-from mpsarray.core.devices import CPU, Place
-from mpsarray.core.dispatch import call, device_of
 from mpsarray.core.dtypes import DType
 from mpsarray.core.forms import numpy_keywords
-from mpsarray.core.graph import mode, track
 from mpsarray.core.layout import reshaped
-from mpsarray.core.promotion import ORDERING, Operand, as_operand, check_kind
-from mpsarray.core.shapes import Dims, as_dim, as_int, as_ints, reduced_dims
-from mpsarray.core.storage import Tensor, check_fits, expect, known_bounds, on
+from mpsarray.core.modes import mode
+from mpsarray.core.op import Op, Plan, Result, apply, apply_many
+from mpsarray.core.promotion import check_kind
+from mpsarray.core.shapes import Dims, as_dim, as_int, reduced_dims
+from mpsarray.core.storage import Spec, Tensor, check_fits, expect, known_bounds, lower, read
+from mpsarray.core.views import View
 from mpsarray.core.writes import deliver, deliver_all
-from mpsarray.ops._applying import applied, with_indices
 from mpsarray.ops.arithmetic import conj_of
 from mpsarray.ops.comparison import where
-from mpsarray.ops.indexing import key_at, put
 from mpsarray.ops.rules import floating
 
 __all__ = [
@@ -53,6 +63,7 @@ __all__ = [
 ]
 
 Pair = tuple[Tensor, Tensor]
+Axes = tuple[int, ...]
 
 
 class Selection(NamedTuple):
@@ -62,78 +73,65 @@ class Selection(NamedTuple):
     indices: Tensor
 
 
-class Reduction(NamedTuple):
-    """A reduction of `shape` over `dims`. It holds no tensor, so a rule may close over it."""
+class Extremes(NamedTuple):
+    """The smallest and the largest elements."""
 
-    shape: Shape
-    dims: tuple[int, ...]
-    keepdim: bool
-    terms: int
-    """How many elements go into each result."""
-    kept: Shape
-    """The result's shape with `keepdim`."""
-    result: Shape
-
-    def run(self, primitive: str, input: Tensor, dtype: DType, *args: Any) -> Tensor:
-        """The primitive of `input`, these dimensions, `keepdim` and `args`."""
-        layout, storage = input._layout, input._storage
-        if not self.terms:  # Only then can the result outgrow the input.
-            check_fits(primitive, self.result, storage.place)
-            return call(primitive, input, self.dims, self.keepdim, *args, dtype=dtype)
-        if layout is not storage.layout and len(self.dims) == len(self.shape):
-            ordered = _in_memory_order(layout)
-            input = input if ordered is None else on(storage, ordered)
-        return applied(primitive, input, dtype, self.dims, self.keepdim, *args)
-
-    def aligned(self, reduced: Tensor) -> Tensor:
-        """A view of a result, or of its gradient, that broadcasts against the input."""
-        return reduced if self.keepdim or not self.result else reduced.view(self.kept)
-
-    def spread(self, reduced: Tensor) -> Tensor:
-        """`aligned`, repeated to the input's shape."""
-        return graph.view("expand", reduced, _spread, self.kept, self.shape)
-
-    def lanes(self, input: Tensor) -> tuple[Tensor, int]:
-        """`input` with the reduced dimensions made one, and that dimension."""
-        if len(self.dims) == 1:
-            return input, self.dims[0]
-        if len(self.dims) == len(self.shape):
-            return input.reshape(self.terms), 0
-        others = [d for d in range(len(self.shape)) if d not in self.dims]
-        sizes = [self.shape[d] for d in others]
-        return input.permute((*others, *self.dims)).reshape(*sizes, self.terms), len(others)
+    min: Tensor
+    max: Tensor
 
 
-@lru_cache(maxsize=4096)
-def _in_memory_order(layout: Layout) -> Layout | None:
-    """`layout` with its widest stride first, or None if it has that already."""
-    ordered = permuted(layout, memory_order(layout))
-    return None if ordered == layout else ordered
+class Reduction(Op):
+    """An op on one tensor whose first parameter is `dims`, or `dim`, to work along.
+
+    The kernel of one with a `dim` gets a 0-d input as a vector, as it does any input if `dim` is
+    None.
+
+    Args:
+        bounds: Notes the range of an integer result, given how many elements go into each, the
+            result and the call's arguments.
+    """
+
+    def __init__(self, name: str, infer: Any, *, bounds: Any = None, **options: Any) -> None:
+        super().__init__(name, "input", infer, **options)
+        self.bounds = bounds
+
+    def bind(self, plan: Plan) -> None:
+        super().bind(plan)
+        [input], along, backend = plan.specs, plan.params[0], plan.backend
+        dims = along if type(along) is tuple else range(input.ndim) if along is None else (along,)
+        terms = count_of(input.shape, tuple(dims)) if input.ndim else 1
+        if self.bounds and plan.place.backend is not NUMPY and plan.place.dtype.category == 1:
+            plan.bound = partial(self.bounds, terms)
+        if not input.is_whole:  # It may have been expanded.
+            check_fits(self.name, input.shape, input.place)
+        if type(along) is not tuple and (along is None or not input.ndim):
+            plan.loads, plan.params[0] = [(0, _read_flat, backend)], 0
+        elif not input.is_whole and input.place.backend is backend and terms:
+            order = memory_order(input.layout)
+            has_gaps = not is_contiguous(permuted(input.layout, order))
+            # MLX may hand back its input's buffer for a result of as many elements, and a GPU
+            # gives few threads to a reduction that has to step over gaps.
+            is_as_large = plan.spec.numel() == input.numel()
+            gathers = backend is not NUMPY and (is_as_large or (has_gaps and len(dims) > 1))
+            is_turned = len(dims) == input.ndim and order != tuple(dims)
+            if gathers or is_turned:
+                plan.loads = [(0, _read_view, (backend, order if is_turned else None, gathers))]
 
 
-@lru_cache(maxsize=4096)
-def _spread(layout: Layout, kept: Shape, shape: Shape) -> Layout:
-    return stretched(reshaped(layout, kept) or layout, shape)
+def _read_flat(input: Tensor, backend: Backend) -> Array:
+    array = read(input, backend)
+    return backend.run("reshape", array, (array.size,))
 
 
-@lru_cache(maxsize=4096)
-def plan(shape: Shape, dims: tuple[int, ...], keepdim: bool) -> Reduction:
-    """The reduction over dimensions that have been checked."""
-    kept, result = reduced_shape(shape, dims, True), reduced_shape(shape, dims, keepdim)
-    return Reduction(shape, dims, keepdim, count_of(shape, dims), kept, result)
+def _read_view(input: Tensor, how: tuple[Backend, Axes | None, bool]) -> Array:
+    backend, order, gathers = how
+    storage, layout = input._storage, permuted(input._layout, order) if order else input._layout
+    return (
+        backend.run("gather", storage.array, layout) if gathers else lower(storage, layout, backend)
+    )
 
 
-@lru_cache(maxsize=4096)
-def _checked_plan(
-    name: str, shape: Shape, dim: int | Shape | None, keepdim: bool, view_at: Place | None
-) -> Reduction:
-    """`view_at` is the place of an input that is a view, and so may have been expanded."""
-    if view_at is not None:
-        check_fits(name, shape, view_at)
-    return plan(shape, reduced_dims(name, dim, len(shape)), keepdim)
-
-
-def flag(name: str, keyword: str, value: Any) -> bool:
+def as_flag(name: str, keyword: str, value: Any) -> bool:
     """A bool argument. Anything else there is a misplaced dimension more often than not."""
     if not isinstance(value, (bool, np.bool_)):
         raise TypeError(f"{name}: {keyword} must be a bool, got {type(value).__name__} {value!r}")
@@ -147,138 +145,92 @@ def operand(name: str, input: Tensor) -> Tensor:
     return input
 
 
-def over(name: str, input: Tensor, dim: Dims, keepdim: bool) -> Reduction:
-    """Check the arguments of a reduction over some dimensions. None and () mean all."""
-    storage, layout = expect(name, input)._storage, input._layout
-    if type(keepdim) is not bool:
-        keepdim = flag(name, "keepdim", keepdim)
-    if dim is not None and type(dim) is not int:
-        if type(dim) is bool:
-            raise TypeError(f"{name}: dim must be an int or ints, got {dim}")
-        dim = as_ints(name, dim)
-    view_at = None if layout is storage.layout else storage.place
-    return _checked_plan(name, layout.shape, dim, keepdim, view_at)
+def check_dims(name: str, input: Spec, dim: Dims, error: type[Exception] | None = None) -> Axes:
+    """The dimensions to reduce. None and () mean all. They must hold an element, or `error`."""
+    if type(dim) is bool:
+        raise TypeError(f"{name}: dim must be an int or ints, got {dim}")
+    dims = reduced_dims(name, dim, input.ndim)
+    if error and not count_of(input.shape, dims):
+        raise error(f"{name}: dimensions {dims} of shape {input.shape} hold no element")
+    return dims
 
 
-def along(name: str, input: Tensor, dim: int) -> tuple[Tensor, int]:
-    """Check an op along one dimension. A 0-d tensor becomes a vector."""
-    rank = len(operand(name, input)._layout.shape)
-    return input if rank else input.view(1), as_dim(name, dim, rank)
-
-
-def shaped(result: Tensor, shape: Shape) -> Tensor:
-    """A new result in `shape`. Its storage takes that shape too, so later ops find it whole."""
-    return result if result._layout.shape == shape else graph.own(result.reshape(shape))
-
-
-def refuse(name: str, input: Tensor, kinds: str) -> None:
+def refuse_kinds(name: str, dtype: DType, kinds: str) -> None:
     """Refuse these kinds of dtype, where PyTorch raises a plain RuntimeError."""
-    if input._storage.place.dtype.kind in kinds:
-        raise RuntimeError(f"{name}: input of dtype {input.dtype} is not supported")
+    if dtype.kind in kinds:
+        raise RuntimeError(f"{name}: input of dtype {dtype} is not supported")
 
 
-def inexact(name: str, dtype: DType) -> DType:
+def check_inexact(name: str, dtype: DType) -> DType:
     """Refuse a dtype that is neither floating-point nor complex."""
     if dtype.category < 2:
         raise RuntimeError(f"{name}: expected a floating-point or complex dtype, got {dtype}")
     return dtype
 
 
-def check_filled(name: str, reduction: Reduction, error: type[Exception] = IndexError) -> None:
-    """Refuse to pick an element from none."""
-    if not reduction.terms:
-        raise error(
-            f"{name}: dimensions {reduction.dims} of shape {reduction.shape} hold no element"
-        )
+def infer_reduction(
+    name: str, input: Spec, dims: Axes, keepdim: bool, dtype: DType, **params: Any
+) -> Result:
+    """The result of a kernel that takes `dims`, `keepdim` and `params`."""
+    keepdim = as_flag(name, "keepdim", keepdim)
+    shape = reduced_shape(input.shape, dims, keepdim)
+    return Result(shape, dtype, dims=dims, keepdim=keepdim, **params)
 
 
-def accumulation(
-    name: str, input: Tensor, dtype: DType | None, out: Tensor | None
-) -> tuple[Tensor, DType, DType]:
-    """The terms of a sum or a product, the result's dtype, and the dtype to accumulate in."""
-    own = input._storage.place.dtype
-    if dtype is None and out is None:
-        dtype = own if own.category > 1 else dtypes.int64
-    else:
-        dtype = dtypes.as_dtype(name, dtype, None if out is None else expect(name, out).dtype)
-        input = input.to(dtype)
-    return input, dtype, dtypes.widened(dtype) if dtype.category > 1 else dtypes.int64
+def _spread(name: str, own: Layout, dims: Axes, shape: Shape, expands: bool) -> Layout:
+    kept = reshaped(own, reduced_shape(shape, dims, True)) or own
+    return stretched(kept, shape) if expands else kept
 
 
-def comparable(name: str, first: Operand, second: Operand) -> Pair:
-    """Two operands, of which one may be a number, as tensors of a dtype that can be sorted."""
-    operands = [as_operand(name, first), as_operand(name, second)]
-    tensors = [operand(name, value) for value in operands if isinstance(value, Tensor)]
-    if not tensors:
-        raise TypeError(f"{name}: expected at least one Tensor, got two numbers")
-    dtype, _ = ORDERING.resolve(name, operands)
-    dtype, device = dtypes.uint8 if dtype is dtypes.bool else dtype, device_of(tensors)
-    left, right = [
-        value.to(dtype) if isinstance(value, Tensor) else filled(name, (), value, dtype, device)
-        for value in operands
-    ]
-    return left, right
+_SPREAD = View("expand", _spread)
 
 
-def bound_sums(result: Tensor, terms: Tensor, count: int) -> None:
-    """Note the range of integer sums of at most `count` of `terms`."""
-    bounds = (0, 1) if terms.dtype is dtypes.bool else known_bounds(terms)
-    if bounds:
-        bounded(result, (builtins.min(bounds[0] * count, 0), builtins.max(bounds[1] * count, 0)))
+def align(reduced: Tensor, dims: Axes, input: Spec) -> Tensor:
+    """A view of a result, or of its gradient, that broadcasts against the input."""
+    is_aligned = reduced._spec.ndim in (0, input.ndim)
+    return reduced if is_aligned else apply(_SPREAD, reduced, dims, input.shape, False)
 
 
-def chosen(name: str, primitive: str, input: Tensor, dim: int, *args: Any) -> Pair:
-    """The values and indices that a primitive picks along `dim`, with the values' history."""
-    shape, where = input._layout.shape, input._storage.place
-    values, indices = with_indices(primitive, input, dim, *args)
-    if where.device is not CPU:
-        bounded(values, known_bounds(input))
-        bounded(indices, (0, shape[dim] - 1))
-    if input._storage.tracked:
-        reduce = "sum" if primitive == "running_extreme" else None  # Only it repeats an index.
-
-        def rule(g: Tensor, at: Tensor) -> Tensor:
-            zeros = filled(name, shape, 0, g.dtype, g.device)
-            return put(name, zeros, key_at(len(shape), dim, at, ALONG), g, reduce)
-
-        graph.track(name, values, (input, rule, indices))
-    return values, indices
-
-
-def selection(name: str, results: Pair, shape: Shape, out: Pair | None) -> Selection:
-    """An op's last step: its values and indices in `shape`, or `out` holding them."""
-    pair = shaped(results[0], shape), shaped(results[1], shape)
-    return Selection._make(pair if out is None else deliver_all(name, pair, out))
-
-
-def product_gradient(
-    factors: Tensor, products: Tensor, dim: int, multiply: Any, pull: Any
+def accumulate(
+    op: Op, input: Tensor, dtype: DType | None, out: Tensor | None, *params: Any
 ) -> Tensor:
-    """The gradient of `products = multiply(factors)` along `dim`, zeros included.
-
-    `pull(products)` weighs products by their gradients and sums those that hold each factor.
-    """
-    zero = factors == 0
-    gradient = pull(products) / conj_of(where(zero, 1, factors))
-    ordinal = zero.cumsum(dim) * zero
-    # A zero cannot be divided out. The first has a gradient; the second, a second derivative.
-    for place in (1, 2) if graph.mode.enabled else (1,):
-        left_out = ordinal == place
-        gradient = where(left_out, pull(multiply(where(left_out, 1, factors))), gradient)
-    return where(ordinal > 2, 0, gradient) if graph.mode.enabled else gradient
+    """A sum or a product, whose terms are first cast to `dtype`, or else to that of `out`."""
+    if dtype is not None or out is not None:
+        dtype = dtypes.as_dtype(op.name, dtype, None if out is None else expect(op.name, out).dtype)
+        input = expect(op.name, input).to(dtype)
+    return apply(op, input, dtype, *params, out=out)
 
 
-def _sum(
-    name: str, input: Tensor, dim: Dims, keepdim: bool, dtype: DType | None, out: Tensor | None
-) -> Tensor:
-    reduction = over(name, input, dim, keepdim)
-    input, dtype, wide = accumulation(name, input, dtype, out)
-    result = reduction.run("sum", input, dtype, wide.host)
-    if dtype.category == 1:
-        bound_sums(result, input, reduction.terms)
-    elif input._storage.tracked:
-        track(name, result, (input, reduction.spread))
-    return result if out is None else deliver(name, result, out)
+def accumulation_dtypes(input: Spec, dtype: DType | None) -> tuple[DType, DType]:
+    """The dtype of a sum or a product, and the dtype to accumulate it in."""
+    if input.dtype.category > 1:
+        return input.dtype, dtypes.widened(input.dtype)
+    return dtype or dtypes.int64, dtypes.int64
+
+
+def bound_sums(terms: int, result: Tensor, args: Sequence[Any]) -> None:
+    if bounds := (0, 1) if args[0].dtype is dtypes.bool else known_bounds(args[0]):
+        bounded(result, (builtins.min(bounds[0] * terms, 0), builtins.max(bounds[1] * terms, 0)))
+
+
+def bound_elements(terms: int, result: Tensor, args: Sequence[Any]) -> None:
+    bounded(result, known_bounds(args[0]))
+
+
+def bound_indices(terms: int, result: Tensor, args: Sequence[Any]) -> None:
+    bounded(result, (0, terms - 1))
+
+
+def _infer_sum(name: str, input: Spec, dtype: DType | None, dim: Dims, keepdim: bool) -> Result:
+    dtype, wide = accumulation_dtypes(input, dtype)
+    return infer_reduction(name, input, check_dims(name, input, dim), keepdim, dtype, wide=wide)
+
+
+def _sum_vjp(g: Tensor, dims: Axes, input_spec: Spec) -> Tensor:
+    return apply(_SPREAD, g, dims, input_spec.shape, True)
+
+
+SUM = Reduction("sum", _infer_sum, vjp=(_sum_vjp,), bounds=bound_sums)
 
 
 @numpy_keywords
@@ -292,7 +244,7 @@ def sum(
     out: Tensor | None = None,
 ) -> Tensor:
     """The sum over `dim`, or of everything. Integers add up in int64 and half types in float32."""
-    return _sum("sum", input, dim, keepdim, dtype, out)
+    return accumulate(SUM, input, dtype, out, dim, keepdim)
 
 
 @numpy_keywords
@@ -307,7 +259,25 @@ def nansum(
     """`sum`, with NaN taken as zero."""
     if expect("nansum", input).dtype.category > 1:
         input = where(input == input, input, 0)
-    return _sum("nansum", input, dim, keepdim, dtype, out)
+    return accumulate(SUM.named("nansum"), input, dtype, out, dim, keepdim)
+
+
+@numpy_keywords
+def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
+    """How many elements are not zero."""
+    mask = input if expect("count_nonzero", input).dtype is dtypes.bool else input != 0
+    return apply(SUM.named("count_nonzero"), mask, None, dim, False)
+
+
+def _infer_mean(name: str, input: Spec, dim: Dims, keepdim: bool) -> Result:
+    return _infer_sum(name, input, check_inexact(name, input.dtype), dim, keepdim)
+
+
+def _mean_vjp(g: Tensor, dims: Axes, input_spec: Spec) -> Tensor:
+    return _sum_vjp(g / count_of(input_spec.shape, dims), dims, input_spec)
+
+
+MEAN = Reduction("mean", _infer_mean, vjp=(_mean_vjp,))
 
 
 @numpy_keywords
@@ -320,13 +290,9 @@ def mean(
     out: Tensor | None = None,
 ) -> Tensor:
     """The mean over `dim`, or of everything. Integer input needs a floating-point `dtype`."""
-    reduction = over("mean", input, dim, keepdim)
-    inexact("mean", dtypes.as_dtype("mean", dtype, input.dtype))
-    input, dtype, wide = accumulation("mean", input, dtype, None)
-    result = reduction.run("mean", input, dtype, wide.host)
-    if input._storage.tracked:
-        track("mean", result, (input, lambda g: reduction.spread(g / reduction.terms)))
-    return deliver("mean", result, out)
+    if dtype is not None:
+        input = expect("mean", input).to(dtypes.as_dtype("mean", dtype))
+    return apply(MEAN, input, dim, keepdim, out=out)
 
 
 @numpy_keywords
@@ -339,11 +305,27 @@ def nanmean(
     out: Tensor | None = None,
 ) -> Tensor:
     """The mean of the elements that are not NaN."""
-    own = inexact("nanmean", expect("nanmean", input).dtype)
-    dtype = inexact("nanmean", dtypes.as_dtype("nanmean", dtype, own))
-    present = input == input
-    total = _sum("nanmean", where(present, input, 0), dim, keepdim, dtypes.widened(dtype), None)
+    own = check_inexact("nanmean", expect("nanmean", input).dtype)
+    dtype = check_inexact("nanmean", dtypes.as_dtype("nanmean", dtype, own))
+    present, wide = input == input, dtypes.widened(dtype)
+    total = accumulate(SUM.named("nanmean"), where(present, input, 0), wide, None, dim, keepdim)
     return deliver("nanmean", (total / sum(present, dim, keepdim)).to(dtype), out)
+
+
+def _prod_vjp(g: Tensor, input: Tensor, dims: Axes, input_spec: Spec) -> Tensor:
+    """Each factor's gradient is the product of the others, and a zero cannot be divided out."""
+    is_zero = input == 0
+    factors = where(is_zero, 1, input)
+    other_zeros = is_zero.sum(dims, True) - is_zero.long()
+    others = factors.prod(dims, True) / factors
+    rest: Tensor | int = 0
+    if mode.enabled:  # Beside one other zero the gradient is zero, but its derivative is not.
+        zeros = where(is_zero, input, 0)
+        rest = where(other_zeros == 1, others * (zeros.sum(dims, True) - zeros), 0)
+    return align(g, dims, input_spec) * conj_of(where(other_zeros == 0, others, rest))
+
+
+PROD = Reduction("prod", _infer_sum, vjp=(_prod_vjp,))
 
 
 @numpy_keywords
@@ -357,24 +339,16 @@ def prod(
     out: Tensor | None = None,
 ) -> Tensor:
     """The product over `dim`, or of everything. Integers multiply in int64."""
-    whole = over("prod", input, dim, keepdim)
-    input, dtype, wide = accumulation("prod", input, dtype, out)
-    factors, axis = whole.lanes(input)
-    result = plan(factors._layout.shape, (axis,), True).run("prod", factors, dtype, wide.host)
-
-    def rule(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
-        return product_gradient(x, y, axis, lambda f: prod(f, axis, True), lambda p: g * conj_of(p))
-
-    track("prod", result, (factors, rule, factors, result))
-    return deliver("prod", shaped(result, whole.result), out)
+    return accumulate(PROD, input, dtype, out, dim, keepdim)
 
 
-def _test(name: str, input: Tensor, dim: Dims, keepdim: bool, out: Tensor | None) -> Tensor:
-    reduction = over(name, input, dim, keepdim)
+def _infer_test(name: str, input: Spec, dim: Dims, keepdim: bool) -> Result:
+    dims = () if isinstance(dim, tuple | list) and not dim else check_dims(name, input, dim)
     dtype = dtypes.uint8 if input.dtype is dtypes.uint8 else dtypes.bool
-    if isinstance(dim, tuple | list) and not dim:
-        return deliver(name, (input != 0).to(dtype), out)
-    return deliver(name, reduction.run(name, input, dtype), out)
+    return infer_reduction(name, input, dims, keepdim, dtype)
+
+
+ANY, ALL = Reduction("any", _infer_test), Reduction("all", _infer_test)
 
 
 @numpy_keywords
@@ -382,7 +356,7 @@ def any(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Tensor | None = None
 ) -> Tensor:
     """Whether any element is nonzero. As in PyTorch, uint8 gives uint8 and `()` reduces nothing."""
-    return _test("any", input, dim, keepdim, out)
+    return apply(ANY, input, dim, keepdim, out=out)
 
 
 @numpy_keywords
@@ -390,44 +364,25 @@ def all(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, out: Tensor | None = None
 ) -> Tensor:
     """Whether no element is zero. As in PyTorch, uint8 gives uint8 and `()` reduces nothing."""
-    return _test("all", input, dim, keepdim, out)
+    return apply(ALL, input, dim, keepdim, out=out)
 
 
-@numpy_keywords
-def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
-    """How many elements are not zero."""
-    mask = input if expect("count_nonzero", input).dtype is dtypes.bool else input != 0
-    return _sum("count_nonzero", mask, dim, False, None, None)
+def _infer_extreme(largest: bool, name: str, input: Spec, dim: Dims, keepdim: bool) -> Result:
+    check_kind(name, input.dtype, "buif")
+    dims = check_dims(name, input, dim, RuntimeError if dim in (None, (), []) else IndexError)
+    return infer_reduction(name, input, dims, keepdim, input.dtype, largest=largest)
 
 
-class Extremes(NamedTuple):
-    """The smallest and the largest elements."""
-
-    min: Tensor
-    max: Tensor
-
-
-def shared_by_ties(name: str, result: Tensor, input: Tensor, reduction: Reduction) -> Tensor:
-    """Record that `result` is an element of `input`, whose equals share the gradient evenly."""
-
-    def rule(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
-        y = reduction.aligned(y)
-        tied = where(y == y, x == y, x != x)
-        return where(tied, reduction.aligned(g) / tied.sum(reduction.dims, True), 0)
-
-    return track(name, bounded(result, known_bounds(input)), (input, rule, input, result))
+def share_among_ties(g: Tensor, input: Tensor, y: Tensor, dims: Axes, input_spec: Spec) -> Tensor:
+    """The derivative of an element `y` of the input, whose equals share the gradient evenly."""
+    y = align(y, dims, input_spec)
+    tied = where(y == y, input == y, input != input)
+    return where(tied, align(g, dims, input_spec) / tied.sum(dims, True), 0)
 
 
-def _extreme(name: str, input: Tensor, dim: Dims, keepdim: bool, largest: bool) -> Tensor:
-    reduction = over(name, input, dim, keepdim)
-    dtype = input._storage.place.dtype
-    check_kind(name, dtype, "buif")
-    if not reduction.terms:
-        check_filled(name, reduction, RuntimeError if dim in (None, (), []) else IndexError)
-    result = reduction.run("extreme", input, dtype, largest)
-    if dtype.category == 1 or input._storage.tracked:
-        shared_by_ties(name, result, input, reduction)
-    return result
+_extreme = partial(Reduction, kernel="extreme", vjp=(share_among_ties,), bounds=bound_elements)
+AMAX = _extreme("amax", partial(_infer_extreme, True))
+AMIN = _extreme("amin", partial(_infer_extreme, False))
 
 
 @numpy_keywords
@@ -435,7 +390,7 @@ def amax(
     input: Tensor, dim: Dims = (), keepdim: bool = False, *, out: Tensor | None = None
 ) -> Tensor:
     """The largest element over `dim`, or of all. Ties share the gradient."""
-    return deliver("amax", _extreme("amax", input, dim, keepdim, True), out)
+    return apply(AMAX, input, dim, keepdim, out=out)
 
 
 @numpy_keywords
@@ -443,7 +398,7 @@ def amin(
     input: Tensor, dim: Dims = (), keepdim: bool = False, *, out: Tensor | None = None
 ) -> Tensor:
     """The smallest element over `dim`, or of all. Ties share the gradient."""
-    return deliver("amin", _extreme("amin", input, dim, keepdim, False), out)
+    return apply(AMIN, input, dim, keepdim, out=out)
 
 
 @numpy_keywords
@@ -451,17 +406,27 @@ def aminmax(
     input: Tensor, *, dim: int | None = None, keepdim: bool = False, out: Pair | None = None
 ) -> Extremes:
     """`amin` and `amax` together."""
-    results = [_extreme("aminmax", input, dim, keepdim, largest) for largest in (False, True)]
+    results = [apply(op.named("aminmax"), input, dim, keepdim) for op in (AMIN, AMAX)]
     return Extremes(*deliver_all("aminmax", results, out))
 
 
-def _index(name: str, input: Tensor, dim: int | None, keepdim: bool, out: Tensor | None) -> Tensor:
-    reduction = over(name, input, dim if dim is None else as_int(name, dim), keepdim)
-    refuse(name, input, "c")
-    check_filled(name, reduction)
-    lanes, axis = reduction.lanes(input)
-    result = applied("arg_extreme", lanes, dtypes.int64, axis, reduction.keepdim, name == "argmax")
-    return deliver(name, shaped(bounded(result, (0, reduction.terms - 1)), reduction.result), out)
+def check_choice(
+    name: str, input: Spec, dim: int | None, keepdim: bool
+) -> tuple[Shape, int | None]:
+    """The result's shape and the dimension, for an op that chooses one element along it."""
+    dims = check_dims(name, input, dim if dim is None else as_int(name, dim), IndexError)
+    shape = reduced_shape(input.shape, dims, as_flag(name, "keepdim", keepdim))
+    return shape, dim if dim is None else as_dim(name, dim, input.ndim)
+
+
+def _infer_argmax(name: str, input: Spec, dim: int | None, keepdim: bool) -> Result:
+    refuse_kinds(name, input.dtype, "c")
+    shape, dim = check_choice(name, input, dim, keepdim)
+    return Result(shape, dtypes.int64, dim=dim, keepdim=bool(keepdim), largest=name == "argmax")
+
+
+ARGMAX = Reduction("argmax", _infer_argmax, kernel="arg_extreme", bounds=bound_indices)
+ARGMIN = ARGMAX.named("argmin")
 
 
 @numpy_keywords
@@ -469,7 +434,7 @@ def argmax(
     input: Tensor, dim: int | None = None, keepdim: bool = False, *, out: Tensor | None = None
 ) -> Tensor:
     """The index of the first largest element along `dim`, or in the flattened tensor."""
-    return _index("argmax", input, dim, keepdim, out)
+    return apply(ARGMAX, input, dim, keepdim, out=out)
 
 
 @numpy_keywords
@@ -477,27 +442,58 @@ def argmin(
     input: Tensor, dim: int | None = None, keepdim: bool = False, *, out: Tensor | None = None
 ) -> Tensor:
     """The index of the first smallest element along `dim`, or in the flattened tensor."""
-    return _index("argmin", input, dim, keepdim, out)
+    return apply(ARGMIN, input, dim, keepdim, out=out)
 
 
-def _overloaded(
-    name: str, input: Tensor, dim: Any, keepdim: bool, other: Tensor | None, out: Any
+def _scatter_back(g: Tensor, indices: Tensor, name: str, dim: int, input_spec: Spec) -> Tensor:
+    if indices.ndim < input_spec.ndim:
+        g, indices = g.unsqueeze(dim), indices.unsqueeze(dim)
+    zeros = filled(name, input_spec.shape, 0, g.dtype, g.device)
+    repeats = name in ("cummax", "cummin")
+    return zeros.scatter_add_(dim, indices, g) if repeats else zeros.scatter_(dim, indices, g)
+
+
+selection_op = partial(Reduction, vjp=(_scatter_back,), outputs="values indices")
+"""Declares an op that gives elements along `dim` and their indices, for `select` to run."""
+
+
+def infer_selection(input: Spec, shape: Shape, /, **params: Any) -> Result:
+    return Result([shape, shape], [input.dtype, dtypes.int64], **params)
+
+
+def select(op: Op, out: Pair | None, input: Tensor, dim: int, *params: Any) -> Selection:
+    """Run a `selection_op`."""
+    values, indices = pair = apply_many(op, input, dim, *params)
+    if indices._spec.place.backend is not NUMPY:
+        bounded(values, known_bounds(input))
+        bounded(indices, (0, (input._spec.shape or (1,))[dim] - 1))
+    return Selection._make(pair if out is None else deliver_all(op.name, pair, out))
+
+
+def _infer_max(name: str, input: Spec, dim: int, keepdim: bool) -> Result:
+    refuse_kinds(name, input.dtype, "c")
+    shape, axis = check_choice(name, input, dim, keepdim)
+    return infer_selection(input, shape, dim=axis, keepdim=bool(keepdim), largest=name == "max")
+
+
+MAX = selection_op("max", _infer_max, kernel="extreme_at")
+MIN = MAX.named("min")
+
+
+def _max_or_min(
+    op: Op, input: Tensor, dim: Any, keepdim: bool, other: Tensor | None, out: Any
 ) -> Tensor | Selection:
-    largest = name == "max"
+    name = op.name
     if other is None and isinstance(dim, Tensor):
         dim, other = None, dim
     if other is not None:
         if dim is not None or keepdim:
             raise TypeError(f"{name}: takes either another tensor or dim and keepdim, not both")
         first = expect(name, input)
-        return deliver(name, first.maximum(other) if largest else first.minimum(other), out)
+        return deliver(name, first.maximum(other) if op is MAX else first.minimum(other), out)
     if dim is None:
-        return deliver(name, _extreme(name, input, None, keepdim, largest), out)
-    reduction = over(name, input, as_int(name, dim), keepdim)
-    refuse(name, input, "c")
-    check_filled(name, reduction)
-    results = chosen(name, "extreme_at", *reduction.lanes(input), largest)
-    return selection(name, results, reduction.result, out)
+        return apply((AMAX if op is MAX else AMIN).named(name), input, None, keepdim, out=out)
+    return select(op, out, input, dim, keepdim)
 
 
 @overload
@@ -511,7 +507,7 @@ def max(
     input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = None, out: Any = None
 ) -> Tensor | Selection:
     """The largest element; or those along `dim`, with their indices; or `maximum` of two."""
-    return _overloaded("max", input, dim, keepdim, other, out)
+    return _max_or_min(MAX, input, dim, keepdim, other, out)
 
 
 @overload
@@ -525,7 +521,18 @@ def min(
     input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = None, out: Any = None
 ) -> Tensor | Selection:
     """The smallest element; or those along `dim`, with their indices; or `minimum` of two."""
-    return _overloaded("min", input, dim, keepdim, other, out)
+    return _max_or_min(MIN, input, dim, keepdim, other, out)
+
+
+def _infer_logsumexp(name: str, input: Spec, dim: Dims, keepdim: bool) -> Result:
+    return infer_reduction(name, input, check_dims(name, input, dim), keepdim, input.dtype)
+
+
+def _logsumexp_vjp(g: Tensor, input: Tensor, y: Tensor, dims: Axes, input_spec: Spec) -> Tensor:
+    return align(g, dims, input_spec) * conj_of((input - align(y, dims, input_spec)).exp())
+
+
+LOGSUMEXP = Reduction("logsumexp", _infer_logsumexp, vjp=(_logsumexp_vjp,))
 
 
 @numpy_keywords
@@ -534,38 +541,32 @@ def logsumexp(
     input: Tensor, dim: Dims, keepdim: bool = False, *, out: Tensor | None = None
 ) -> Tensor:
     """The logarithm of the sum of exponentials over `dim`, without overflow."""
-    reduction = over("logsumexp", input, dim, keepdim)
-    input = input.to(floating(input.dtype))
-    result = reduction.run("logsumexp", input, input.dtype)
-
-    def rule(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
-        share: Tensor = conj_of((x - reduction.aligned(y)).exp())
-        return reduction.aligned(g) * share
-
-    return deliver("logsumexp", track("logsumexp", result, (input, rule, input, result)), out)
+    if expect("logsumexp", input).dtype.category < 2:
+        input = input.to(floating(input.dtype))
+    return apply(LOGSUMEXP, input, dim, keepdim, out=out)
 
 
-def _normalised(
-    name: str, input: Tensor, dim: int, dtype: DType | None, out: Tensor | None
-) -> Tensor:
-    scores, dim = along(name, input, dim)
-    if dtype is not None:
-        scores = scores.to(dtypes.as_dtype(name, dtype))
-    dtype = scores._storage.place.dtype
-    check_kind(name, dtype, "f")
-    if 0 in scores._layout.shape:
-        return deliver(name, scores._dense_clone(), out)
-    result = applied(name, scores, dtype, dim)
+def _infer_softmax(name: str, input: Spec, dim: int) -> Result:
+    dim = as_dim(name, dim, input.ndim)
+    check_kind(name, input.dtype, "f")
+    return Result(input.shape, input.dtype, dim=dim)
 
-    def rule(g: Tensor, y: Tensor) -> Tensor:
-        if not mode.enabled:
-            return call(f"{name}_backward", g, y, dim, dtype=y.dtype)
-        if name == "softmax":
-            return y * (g - (g * y).sum(dim, True))
-        return g - y.exp() * g.sum(dim, True)
 
-    track(name, result, (scores, rule, result))
-    return deliver(name, shaped(result, input._layout.shape), out)
+def _backward_op(name: str, composite: Callable[[Tensor, Tensor, int], Tensor]) -> Op:
+    def infer(name: str, g: Spec, y: Spec, dim: int) -> Result:
+        return Result(y.shape, y.dtype, decompose=not y.ndim, dim=dim)
+
+    return Op(f"{name}_backward", "g y", infer, composite=composite)
+
+
+_SOFTMAX_VJP = _backward_op("softmax", lambda g, y, dim: y * (g - (g * y).sum(dim, True)))
+_LOG_VJP = _backward_op("log_softmax", lambda g, y, dim: g - y.exp() * g.sum(dim, True))
+SOFTMAX = Reduction(
+    "softmax", _infer_softmax, vjp=(lambda g, y, dim: apply(_SOFTMAX_VJP, g, y, dim),)
+)
+LOG_SOFTMAX = Reduction(
+    "log_softmax", _infer_softmax, vjp=(lambda g, y, dim: apply(_LOG_VJP, g, y, dim),)
+)
 
 
 @numpy_keywords
@@ -574,7 +575,9 @@ def softmax(
     input: Tensor, dim: int, dtype: DType | None = None, *, out: Tensor | None = None
 ) -> Tensor:
     """The exponentials, scaled to sum to one along `dim`. `dtype` casts the input first."""
-    return _normalised("softmax", input, dim, dtype, out)
+    if dtype is not None:
+        input = expect("softmax", input).to(dtypes.as_dtype("softmax", dtype))
+    return apply(SOFTMAX, input, dim, out=out)
 
 
 @numpy_keywords
@@ -583,7 +586,9 @@ def log_softmax(
     input: Tensor, dim: int, dtype: DType | None = None, *, out: Tensor | None = None
 ) -> Tensor:
     """The logarithm of `softmax`, which stays finite where that underflows."""
-    return _normalised("log_softmax", input, dim, dtype, out)
+    if dtype is not None:
+        input = expect("log_softmax", input).to(dtypes.as_dtype("log_softmax", dtype))
+    return apply(LOG_SOFTMAX, input, dim, out=out)
 
 
 class Methods:

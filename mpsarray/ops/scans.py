@@ -6,44 +6,52 @@ from collections.abc import Callable
 
 import numpy as np
 
-from mpsarray.core import dtypes, graph
+from mpsarray.core import dtypes
 from mpsarray.core.autocast import keeps_float32
 from mpsarray.core.dtypes import DType
 from mpsarray.core.forms import inplace, numpy_keywords
-from mpsarray.core.graph import track
 from mpsarray.core.layout import sliced
+from mpsarray.core.modes import mode
+from mpsarray.core.op import Result, apply
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import as_dim, as_int
-from mpsarray.core.storage import Tensor, expect
+from mpsarray.core.storage import Spec, Tensor, expect
+from mpsarray.core.views import View
 from mpsarray.core.writes import deliver
-from mpsarray.ops._applying import applied
 from mpsarray.ops.arithmetic import conj_of
 from mpsarray.ops.comparison import where
 from mpsarray.ops.reduction import (
     Pair,
+    Reduction,
     Selection,
-    accumulation,
-    along,
+    accumulate,
+    accumulation_dtypes,
     bound_sums,
-    chosen,
-    product_gradient,
-    selection,
-    shaped,
+    infer_selection,
+    select,
+    selection_op,
 )
 from mpsarray.ops.shaping import cat
 
 __all__ = ["cummax", "cummin", "cumprod", "cumsum", "diff", "logcumsumexp"]
 
-Scan = Callable[[Tensor, int], Tensor]
-Map = Callable[[Tensor], Tensor]
+_SLICE = View("slice", lambda name, own, dim, *bounds: sliced(own, dim, slice(*bounds)))
 
 
-def _part(input: Tensor, dim: int, *bounds: int | None) -> Tensor:
-    return graph.view("slice", input, sliced, dim, slice(*bounds))
+def _scan_backward(scan: Callable[[Tensor, int], Tensor], input: Tensor, dim: int) -> Tensor:
+    if not input.ndim:
+        return input
+    return apply(_SLICE, scan(apply(_SLICE, input, dim, None, None, -1), dim), dim, None, None, -1)
 
 
-def _from_the_end(scan: Scan, input: Tensor, dim: int) -> Tensor:
-    return _part(scan(_part(input, dim, None, None, -1), dim), dim, None, None, -1)
+def _infer_scan(name: str, input: Spec, dtype: DType | None, dim: int) -> Result:
+    dtype, wide = accumulation_dtypes(input, dtype)
+    return Result(input.shape, dtype, dim=as_dim(name, dim, input.ndim), wide=wide)
+
+
+CUMSUM = Reduction(
+    "cumsum", _infer_scan, vjp=(lambda g, dim: _scan_backward(cumsum, g, dim),), bounds=bound_sums
+)
 
 
 @numpy_keywords
@@ -52,14 +60,24 @@ def cumsum(
     input: Tensor, dim: int, *, dtype: DType | None = None, out: Tensor | None = None
 ) -> Tensor:
     """The running sum along `dim`. Integers add up in int64 and half types in float32."""
-    terms, dim = along("cumsum", input, dim)
-    terms, dtype, wide = accumulation("cumsum", terms, dtype, out)
-    result = applied("cumsum", terms, dtype, dim, wide.host)
-    if dtype.category == 1:
-        bound_sums(result, terms, terms._layout.shape[dim])
-    elif terms._storage.tracked:
-        track("cumsum", result, (terms, lambda g: _from_the_end(cumsum, g, dim)))
-    return deliver("cumsum", shaped(result, input._layout.shape), out)
+    return accumulate(CUMSUM, input, dtype, out, dim)
+
+
+def _cumprod_vjp(g: Tensor, input: Tensor, y: Tensor, dim: int) -> Tensor:
+    def pull(products: Tensor) -> Tensor:
+        return _scan_backward(cumsum, g * conj_of(products), dim)
+
+    is_zero = input == 0
+    gradient = pull(y) / conj_of(where(is_zero, 1, input))
+    ordinal = cumsum(is_zero, dim) * is_zero
+    # A zero cannot be divided out. The first has a gradient; the second, a second derivative.
+    for place in (1, 2) if mode.enabled else (1,):
+        left_out = ordinal == place
+        gradient = where(left_out, pull(cumprod(where(left_out, 1, input), dim)), gradient)
+    return where(ordinal > 2, 0, gradient) if mode.enabled else gradient
+
+
+CUMPROD = Reduction("cumprod", _infer_scan, vjp=(_cumprod_vjp,))
 
 
 @numpy_keywords
@@ -68,61 +86,51 @@ def cumprod(
     input: Tensor, dim: int, *, dtype: DType | None = None, out: Tensor | None = None
 ) -> Tensor:
     """The running product along `dim`. Integers multiply in int64."""
-    factors, dim = along("cumprod", input, dim)
-    factors, dtype, wide = accumulation("cumprod", factors, dtype, out)
-    result = applied("cumprod", factors, dtype, dim, wide.host)
+    return accumulate(CUMPROD, input, dtype, out, dim)
 
-    def rule(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
-        return product_gradient(
-            x,
-            y,
-            dim,
-            lambda f: cumprod(f, dim),
-            lambda p: _from_the_end(cumsum, g * conj_of(p), dim),
-        )
 
-    track("cumprod", result, (factors, rule, factors, result))
-    return deliver("cumprod", shaped(result, input._layout.shape), out)
+def _infer_logcumsumexp(name: str, input: Spec, dim: int) -> Result:
+    check_kind(name, input.dtype, "f")
+    return _infer_scan(name, input, None, dim)
+
+
+def _logcumsumexp_vjp(g: Tensor, input: Tensor, y: Tensor, dim: int, wide: DType) -> Tensor:
+    def share(g: Tensor) -> Tensor:
+        """What the positive gradients contribute, summed as logarithms."""
+        logs = where(g > 0, where(g > 0, g, 1).log() - y, float(np.finfo(wide.host).min))
+        return (_scan_backward(logcumsumexp, logs, dim) + input).exp()
+
+    return share(g.to(wide)) - share(-g.to(wide))
+
+
+LOGCUMSUMEXP = Reduction("logcumsumexp", _infer_logcumsumexp, vjp=(_logcumsumexp_vjp,))
 
 
 @numpy_keywords
 def logcumsumexp(input: Tensor, dim: int, *, out: Tensor | None = None) -> Tensor:
     """The logarithm of the running sum of exponentials along `dim`, without overflow."""
-    terms, dim = along("logcumsumexp", input, dim)
-    check_kind("logcumsumexp", terms.dtype, "f")
-    wide = dtypes.widened(terms.dtype)
-    result = applied("logcumsumexp", terms, terms.dtype, dim, wide.host)
-
-    def share(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
-        """What the positive gradients contribute, summed as logarithms."""
-        logs = where(g > 0, where(g > 0, g, 1).log() - y, float(np.finfo(wide.host).min))
-        return (_from_the_end(logcumsumexp, logs, dim) + x).exp()
-
-    def rule(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
-        g = g.to(wide)
-        return share(g, x, y) - share(-g, x, y)
-
-    track("logcumsumexp", result, (terms, rule, terms, result))
-    return deliver("logcumsumexp", shaped(result, input._layout.shape), out)
+    return apply(LOGCUMSUMEXP, input, dim, out=out)
 
 
-def _running_extreme(name: str, input: Tensor, dim: int, out: Pair | None) -> Selection:
-    lanes, dim = along(name, input, dim)
+def _infer_cummax(name: str, input: Spec, dim: int) -> Result:
+    dim = as_dim(name, dim, input.ndim)
     check_kind(name, input.dtype, "buif")
-    results = chosen(name, "running_extreme", lanes, dim, name == "cummax")
-    return selection(name, results, input._layout.shape, out)
+    return infer_selection(input, input.shape, dim=dim, largest=name == "cummax")
+
+
+CUMMAX = selection_op("cummax", _infer_cummax, kernel="running_extreme")
 
 
 @numpy_keywords
 def cummax(input: Tensor, dim: int, *, out: Pair | None = None) -> Selection:
     """The largest element so far along `dim`, and its latest index. NaN is carried forward."""
-    return _running_extreme("cummax", input, dim, out)
+    return select(CUMMAX, out, input, dim)
 
 
 @numpy_keywords
 def cummin(input: Tensor, dim: int, *, out: Pair | None = None) -> Selection:
     """The smallest element so far along `dim`, and its latest index. NaN is carried forward."""
-    return _running_extreme("cummin", input, dim, out)
+    return select(CUMMAX.named("cummin"), out, input, dim)
 
 
 @numpy_keywords
@@ -147,9 +155,9 @@ def diff(
             raise RuntimeError(f"diff: cannot join shape {own} to {shape} along dimension {dim}")
     result = cat(pieces, dim) if n and len(pieces) > 1 else input
     if not 0 < n < result._layout.shape[dim]:
-        return deliver("diff", _part(result, dim, n, None)._dense_clone(), out)
+        return deliver("diff", apply(_SLICE, result, dim, n, None)._dense_clone(), out)
     for _ in range(n):
-        later, earlier = _part(result, dim, 1, None), _part(result, dim, -1)
+        later, earlier = apply(_SLICE, result, dim, 1, None), apply(_SLICE, result, dim, -1)
         result = later != earlier if result.dtype is dtypes.bool else later - earlier
     return deliver("diff", result, out)
 

@@ -9,35 +9,36 @@ from typing import Any, NamedTuple, overload
 
 import numpy as np
 
+from mpsarray.backends.lanes import reduced_shape
 from mpsarray.backends.protocol import HostArray
 from mpsarray.core import dtypes
 from mpsarray.core.bounds import bounded, outlier
+from mpsarray.core.copies import filled
 from mpsarray.core.devices import place
-from mpsarray.core.dispatch import call, call_many
 from mpsarray.core.forms import numpy_keywords
 from mpsarray.core.graph import needs_grad
-from mpsarray.core.promotion import Operand, check_kind
+from mpsarray.core.op import Op, Plan, Result, apply, apply_many
+from mpsarray.core.promotion import ORDERING, Operand, as_operand, check_kind
 from mpsarray.core.shapes import as_dim, as_int, check_shape
-from mpsarray.core.storage import Tensor, check_fits, expect, from_host, host, known_bounds
+from mpsarray.core.storage import Spec, Tensor, check_fits, expect, from_host, host, known_bounds
 from mpsarray.core.writes import deliver, deliver_all
-from mpsarray.ops._applying import applied
 from mpsarray.ops.arithmetic import lerp
 from mpsarray.ops.comparison import where
 from mpsarray.ops.reduction import (
     Pair,
+    Reduction,
     Selection,
-    along,
     aminmax,
-    check_filled,
-    chosen,
-    comparable,
-    flag,
-    operand,
-    over,
-    refuse,
-    selection,
-    shaped,
-    shared_by_ties,
+    as_flag,
+    bound_elements,
+    bound_indices,
+    check_choice,
+    check_dims,
+    infer_selection,
+    refuse_kinds,
+    select,
+    selection_op,
+    share_among_ties,
 )
 from mpsarray.ops.rules import as_real
 
@@ -62,11 +63,33 @@ __all__ = [
 _ROUNDINGS = {"lower": np.floor, "higher": np.ceil, "nearest": np.rint}
 
 
-def _sortable(name: str, input: Tensor, dim: int) -> tuple[Tensor, int, int]:
-    """The lanes to sort, their dimension and their length."""
-    lanes, dim = along(name, input, dim)
-    refuse(name, input, "c")
-    return lanes, dim, lanes._layout.shape[dim]
+class Histogram(NamedTuple):
+    """The content of each bin, and the edges of the bins."""
+
+    hist: Tensor
+    bin_edges: Tensor
+
+
+def _infer_sort(name: str, input: Spec, dim: int, descending: bool, k: int | None = None) -> Result:
+    """The ranks from 0 to `k`, or all of them."""
+    dim, shape = as_dim(name, dim, input.ndim), input.shape
+    refuse_kinds(name, input.dtype, "c")
+    descending = as_flag(name, "largest" if name == "topk" else "descending", descending)
+    stop = size = shape[dim] if shape else 1
+    if name == "topk":
+        if not 0 <= (k := as_int(name, k)) <= size:
+            raise RuntimeError(f"topk: k = {k} is out of range for a dimension of size {size}")
+        shape, stop = ((*shape[:dim], k, *shape[dim + 1 :]), k) if shape else ((), 1)
+    params: dict[str, Any] = {"dim": dim, "descending": descending, "start": 0, "stop": stop}
+    if name == "argsort":
+        return Result(shape, dtypes.int64, **params)
+    return infer_selection(input, shape, **params)
+
+
+SORT = selection_op("sort", _infer_sort, kernel="take_ranks")
+TOPK = SORT.named("topk")
+ARGSORT = Reduction("argsort", _infer_sort, bounds=bound_indices)
+_SORT_VALUES = Reduction("sort", lambda name, x, dim: Result(x.shape, x.dtype, dim=dim))
 
 
 @numpy_keywords
@@ -79,9 +102,7 @@ def sort(
     out: Pair | None = None,
 ) -> Selection:
     """The elements in order along `dim`, and where each was. The sort is always stable."""
-    lanes, dim, size = _sortable("sort", input, dim)
-    results = chosen("sort", "ranked", lanes, dim, flag("sort", "descending", descending), 0, size)
-    return selection("sort", results, input._layout.shape, out)
+    return select(SORT, out, input, dim, descending)
 
 
 @numpy_keywords
@@ -94,12 +115,7 @@ def argsort(
     out: Tensor | None = None,
 ) -> Tensor:
     """The indices that `sort` returns."""
-    lanes, dim, size = _sortable("argsort", input, dim)
-    descending = flag("argsort", "descending", descending)
-    indices = bounded(
-        applied("argsort", lanes, dtypes.int64, dim, descending, 0, size), (0, size - 1)
-    )
-    return deliver("argsort", shaped(indices, input._layout.shape), out)
+    return apply(ARGSORT, input, dim, descending, out=out)
 
 
 @numpy_keywords
@@ -113,14 +129,19 @@ def topk(
     out: Pair | None = None,
 ) -> Selection:
     """The `k` largest, or smallest, elements along `dim`, always in order, and their indices."""
-    lanes, dim, size = _sortable("topk", input, dim)
-    k, shape = as_int("topk", k), input._layout.shape
-    if not 0 <= k <= size:
-        raise RuntimeError(f"topk: k = {k} is out of range for a dimension of size {size}")
-    results = chosen(
-        "topk", "ranked", lanes, dim, flag("topk", "largest", largest), 0, k if shape else 1
-    )
-    return selection("topk", results, shape and results[0]._layout.shape, out)
+    return select(TOPK, out, input, dim, largest, k)
+
+
+def _infer_kthvalue(name: str, input: Spec, dim: int, keepdim: bool, k: int) -> Result:
+    check_kind(name, input.dtype, "buif")
+    shape, axis = check_choice(name, input, as_int(name, dim), keepdim)
+    size = input.shape[dim] if input.ndim else 1
+    if not 1 <= (k := as_int(name, k)) <= size:
+        raise RuntimeError(f"kthvalue: k = {k} is out of range for a dimension of size {size}")
+    return infer_selection(input, shape, dim=axis, descending=False, start=k - 1, stop=k)
+
+
+KTHVALUE = selection_op("kthvalue", _infer_kthvalue, kernel="take_ranks")
 
 
 @numpy_keywords
@@ -128,51 +149,38 @@ def kthvalue(
     input: Tensor, k: int, dim: int = -1, keepdim: bool = False, *, out: Pair | None = None
 ) -> Selection:
     """The `k`th smallest element along `dim`, counted from 1, and its index."""
-    reduction, k = over("kthvalue", input, as_int("kthvalue", dim), keepdim), as_int("kthvalue", k)
-    check_kind("kthvalue", input.dtype, "buif")
-    check_filled("kthvalue", reduction)
-    if not 1 <= k <= reduction.terms:
-        raise RuntimeError(
-            f"kthvalue: k = {k} is out of range for a dimension of size {reduction.terms}"
-        )
-    results = chosen("kthvalue", "ranked", *reduction.lanes(input), False, k - 1, k)
-    return selection("kthvalue", results, reduction.result, out)
+    return select(KTHVALUE, out, input, dim, keepdim, k)
 
 
-def _middle(ordered: Tensor, dim: int, skip_nan: bool) -> Tensor:
-    """The rank of each sorted lane's lower median, or of its first NaN if that counts."""
-    numbers = (ordered == ordered).sum(dim, True)
-    size = ordered._layout.shape[dim]
-    if skip_nan:
-        ranks = (numbers - 1).clamp(min=0) // 2
-    else:
-        ranks = where(numbers == size, (size - 1) // 2, numbers)
-    return bounded(ranks, (0, size - 1))
+def _infer_median(name: str, input: Spec, dim: int | None, keepdim: bool) -> Result:
+    check_kind(name, input.dtype, "uif")
+    if dim is None:
+        check_dims(name, input, dim, RuntimeError)
+    shape, dim = check_choice(name, input, dim, keepdim)
+    params: dict[str, Any] = {"dim": dim, "skips_nan": name == "nanmedian"}
+    return (
+        Result(shape, input.dtype, **params)
+        if dim is None
+        else infer_selection(input, shape, **params)
+    )
+
+
+def _median_vjp(g: Tensor, input: Tensor, y: Tensor, input_spec: Spec) -> Tensor:
+    return share_among_ties(g, input, y, tuple(range(input.ndim)), input_spec)
+
+
+MEDIAN = Reduction("median", _infer_median, vjp=(_median_vjp,), bounds=bound_elements)
+MEDIAN_AT = selection_op("median", _infer_median, kernel="median_at")
 
 
 def _median(
     name: str, input: Tensor, dim: int | None, keepdim: bool, out: Any
 ) -> Tensor | Selection:
-    reduction = over(name, input, dim if dim is None else as_int(name, dim), keepdim)
-    check_kind(name, input.dtype, "uif")
     if dim is not None:
-        check_filled(name, reduction)
-        lanes, axis = reduction.lanes(input)
-        values, indices = sort(lanes, axis)
-        ranks = _middle(values, axis, name == "nanmedian")
-        results = values.gather(axis, ranks), indices.gather(axis, ranks)
-        return selection(name, results, reduction.result, out)
-    if not reduction.terms and input.dtype.is_floating_point:
-        return deliver(name, input.mean(None, keepdim), out)
-    check_filled(name, reduction, RuntimeError)
-    ordered = applied("sort", input.reshape(-1), input.dtype, 0)
-    if name == "nanmedian":
-        middle = ordered.gather(0, _middle(ordered, 0, True))
-    else:
-        top = ordered[-1]
-        middle = where(top == top, ordered[(reduction.terms - 1) // 2], top)
-    result = shaped(middle, reduction.result)
-    return deliver(name, shared_by_ties(name, result, input, reduction), out)
+        return select(MEDIAN_AT.named(name), out, input, dim, keepdim)
+    if not expect(name, input).numel() and input.dtype.is_floating_point:
+        return input.mean(None, keepdim, out=out)
+    return apply(MEDIAN.named(name), input, None, keepdim, out=out)
 
 
 @overload
@@ -203,7 +211,7 @@ def nanmedian(
     return _median("nanmedian", input, dim, keepdim, out)
 
 
-def _fractions(q: float | Tensor, dtype: dtypes.DType) -> HostArray:
+def _read_fractions(q: float | Tensor, dtype: dtypes.DType) -> HostArray:
     if not isinstance(q, Tensor):
         fractions = np.array(as_real("quantile", "q", q))
     elif q.ndim > 1 or q.dtype is not dtype:
@@ -212,7 +220,8 @@ def _fractions(q: float | Tensor, dtype: dtypes.DType) -> HostArray:
             f"got {q.dtype} of shape {tuple(q.shape)}"
         )
     else:
-        fractions = host(operand("quantile", q)).astype(np.float64)
+        check_fits("quantile", q._spec.shape, q._spec.place)
+        fractions = host(q).astype(np.float64)
     if not ((fractions >= 0) & (fractions <= 1)).all():
         raise RuntimeError(f"quantile: q must be in the range [0, 1], got {fractions}")
     return fractions
@@ -232,23 +241,23 @@ def quantile(
 
     `interpolation` is "linear", "midpoint", "lower", "higher" or "nearest".
     """
-    reduction = over("quantile", input, dim if dim is None else as_int("quantile", dim), keepdim)
-    refuse("quantile", input, "buic")
+    spec = expect("quantile", input)._spec
+    dims = check_dims("quantile", spec, dim if dim is None else as_int("quantile", dim))
+    shape = reduced_shape(spec.shape, dims, as_flag("quantile", "keepdim", keepdim))
+    refuse_kinds("quantile", spec.dtype, "buic")
     if interpolation not in ("linear", "midpoint", *_ROUNDINGS):
         raise RuntimeError(f"quantile: there is no interpolation {interpolation!r}")
     if not input.numel():
-        raise RuntimeError(f"quantile: a tensor of shape {reduction.shape} has no quantiles")
-    fractions, last = _fractions(q, input.dtype), reduction.terms - 1
-    shape = check_shape("quantile", (fractions.size, *reduction.result))
-    check_fits("quantile", shape, input._storage.place)
+        raise RuntimeError(f"quantile: a tensor of shape {spec.shape} has no quantiles")
+    lanes = input.movedim(dims[0], -1) if len(dims) == 1 else input.reshape(-1)
+    fractions, last = _read_fractions(q, input.dtype), lanes.shape[-1] - 1
+    check_fits("quantile", check_shape("quantile", (fractions.size, *shape)), spec.place)
     wide = dtypes.widened(input.dtype)
     # Ranks round as PyTorch's do, for as long as float32 can count them.
     ranks = fractions.reshape(-1).astype(wide.host if last < 2**24 else np.float64) * last
-    lanes, axis = reduction.lanes(input)
     ordered = (
-        sort(lanes, axis).values if needs_grad(input) else applied("sort", lanes, input.dtype, axis)
+        sort(lanes).values if needs_grad(input) else apply(_SORT_VALUES, lanes, lanes.ndim - 1)
     )
-    ordered = ordered.movedim(axis, -1)
     top = ordered[..., -1:]
 
     def at(rounding: np.ufunc) -> Tensor:
@@ -264,38 +273,48 @@ def quantile(
         if isinstance(q, Tensor) and needs_grad(q):
             weight = weight + (q - q.detach()).to(wide) * last
         result = lerp(at(np.floor), at(np.ceil), weight).to(input.dtype)
-    result = result.movedim(-1, 0)
-    return deliver("quantile", shaped(result, (*fractions.shape, *reduction.result)), out)
+    return deliver("quantile", result.movedim(-1, 0).reshape((*fractions.shape, *shape)), out)
 
 
-def _search(
-    name: str,
-    rows: Tensor,
-    input: Operand,
-    out_int32: bool,
-    right: bool,
-    sorter: Tensor | None,
-    out: Tensor | None,
-) -> Tensor:
-    shape = expect(name, rows)._layout.shape
-    rows, values = comparable(name, rows, input)
+def _promote(name: str, first: Operand, second: Operand) -> list[Tensor]:
+    """Two operands, of which one may be a number, as tensors of a dtype that can be sorted."""
+    operands = [as_operand(name, first), as_operand(name, second)]
+    if not (tensors := [value for value in operands if isinstance(value, Tensor)]):
+        raise TypeError(f"{name}: expected at least one Tensor, got two numbers")
+    dtype, _ = ORDERING.resolve(name, operands)
+    dtype, device = dtypes.uint8 if dtype is dtypes.bool else dtype, tensors[0].device
+    return [
+        value.to(dtype) if isinstance(value, Tensor) else filled(name, (), value, dtype, device)
+        for value in operands
+    ]
+
+
+class _Lookup(Op):
+    """An op that lays out all of its operands, so one that is expanded has to fit in memory."""
+
+    def bind(self, plan: Plan) -> None:
+        for spec in plan.specs:
+            check_fits(self.name, spec.shape, spec.place)
+        super().bind(plan)
+
+
+def _infer_search(name: str, rows: Spec, values: Spec, out_int32: bool, right: bool) -> Result:
+    shape = rows.shape
     if len(shape) != 1 and (not shape or not values.ndim or shape[:-1] != values.shape[:-1]):
         raise RuntimeError(
             f"{name}: sorted rows of shape {shape} must be one vector, "
-            f"or one for each row of the values of shape {tuple(values.shape)}"
+            f"or one for each row of the values of shape {values.shape}"
         )
-    if sorter is not None:
-        if expect(name, sorter).shape != shape or sorter.dtype is not dtypes.int64:
-            raise RuntimeError(
-                f"{name}: sorter must be int64 of shape {shape}, "
-                f"got {sorter.dtype} of shape {tuple(sorter.shape)}"
-            )
-        if (index := outlier(sorter, 0, shape[-1] - 1)) is not None:
-            raise RuntimeError(f"{name}: sorter index {index} is out of range for size {shape[-1]}")
-        rows = rows.gather(-1, sorter)
-    dtype = dtypes.int32 if flag(name, "out_int32", out_int32) else dtypes.int64
-    result = call("searchsorted", rows, values, flag(name, "right", right), dtype=dtype)
-    return deliver(name, bounded(result, (0, shape[-1])), out)
+    dtype = dtypes.int32 if as_flag(name, "out_int32", out_int32) else dtypes.int64
+    return Result(values.shape, dtype, right=as_flag(name, "right", right))
+
+
+SEARCHSORTED = _Lookup("searchsorted", "rows values", _infer_search)
+
+
+def _search(name: str, rows: Tensor, input: Operand, out: Tensor | None, *flags: bool) -> Tensor:
+    result = apply(SEARCHSORTED.named(name), *_promote(name, rows, input), *flags)
+    return deliver(name, bounded(result, (0, rows.shape[-1])), out)
 
 
 def searchsorted(
@@ -309,13 +328,21 @@ def searchsorted(
     out: Tensor | None = None,
 ) -> Tensor:
     """Where each value goes in its sorted row: before its equals, or after them if `right`."""
+    name, rows = "searchsorted", expect("searchsorted", sorted_sequence)
     if side not in (None, "left", "right") or (right and side == "left"):
         raise RuntimeError(
-            f"searchsorted: side {side!r} must be 'left' or 'right', and fit right={right}"
+            f"{name}: side {side!r} must be 'left' or 'right', and fit right={right}"
         )
-    return _search(
-        "searchsorted", sorted_sequence, input, out_int32, right or side == "right", sorter, out
-    )
+    if sorter is not None and (shape := tuple(rows.shape)):
+        if expect(name, sorter).shape != shape or sorter.dtype is not dtypes.int64:
+            raise RuntimeError(
+                f"{name}: sorter must be int64 of shape {shape}, "
+                f"got {sorter.dtype} of shape {tuple(sorter.shape)}"
+            )
+        if (index := outlier(sorter, 0, shape[-1] - 1)) is not None:
+            raise RuntimeError(f"{name}: sorter index {index} is out of range for size {shape[-1]}")
+        rows = rows.gather(-1, sorter)
+    return _search(name, rows, input, out, out_int32, right or side == "right")
 
 
 def bucketize(
@@ -331,14 +358,14 @@ def bucketize(
         raise RuntimeError(
             f"bucketize: boundaries must be a vector, got shape {tuple(boundaries.shape)}"
         )
-    return _search("bucketize", boundaries, input, out_int32, right, None, out)
+    return _search("bucketize", boundaries, input, out, out_int32, right)
 
 
-class Histogram(NamedTuple):
-    """The content of each bin, and the edges of the bins."""
+def _infer_isin(name: str, elements: Spec, tests: Spec, invert: bool) -> Result:
+    return Result(elements.shape, dtypes.bool, invert=as_flag(name, "invert", invert))
 
-    hist: Tensor
-    bin_edges: Tensor
+
+ISIN = _Lookup("isin", "elements tests", _infer_isin)
 
 
 def isin(
@@ -350,32 +377,44 @@ def isin(
     out: Tensor | None = None,
 ) -> Tensor:
     """Whether each of `elements` equals one of `test_elements`. NaN equals nothing."""
-    operands = comparable("isin", elements, test_elements)
-    result = call("isin", *operands, flag("isin", "invert", invert), dtype=dtypes.bool)
-    return deliver("isin", result, out)
+    return apply(ISIN, *_promote("isin", elements, test_elements), invert, out=out)
 
 
-def _distinct(
-    name: str, input: Tensor, dim: int | None, with_inverse: bool, with_counts: bool
-) -> Any:
-    shape, consecutive = operand(name, input)._layout.shape, name == "unique_consecutive"
+def _infer_unique(name: str, input: Spec, dim: int | None) -> Result:
+    shape = input.shape
     check_kind(name, input.dtype, "buif")
-    wanted = flag(name, "return_inverse", with_inverse), flag(name, "return_counts", with_counts)
-    if dim is None and not consecutive and not any(wanted):
-        return bounded(call("unique_values", input, dtype=input.dtype), known_bounds(input))
     if dim is not None:
         if not shape:
             raise IndexError(f"{name}: a 0-d tensor has no dimension {dim}")
         dim = as_dim(name, dim, len(shape))
         if 0 in shape[:dim] + shape[dim + 1 :]:
             raise RuntimeError(f"{name}: the slices of shape {shape} along {dim} are empty")
-    items, axis = (input.reshape(-1), 0) if dim is None else (input, dim)
-    kinds = input.dtype, dtypes.int64, dtypes.int64
-    values, inverse, counts = call_many("unique", items, axis, consecutive, dtypes=kinds)
+    shapes = [None, shape if dim is None else (shape[dim],), None]
+    kinds = [input.dtype, dtypes.int64, dtypes.int64]
+    return Result(shapes, kinds, dim=dim, consecutive=name == "unique_consecutive")
+
+
+def _infer_unique_values(name: str, input: Spec) -> Result:
+    check_kind(name, input.dtype, "buif")
+    return Result(None, input.dtype)
+
+
+UNIQUE = _Lookup("unique", "input", _infer_unique, outputs="values inverse counts")
+_UNIQUE_VALUES = _Lookup("unique", "input", _infer_unique_values, kernel="unique_values")
+
+
+def _unique(
+    name: str, input: Tensor, dim: int | None, with_inverse: bool, with_counts: bool
+) -> Any:
+    wanted = (
+        as_flag(name, "return_inverse", with_inverse),
+        as_flag(name, "return_counts", with_counts),
+    )
+    if dim is None and name == "unique" and not any(wanted):
+        return bounded(apply(_UNIQUE_VALUES, input), known_bounds(input))
+    values, inverse, counts = apply_many(UNIQUE.named(name), input, dim)
     bounded(values, known_bounds(input))
-    bounded(inverse, (0, len(counts) - 1))
-    bounded(counts, (1, len(inverse)))
-    extras = shaped(inverse, shape) if dim is None else inverse, counts
+    extras = bounded(inverse, (0, len(counts) - 1)), bounded(counts, (1, inverse.numel()))
     return (values, *itertools.compress(extras, wanted)) if any(wanted) else values
 
 
@@ -391,7 +430,7 @@ def unique(
 
     On request, a tuple that adds the place of each element among them, and their counts.
     """
-    return _distinct("unique", input, dim, return_inverse, return_counts)
+    return _unique("unique", input, dim, return_inverse, return_counts)
 
 
 @numpy_keywords
@@ -399,7 +438,7 @@ def unique_consecutive(
     input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
 ) -> Any:
     """`unique`, but only equal neighbours are merged, and nothing is sorted."""
-    return _distinct("unique_consecutive", input, dim, return_inverse, return_counts)
+    return _unique("unique_consecutive", input, dim, return_inverse, return_counts)
 
 
 def _check_bins(name: str, count: int, input: Tensor, least: int) -> int:
@@ -409,9 +448,22 @@ def _check_bins(name: str, count: int, input: Tensor, least: int) -> int:
     return count
 
 
+def _infer_bincount(name: str, input: Spec, weights: Spec | None, length: int) -> Result:
+    if weights is None:
+        return Result(None, dtypes.int64)
+    if weights.shape != input.shape:
+        raise RuntimeError(f"{name}: weights of shape {weights.shape} do not match {input.shape}")
+    check_kind(name, weights.dtype, "buif")
+    return Result(None, dtypes.float32 if weights.dtype is dtypes.float32 else dtypes.float64)
+
+
+BINCOUNT = Op("bincount", "input weights? length~", _infer_bincount)
+
+
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
     """How often each number from 0 up occurs in a vector, or the sum of its `weights`."""
-    shape = operand("bincount", input)._layout.shape
+    shape = tuple(expect("bincount", input).shape)
+    check_fits("bincount", shape, input._spec.place)
     check_kind("bincount", input.dtype, "ui")
     length = _check_bins("bincount", as_int("bincount", minlength), input, 0)
     values = host(input)
@@ -420,19 +472,13 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
         raise RuntimeError(
             f"bincount: expected a vector with no negative element, got shape {shape} from {low} up"
         )
-    length = _check_bins("bincount", max(length, high + 1), input, 0)
-    if weights is None:
-        return bounded(call("bincount", input, None, length, dtype=dtypes.int64), (0, shape[0]))
-    if expect("bincount", weights).shape != shape:
-        raise RuntimeError(
-            f"bincount: weights of shape {tuple(weights.shape)} do not match {shape}"
-        )
-    check_kind("bincount", weights.dtype, "buif")
-    dtype = dtypes.float32 if weights.dtype is dtypes.float32 else dtypes.float64
-    return call("bincount", input, weights, length, dtype=dtype)
+    counts = apply(
+        BINCOUNT, input, weights, _check_bins("bincount", max(length, high + 1), input, 0)
+    )
+    return bounded(counts, (0, shape[0]))
 
 
-def _span(
+def _find_range(
     name: str, input: Tensor, ends: Sequence[float] | None, margin: float
 ) -> tuple[float, float]:
     """The range that the bins cover: `ends`, or else the input's. A point is widened."""
@@ -446,14 +492,33 @@ def _span(
     return (low - margin, high + margin) if low == high else (low, high)
 
 
+HISTC = _Lookup(
+    "histc", "input low~ high~", lambda name, x, low, high, n: Result((n,), x.dtype, bins=n)
+)
+
+
 def histc(
     input: Tensor, bins: int = 100, min: float = 0, max: float = 0, *, out: Tensor | None = None
 ) -> Tensor:
     """Counts in equal bins from `min` to `max`, or over the input's range if those are equal."""
-    check_kind("histc", operand("histc", input).dtype, "f")
+    check_kind("histc", expect("histc", input).dtype, "f")
     bins = _check_bins("histc", as_int("histc", bins), input, 1)
-    low, high = _span("histc", input, None if min == max else (min, max), 1)
-    return deliver("histc", call("histc", input, bins, low, high, dtype=input.dtype), out)
+    low, high = _find_range("histc", input, None if min == max else (min, max), 1)
+    return apply(HISTC, input, low, high, bins, out=out)
+
+
+def _infer_histogram(
+    name: str, input: Spec, edges: Spec, weight: Spec | None, density: bool
+) -> Result:
+    if weight is not None and (weight.shape, weight.dtype) != (input.shape, input.dtype):
+        raise RuntimeError(
+            f"{name}: weight must be {input.dtype} of shape {input.shape}, "
+            f"got {weight.dtype} of shape {weight.shape}"
+        )
+    return Result((edges.shape[0] - 1,), input.dtype, density=as_flag(name, "density", density))
+
+
+HISTOGRAM = _Lookup("histogram", "input edges weight?", _infer_histogram)
 
 
 def histogram(
@@ -469,36 +534,22 @@ def histogram(
 
     A bin includes its left edge, and the last one its right edge too.
     """
-    dtype = operand("histogram", input).dtype
+    dtype = expect("histogram", input).dtype
     check_kind("histogram", dtype, "f")
-    if weight is not None and (expect("histogram", weight).shape, weight.dtype) != (
-        input.shape,
-        dtype,
-    ):
-        raise RuntimeError(
-            f"histogram: weight must be {dtype} of shape {tuple(input.shape)}, "
-            f"got {weight.dtype} of shape {tuple(weight.shape)}"
-        )
     if isinstance(bins, Tensor) and bins.ndim:
         if range is not None:
             raise TypeError("histogram: takes either edges or a range, not both")
-        if (
-            bins.ndim > 1
-            or bins.dtype is not dtype
-            or len(bins) < 2
-            or (bins[1:] < bins[:-1]).any()
-        ):
+        is_vector = bins.ndim == 1 and bins.dtype is dtype and len(bins) > 1
+        if not is_vector or (bins[1:] < bins[:-1]).any():
             raise RuntimeError(
                 f"histogram: bins must be a vector of two or more ascending {dtype}, got {bins}"
             )
         edges = bins.detach().to(input.device, copy=True)
     else:
         count = _check_bins("histogram", as_int("histogram", bins), input, 1)
-        points = np.linspace(*_span("histogram", input, range, 0.5), count + 1)
+        points = np.linspace(*_find_range("histogram", input, range, 0.5), count + 1)
         edges = from_host(points.astype(dtype.host), input.device)
-    counts = call(
-        "histogram", input, edges, weight, flag("histogram", "density", density), dtype=dtype
-    )
+    counts = apply(HISTOGRAM, input, edges, weight, density)
     return Histogram(*deliver_all("histogram", (counts, edges), out))
 
 

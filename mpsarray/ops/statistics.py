@@ -5,19 +5,33 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from mpsarray.backends.lanes import count_of
 from mpsarray.core import dtypes
 from mpsarray.core.autocast import keeps_dtype, keeps_float32
 from mpsarray.core.dtypes import DType
 from mpsarray.core.forms import numpy_keywords
-from mpsarray.core.graph import track
+from mpsarray.core.op import Op, Result, apply
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import Dims, as_dims, as_int
-from mpsarray.core.storage import Tensor, expect
+from mpsarray.core.storage import Spec, Tensor, expect
 from mpsarray.core.writes import deliver
 from mpsarray.ops.arithmetic import conj_of
 from mpsarray.ops.comparison import where
 from mpsarray.ops.linalg import check_matrices, singular_values
-from mpsarray.ops.reduction import Pair, Reduction, check_filled, flag, inexact, over, refuse
+from mpsarray.ops.reduction import (
+    AMAX,
+    AMIN,
+    SUM,
+    Axes,
+    Pair,
+    Reduction,
+    align,
+    as_flag,
+    check_dims,
+    check_inexact,
+    infer_reduction,
+    refuse_kinds,
+)
 from mpsarray.ops.rules import as_real, floating
 
 __all__ = ["corrcoef", "cov", "norm", "std", "std_mean", "var", "var_mean"]
@@ -29,39 +43,43 @@ def ratio(top: Tensor, bottom: Tensor) -> Tensor:
     return where(tip, 0, top / where(tip, 1, bottom))
 
 
-def _power_norm(name: str, input: Tensor, order: float, reduction: Reduction) -> Tensor:
-    """The norm of real elements, of an order that is finite and not zero."""
-    result = reduction.run("norm", input, input.dtype, order)
+def _infer_norm(name: str, input: Spec, dim: Dims, keepdim: bool, p: float) -> Result:
+    dims = check_dims(name, input, dim, RuntimeError if p < 0 else None)
+    return infer_reduction(name, input, dims, keepdim, input.dtype, p=p)
 
-    def rule(g: Tensor, x: Tensor, y: Tensor) -> Tensor:
-        if order == 2:
-            return x * reduction.aligned(ratio(g.to(dtypes.widened(g.dtype)), y))
-        share = ratio(x.abs(), reduction.aligned(y))
-        slope = where(share == 0, 0, where(share == 0, 1, share) ** (order - 1))
-        return reduction.aligned(g) * x.sign() * slope
 
-    return track(name, result, (input, rule, input, result))
+def _norm_vjp(
+    g: Tensor, input: Tensor, y: Tensor, dims: Axes, p: float, input_spec: Spec
+) -> Tensor:
+    if p == 2:
+        return input * align(ratio(g.to(dtypes.widened(g.dtype)), y), dims, input_spec)
+    share = ratio(input.abs(), align(y, dims, input_spec))
+    power = where(share == 0, 0, where(share == 0, 1, share) ** (p - 1))
+    return align(g, dims, input_spec) * input.sign() * power
+
+
+NORM = Reduction("norm", _infer_norm, vjp=(_norm_vjp,))
+"""Of real elements, and of an order that is finite and not zero."""
 
 
 def _vector_norm(
     name: str, input: Tensor, ord: Any, dim: Dims, keepdim: bool, dtype: DType | None
 ) -> Tensor:
-    reduction, order = over(name, input, dim, keepdim), as_real(name, "the order", ord)
-    own = inexact(name, input.dtype)
-    dtype = dtypes.as_dtype(name, dtype, own)
-    if dtype.kind != own.kind or dtypes.promote_types(own, dtype) is not dtype:
-        raise RuntimeError(f"{name}: dtype {dtype} must be of the kind of {own}, and no narrower")
-    if order < 0 or order == math.inf:
-        check_filled(name, reduction, RuntimeError)
-    input, dims = input if dtype is own else input.to(dtype), reduction.dims
-    if order == 0:
-        count = (input != 0).sum(dims, keepdim).to(dtype.to_real())
-        return track(name, count, (input, lambda g: g.new_zeros(reduction.shape)))
-    if order == 1:
-        return input.abs().sum(dims, keepdim)
-    if math.isinf(order):
-        return input.abs().amax(dims, keepdim) if order > 0 else input.abs().amin(dims, keepdim)
-    return _power_norm(name, input.abs() if dtype.is_complex else input, order, reduction)
+    own, p = check_inexact(name, expect(name, input).dtype), as_real(name, "the order", ord)
+    if dtype is not None:
+        dtype = dtypes.as_dtype(name, dtype)
+        if dtype.kind != own.kind or dtypes.promote_types(own, dtype) is not dtype:
+            raise RuntimeError(
+                f"{name}: dtype {dtype} must be of the kind of {own}, and no narrower"
+            )
+        input = input.to(dtype)
+    if p in (0, 1):  # The sign of zero is there for its gradient, which is zero.
+        terms = input.abs() if p else where(input != 0, 1, input.abs().sign())
+        return apply(SUM.named(name), terms, None, dim, keepdim)
+    if math.isinf(p):
+        check_dims(name, input._spec, dim, RuntimeError)
+        return apply((AMAX if p > 0 else AMIN).named(name), input.abs(), dim, keepdim)
+    return apply(NORM.named(name), input.abs() if own.is_complex else input, dim, keepdim, p)
 
 
 @numpy_keywords
@@ -129,33 +147,44 @@ def norm(
     return deliver("norm", _vector_norm("norm", input, order, dim, keepdim, dtype), out)
 
 
-def _deviation(
+def _infer_var(
     name: str,
-    input: Tensor,
+    input: Spec,
     dim: Dims,
     unbiased: bool | None,
     keepdim: bool,
     correction: float | None,
-) -> tuple[Tensor, Reduction]:
-    """The variance, or its root if `name` says so."""
+) -> Result:
     if isinstance(dim, bool) and unbiased is None:
         dim, unbiased = None, dim
     if unbiased is not None:
         if correction is not None:
             raise TypeError(f"{name}: takes either unbiased or correction, not both")
-        correction = flag(name, "unbiased", unbiased)
-    reduction = over(name, input, dim, keepdim)
-    dtype, root = inexact(name, input.dtype), name.startswith("std")
+        correction = as_flag(name, "unbiased", unbiased)
+    dims, dtype = check_dims(name, input, dim), check_inexact(name, input.dtype).to_real()
     lost = 1.0 if correction is None else as_real(name, "correction", correction)
-    freedom = max(reduction.terms - lost, 0.0)
-    result = reduction.run("var", input, dtype.to_real(), freedom, root)
+    divisor, root = max(count_of(input.shape, dims) - lost, 0.0), name.startswith("std")
+    return infer_reduction(name, input, dims, keepdim, dtype, divisor=divisor, root=root)
 
-    def rule(g: Tensor, x: Tensor, y: Tensor | None) -> Tensor:
-        x, g = x.to(dtypes.widened(dtype)), g.to(dtypes.widened(dtype.to_real()))
-        scale = 2 * g if y is None else ratio(g, y)
-        return (x - x.mean(reduction.dims, True)) * reduction.aligned(scale / freedom)
 
-    return track(name, result, (input, rule, input, result if root else None)), reduction
+def _var_vjp(g: Tensor, input: Tensor, dims: Axes, divisor: float, input_spec: Spec) -> Tensor:
+    x, g = input.to(dtypes.widened(input.dtype)), g.to(dtypes.widened(g.dtype))
+    return (x - x.mean(dims, True)) * align(2 * g / divisor, dims, input_spec)
+
+
+def _std_vjp(
+    g: Tensor, input: Tensor, y: Tensor, dims: Axes, divisor: float, input_spec: Spec
+) -> Tensor:
+    return _var_vjp(ratio(g.to(dtypes.widened(g.dtype)), y), input, dims, 2 * divisor, input_spec)
+
+
+VAR = Reduction("var", _infer_var, vjp=(_var_vjp,))
+STD = Reduction("std", _infer_var, vjp=(_std_vjp,), kernel="var")
+
+
+def _with_mean(op: Op, input: Tensor, dim: Dims, unbiased: Any, keepdim: bool, lost: Any) -> Pair:
+    spread = apply(op, input, dim, unbiased, keepdim, lost)
+    return spread, input.mean(None if isinstance(dim, bool) else dim, keepdim)
 
 
 @numpy_keywords
@@ -169,7 +198,7 @@ def var(
     out: Tensor | None = None,
 ) -> Tensor:
     """The variance over `dim`: squared deviations over their count less `correction`, or 1."""
-    return deliver("var", _deviation("var", input, dim, unbiased, keepdim, correction)[0], out)
+    return apply(VAR, input, dim, unbiased, keepdim, correction, out=out)
 
 
 @numpy_keywords
@@ -182,8 +211,7 @@ def var_mean(
     correction: float | None = None,
 ) -> Pair:
     """`var` and `mean` together."""
-    result, reduction = _deviation("var_mean", input, dim, unbiased, keepdim, correction)
-    return result, input.mean(reduction.dims, keepdim)
+    return _with_mean(VAR.named("var_mean"), input, dim, unbiased, keepdim, correction)
 
 
 @numpy_keywords
@@ -197,7 +225,7 @@ def std(
     out: Tensor | None = None,
 ) -> Tensor:
     """The standard deviation over `dim`: the root of `var`."""
-    return deliver("std", _deviation("std", input, dim, unbiased, keepdim, correction)[0], out)
+    return apply(STD, input, dim, unbiased, keepdim, correction, out=out)
 
 
 @numpy_keywords
@@ -210,11 +238,10 @@ def std_mean(
     correction: float | None = None,
 ) -> Pair:
     """`std` and `mean` together."""
-    result, reduction = _deviation("std_mean", input, dim, unbiased, keepdim, correction)
-    return result, input.mean(reduction.dims, keepdim)
+    return _with_mean(STD.named("std_mean"), input, dim, unbiased, keepdim, correction)
 
 
-def _weights(keyword: str, weights: Tensor, count: int, kinds: str) -> Tensor:
+def _check_weights(keyword: str, weights: Tensor, count: int, kinds: str) -> Tensor:
     if expect("cov", weights).ndim > 1 or weights.numel() != count:
         raise RuntimeError(
             f"cov: {keyword} has shape {tuple(weights.shape)} for {count} observations"
@@ -226,11 +253,11 @@ def _weights(keyword: str, weights: Tensor, count: int, kinds: str) -> Tensor:
     return weights
 
 
-def _variables(name: str, input: Tensor) -> Tensor:
+def _as_rows(name: str, input: Tensor) -> Tensor:
     """One row for each variable, in a dtype to compute in."""
     if expect(name, input).ndim > 2:
         raise RuntimeError(f"{name}: expected at most 2 dimensions, got shape {tuple(input.shape)}")
-    refuse(name, input, "b")
+    refuse_kinds(name, input.dtype, "b")
     return (input if input.ndim == 2 else input.reshape(1, input.numel())).to(
         dtypes.widened(floating(input.dtype))
     )
@@ -245,11 +272,13 @@ def cov(
     aweights: Tensor | None = None,
 ) -> Tensor:
     """The covariance of the rows. `fweights` repeat the columns and `aweights` weigh them."""
-    rows, correction = _variables("cov", input), as_int("cov", correction)
+    rows, correction = _as_rows("cov", input), as_int("cov", correction)
     count, real = rows.shape[1], rows.dtype.to_real()
-    weights = None if fweights is None else _weights("fweights", fweights, count, "ui").to(real)
+    weights = (
+        None if fweights is None else _check_weights("fweights", fweights, count, "ui").to(real)
+    )
     if aweights is not None:
-        aweights = _weights("aweights", aweights, count, "f").to(real)
+        aweights = _check_weights("aweights", aweights, count, "f").to(real)
         weights = aweights if weights is None else weights * aweights
     freedom: Tensor | int
     if weights is None:
@@ -269,7 +298,7 @@ def cov(
 
 def corrcoef(input: Tensor) -> Tensor:
     """The correlation of each row with each other one."""
-    matrix = cov(_variables("corrcoef", input))
+    matrix = cov(_as_rows("corrcoef", input))
     if not matrix.ndim:
         return (matrix / matrix).to(floating(input.dtype))
     scale = matrix.diagonal().real.sqrt()

@@ -8,7 +8,7 @@ from typing import Any
 
 import mlx.core as mx
 
-from mpsarray.backends.lanes import bisect, stable_order
+from mpsarray.backends.lanes import bisect, stable_order, take_median
 from mpsarray.backends.mlx.adapter import GPU, MAX_DIMENSION, kind, serves
 
 MAX_ROWS = 65535 if GPU == "cuda" else MAX_DIMENSION
@@ -39,16 +39,28 @@ def argsort(array: mx.array, dim: int, descending: bool, start: int, stop: int) 
 
 
 @serves("buif")
-def ranked(array: mx.array, dim: int, *ranks: Any) -> Any:
+def take_ranks(array: mx.array, dim: int, *ranks: Any) -> Any:
     indices = argsort(array, dim, *ranks)
     if indices is NotImplemented:
         return indices
-    return mx.take_along_axis(array, indices, dim), indices
+    return mx.take_along_axis(array, indices, dim), indices.astype(mx.int64)
 
 
 @serves("buif")
 def sort(array: mx.array, dim: int) -> Any:
     return NotImplemented if array.size > MAX_DIMENSION else _by_rows(mx.sort, array, dim)
+
+
+@serves("uif")
+def median(array: mx.array, dim: int, skips_nan: bool) -> Any:
+    ordered = sort(array, dim)
+    return ordered if ordered is NotImplemented else take_median(mx, dim, skips_nan, ordered)[0]
+
+
+@serves("uif")
+def median_at(array: mx.array, dim: int, skips_nan: bool) -> Any:
+    pair = take_ranks(array, dim, False, 0, array.shape[dim])
+    return pair if pair is NotImplemented else take_median(mx, dim, skips_nan, *pair)
 
 
 @serves("uif")

@@ -99,14 +99,14 @@ def attains(array: mx.array, peak: mx.array) -> mx.array:
 
 
 @serves("buif")
-def extreme_at(array: mx.array, dim: int, largest: bool) -> tuple[mx.array, mx.array]:
-    peak = extreme(array, (dim,), True, largest)
+def arg_extreme(array: mx.array, dim: int, keepdim: bool, largest: bool) -> mx.array:
     if kind(array) == "f":  # A GPU's argmax may pass over NaN, but its max does not.
-        return peak, mx.argmax(fused(attains, array, peak), dim, True)
-    return peak, (mx.argmax if largest else mx.argmin)(array, dim, True)
+        array, largest = fused(attains, array, extreme(array, (dim,), True, largest)), True
+    return (mx.argmax if largest else mx.argmin)(array, dim, keepdim).astype(mx.int64)
 
 
 @serves("buif")
-def arg_extreme(array: mx.array, dim: int, keepdim: bool, largest: bool) -> mx.array:
-    _, indices = extreme_at(array, dim, largest)
-    return indices if keepdim else indices.squeeze(dim)
+def extreme_at(array: mx.array, dim: int, keepdim: bool, largest: bool) -> tuple[mx.array, ...]:
+    peak = extreme(array, (dim,), True, largest)
+    indices = mx.argmax(fused(attains, array, peak), dim, keepdim).astype(mx.int64)
+    return peak if keepdim else peak.squeeze(dim), indices

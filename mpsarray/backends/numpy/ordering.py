@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mpsarray.backends.lanes import bisect, stable_order
+from mpsarray.backends.lanes import bisect, stable_order, take_median
 from mpsarray.backends.numpy.adapter import primitive
 from mpsarray.backends.numpy.halves import wide
 from mpsarray.backends.numpy.reduction import taken
@@ -62,7 +62,8 @@ def argsort(array: HostArray, dim: int, descending: bool, start: int, stop: int)
             return np.ascontiguousarray(leaders.swapaxes(dim, -1))
     keys = _keys(array) if array.size >= PACK_FROM and size < 2**32 and start < stop else None
     if keys is None:
-        return np.ascontiguousarray(stable_order(_stable, array, dim, descending, start, stop))
+        order = stable_order(_stable, array, dim, descending, start, stop)
+        return order if stop - start == size else order.copy()  # A slice holds all of its base.
     # With its index in the low half of each key there are no ties, so any sort is stable.
     packed = (~keys if descending else keys).swapaxes(dim, -1).astype(np.int64, order="C")
     packed <<= 32
@@ -76,7 +77,7 @@ def argsort(array: HostArray, dim: int, descending: bool, start: int, stop: int)
 
 
 @primitive
-def ranked(array: HostArray, dim: int, *ranks: Any) -> tuple[HostArray, HostArray]:
+def take_ranks(array: HostArray, dim: int, *ranks: Any) -> tuple[HostArray, HostArray]:
     indices = argsort(array, dim, *ranks)
     return taken(array, indices, dim), indices
 
@@ -84,6 +85,16 @@ def ranked(array: HostArray, dim: int, *ranks: Any) -> tuple[HostArray, HostArra
 @primitive
 def sort(array: HostArray, dim: int) -> HostArray:
     return np.sort(wide(array), dim)
+
+
+@primitive
+def median(array: HostArray, dim: int, skips_nan: bool) -> Any:
+    return take_median(np, dim, skips_nan, sort(array, dim))[0]
+
+
+@primitive
+def median_at(array: HostArray, dim: int, skips_nan: bool) -> Any:
+    return take_median(np, dim, skips_nan, *take_ranks(array, dim, False, 0, array.shape[dim]))
 
 
 @primitive
@@ -119,8 +130,9 @@ def _starts(items: HostArray) -> HostArray:
 
 
 @primitive
-def unique(array: HostArray, dim: int, consecutive: bool) -> tuple[HostArray, ...]:
+def unique(array: HostArray, dim: int | None, consecutive: bool) -> tuple[HostArray, ...]:
     """The distinct slices along `dim`, the place of each slice among them, and their counts."""
+    array, dim = (array.reshape(-1), 0) if dim is None else (array, dim)
     items = np.moveaxis(wide(array), dim, 0)
     size = len(items)
     order: Any = slice(None)
@@ -141,7 +153,7 @@ def bincount(array: HostArray, weights: HostArray | None, length: int) -> HostAr
 
 
 @primitive
-def histc(array: HostArray, bins: int, low: float, high: float) -> HostArray:
+def histc(array: HostArray, low: float, high: float, bins: int) -> HostArray:
     array = wide(array)
     first, last = array.dtype.type(low), array.dtype.type(high)
     inside = array[(array >= first) & (array <= last)]

@@ -214,6 +214,7 @@ def arg_extreme(array: HostArray, dim: int, keepdim: bool, largest: bool) -> Any
 
 
 @primitive
-def extreme_at(array: HostArray, dim: int, largest: bool) -> tuple[HostArray, HostArray]:
+def extreme_at(array: HostArray, dim: int, keepdim: bool, largest: bool) -> tuple[Any, Any]:
     indices = arg_extreme(array, dim, True, largest)
-    return taken(array, indices, dim), indices
+    values = taken(array, indices, dim)
+    return (values, indices) if keepdim else (values.squeeze(dim), indices.squeeze(dim))

@@ -14,7 +14,7 @@ from mpsarray.backends.protocol import HostArray
 
 def _shifted(array: HostArray, dim: int, out: Any) -> Any:
     array = wide(array)
-    return np.subtract(array, extreme(array, (dim,), True, True), out=out)
+    return np.subtract(array, extreme(array, (dim,), True, True) if array.size else 0, out=out)
 
 
 @primitive
