@@ -4,22 +4,24 @@ from __future__ import annotations
 
 import math
 import warnings
+from typing import Any
 
 import mpsarray as mp
 from mpsarray import Tensor
 from mpsarray.backends.activations import VARIANCE_FLOOR
+from mpsarray.backends.numpy.adapter import NUMPY
+from mpsarray.backends.strided import Shape
 from mpsarray.core import dtypes
 from mpsarray.core.autocast import keeps_float32
-from mpsarray.core.bounds import bounded, unproven
-from mpsarray.core.fused import accelerated
+from mpsarray.core.bounds import unproven
+from mpsarray.core.elementwise import Elementwise
 from mpsarray.core.graph import needs_grad
-from mpsarray.core.pointwise import binary
+from mpsarray.core.op import Op, Result, apply, apply_many
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import Dims, as_dim, as_int, broadcast
-from mpsarray.core.storage import expect
+from mpsarray.core.storage import Spec, check_fits, expect
 from mpsarray.nn.functional.activation import curve, logsigmoid
 from mpsarray.ops.products import check_same_dtype
-from mpsarray.ops.reduction import operand
 from mpsarray.ops.rules import FLOATING, as_real
 
 __all__ = [
@@ -55,7 +57,7 @@ def normalize(
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """The cosine of the angle between the vectors along `dim`."""
     name = "cosine_similarity"
-    shape = broadcast(name, expect(name, x1)._layout.shape, expect(name, x2)._layout.shape)
+    shape = broadcast(name, expect(name, x1)._spec.shape, expect(name, x2)._spec.shape)
     dtype, dim = mp.result_type(x1, x2), as_dim(name, dim, len(shape))
     if not as_real(name, "eps", eps) >= 0 or not dtype.is_floating_point:
         raise RuntimeError(
@@ -97,7 +99,7 @@ def modern_reduction(reduction: str, size_average: Legacy, reduce: Legacy) -> st
     return reduction
 
 
-def as_reduction(
+def _as_reduction(
     name: str, reduction: str, size_average: Legacy = None, reduce: Legacy = None
 ) -> str:
     """A checked reduction."""
@@ -107,19 +109,19 @@ def as_reduction(
     return reduction
 
 
-def reduced(losses: Tensor, reduction: str) -> Tensor:
+def _reduce(losses: Tensor, reduction: str) -> Tensor:
     """The mean of `losses`, their sum, or they themselves."""
     return losses.mean() if reduction == "mean" else losses.sum() if reduction == "sum" else losses
 
 
 def _mismatch(name: str, input: Tensor, other: Tensor, what: str = "target") -> str | None:
-    shapes = expect(name, other)._layout.shape, expect(name, input)._layout.shape
+    shapes = expect(name, other)._spec.shape, expect(name, input)._spec.shape
     if shapes[0] == shapes[1]:
         return None
     return f"{name}: the {what} size {shapes[0]} is different to the input size {shapes[1]}"
 
 
-def _errors(name: str, input: Tensor, target: Tensor, weight: Tensor | None = None) -> Tensor:
+def _subtract(name: str, input: Tensor, target: Tensor, weight: Tensor | None = None) -> Tensor:
     if problem := _mismatch(name, input, target):
         warnings.warn(f"{problem}, and broadcasting them is rarely meant", stacklevel=4)
     if weight is not None and (problem := _mismatch(name, input, weight, "weight")):
@@ -127,12 +129,12 @@ def _errors(name: str, input: Tensor, target: Tensor, weight: Tensor | None = No
     return input - target
 
 
-def _weighted(losses: Tensor, weight: Tensor | None, reduction: str) -> Tensor:
-    """`reduced`, with a mean that divides by the sum of the weights."""
+def _reduce_weighted(losses: Tensor, weight: Tensor | None, reduction: str) -> Tensor:
+    """`_reduce`, with a mean that divides by the sum of the weights."""
     if weight is None:
-        return reduced(losses, reduction)
+        return _reduce(losses, reduction)
     losses = losses * weight
-    return losses.sum() / weight.sum() if reduction == "mean" else reduced(losses, reduction)
+    return losses.sum() / weight.sum() if reduction == "mean" else _reduce(losses, reduction)
 
 
 @keeps_float32
@@ -145,10 +147,10 @@ def mse_loss(
     weight: Tensor | None = None,
 ) -> Tensor:
     """The squared error."""
-    reduction = as_reduction("mse_loss", reduction, size_average, reduce)
-    errors = _errors("mse_loss", input, target, weight)
+    reduction = _as_reduction("mse_loss", reduction, size_average, reduce)
+    errors = _subtract("mse_loss", input, target, weight)
     check_kind("mse_loss", errors.dtype, "f")
-    return _weighted(errors.square(), weight, reduction)
+    return _reduce_weighted(errors.square(), weight, reduction)
 
 
 @keeps_float32
@@ -161,8 +163,8 @@ def l1_loss(
     weight: Tensor | None = None,
 ) -> Tensor:
     """The absolute error."""
-    reduction = as_reduction("l1_loss", reduction, size_average, reduce)
-    return _weighted(_errors("l1_loss", input, target, weight).abs(), weight, reduction)
+    reduction = _as_reduction("l1_loss", reduction, size_average, reduce)
+    return _reduce_weighted(_subtract("l1_loss", input, target, weight).abs(), weight, reduction)
 
 
 @keeps_float32
@@ -175,11 +177,11 @@ def smooth_l1_loss(
     beta: float = 1.0,
 ) -> Tensor:
     """The absolute error less `beta / 2`, rounded off by a parabola below `beta`."""
-    reduction = as_reduction("smooth_l1_loss", reduction, size_average, reduce)
+    reduction = _as_reduction("smooth_l1_loss", reduction, size_average, reduce)
     if not as_real("smooth_l1_loss", "beta", beta) >= 0:
         raise RuntimeError(f"smooth_l1_loss: beta cannot be negative, got {beta}")
-    errors = _errors("smooth_l1_loss", input, target)
-    return reduced(_smooth_l1(errors, False, beta) if beta else errors.abs(), reduction)
+    errors = _subtract("smooth_l1_loss", input, target)
+    return _reduce(_smooth_l1(errors, False, beta) if beta else errors.abs(), reduction)
 
 
 @keeps_float32
@@ -191,18 +193,34 @@ def huber_loss(
     weight: Tensor | None = None,
 ) -> Tensor:
     """Half the squared error up to `delta`, and a straight line from there."""
-    reduction = as_reduction("huber_loss", reduction)
+    reduction = _as_reduction("huber_loss", reduction)
     if not as_real("huber_loss", "delta", delta) > 0:
         raise RuntimeError(f"huber_loss: delta must be positive, got {delta}")
-    losses = _smooth_l1(_errors("huber_loss", input, target, weight), False, delta)
+    losses = _smooth_l1(_subtract("huber_loss", input, target, weight), False, delta)
     losses = losses if delta == 1 else losses * delta
-    return reduced(losses if weight is None else losses * weight, reduction)
+    return _reduce(losses if weight is None else losses * weight, reduction)
 
 
-def _scaled(name: str, losses: Tensor, weight: Tensor | None) -> Tensor:
+def _scale(name: str, losses: Tensor, weight: Tensor | None) -> Tensor:
     if weight is None:
         return losses
     return (losses * expect(name, weight).expand_as(losses)).to(losses.dtype)
+
+
+def _bce_vjp(g: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    a = a.to(dtypes.widened(a.dtype))
+    return g * (a - b) / (a * (1 - a)).clamp_min(VARIANCE_FLOOR)
+
+
+BINARY_CROSS_ENTROPY = Elementwise(
+    "binary_cross_entropy", "a b", FLOATING, vjp=(_bce_vjp, lambda g, a: -g * a.logit())
+)
+BCE_WITH_LOGITS = Elementwise(
+    "binary_cross_entropy_with_logits",
+    "a b",
+    FLOATING,
+    vjp=(lambda g, a, b: g * (a.sigmoid() - b), lambda g, a: -g * a),
+)
 
 
 @keeps_float32
@@ -216,17 +234,13 @@ def binary_cross_entropy(
 ) -> Tensor:
     """The cross entropy of probabilities. Checking that they are such waits for their values."""
     name = "binary_cross_entropy"
-    reduction = as_reduction(name, reduction, size_average, reduce)
+    reduction = _as_reduction(name, reduction, size_average, reduce)
     if problem := _mismatch(name, input, target):
         raise ValueError(problem)
     check_same_dtype(name, input.dtype, target.dtype)
 
-    def slope(g: Tensor, a: Tensor, b: Tensor) -> Tensor:
-        a = a.to(dtypes.widened(a.dtype))
-        return g * (a - b) / (a * (1 - a)).clamp_min(VARIANCE_FLOOR)
-
-    losses = binary(name, FLOATING, input, target, None, slope, lambda g, a: -g * a.logit())
-    result = reduced(_scaled(name, losses, weight), reduction)
+    losses = apply(BINARY_CROSS_ENTROPY, input, target)
+    result = _reduce(_scale(name, losses, weight), reduction)
     if math.isnan((result.detach().sum() if result.ndim else result).item()):
         for what, tensor in (("input", input.detach()), ("target", target.detach())):
             if len(strays := tensor[~((tensor >= 0) & (tensor <= 1))]):
@@ -249,15 +263,14 @@ def binary_cross_entropy_with_logits(
 ) -> Tensor:
     """`binary_cross_entropy` of the input's sigmoid, without its loss of precision."""
     name = "binary_cross_entropy_with_logits"
-    reduction = as_reduction(name, reduction, size_average, reduce)
+    reduction = _as_reduction(name, reduction, size_average, reduce)
     if problem := _mismatch(name, input, target):
         raise ValueError(problem)
     check_kind(name, target.dtype, "f")
-    rules = (lambda g, a, b: g * (a.sigmoid() - b), lambda g, a: -g * a)
-    losses = binary(name, FLOATING, input, target, None, *rules)
+    losses = apply(BCE_WITH_LOGITS, input, target)
     if pos_weight is not None:
-        losses = losses - _scaled(name, target * logsigmoid(input), expect(name, pos_weight) - 1)
-    return reduced(_scaled(name, losses, weight), reduction)
+        losses = losses - _scale(name, target * logsigmoid(input), expect(name, pos_weight) - 1)
+    return _reduce(_scale(name, losses, weight), reduction)
 
 
 @keeps_float32
@@ -272,7 +285,7 @@ def kl_div(
     """The Kullback-Leibler divergence of log-probabilities. "batchmean" is that of a sample."""
     reduction = modern_reduction(reduction, size_average, reduce)
     per_sample = reduction == "batchmean"
-    reduction = as_reduction("kl_div", "sum" if per_sample else reduction)
+    reduction = _as_reduction("kl_div", "sum" if per_sample else reduction)
     for tensor in (input, target):
         check_kind("kl_div", expect("kl_div", tensor).dtype, "f")
     if reduction == "mean":
@@ -281,7 +294,7 @@ def kl_div(
     losses = (
         target.exp() * (target - input) if log_target else target.xlogy(target) - target * input
     )
-    result = reduced(losses, reduction)
+    result = _reduce(losses, reduction)
     return result / len(input) if per_sample and input.ndim else result
 
 
@@ -297,14 +310,14 @@ def poisson_nll_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """The negative log-likelihood of counts. `full` adds Stirling's `log(target!)`."""
-    reduction = as_reduction("poisson_nll_loss", reduction, size_average, reduce)
+    reduction = _as_reduction("poisson_nll_loss", reduction, size_average, reduce)
     input, target = expect("poisson_nll_loss", input), expect("poisson_nll_loss", target)
     losses = input.exp() - target * input if log_input else input - target * input.add(eps).log()
     if full:
         counts = target.clamp_min(1)
         stirling = counts * counts.log() - counts + (2 * math.pi * counts).log() / 2
         losses = losses + mp.where(target > 1, stirling, 0)
-    return reduced(losses, reduction)
+    return _reduce(losses, reduction)
 
 
 @keeps_float32
@@ -316,8 +329,8 @@ def soft_margin_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """The logistic loss, for targets of 1 and -1."""
-    reduction = as_reduction("soft_margin_loss", reduction, size_average, reduce)
-    return reduced(
+    reduction = _as_reduction("soft_margin_loss", reduction, size_average, reduce)
+    return _reduce(
         -logsigmoid(expect("soft_margin_loss", target).expand_as(input) * input), reduction
     )
 
@@ -339,10 +352,10 @@ def margin_ranking_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """How far `input1` is from leading by `margin`, or for a target of -1 from trailing by it."""
-    reduction = as_reduction("margin_ranking_loss", reduction, size_average, reduce)
+    reduction = _as_reduction("margin_ranking_loss", reduction, size_average, reduce)
     _check_ranks("margin_ranking_loss", input1, input2, target)
     margin = as_real("margin_ranking_loss", "margin", margin)
-    return reduced((margin - target * (input1 - input2)).clamp_min(0), reduction)
+    return _reduce((margin - target * (input1 - input2)).clamp_min(0), reduction)
 
 
 @keeps_float32
@@ -356,10 +369,10 @@ def hinge_embedding_loss(
 ) -> Tensor:
     """A distance itself for a target of 1, and what it lacks of `margin` for -1."""
     name = "hinge_embedding_loss"
-    reduction = as_reduction(name, reduction, size_average, reduce)
+    reduction = _as_reduction(name, reduction, size_average, reduce)
     lacking = as_real(name, "margin", margin) - expect(name, input)
     far = mp.where(expect(name, target) != 1, lacking.clamp_min(0), 0)
-    return reduced(mp.where(target != -1, input, 0) + far, reduction)
+    return _reduce(mp.where(target != -1, input, 0) + far, reduction)
 
 
 @keeps_float32
@@ -374,12 +387,12 @@ def cosine_embedding_loss(
 ) -> Tensor:
     """One less the cosine for a target of 1, and the cosine's excess over `margin` for -1."""
     name = "cosine_embedding_loss"
-    reduction = as_reduction(name, reduction, size_average, reduce)
+    reduction = _as_reduction(name, reduction, size_average, reduce)
     _check_ranks(name, input1, input2, expect(name, target).unsqueeze(-1))
     first, second = [x.square().sum(-1) + 1e-12 for x in (input1, input2)]
     cosine = (input1 * input2).sum(-1) / (first * second).sqrt()
     unlike = mp.where(target == -1, (cosine - as_real(name, "margin", margin)).clamp_min(0), 0)
-    return reduced(mp.where(target == 1, 1 - cosine, unlike), reduction)
+    return _reduce(mp.where(target == 1, 1 - cosine, unlike), reduction)
 
 
 @keeps_float32
@@ -396,29 +409,101 @@ def triplet_margin_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """How far `positive` is from being nearer to `anchor` than `negative` is, by `margin`."""
-    reduction = as_reduction("triplet_margin_loss", reduction, size_average, reduce)
+    reduction = _as_reduction("triplet_margin_loss", reduction, size_average, reduce)
     _check_ranks("triplet_margin_loss", anchor, positive, negative)
     if as_real("triplet_margin_loss", "margin", margin) <= 0:
         raise ValueError(f"triplet_margin_loss: the margin must be positive, got {margin}")
     near, far = [pairwise_distance(anchor, other, p, eps) for other in (positive, negative)]
     if swap:
         far = far.minimum(pairwise_distance(positive, negative, p, eps))
-    return reduced((margin + near - far).clamp_min(0), reduction)
+    return _reduce((margin + near - far).clamp_min(0), reduction)
 
 
-def _classes(name: str, input: Tensor, weight: Tensor | None) -> int:
-    """How many classes the checked scores and weights have."""
-    shape = operand(name, input)._layout.shape
-    if not shape:
+def _count_classes(name: str, input: Spec, weight: Spec | None) -> int:
+    if not input.shape:
         raise ValueError(f"{name}: expected scores for each class, got a 0-d tensor")
     check_kind(name, input.dtype, "f")
-    classes = shape[:2][-1]
-    if weight is not None and expect(name, weight).shape != (classes,):
+    check_fits(name, input.shape, input.place)  # It may have been expanded.
+    classes = input.shape[:2][-1]
+    if weight is not None and weight.shape != (classes,):
         raise RuntimeError(
-            f"{name}: expected a weight for each of {classes} classes, "
-            f"got shape {tuple(weight.shape)}"
+            f"{name}: expected a weight for each of {classes} classes, got shape {weight.shape}"
         )
     return classes
+
+
+def _infer_nll(
+    name: str, input: Spec, target: Spec, weight: Spec | None, ignored: int, reduction: str
+) -> Result:
+    _count_classes(name, input, weight)
+    if target.shape != (samples := input.shape[:1] + input.shape[2:]):
+        error = ValueError if target.shape[:1] != samples[:1] else RuntimeError
+        raise error(
+            f"{name}: scores of shape {input.shape} need labels of shape {samples}, "
+            f"one batch_size, but got {target.shape}"
+        )
+    check_same_dtype(name, input.dtype, (weight or input).dtype)
+    dtypes.fitted(name, ignored, mp.int64)
+    shape = samples if reduction == "none" else ()
+    return Result(shape, input.dtype, ignored=ignored, reduction=reduction)
+
+
+def _infer_cross_entropy(name: str, input: Spec, *args: Any) -> Result:
+    loss = _infer_nll(name, input, *args)
+    dtype = dtypes.widened(input.dtype) if input.place.backend is NUMPY else input.dtype
+    return Result([*loss.shapes, input.shape], [input.dtype, dtype], **loss.params)
+
+
+def _nll_backward(
+    g: Tensor, logs: Tensor | None, target: Tensor, shares: Tensor, ignored: int, shape: Shape
+) -> Tensor:
+    scale = mp.where(target == ignored, 0, g * shares).unsqueeze(1)
+    classes = mp.arange(shape[1], device=g.device).view(shape[1], *[1] * (len(shape) - 2))
+    hit = mp.where(classes == target.unsqueeze(1), scale, 0)
+    return -hit if logs is None else logs.softmax(1) * scale - hit
+
+
+def _infer_nll_backward(name: str, g: Spec, *args: Any) -> Result:
+    *_, ignored, shape = args
+    return Result(shape, g.dtype, decompose=0 in shape, ignored=ignored, shape=shape)
+
+
+_NLL_BACKWARD = Op(
+    "nll_loss_backward", "g logs? target shares", _infer_nll_backward, composite=_nll_backward
+)
+
+
+def _nll_vjp(
+    g: Tensor, target: Tensor, residuals: list[Tensor], ignored: int, input_spec: Spec
+) -> Tensor:
+    return apply(_NLL_BACKWARD, g, None, target, *residuals, ignored, input_spec.shape)
+
+
+def _cross_entropy_vjp(
+    gs: list[Tensor | None],
+    logs: Tensor,
+    target: Tensor,
+    residuals: list[Tensor],
+    ignored: int,
+    wanted: tuple[bool, ...],
+) -> list[Tensor | None]:
+    g, gradient = gs
+    if g is not None:
+        own = apply(_NLL_BACKWARD, g, logs, target, *residuals, ignored, logs._spec.shape)
+        gradient = own if gradient is None else own + gradient
+    return [gradient, *[None] * (len(wanted) - 1)]
+
+
+NLL_LOSS = Op("nll_loss", "input target weight?", _infer_nll, vjp=(_nll_vjp, None, None))
+CROSS_ENTROPY = Op(
+    "cross_entropy",
+    "input target weight?",
+    _infer_cross_entropy,
+    vjp=_cross_entropy_vjp,
+    outputs="y logs",
+)
+"""`logs` is saved in place of the input. It may differ from that by a constant in each row, which
+the `softmax` that alone reads it ignores, so its gradient passes to the input as it is."""
 
 
 def _check_labels(name: str, target: Tensor, classes: int, ignored: int) -> None:
@@ -430,69 +515,55 @@ def _check_labels(name: str, target: Tensor, classes: int, ignored: int) -> None
             raise IndexError(f"{name}: target {strays[0]} is out of bounds for {classes} classes")
 
 
-def _composite(
-    scores: Tensor,
-    target: Tensor,
-    weight: Tensor | None,
-    ignored: int,
-    reduction: str,
-    logits: bool,
-    smoothing: float = 0.0,
+def _label_loss(
+    op: Op, input: Tensor, target: Tensor, weight: Tensor | None, ignored: int, reduction: str
 ) -> Tensor:
-    classes, logs = scores.shape[1], scores.to(dtypes.widened(scores.dtype))
-    logs = logs.log_softmax(1) if logits else logs
-    kept = target != ignored
-    labels = bounded(mp.where(kept, target, 0), (0, classes - 1))
-    if weight is not None:
-        logs = logs * weight.view(-1, *[1] * (logs.ndim - 2))
-    picked = logs.gather(1, labels.unsqueeze(1)).squeeze(1)
-    if smoothing:
-        picked = picked * (1 - smoothing) + logs.sum(1) * (smoothing / classes)
-    losses = mp.where(kept, -picked, 0)
-    if reduction != "mean":
-        return reduced(losses, reduction).to(scores.dtype)
-    shares = kept if weight is None else mp.where(kept, weight[labels], 0)
-    return (losses.sum() / shares.sum(dtype=logs.dtype)).to(scores.dtype)
+    name, scores, labels = op.name, expect(op.name, input)._spec, expect(op.name, target)._spec
+    if scores.ndim == 1:
+        if labels.shape not in ((), (1,)):
+            raise ValueError(
+                f"{name}: scores of shape {scores.shape} need labels of shape (), "
+                f"one batch_size, but got {labels.shape}"
+            )
+        loss = _label_loss(op, input[None], target.reshape(1), weight, ignored, reduction)
+        return loss.reshape(())
+    if labels.dtype not in (mp.int64, mp.uint8):
+        raise RuntimeError(f"{name}: expected labels of int64, got {labels.dtype}")
+    if weight is not None and needs_grad(weight):
+        raise RuntimeError(f"{name}: there is no gradient for the weights of classes")
+    ignored = as_int(name, ignored)
+    if scores.ndim:
+        _check_labels(name, target, scores.shape[1], ignored)
+    if labels.dtype is not mp.int64 or labels.device is not scores.device:
+        target = target.to(scores.device, mp.int64)
+    if op is not CROSS_ENTROPY:
+        return apply(op, input, target, weight, ignored, reduction)
+    return apply_many(op, input, target, weight, ignored, reduction)[0]
 
 
-def _over_labels(
-    name: str,
-    input: Tensor,
-    target: Tensor,
-    weight: Tensor | None,
-    ignored: int,
-    reduction: str,
-    smoothing: float = 0.0,
+def _smooth_labels(
+    input: Tensor, target: Tensor, weight: Tensor | None, ignored: int, reduction: str, share: float
 ) -> Tensor:
-    classes, shape = _classes(name, input, weight), input._layout.shape
-    given = expect(name, target)._layout.shape
-    single = len(shape) == 1
-    if given not in (((), (1,)) if single else (shape[:1] + shape[2:],)):
-        error = ValueError if single or given[:1] != shape[:1] else RuntimeError
-        raise error(
-            f"{name}: scores of shape {shape} need labels of shape "
-            f"{() if single else shape[:1] + shape[2:]}, one batch_size, but got {given}"
-        )
-    if target.dtype not in (mp.int64, mp.uint8):
-        raise RuntimeError(f"{name}: expected labels of int64, got {target.dtype}")
+    """`cross_entropy` in which `share` of each label is spread over all classes."""
+    op, dim, wide = (
+        NLL_LOSS.named("cross_entropy"),
+        min(input.ndim - 1, 1),
+        dtypes.widened(input.dtype),
+    )
+    logs = input.log_softmax(dim, wide)
     if weight is not None:
-        check_same_dtype(name, input.dtype, weight.dtype)
-        if needs_grad(weight):
-            raise RuntimeError(f"{name}: there is no gradient for the weights of classes")
-    if type(ignored) is not int or not -(2**63) <= ignored < 2**63:
-        ignored = as_int(name, ignored)
-        dtypes.fitted(name, ignored, mp.int64)
-    _check_labels(name, target, classes, ignored)
-    if single:
-        input, target = input.unsqueeze(0), target.reshape(1)
-    if target.dtype is not mp.int64 or target.device is not input.device:
-        target = target.to(input.device, mp.int64)
-    args = input, target, weight, ignored, reduction, name == "cross_entropy"
-    if smoothing:
-        loss = _composite(*args, smoothing)
-    else:
-        loss = accelerated("label_loss", _composite, *args, reads_result=False)
-    return loss.reshape(()) if single else loss
+        check_same_dtype(op.name, input.dtype, weight.dtype)
+        weight = weight.to(wide)
+
+    def pick(logs: Tensor, weight: Tensor | None, reduction: str) -> Tensor:
+        return _label_loss(op, logs.expand(input.shape), target, weight, ignored, reduction)
+
+    each = "none" if reduction == "none" else "sum"
+    spread = logs if weight is None else logs * weight.view(-1, *[1] * (input.ndim - 2))
+    loss = pick(logs, weight, each) * (1 - share) + pick(spread.mean(dim, True), None, each) * share
+    if reduction == "mean":
+        loss = loss / pick(logs.new_full((), -1), weight, "sum")
+    return loss.to(input.dtype)
 
 
 @keeps_float32
@@ -506,8 +577,8 @@ def nll_loss(
     reduction: str = "mean",
 ) -> Tensor:
     """The negated log-probability of each label. Classes are dimension 1 of a batch."""
-    reduction = as_reduction("nll_loss", reduction, size_average, reduce)
-    return _over_labels("nll_loss", input, target, weight, ignore_index, reduction)
+    reduction = _as_reduction("nll_loss", reduction, size_average, reduce)
+    return _label_loss(NLL_LOSS, input, target, weight, ignore_index, reduction)
 
 
 @keeps_float32
@@ -527,12 +598,18 @@ def cross_entropy(
     0.6931
     """
     name = "cross_entropy"
-    reduction = as_reduction(name, reduction, size_average, reduce)
+    reduction = _as_reduction(name, reduction, size_average, reduce)
     if not 0 <= as_real(name, "label_smoothing", label_smoothing) <= 1:
         raise RuntimeError(f"{name}: label_smoothing must be from 0 to 1, got {label_smoothing}")
-    if expect(name, target)._layout.shape != expect(name, input)._layout.shape:
-        return _over_labels(name, input, target, weight, ignore_index, reduction, label_smoothing)
-    classes, dim = _classes(name, input, weight), min(input.ndim - 1, 1)
+    has_labels = expect(name, target)._spec.shape != expect(name, input)._spec.shape
+    if has_labels and not label_smoothing:
+        return _label_loss(CROSS_ENTROPY, input, target, weight, ignore_index, reduction)
+    classes = _count_classes(
+        name, input._spec, None if weight is None else expect(name, weight)._spec
+    )
+    if has_labels:
+        return _smooth_labels(input, target, weight, ignore_index, reduction, label_smoothing)
+    dim = min(input.ndim - 1, 1)
     if not target.is_floating_point() or ignore_index >= 0:
         raise RuntimeError(
             f"{name}: a target of the input's shape {tuple(input.shape)} holds probabilities, so "
@@ -542,4 +619,4 @@ def cross_entropy(
         target = target * (1 - label_smoothing) + label_smoothing / classes
     if weight is not None:
         target = target * weight.view(-1, *[1] * (input.ndim - 2))
-    return reduced(-(input.log_softmax(dim) * target).sum(dim), reduction)
+    return _reduce(-(input.log_softmax(dim) * target).sum(dim), reduction)

@@ -1,0 +1,69 @@
+"""NumPy's losses over labels. Classes are dimension 1."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from mpsarray.backends.numpy.adapter import NUMPY, primitive
+from mpsarray.backends.numpy.halves import wide
+from mpsarray.backends.protocol import HostArray
+from mpsarray.backends.strided import Shape
+
+
+def _at(labels: HostArray) -> tuple[Any, ...]:
+    if labels.ndim == 1:
+        return np.arange(len(labels)), labels
+    samples, *places = np.indices(labels.shape, sparse=True)
+    return samples, labels, *places
+
+
+@primitive
+def nll_loss(
+    logs: HostArray, target: HostArray, weight: HostArray | None, ignored: int, reduction: str
+) -> tuple[Any, ...]:
+    """The loss, and the weight that each sample has in it."""
+    kept = target != ignored
+    labels = target * kept
+    picked = wide(logs[_at(labels)] if logs.size else np.zeros(target.shape, logs.dtype))
+    shares = kept.astype(picked.dtype) if weight is None else wide(weight)[labels] * kept
+    loss = np.where(kept, picked * -shares, 0)
+    if reduction == "mean":
+        total = np.add.reduce(shares, None)
+        return np.add.reduce(loss, None) / total, shares / total
+    return np.add.reduce(loss, None) if reduction == "sum" else loss, shares
+
+
+@primitive
+def cross_entropy(logits: HostArray, *args: Any) -> tuple[Any, ...]:
+    logs = NUMPY.primitives["log_softmax"](logits, 1)
+    loss, shares = nll_loss(logs, *args)
+    return loss, logs, shares
+
+
+@primitive
+def scaled_exp(logs: HostArray, scale: HostArray) -> Any:
+    result = np.exp(logs)
+    return np.multiply(result, scale, out=result)
+
+
+@primitive
+def nll_loss_backward(
+    g: HostArray,
+    logs: HostArray | None,
+    target: HostArray,
+    shares: HostArray,
+    ignored: int,
+    shape: Shape,
+) -> Any:
+    kept, dtype = target != ignored, shares.dtype
+    scale = np.where(kept, shares * wide(g), 0)
+    if logs is None:
+        result = np.zeros(shape, dtype)
+    else:
+        result = NUMPY.primitives["map"](
+            "scaled_exp", shape, dtype, (dtype, dtype), logs, scale[:, None]
+        )
+    result[_at(target * kept)] -= scale
+    return result
