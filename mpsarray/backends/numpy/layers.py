@@ -1,4 +1,4 @@
-"""NumPy's primitives for dense layers, activations, dropout and losses over labels."""
+"""NumPy's primitives for dense layers, activations and dropout."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from mpsarray.backends.activations import activations
 from mpsarray.backends.numpy.adapter import NUMPY, primitive
-from mpsarray.backends.numpy.halves import cast, wide
+from mpsarray.backends.numpy.halves import wide
 from mpsarray.backends.numpy.memory import select
 from mpsarray.backends.numpy.products import addmm, matmul
 from mpsarray.backends.numpy.tangents import tabulated
@@ -91,67 +91,6 @@ def dropout(
     count = math.prod(shape)
     kept = rng.bit_generator.random_raw((count + 1) // 2).view(np.uint32)[:count] >= limit
     return rescaled(array, kept.reshape(shape), scale), kept.reshape(shape)
-
-
-def _at_labels(target: HostArray, kept: HostArray) -> tuple[Any, ...]:
-    if target.ndim == 1:
-        return np.arange(len(target)), target * kept
-    samples, *places = map(np.asarray, np.indices(target.shape, sparse=True))
-    return samples, target * kept, *places
-
-
-@primitive
-def label_loss(
-    scores: HostArray,
-    target: HostArray,
-    weight: HostArray | None,
-    ignored: int,
-    reduction: str,
-    logits: bool,
-) -> tuple[Any, ...]:
-    """The loss, each sample's share of it, and for `logits` their log-probabilities."""
-    logs = NUMPY.primitives["log_softmax"](scores, 1) if logits else scores
-    kept = target != ignored
-    key = _at_labels(target, kept)
-    picked = wide(logs[key])
-    shares = kept.astype(picked.dtype) if weight is None else wide(weight)[key[1]] * kept
-    loss = np.where(kept, picked * -shares, 0)
-    if reduction == "mean":
-        total = shares.sum()
-        loss, shares = loss.sum() / total, np.where(kept, shares / total, 0)
-    elif reduction == "sum":
-        loss = loss.sum()
-    return loss.astype(scores.dtype), shares, *[logs] * logits
-
-
-@primitive
-def scaled_exp(logs: HostArray, scale: HostArray) -> HostArray:
-    result: HostArray = np.exp(logs)
-    result *= scale
-    return result
-
-
-@primitive
-def label_loss_backward(
-    gradient: HostArray,
-    wanted: tuple[bool, ...],
-    results: list[HostArray],
-    scores: HostArray,
-    target: HostArray,
-    weight: HostArray | None,
-    ignored: int,
-    *_: Any,
-) -> HostArray:
-    _loss, shares, *logs = results
-    kept = target != ignored
-    slopes, dtype = np.where(kept, shares * wide(gradient), 0), shares.dtype
-    if logs:
-        each = NUMPY.primitives["map"]
-        result = each("scaled_exp", scores.shape, dtype, (dtype, dtype), logs[0], slopes[:, None])
-    else:
-        result = np.zeros(scores.shape, dtype)
-    result[_at_labels(target, kept)] -= slopes
-    return cast(np.asarray(result), scores.dtype)
 
 
 @primitive
