@@ -396,7 +396,7 @@ def apply(op: Op, *args: Any, out: Any = None) -> Tensor:
             kind = type(operand)
             node = node[kind if kind is float else _operand_key(operand)]
             arrays.append(operand)
-            if kind is list:
+            if kind is list and graph.is_tracked(operand):
                 tracked = True
     if len(args) > arity:
         for param in args[arity:]:

@@ -34,20 +34,20 @@ from mpsarray.core.nodes import counter, unchanged
 from mpsarray.core.op import Op, Plan, Result, apply, apply_many
 from mpsarray.core.promotion import as_operand
 from mpsarray.core.shapes import broadcast, check_shape
-from mpsarray.core.storage import Spec, Tensor, check_fits, expect, known_bounds, lower
+from mpsarray.core.storage import Spec, Tensor, check_fits, expect, known_bounds, lower, on, spec_of
 from mpsarray.core.views import View
 from mpsarray.core.writes import Write, assign, check_distinct, replace
 from mpsarray.ops.comparison import where
 
 __all__ = ["index_put", "index_put_"]
 
+_new_tuple = tuple.__new__
 _NATIVE = (dtypes.int64, dtypes.int32)
 _OUT_OF_RANGE = "index {index} is out of range for dimension {dim} of shape {shape}"
 _LONGEST_PACKED_KEY = 31
 """PyTorch reads no longer list as a tuple of indices."""
 _COUNTED_FROM = 1 << 13
 """From this many elements, finding a mask's picks on the host beats rewriting them all."""
-SLICE = View("index", lambda name, layout, key: indexed(layout, key), dynamic=1)
 
 
 class BadIndexError(IndexError, RuntimeError):
@@ -323,6 +323,38 @@ def put(
     return PUT.named(name).write(target, key, values, reduce, wraps)
 
 
+class _Slice(View):
+    """Basic indexing, the hottest view, with short ways for a tensor that has no history."""
+
+    def plan(self, args: Sequence[Any]) -> Plan:
+        plan, spec = super().plan(args), args[0]._spec
+        if type(args[1]) is int and spec.shape:
+            row = spec_of(spec.place, spec.shape[1:], spec.strides[1:], False)
+            plan.detour = partial(self._view_row, row)
+        return plan
+
+    def _view_row(self, row: Spec, args: Sequence[Any]) -> Any:
+        input, index = args
+        storage, base, (shape, strides, offset) = input._storage, input._base, input._layout
+        if base is not None or storage.tracked or not 0 <= index < shape[0]:
+            return self._view_anew(args)
+        layout = _new_tuple(Layout, (row.shape, row.strides, offset + index * strides[0]))
+        return on(storage, layout, input, row)
+
+    def _view_anew(self, args: Sequence[Any]) -> Any:
+        input, key = args
+        storage, base = input._storage, input._base
+        if storage.tracked or (base is not None and base._storage is not storage):
+            return super()._view_anew(args)
+        layout = indexed(input._layout, key if type(key) is tuple else (key,))
+        return on(storage, layout, input if base is None else base)
+
+
+SLICE = _Slice(
+    "index", lambda name, own, key: indexed(own, key if type(key) is tuple else (key,)), dynamic=1
+)
+
+
 def getitem(input: Tensor, key: Any) -> Tensor:
     """Ints, slices of any step, None and `...` give a view. Indices and masks give a copy.
 
@@ -330,6 +362,8 @@ def getitem(input: Tensor, key: Any) -> Tensor:
     >>> x[:, [2, 0]].tolist(), x[x > 4].tolist()
     ([[3, 1], [6, 4]], [5, 6])
     """
+    if type(key) is int:
+        return apply(SLICE, input, key)
     items = key if type(key) is tuple else (key,)
     if not (items and isinstance(items[-1], Tensor)):
         try:
@@ -347,7 +381,7 @@ def setitem(input: Tensor, key: Any, value: Any) -> None:
     items, view = key if type(key) is tuple else (key,), None
     if not (items and isinstance(items[-1], Tensor)):
         try:  # noqa: SIM105  (`suppress` is slower)
-            view = apply(SLICE, input, items)
+            view = apply(SLICE, input, key if type(key) is int else items)
         except AdvancedIndex:
             pass
     if view is None:

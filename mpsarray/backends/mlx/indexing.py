@@ -140,6 +140,11 @@ def stack(arrays: list[mx.array], dim: int, shape: Shape) -> mx.array:
 
 
 @primitive
+def pad(array: mx.array, value: mx.array, margins: Any, shape: Shape) -> mx.array:
+    return mx.pad(array, list(margins), constant_values=value)
+
+
+@primitive
 def roll(array: mx.array, shifts: tuple[int, ...], dims: tuple[int, ...]) -> mx.array:
     return mx.roll(array, shifts, dims)  # type: ignore[arg-type]
 

@@ -12,7 +12,7 @@ from mpsarray.backends import keys
 from mpsarray.backends.keys import ALONG, WHOLE, Key, Picks
 from mpsarray.backends.numpy.adapter import primitive
 from mpsarray.backends.numpy.halves import wide
-from mpsarray.backends.numpy.memory import view, writable
+from mpsarray.backends.numpy.memory import full, view, writable
 from mpsarray.backends.protocol import HostArray
 from mpsarray.backends.strided import Layout, Shape, dense
 
@@ -166,6 +166,13 @@ def stack(arrays: list[HostArray], dim: int, shape: Shape) -> HostArray:
         return np.array(arrays)
     key = (WHOLE,) * dim + (None,)
     return cat([array[key] for array in arrays], dim, shape)
+
+
+@primitive
+def pad(array: HostArray, value: HostArray, margins: Any, shape: Shape) -> HostArray:
+    out = full(shape, value)
+    out[tuple([slice(a, n - b) for n, (a, b) in zip(shape, margins, strict=True)])] = array
+    return out
 
 
 @primitive

@@ -5,21 +5,62 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from mpsarray import Tensor
-from mpsarray.core.copies import filled
+from mpsarray.backends.strided import Shape
+from mpsarray.core.copies import filled, read_value
+from mpsarray.core.dtypes import Scalar
+from mpsarray.core.op import Op, Plan, Result, apply
 from mpsarray.core.shapes import as_ints, check_shape
-from mpsarray.core.storage import shape_of
+from mpsarray.core.storage import Spec, shape_of
 from mpsarray.ops.rules import as_number
 from mpsarray.ops.shaping import extend
 
 __all__ = ["pad"]
 
-Margins = list[tuple[int, int]]
+Margins = tuple[tuple[int, int], ...]
 
 
-def _inner(shape: Sequence[int], margins: Margins, sign: int) -> tuple[slice, ...]:
+def _inner(shape: Shape, margins: Margins, sign: int) -> tuple[slice, ...]:
     """The key that leaves out the positive `margins`, or with a `sign` of -1 the negative ones."""
-    pairs = zip(shape[len(shape) - len(margins) :], margins, strict=True)
+    pairs = zip(shape, margins, strict=True)
     return tuple([slice(max(sign * a, 0), n - max(sign * b, 0)) for n, (a, b) in pairs])
+
+
+def _check_margins(shape: Shape, amounts: Shape, cuts_first: bool) -> tuple[Margins, Shape]:
+    """What to add before and after each dimension, and the shape of the result."""
+    if len(amounts) % 2 or len(amounts) > 2 * len(shape):
+        raise RuntimeError(f"pad: {amounts} is not pairs for the last dimensions of shape {shape}")
+    given = tuple(zip(amounts[-2::-2], amounts[::-2], strict=True))
+    margins = ((0, 0),) * (len(shape) - len(given)) + given
+    pairs = list(zip(shape, margins, strict=True))
+    grown = check_shape("pad", tuple([n + a + b for n, (a, b) in pairs]))
+    if cuts_first and any(n + min(a, 0) + min(b, 0) < 0 for n, (a, b) in pairs):
+        raise RuntimeError(f"pad: {amounts} cuts more than there is of shape {shape}")
+    return margins, grown
+
+
+def _infer_pad(name: str, input: Spec, value: Scalar, amounts: Shape) -> Result:
+    margins, grown = _check_margins(input.shape, amounts, True)
+    is_plain = min(amounts, default=-1) >= 0
+    return Result(grown, input.dtype, decompose=not is_plain, margins=margins, shape=grown)
+
+
+def _pad_by_writing(input: Tensor, value: Scalar, margins: Margins, shape: Shape) -> Tensor:
+    result = filled("pad", shape, value, input.dtype, input.device)
+    result[_inner(shape, margins, 1)] = input[_inner(input.shape, margins, -1)]
+    return result
+
+
+def _pad_vjp(g: Tensor, margins: Margins, shape: Shape) -> Tensor:
+    return g[_inner(shape, margins, 1)]
+
+
+class _Pad(Op):
+    def bind(self, plan: Plan) -> None:
+        super().bind(plan)
+        plan.loads.append((1, read_value, (self.name, plan.place)))
+
+
+PAD = _Pad("pad", "input value~", _infer_pad, vjp=(_pad_vjp,), composite=_pad_by_writing)
 
 
 def pad(
@@ -30,31 +71,20 @@ def pad(
     Negative amounts cut. The modes are constant, reflect, replicate and circular.
     """
     shape, amounts = shape_of("pad", input), as_ints("pad", pad)
-    if len(amounts) % 2 or len(amounts) > 2 * len(shape):
-        raise RuntimeError(f"pad: {amounts} is not pairs for the last dimensions of shape {shape}")
-    margins = list(zip(amounts[-2::-2], amounts[::-2], strict=True))
-    kept = len(shape) - len(margins)
-    pairs = list(zip(shape[kept:], margins, strict=True))
-    grown = check_shape("pad", (*shape[:kept], *[n + a + b for n, (a, b) in pairs]))
-    cuts_first = mode in ("constant", "circular")
-    if cuts_first and min(amounts, default=0) < 0:
-        if any(n + min(a, 0) + min(b, 0) < 0 for n, (a, b) in pairs):
-            raise RuntimeError(f"pad: {amounts} cuts more than there is of shape {shape}")
-        input = input[..., *_inner(shape, margins, -1)]
     if mode == "constant":
         number = 0 if value is None else as_number("pad", "value", value)
-        result = filled("pad", grown, number, input.dtype, input.device)
-        result[..., *_inner(grown, margins, 1)] = input
-        return result
+        return apply(PAD, input, number, amounts)
+    margins, _ = _check_margins(shape, amounts, mode == "circular")
+    kept, cuts = len(shape) - len(amounts) // 2, min(amounts, default=0) < 0
     if value:
         raise RuntimeError(f"pad: mode {mode!r} takes no value, got {value}")
-    if not 1 <= len(margins) <= 3 or kept not in (1, 2):
+    if not 2 <= len(amounts) <= 6 or kept not in (1, 2):
         raise NotImplementedError(
             f"pad: mode {mode!r} pads up to three dimensions, after channels and perhaps a batch, "
             f"got {amounts} for shape {shape}"
         )
-    for dim, (before, after) in reversed(list(enumerate(margins, kept))):
+    if cuts and mode == "circular":
+        input, cuts = input[_inner(shape, margins, -1)], False
+    for dim, (before, after) in reversed(list(enumerate(margins))[kept:]):
         input = extend("pad", input, dim, max(before, 0), max(after, 0), mode)
-    if cuts_first or min(amounts) >= 0:
-        return input
-    return input[..., *_inner(input.shape, margins, -1)].contiguous()
+    return input[_inner(input.shape, margins, -1)].clone() if cuts else input
