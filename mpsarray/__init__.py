@@ -31,7 +31,6 @@ from mpsarray.ops.spectral import *
 from mpsarray.ops.statistics import *
 from mpsarray.ops.storages import *
 from mpsarray.ops.transcendental import *
-from mpsarray.ops.typeinfo import *
 from mpsarray.ops.views import *
 from mpsarray.transforms.compile import compile as compile
 

@@ -34,7 +34,6 @@ from mpsarray.ops import (
     statistics,
     storages,
     transcendental,
-    typeinfo,
     views,
 )
 
@@ -83,7 +82,6 @@ class Tensor(
     statistics.Methods,
     storages.Methods,
     transcendental.Methods,
-    typeinfo.Methods,
     views.Methods,
     facade=True,
 ):

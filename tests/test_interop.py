@@ -17,7 +17,7 @@ from matplotlib.figure import Figure
 
 import mpsarray as mp
 from mpsarray.core import dtypes
-from mpsarray.ops import _dlpack
+from mpsarray.ops import interop
 
 pytestmark = pytest.mark.usefixtures("backend")
 every_device = pytest.mark.parametrize("device", ["cpu", "mps"])
@@ -188,12 +188,27 @@ def test_a_capsule_from_before_dlpack_1_is_shared_too():
 def test_a_capsule_says_whether_it_holds_a_copy():
     def flags(tensor, **options):
         capsule = tensor.__dlpack__(max_version=(1, 0), **options)
-        address = _dlpack._address(capsule, b"dltensor_versioned")
+        address = interop._address(capsule, b"dltensor_versioned")
         # The version, the context and the deleter come first.
         return (ctypes.c_uint64 * 4).from_address(address)[3]
 
     here = mp.ones(2, device="cpu")
     assert (flags(here), flags(here, copy=True), flags(here.to("mps"))) == (0, 2, 2)
+
+
+def test_a_metal_capsule_goes_to_mlx(monkeypatch):
+    """Only a Mac has Metal buffers, so the capsule is relabelled for as long as we hold it."""
+    capsule, from_dlpack = np.arange(3, dtype=np.float32).__dlpack__(), mx.from_dlpack
+    device = ctypes.c_int32.from_address(interop._address(capsule, b"dltensor") + 8)
+    device.value = 8
+
+    def take(given, copy):
+        device.value = 1
+        return from_dlpack(given, copy=copy)
+
+    monkeypatch.setattr(mx, "from_dlpack", take)
+    tensor = mp.from_dlpack(capsule)
+    assert (tensor.device, tensor.tolist()) == (mp.device("mps"), [0, 1, 2])
 
 
 def test_from_dlpack_refuses_anything_else():

@@ -30,7 +30,7 @@ SOURCES = {
 """`compat/public/` is a layer of its own, whose files are imported as if they stood at the top."""
 PROTOCOLS = {
     ("mpsarray.ops.interop", "mpsarray.array_api.__init__"),
-    ("mpsarray.ops._einops", "mpsarray.__init__"),
+    ("mpsarray.ops.interop", "mpsarray.__init__"),
     ("mpsarray.core.subclasses", "mpsarray.__init__"),
     ("mpsarray.backends.choice", "mpsarray.kernels.gpu"),
 }

@@ -21,8 +21,8 @@ from mpsarray.testing.checks import trials
 from mpsarray.testing.rows import mapped
 from tests.switches import using
 
-NEVER_RUN = {"numpy": {"pack", "unpack", "identity"}, "mlx": {"pack", "unpack"}}
-"""Packing needs several processes, as in test_distributed.py. NumPy copies without a kernel."""
+NEVER_RUN = {"numpy": {"identity"}, "mlx": set()}
+"""NumPy copies without a kernel."""
 
 
 def forget_kernels():

@@ -48,7 +48,7 @@ class group:
     WORLD: ProcessGroup | None = None
 
 
-def _launched() -> tuple[str, int, int] | None:
+def _read_launcher() -> tuple[str, int, int] | None:
     """The transport, the rank and the number of ranks that the launcher chose, if one did."""
     env = os.environ
     if "OMPI_COMM_WORLD_SIZE" in env:
@@ -65,7 +65,7 @@ def _launched() -> tuple[str, int, int] | None:
 def _announce() -> None:
     """Set the variables by which scripts written for `torchrun` tell that they are not alone."""
     try:
-        launched = _launched()
+        launched = _read_launcher()
     except (OSError, ValueError, KeyError):  # `init_process_group` reports it.
         return
     if launched is not None:
@@ -74,10 +74,10 @@ def _announce() -> None:
             os.environ.setdefault(name, str(value))
 
 
-def _joined(backend: str, rank: int, size: int, timeout: timedelta) -> ProcessGroup:
+def _join(backend: str, rank: int, size: int, timeout: timedelta) -> ProcessGroup:
     name = "init_process_group"
     try:
-        transport, *place = _launched() or (backend, 0, 1)
+        transport, *place = _read_launcher() or (backend, 0, 1)
     except (OSError, ValueError, KeyError) as error:
         raise RuntimeError(f"{name}: cannot read the launcher's settings: {error}") from error
     if max(size, place[1]) > 1 and load_mlx() is None:
@@ -143,7 +143,7 @@ def init_process_group(
     if timeout <= timedelta(0):
         raise ValueError(f"{name}: timeout must be positive, got {timeout}")
     size = int(os.environ.get("WORLD_SIZE", -1)) if world_size < 0 else world_size
-    group.WORLD = _joined(backend, rank, size, timeout)
+    group.WORLD = _join(backend, rank, size, timeout)
 
 
 def world(name: str, given: ProcessGroup | None = None) -> ProcessGroup:

@@ -18,7 +18,7 @@ from mpsarray.core.modes import no_grad
 from mpsarray.core.nested import map_tensors, tensors_of
 from mpsarray.core.storage import Tensor, host, on
 from mpsarray.library.ops import CustomOpDef, lookup
-from mpsarray.library.schema import labelled
+from mpsarray.library.schema import label_tensors
 
 TESTS = ("test_schema", "test_kernels", "test_autograd")
 _TOLERANCE = {dtypes.float16: 2e-3, dtypes.bfloat16: 2e-2, dtypes.float32: 1e-5}
@@ -73,7 +73,7 @@ class _Check:
         if result is NotImplemented:
             return None
         outputs = {f"output {i}": tensor for i, tensor in enumerate(tensors_of(result))}
-        return outputs | {f"argument {k}": t for k, t in labelled(copies, op.schema.mutated)}
+        return outputs | {f"argument {k}": t for k, t in label_tensors(copies, op.schema.mutated)}
 
     def test_schema(self) -> str | None:
         """A call itself refuses an undeclared mutation, and a result that breaks the schema."""
@@ -103,7 +103,7 @@ class _Check:
 
     def test_autograd(self) -> str | None:
         op, schema = self.op, self.op.schema
-        named = dict(labelled(self.arguments, schema.tensors))
+        named = dict(label_tensors(self.arguments, schema.tensors))
         varying = [label for label, tensor in named.items() if tensor.requires_grad]
         if op.backward is None and not varying:
             return None

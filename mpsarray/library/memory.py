@@ -28,7 +28,7 @@ def _footprint(tensor: Tensor) -> tuple[int, HostArray]:
     return 0 if on_host else id(memory), np.asarray(SimpleNamespace(__array_interface__=interface))
 
 
-def overlapping(tensors: Sequence[Tensor]) -> tuple[int, int] | None:
+def find_overlap(tensors: Sequence[Tensor]) -> tuple[int, int] | None:
     """The positions of two tensors that have a byte in common, if any two do."""
     prints = {index: _footprint(tensor) for index, tensor in enumerate(tensors) if tensor.numel()}
     spans = sorted(
@@ -45,7 +45,7 @@ def overlapping(tensors: Sequence[Tensor]) -> tuple[int, int] | None:
     return None
 
 
-def near(tensor: Tensor, memories: Iterable[Storage]) -> bool:
+def may_share_memory(tensor: Tensor, memories: Iterable[Storage]) -> bool:
     """Whether `tensor` is on one of `memories`, or on NumPy memory that one of them also spans."""
     own = memory_of(tensor)
     return any(
@@ -58,7 +58,7 @@ def near(tensor: Tensor, memories: Iterable[Storage]) -> bool:
     )
 
 
-def lent(tensor: Tensor) -> Tensor:
+def lend(tensor: Tensor) -> Tensor:
     """The same values, not copied, on a storage whose writes cannot reach `tensor`."""
     storage = tensor._storage
     array = storage.array

@@ -9,16 +9,15 @@ from typing import Any, TypeVar, overload
 
 from mpsarray.autograd.recording import Backward, FunctionCtx, checked, record
 from mpsarray.core import graph
-from mpsarray.core.devices import get_default_device, place
-from mpsarray.core.dispatch import backend_for, device_of
-from mpsarray.core.dtypes import float32
+from mpsarray.core.devices import CPU, get_default_device, place, serving
 from mpsarray.core.modes import no_grad
 from mpsarray.core.nested import as_tuple, map_tensors, mapped, tensors_of
 from mpsarray.core.nodes import counter, detached
 from mpsarray.core.storage import Tensor
+from mpsarray.core.subclasses import find_overloaded, handle_torch_function
 from mpsarray.core.writes import check_writable
-from mpsarray.library.memory import lent, near, overlapping
-from mpsarray.library.schema import Schema, labelled
+from mpsarray.library.memory import find_overlap, lend, may_share_memory
+from mpsarray.library.schema import Schema, label_tensors
 
 Body = Callable[..., Any]
 _Body = TypeVar("_Body", bound=Body)
@@ -103,11 +102,12 @@ class CustomOpDef:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         arguments = self.schema.bind(args, kwargs)
         tensors = tensors_of(list(arguments.values()))
-        backend = (
-            backend_for(device_of(tensors), (), [tensor.dtype for tensor in tensors])
-            if tensors
-            else place(get_default_device(), float32).backend
-        )
+        if find_overloaded(tensors):
+            return handle_torch_function(self, tensors, *args, **kwargs)
+        devices = [tensor.device for tensor in tensors] or [get_default_device()]
+        device = next((device for device in devices if device is not CPU), CPU)
+        is_held = all(place(device, t.dtype).backend is serving(device) for t in tensors)
+        backend = serving(device if is_held else CPU)
         result = self.run(arguments, (backend.name, "default"))
         if result is NotImplemented:
             raise NotImplementedError(f"{self.name}: no body takes these tensors on {backend.name}")
@@ -121,7 +121,7 @@ class CustomOpDef:
         arguments = {
             key: value
             if key in schema.mutated
-            else map_tensors(lambda t: t.clone() if near(t, written) else t, value)
+            else map_tensors(lambda t: t.clone() if may_share_memory(t, written) else t, value)
             for key, value in arguments.items()
         }
         result = NotImplemented
@@ -158,14 +158,14 @@ class CustomOpDef:
 
     def _to_change(self, arguments: dict[str, Any]) -> list[Tensor]:
         """The tensors that the op mutates, checked."""
-        named = list(labelled(arguments, self.schema.mutated))
+        named = list(label_tensors(arguments, self.schema.mutated))
         sources = tensors_of(list(arguments.values()))
         source = next((tensor for tensor in sources if graph.needs_grad(tensor)), None)
         for label, tensor in named:
             check_writable(f"{self.name}: argument {label}", tensor)
             graph.check_recordable(f"{self.name}: argument {label}", tensor, source)
         changed = [tensor for _, tensor in named]
-        if len(changed) > 1 and (pair := overlapping(changed)):
+        if len(changed) > 1 and (pair := find_overlap(changed)):
             raise RuntimeError(
                 f"{self.name}: the mutated arguments {named[pair[0]][0]} and {named[pair[1]][0]} "
                 "overlap in memory"
@@ -176,14 +176,14 @@ class CustomOpDef:
         """Run `body` on stand-ins for the tensors, and return its result in the caller's terms."""
         schema = self.schema
         given = {
-            k: map_tensors(detached if k in schema.mutated else lent, v)
+            k: map_tensors(detached if k in schema.mutated else lend, v)
             for k, v in arguments.items()
         }
         loans = [
             _Loan(label, tensor, stand_in, key in schema.mutated)
             for key in schema.tensors
             for (label, tensor), (_, stand_in) in zip(
-                labelled(arguments, [key]), labelled(given, [key]), strict=True
+                label_tensors(arguments, [key]), label_tensors(given, [key]), strict=True
             )
         ]
         positional, keywords = schema.split(given)
@@ -198,13 +198,13 @@ class CustomOpDef:
         originals = {id(loan.stand_in): loan.tensor for loan in loans if loan.mutated}
         memories = {graph.memory_of(t) for loan in loans for t in (loan.tensor, loan.stand_in)}
 
-        def returned(output: Tensor) -> Tensor:
+        def restore(output: Tensor) -> Tensor:
             if id(output) in originals:
                 return originals[id(output)]
             output = detached(output)
-            return output.clone() if near(output, memories) else output
+            return output.clone() if may_share_memory(output, memories) else output
 
-        return map_tensors(returned, result)
+        return map_tensors(restore, result)
 
     def _derivative(
         self, ctx: FunctionCtx, slots: list[Any], arguments: dict[str, Any]
@@ -224,12 +224,12 @@ class CustomOpDef:
                 raise RuntimeError(f"{name}: it has no gradients. Call register_autograd on it.")
             given = iter(gradients)
             filled = mapped(lambda is_tensor: next(given) if is_tensor else None, pattern)
-            return _flattened(name, function(ctx, *filled), shapes)
+            return _flatten_gradients(name, function(ctx, *filled), shapes)
 
         return backward
 
 
-def _flattened(name: str, result: Any, shapes: dict[str, Any]) -> list[Tensor | None]:
+def _flatten_gradients(name: str, result: Any, shapes: dict[str, Any]) -> list[Tensor | None]:
     """What a backward function returned, checked, as a gradient for each tensor argument."""
     results = as_tuple(result)
     if len(results) != len(shapes):

@@ -63,7 +63,7 @@ def _matches(value: Any, hint: Any) -> bool:
     return False
 
 
-def _described(value: Any) -> str:
+def _describe(value: Any) -> str:
     if isinstance(value, list | tuple) and value:
         return f"{type(value).__name__} of {', '.join(sorted({type(v).__name__ for v in value}))}"
     return type(value).__name__
@@ -116,7 +116,7 @@ class Schema:
     def _check(self, what: str, value: Any, hint: Any) -> None:
         if not _matches(value, hint):
             wanted = inspect.formatannotation(hint)
-            raise TypeError(f"{self.name}: {what} must be {wanted}, got {_described(value)}")
+            raise TypeError(f"{self.name}: {what} must be {wanted}, got {_describe(value)}")
 
     def bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
         """Every argument, checked, by name and in order. A list of tensors is a new list."""
@@ -147,7 +147,7 @@ class Schema:
         return () if self.results == (types.NoneType,) else outputs
 
 
-def labelled(arguments: dict[str, Any], keys: Iterable[str]) -> Iterator[tuple[str, Tensor]]:
+def label_tensors(arguments: dict[str, Any], keys: Iterable[str]) -> Iterator[tuple[str, Tensor]]:
     """The tensors of some arguments, each with its name for a message."""
     for key in keys:
         value = arguments[key]

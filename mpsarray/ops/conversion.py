@@ -1,26 +1,65 @@
-"""Copies, casts and moves between devices, and writes of whole tensors."""
+"""Dtypes and tensor types, casts, moves between devices, copies, and writes of whole tensors."""
 
 from __future__ import annotations
 
+import builtins
 from collections.abc import Callable
-from typing import Any
+from functools import cache
+from math import e, inf, nan, pi
+from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 from mpsarray.backends.strided import is_contiguous
 from mpsarray.core import dtypes
 from mpsarray.core.copies import COPY, filled
 from mpsarray.core.devices import ACCELERATOR, CPU, Device
 from mpsarray.core.dtypes import DType, Scalar
-from mpsarray.core.formats import (
-    MemoryFormat,
-    has_format,
-    nearest_format,
-)
+from mpsarray.core.formats import MemoryFormat, has_format, nearest_format
+from mpsarray.core.formats import MemoryFormat as memory_format
 from mpsarray.core.op import apply
-from mpsarray.core.promotion import Operand, as_operand
+from mpsarray.core.promotion import Operand, as_operand, common_dtype
 from mpsarray.core.storage import Tensor, expect
 from mpsarray.core.writes import assign, deliver_any
+from mpsarray.ops.creation import TensorLayout as layout
+from mpsarray.ops.creation import construct
+from mpsarray.ops.rules import FLOATS
 
-__all__ = ["clone"]
+__all__ = [
+    "BFloat16Tensor",
+    "BoolTensor",
+    "ByteTensor",
+    "CharTensor",
+    "DoubleTensor",
+    "FloatTensor",
+    "HalfTensor",
+    "IntTensor",
+    "LongTensor",
+    "ShortTensor",
+    "channels_last",
+    "channels_last_3d",
+    "clone",
+    "contiguous_format",
+    "e",
+    "finfo",
+    "iinfo",
+    "inf",
+    "is_complex",
+    "is_floating_point",
+    "is_tensor",
+    "layout",
+    "memory_format",
+    "nan",
+    "newaxis",
+    "numel",
+    "pi",
+    "preserve_format",
+    "result_type",
+    "strided",
+]
+
+newaxis = None
+strided = layout.strided
+channels_last, channels_last_3d = memory_format.channels_last, memory_format.channels_last_3d
+contiguous_format, preserve_format = memory_format.contiguous_format, memory_format.preserve_format
 
 _TO = COPY.named("to")
 
@@ -122,7 +161,157 @@ def _shorthand(target: DType | Device) -> Callable[[Tensor], Tensor]:
     return method
 
 
+class _Limits:
+    _SHOWN: tuple[str, ...]
+    dtype: str
+
+    def __repr__(self) -> str:
+        figures = "".join(f"{name}={getattr(self, name):g}, " for name in self._SHOWN)
+        return f"{type(self).__name__}({figures}dtype={self.dtype})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Limits) and self.dtype == other.dtype
+
+
+class finfo(_Limits):
+    """The limits of a floating-point dtype, or of the parts of a complex one.
+
+    >>> mp.finfo(mp.float16).max
+    65504.0
+    """
+
+    _SHOWN = ("resolution", "min", "max", "eps", "smallest_normal", "tiny")
+
+    def __init__(self, type: DType | type | None = None) -> None:
+        dtype = dtypes.as_dtype("finfo", type).to_real()
+        if not dtype.is_floating_point:
+            raise TypeError(f"finfo: expected a floating-point dtype, got {dtype}. Use iinfo.")
+        info = FLOATS[dtype]
+        self.dtype, self.bits = dtype.name, 8 * dtype.itemsize
+        self.min, self.max, self.eps = float(info.min), float(info.max), float(info.eps)
+        self.tiny = self.smallest_normal = float(info.smallest_normal)
+        self.resolution = 10.0 ** -int(info.precision)
+
+
+class iinfo(_Limits):
+    """The limits of an integer dtype."""
+
+    _SHOWN = ("min", "max")
+
+    def __init__(self, type: DType | type) -> None:
+        dtype = dtypes.as_dtype("iinfo", type)
+        if dtype not in dtypes.INTEGER_RANGE:
+            raise TypeError(f"iinfo: expected an integer dtype, got {dtype}")
+        self.dtype, self.bits = dtype.name, 8 * dtype.itemsize
+        self.min, self.max = dtypes.INTEGER_RANGE[dtype]
+
+
+class TensorType(type):
+    """Such as `LongTensor`: makes tensors of one dtype, and tells them by `isinstance`."""
+
+    dtype: DType
+    device: Device | None
+
+    def __call__(cls, *args: Any, device: Device | str | None = None) -> Tensor:
+        return construct(cls.__name__, args, cls.dtype, cls.device if device is None else device)
+
+    def __instancecheck__(cls, value: object) -> bool:
+        return (
+            isinstance(value, Tensor)
+            and value.dtype is cls.dtype
+            and cls.device in (None, value.device)
+        )
+
+
+@cache
+def _type(dtype: DType, device: Device | None) -> TensorType:
+    module = "mpsarray" if device is None else "mpsarray.cuda"
+    fields = {"dtype": dtype, "device": device, "__module__": module}
+    return TensorType(f"{_TYPE_NAMES[dtype]}Tensor", (), fields)
+
+
+_TYPE_NAMES = {
+    dtypes.bool: "Bool",
+    dtypes.uint8: "Byte",
+    dtypes.uint16: "UInt16",
+    dtypes.uint32: "UInt32",
+    dtypes.uint64: "UInt64",
+    dtypes.int8: "Char",
+    dtypes.int16: "Short",
+    dtypes.int32: "Int",
+    dtypes.int64: "Long",
+    dtypes.float16: "Half",
+    dtypes.bfloat16: "BFloat16",
+    dtypes.float32: "Float",
+    dtypes.float64: "Double",
+    dtypes.complex64: "ComplexFloat",
+    dtypes.complex128: "ComplexDouble",
+}
+if TYPE_CHECKING:  # Programs also use these names in annotations.
+    BoolTensor: TypeAlias = Tensor
+    ByteTensor: TypeAlias = Tensor
+    CharTensor: TypeAlias = Tensor
+    ShortTensor: TypeAlias = Tensor
+    IntTensor: TypeAlias = Tensor
+    LongTensor: TypeAlias = Tensor
+    HalfTensor: TypeAlias = Tensor
+    BFloat16Tensor: TypeAlias = Tensor
+    FloatTensor: TypeAlias = Tensor
+    DoubleTensor: TypeAlias = Tensor
+else:
+    BoolTensor, ByteTensor = _type(dtypes.bool, None), _type(dtypes.uint8, None)
+    CharTensor, ShortTensor = _type(dtypes.int8, None), _type(dtypes.int16, None)
+    IntTensor, LongTensor = _type(dtypes.int32, None), _type(dtypes.int64, None)
+    HalfTensor, BFloat16Tensor = _type(dtypes.float16, None), _type(dtypes.bfloat16, None)
+    FloatTensor, DoubleTensor = _type(dtypes.float32, None), _type(dtypes.float64, None)
+
+
+def type_named(name: str, device: Device | None) -> TensorType | None:
+    """The type of a name such as "FloatTensor" on `device`, if there is one."""
+    found = (dtype for dtype, stem in _TYPE_NAMES.items() if name == f"{stem}Tensor")
+    return next((_type(dtype, device) for dtype in found), None)
+
+
+def _parse_type(text: str) -> TensorType:
+    path, _, name = text.rpartition(".")
+    package, _, device = path.partition(".")
+    known = package in ("mpsarray", "torch") and device in ("", "cuda", "mps")
+    found = type_named(name, Device(device) if device else None) if known else None
+    if found is None:
+        raise ValueError(f"type: {text!r} names no tensor type")
+    return found
+
+
+def is_tensor(obj: object, /) -> bool:
+    """Whether `obj` is a tensor."""
+    return isinstance(obj, Tensor)
+
+
+def is_complex(input: Tensor) -> bool:
+    """Whether the dtype is complex."""
+    return expect("is_complex", input).is_complex()
+
+
+def is_floating_point(input: Tensor) -> bool:
+    """Whether the dtype is a real floating-point one."""
+    return expect("is_floating_point", input).is_floating_point()
+
+
+def numel(input: Tensor) -> int:
+    """The number of elements."""
+    return expect("numel", input).numel()
+
+
+def result_type(tensor: Operand, other: Operand) -> DType:
+    """The dtype of arithmetic on two tensors or numbers."""
+    return common_dtype([as_operand("result_type", operand) for operand in (tensor, other)])
+
+
+_Kind = DType | str | builtins.type
+
+
 class Methods:
+    layout = strided
     _deliver = staticmethod(deliver_any)
     _dense_clone = dense_clone
     clone = clone
@@ -131,6 +320,22 @@ class Methods:
     fill_ = fill_
     to = to
     zero_ = zero_
+
+    @overload
+    def type(self: Any, dtype: None = None, non_blocking: bool = False) -> str: ...
+    @overload
+    def type(self: Any, dtype: _Kind, non_blocking: bool = False) -> Tensor: ...
+    def type(self: Any, dtype: _Kind | None = None, non_blocking: bool = False) -> Tensor | str:
+        """The tensor in a dtype or a tensor type, or without one the name of its type."""
+        tensor: Tensor = self
+        if dtype is None:
+            package = str(tensor.dtype).partition(".")[0]  # "torch" under the alias.
+            return f"{package}.{_TYPE_NAMES[tensor.dtype]}Tensor"
+        kind = _parse_type(dtype) if isinstance(dtype, str) else dtype
+        if isinstance(kind, TensorType):
+            return tensor.to(kind.device, kind.dtype)
+        is_class = isinstance(kind, builtins.type) and issubclass(kind, Tensor)
+        return tensor.to(dtypes.as_dtype("type", None if is_class else kind))
 
     def type_as(self: Any, other: Tensor) -> Tensor:
         return to(self, expect("type_as", other))

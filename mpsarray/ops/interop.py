@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import ctypes
 import importlib
 import math
 import sys
 from collections.abc import Callable
-from types import ModuleType
+from functools import cache
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -22,11 +24,9 @@ from mpsarray.core.graph import memory_of, needs_grad
 from mpsarray.core.nested import map_tensors
 from mpsarray.core.shapes import before_empty
 from mpsarray.core.storage import Tensor, as_scalar, check_fits, from_host, host, read, wrap
-from mpsarray.ops import _copying, _dlpack, _einops
+from mpsarray.ops import _copying
 
 __all__ = ["from_dlpack", "from_mlx"]
-
-_einops.register()
 
 ARRAY_API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
 """The revisions of the Array API standard that a client may ask for. All get the last."""
@@ -81,7 +81,7 @@ def _check_detached(name: str, tensor: Tensor, error: type[Exception] = RuntimeE
         raise error(f"{name}: the tensor requires grad. Call detach() on it first.")
 
 
-def _copied_out(name: str, tensor: Tensor) -> HostArray:
+def _copy_out(name: str, tensor: Tensor) -> HostArray:
     """The elements in a dense, writable array of their own."""
     if tensor.is_meta:
         raise TypeError(f"{name}: a meta tensor has no data to convert")
@@ -98,7 +98,7 @@ def numpy(input: Tensor, *, force: bool = False) -> HostArray:
         _check_detached("numpy", input)
     if input._storage.place.device is CPU:
         return host(input).view()
-    array = _copied_out("numpy", input)
+    array = _copy_out("numpy", input)
     array.flags.writeable = False
     return array
 
@@ -136,12 +136,85 @@ def to_mlx(input: Tensor) -> Array:
     return exchange.handed_over(read(input, MLX))
 
 
+_HOST, _METAL = (1, 0), 8
+"""DLPack's names for the CPU, and for the type of Apple's GPU."""
+
+_UNSIGNED, _BFLOAT = 1, 4
+_PLAIN, _VERSIONED = b"dltensor", b"dltensor_versioned"
+_TYPE_OFFSETS = {_PLAIN: 20, _VERSIONED: 52}
+"""For each kind of unused capsule, where its struct has the type's code and then its bits."""
+_FLAGS_OFFSET, _IS_COPIED = 24, 2
+_DEVICE_TO_TYPE = 12
+
+_is_named = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_IsValid", ctypes.pythonapi)
+)
+_address = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def _element_type(capsule: object) -> ctypes.Array[ctypes.c_uint8]:
+    """The code and the bits of a capsule's elements, which can be assigned to."""
+    for name, offset in _TYPE_OFFSETS.items():
+        if _is_named(capsule, name):
+            return (ctypes.c_uint8 * 2).from_address(_address(capsule, name) + offset)
+    raise RuntimeError(
+        "from_dlpack: expected an object with __dlpack__ or a capsule that has not been used, "
+        f"got {type(capsule).__name__}"
+    )
+
+
+def _export_capsule(array: HostArray, max_version: tuple[int, int] | None, copied: bool) -> Any:
+    """A capsule on the memory of a writable array, which says so if that is a copy.
+
+    NumPy does the work, but knows bfloat16 only as uint16.
+    """
+    is_bfloat16 = array.dtype == dtypes.bfloat16.host
+    capsule = (array.view(np.uint16) if is_bfloat16 else array).__dlpack__(max_version=max_version)
+    if is_bfloat16:
+        _element_type(capsule)[0] = _BFLOAT
+    if copied and _is_named(capsule, _VERSIONED):
+        flags = ctypes.c_uint64.from_address(_address(capsule, _VERSIONED) + _FLAGS_OFFSET)
+        flags.value |= _IS_COPIED
+    return capsule
+
+
+def _request_capsule(source: Any, copy: bool | None) -> object:
+    if not hasattr(source, "__dlpack__"):
+        return source
+    if source.__dlpack_device__()[0] != _HOST[0]:
+        return source.__dlpack__(max_version=(1, 0), dl_device=_HOST, copy=copy)
+    try:
+        return source.__dlpack__(max_version=(1, 0))
+    except TypeError:  # The producer is older than DLPack 1.0.
+        return source.__dlpack__()
+
+
+def _import_capsule(capsule: object, copy: bool | None) -> Tensor:
+    """A tensor on the memory of a capsule."""
+    element = _element_type(capsule)
+    producer: Any = SimpleNamespace(__dlpack__=lambda **options: capsule)
+    if ctypes.c_int32.from_address(ctypes.addressof(element) - _DEVICE_TO_TYPE).value == _METAL:
+        choice.require_mlx("from_dlpack")
+        from mpsarray.backends.mlx import exchange
+
+        return from_mlx(exchange.from_capsule(capsule, copy))
+    if is_bfloat16 := list(element) == [_BFLOAT, 16]:
+        element[0] = _UNSIGNED
+    has_flags, array = _is_named(capsule, _VERSIONED), np.from_dlpack(producer)
+    if array.size and not has_flags:  # NumPy takes that for read-only, and PyTorch for writable.
+        interface = array.__array_interface__ | {"data": (array.ctypes.data, False)}
+        array = np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
+    return sharing("from_dlpack", array.view(dtypes.bfloat16.host) if is_bfloat16 else array)
+
+
 def from_dlpack(
     ext_tensor: Any, *, device: Device | str | None = None, copy: bool | None = None
 ) -> Tensor:
     """A `cpu` tensor on the memory of another library's array, or of a DLPack capsule.
 
-    An MLX array goes to the accelerator, and memory on any other device is copied.
+    An MLX array or a Metal capsule goes to the accelerator. Other devices' memory is copied.
     """
     if isinstance(ext_tensor, Tensor):
         _check_detached("from_dlpack", ext_tensor, BufferError)
@@ -149,11 +222,36 @@ def from_dlpack(
     elif _is_mlx(ext_tensor):
         result = from_mlx(ext_tensor)
     else:
-        result = sharing("from_dlpack", _dlpack.imported(ext_tensor, copy))
+        result = _import_capsule(_request_capsule(ext_tensor, copy), copy)
     target = result.device if device is None else Device(device)
     if copy is False and target is not result.device:
         raise ValueError(f"from_dlpack: a move from {result.device} to {target} needs a copy")
     return result.to(target, copy=bool(copy))
+
+
+@cache  # This also keeps the class alive: its base refers to it only weakly.
+def _define_einops_backend() -> type:
+    """einops finds backends among the subclasses of its own, so this waits for its import."""
+
+    def start(self: Any) -> None:
+        self.torch = importlib.import_module("mpsarray")
+
+    base = importlib.import_module("einops._backends").TorchBackend
+    return type("MpsarrayBackend", (base,), {"framework_name": "mpsarray", "__init__": start})
+
+
+class _EinopsWatcher:
+    """A module finder that finds nothing. It only sees einops import a part of itself."""
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> None:
+        if name == "einops.einops":
+            _define_einops_backend()
+
+
+if "einops.einops" in sys.modules:
+    _define_einops_backend()
+else:
+    sys.meta_path.insert(0, _EinopsWatcher())
 
 
 class Methods(_copying.Methods):
@@ -218,7 +316,7 @@ class Methods(_copying.Methods):
         if not copy:
             return np.array(numpy(self), dtype, copy=copy)
         _check_detached("numpy", self)
-        return np.asarray(_copied_out("numpy", self), dtype)
+        return np.asarray(_copy_out("numpy", self), dtype)
 
     def __array_ufunc__(self: Any, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
         """Operators run as tensor ops. Other ufuncs run in NumPy, and give tensors back."""
@@ -261,7 +359,7 @@ class Methods(_copying.Methods):
         return tensor.to(Device(device))
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return _dlpack.HOST
+        return _HOST
 
     def __dlpack__(
         self: Any,
@@ -273,7 +371,7 @@ class Methods(_copying.Methods):
     ) -> Any:
         """Export the memory of a `cpu` tensor, or else a copy on the host."""
         _check_detached("__dlpack__", self, BufferError)
-        if stream not in (None, -1) or dl_device not in (None, _dlpack.HOST):
+        if stream not in (None, -1) or dl_device not in (None, _HOST):
             raise BufferError(
                 f"__dlpack__: exports only to the CPU, got device {dl_device} and stream {stream}"
             )
@@ -284,5 +382,5 @@ class Methods(_copying.Methods):
                 raise BufferError(
                     "__dlpack__: only a writable cpu tensor with no negative stride can be shared"
                 )
-            return _dlpack.export(_copied_out("__dlpack__", self), max_version, copied=True)
-        return _dlpack.export(array, max_version, copied=False)
+            return _export_capsule(_copy_out("__dlpack__", self), max_version, copied=True)
+        return _export_capsule(array, max_version, copied=False)

@@ -16,21 +16,9 @@ from pathlib import Path
 
 import mlx.core as mx
 
-from mpsarray.backends.mlx.adapter import MLX, primitive
-from mpsarray.backends.strided import Shape
+from mpsarray.backends.mlx.adapter import MLX
 
 Address = tuple[object, ...]
-
-
-@primitive
-def pack(arrays: list[mx.array], divisor: int) -> mx.array:
-    return mx.concatenate([array.reshape(-1) for array in arrays]) / divisor
-
-
-@primitive
-def unpack(flat: mx.array, shapes: tuple[Shape, ...]) -> tuple[mx.array, ...]:
-    pieces = mx.split(flat, list(itertools.accumulate(map(math.prod, shapes[:-1]))))
-    return tuple(map(mx.reshape, pieces, shapes))
 
 
 @contextmanager

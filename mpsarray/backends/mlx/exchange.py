@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import mlx.core as mx
 import numpy as np
 
@@ -36,3 +38,9 @@ def doubles_to_host(array: mx.array) -> HostArray:
 def doubles_from_host(array: HostArray) -> mx.array:
     """A float64 array, which MLX would narrow unless told not to."""
     return mx.array(array.copy(), mx.float64)
+
+
+def from_capsule(capsule: Any, copy: bool | None) -> mx.array:
+    """An array on the Metal buffer of a DLPack capsule."""
+    with MLX.evaluating():
+        return mx.from_dlpack(capsule, copy=copy)

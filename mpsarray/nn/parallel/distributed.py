@@ -13,7 +13,13 @@ from mpsarray import Tensor
 from mpsarray.core.devices import CPU, place
 from mpsarray.core.graph import base_of, history, set_history
 from mpsarray.core.nodes import Combined, Node, unchanged
-from mpsarray.distributed._exchange import agree, averaged, copy_from, described, reduced
+from mpsarray.distributed._collectives import (
+    average_ranks,
+    check_agreement,
+    copy_from,
+    describe,
+    reduce_ranks,
+)
 from mpsarray.distributed._world import ProcessGroup, world
 from mpsarray.nn.modules.module import Module
 
@@ -79,8 +85,8 @@ class DistributedDataParallel(Module):
         self.bucket_bytes_cap = int((25 if bucket_cap_mb is None else bucket_cap_mb) * 2**20)
         self.require_backward_grad_sync = self.require_forward_param_sync = True
         state = [*module.parameters(), *(module.buffers() if broadcast_buffers else ())]
-        forms = [described(t) + " with a gradient" * t.requires_grad for t in state]
-        agree(_NAME, ranks, f"a model of {len(forms)} tensors: {', '.join(forms)}")
+        forms = [describe(t) + " with a gradient" * t.requires_grad for t in state]
+        check_agreement(_NAME, ranks, f"a model of {len(forms)} tensors: {', '.join(forms)}")
         if not any(parameter.requires_grad for parameter in module.parameters()):
             raise RuntimeError(f"{_NAME}: the module has no parameter that requires a gradient")
         if init_sync:
@@ -94,7 +100,7 @@ class DistributedDataParallel(Module):
         ranks = self.process_group
         if ranks.size() == 1 or not tensors:
             return
-        agree(_NAME, ranks, f"state to copy: {', '.join(map(described, tensors))}")
+        check_agreement(_NAME, ranks, f"state to copy: {', '.join(map(describe, tensors))}")
         for bucket in _buckets(tensors, self.bucket_bytes_cap):
             for tensor, value in zip(bucket, copy_from(ranks, 0, bucket), strict=True):
                 # Through `.data`, since a forward pass that awaits its backward may have saved it.
@@ -102,11 +108,11 @@ class DistributedDataParallel(Module):
                     tensor.data.copy_(value)
 
     def _used_anywhere(self, parameters: list[Tensor]) -> list[Tensor]:
-        ranks, used = self.process_group, [p._grad is not None for p in parameters]
+        ranks, used = self.process_group, [p.grad is not None for p in parameters]
         what = f"the gradients of {len(used)} parameters to average"
-        if len(set(agree(_NAME, ranks, what, zlib.crc32(bytes(used))))) > 1:
+        if len(set(check_agreement(_NAME, ranks, what, zlib.crc32(bytes(used))))) > 1:
             flags = mp.tensor(used, dtype=mp.uint8, device="cpu")
-            used = reduced(ranks, flags, "max").tolist()
+            used = reduce_ranks(ranks, flags, "max").tolist()
         return list(itertools.compress(parameters, used))
 
     @mp.no_grad()
@@ -114,9 +120,9 @@ class DistributedDataParallel(Module):
         ranks = self.process_group
         parameters = self._used_anywhere(list(self.module.parameters()))
         for bucket in _buckets(parameters, self.bucket_bytes_cap):
-            grads = [mp.zeros_like(p) if p._grad is None else p._grad for p in bucket]
-            for parameter, mean in zip(bucket, averaged(ranks, grads), strict=True):
-                parameter._grad = mean.to(parameter.device)
+            grads = [mp.zeros_like(p) if p.grad is None else p.grad for p in bucket]
+            for parameter, mean in zip(bucket, average_ranks(ranks, grads), strict=True):
+                parameter.grad = mean.to(parameter.device)
 
     def _average_after(self, output: Any) -> None:
         """Link the output to a node older than all others, which a pass therefore visits last."""

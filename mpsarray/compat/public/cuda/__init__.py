@@ -22,7 +22,7 @@ from mpsarray.accelerator import current_device_index as current_device
 from mpsarray.backends import choice
 from mpsarray.compat import alias_options
 from mpsarray.core.devices import ACCELERATOR, Device
-from mpsarray.ops.typeinfo import TensorType, type_named
+from mpsarray.ops.conversion import TensorType, type_named
 
 from . import amp
 
