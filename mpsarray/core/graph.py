@@ -150,7 +150,10 @@ def own(result: Tensor) -> Tensor:
     """A composite's result, which may be a view of a temporary, as a tensor that is no view."""
     if result._base is None:
         return result
-    return untie(view_at("view", result, result._layout, dense(result._layout.shape)))
+    twin = untie(view_at("view", result, result._layout, dense(result._layout.shape)))
+    if result._spec.mode is not None:
+        twin.__class__ = type(result)
+    return twin
 
 
 def view_at(name: str, input: Tensor, layout: Layout, relative: Layout) -> Tensor:

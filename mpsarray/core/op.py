@@ -208,15 +208,18 @@ class Plan:
         return Derivative(op.name, op.vjp, operands, op.outputs, self.result.params)
 
     def omit_kernel(self) -> None:
-        """For the meta device: the results are what `infer` found."""
-        shapes, dtypes = self.result.shapes, self.result.dtypes
-        if None in shapes:
-            raise NotImplementedError(
-                f"{self.op.name}: the result's shape depends on values, which a meta tensor lacks"
-            )
-        shapes = [self.stored.shape, *shapes[1:]]
-        arrays = tuple(map(Placeholder, shapes, [dtype.host for dtype in dtypes]))
-        self.run = lambda *operands: arrays[0] if self.is_single else arrays
+        """For the meta device: the results are what `infer` found, with one 0-d residual."""
+        name, shapes, dtypes = self.op.name, self.result.shapes, self.result.dtypes
+
+        def run(*operands: Any) -> tuple[Placeholder, ...]:
+            if None in shapes:
+                raise NotImplementedError(
+                    f"{name}: the result's shape depends on values, which a meta tensor lacks"
+                )
+            forms = zip([self.stored.shape, *shapes[1:], ()], [*dtypes, dtypes[0]], strict=True)
+            return tuple([Placeholder(shape, dtype.host) for shape, dtype in forms])
+
+        self.run = run
         self.backend, self.loads, self.into, self.bound = NO_DATA, [], None, None
 
     def load_operands(self) -> None:

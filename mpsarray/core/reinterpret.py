@@ -10,6 +10,7 @@ from mpsarray.backends.strided import Layout, Shape, dense
 from mpsarray.core.devices import Place, place
 from mpsarray.core.dtypes import DType
 from mpsarray.core.graph import counter, history, memory_of
+from mpsarray.core.modes import mode
 from mpsarray.core.storage import Storage, Tensor, on, read
 
 
@@ -98,4 +99,6 @@ def reinterpreted(name: str, tensor: Tensor, dtype: DType) -> Tensor:
         layout = Layout((*shape[:-1], last), (*outer, 1), offset)
     result = alias(tensor, dtype, layout)
     result._sealed = tensor._sealed or history(tensor) is not None
+    if tensor._spec.mode is not None and mode.sees_subclasses:
+        result.__class__ = type(tensor)
     return result

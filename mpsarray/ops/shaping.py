@@ -253,6 +253,8 @@ def repeat_interleave(
     if not shape:
         raise IndexError(f"{name}: a 0-d tensor has no dimension {dim}")
     dim = as_dim(name, dim, len(shape))
+    if isinstance(repeats, Tensor) and repeats.is_meta and output_size is not None:
+        return input.index_select(dim, repeats.new_empty(output_size, dtype=dtypes.int64))
     counts = _read_counts(name, repeats) if isinstance(repeats, Tensor) else [as_int(name, repeats)]
     if isinstance(repeats, Tensor) and input.device is CPU:
         input = input.to(repeats.device)

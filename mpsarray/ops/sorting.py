@@ -483,7 +483,8 @@ def _find_range(
 ) -> tuple[float, float]:
     """The range that the bins cover: `ends`, or else the input's. A point is widened."""
     if ends is None:
-        ends = [end.item() for end in aminmax(input)] if input.numel() else (0, 1)
+        has_values = input.numel() and not input.is_meta
+        ends = [end.item() for end in aminmax(input)] if has_values else (0, 1)
     if len(ends) != 2:
         raise RuntimeError(f"{name}: range must hold two numbers, got {ends}")
     low, high = [as_real(name, "range", end) for end in ends]

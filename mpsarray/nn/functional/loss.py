@@ -241,7 +241,7 @@ def binary_cross_entropy(
 
     losses = apply(BINARY_CROSS_ENTROPY, input, target)
     result = _reduce(_scale(name, losses, weight), reduction)
-    if math.isnan((result.detach().sum() if result.ndim else result).item()):
+    if not result.is_meta and math.isnan((result.detach().sum() if result.ndim else result).item()):
         for what, tensor in (("input", input.detach()), ("target", target.detach())):
             if len(strays := tensor[~((tensor >= 0) & (tensor <= 1))]):
                 raise RuntimeError(
