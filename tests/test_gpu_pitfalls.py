@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import mpsarray as mp
-from mpsarray.backends.mlx import fusion, memory, ordering
+from mpsarray.backends.mlx import fusion, losses, memory, ordering
 from mpsarray.backends.mlx.adapter import MLX
 from mpsarray.core.storage import read
 from mpsarray.kernels import gpu
@@ -36,6 +36,29 @@ def test_sort_of_permuted_rows_and_of_more_than_a_grid_has(monkeypatch, descendi
     monkeypatch.setattr(ordering, "MAX_ROWS", most_rows)
     agree(lambda _, x: x.sort(1, descending=descending).values, (3, 4, 9))
     agree(lambda _, x: x.transpose(0, 1).sort(descending=descending).values, (3, 4, 8))
+
+
+@pytest.mark.parametrize(
+    ("reduce", "gathers"),
+    [
+        (lambda x: x[..., :3].max(), 1),
+        (lambda x: x[:, 1:].sum((0, 1)), 1),
+        (lambda x: x[..., :3].sum(2), 0),
+        (lambda x: x[1:].permute(2, 0, 1).mean((1, 2)), 0),
+    ],
+)
+def test_a_reduction_does_not_step_over_gaps(monkeypatch, reduce, gathers):
+    calls = []
+    monkeypatch.setitem(MLX.primitives, "gather", lambda *a: calls.append(a) or memory.gather(*a))
+    agree(lambda _, x: reduce(x), (5, 6, 4))
+    assert len(calls) == gathers
+
+
+@pytest.mark.parametrize("shape", [(4, 3), (2, 3, 2)])
+def test_cross_entropy_as_a_gpu_runs_it(monkeypatch, shape):
+    monkeypatch.setattr(losses, "GPU", losses.GPU or "mps")
+    labels = np.reshape([2, -100, 0, 1], shape[:1] + shape[2:])
+    agree(lambda xp, x: xp.nn.functional.cross_entropy(x, xp.tensor(labels)), shape)
 
 
 @pytest.mark.parametrize("alpha", [0, 2])

@@ -196,3 +196,29 @@ def test_deprecated_and_doubtful_arguments_warn():
 )
 def test_bad_input(call, match):
     check_error(call, X, P, LABELS, match=match)
+
+
+def derivatives_of_cross_entropy(lib, logits, labels, **options):
+    """The loss and two orders of gradient, after both the logits and the loss have changed."""
+    leaf = lib.tensor(logits, requires_grad=True)
+    scores = leaf * 1
+    loss = lib.nn.functional.cross_entropy(scores, lib.tensor(labels), **options)
+    scores.zero_()
+    loss /= 2
+    [first] = lib.autograd.grad(loss.sum(), leaf, retain_graph=True)
+    [again] = lib.autograd.grad(loss.sum(), leaf, create_graph=True)
+    [second] = lib.autograd.grad(again.square().sum(), leaf)
+    return [tensor.detach().numpy() for tensor in (loss, first, again, second)]
+
+
+@each_reduction
+@pytest.mark.parametrize("masked", [0, -1e9, -np.inf])
+def test_cross_entropy_does_not_save_its_logits(reduction, masked):
+    logits, labels = X.copy(), np.array([2, -100, 1, 0])
+    logits[:, 0] += masked
+    found, wanted = [
+        derivatives_of_cross_entropy(lib, logits, labels, reduction=reduction)
+        for lib in (mp, torch)
+    ]
+    for ours, theirs in zip(found, wanted, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-6)

@@ -2,7 +2,9 @@
 
 import itertools
 import math
+import tracemalloc
 
+import mlx.core as mx
 import numpy as np
 import pytest
 import torch
@@ -283,3 +285,45 @@ def test_impossible_sizes_are_refused():
 
 def test_a_half_sum_that_overflows_is_inf_without_a_warning(backend):
     assert mp.full((9999,), 8.0, dtype=mp.float16).sum().item() == float("inf")
+
+
+@pytest.mark.parametrize(
+    "shrink",
+    [
+        *[
+            lambda x, name=name: getattr(x[-1:], name)(0)
+            for name in ("sum", "mean", "prod", "amax", "logsumexp", "cumsum", "cumprod", "softmax")
+        ],
+        lambda x: x[-1:].max(0).values,
+        lambda x: x[-1:].median(0).values,
+        lambda x: x[-1:].cummax(0).values,
+        lambda x: x[-1:].sort(0).values,
+        lambda x: x[-1].softmax(0),
+        lambda x: x[-1].cumsum(0),
+        lambda x: x[-1, -1].sum(),
+        lambda x: x[-1, -1].cumsum(0),
+        lambda x: x[-1].unique_consecutive(),
+        lambda x: (x > 0)[-1:].any(0),
+        lambda x: x.topk(2, 0).values,
+        lambda x: x.view(-1).double().topk(40, largest=False).indices,
+        lambda x: x.kthvalue(2).indices,
+        lambda x: x.median(),
+        lambda x: x.quantile(0.5, 1, interpolation="lower"),
+    ],
+)
+def test_a_small_result_frees_its_input(shrink):
+    def held():
+        mp.accelerator.synchronize()
+        return tracemalloc.get_traced_memory()[0] + mx.get_active_memory()
+
+    def run():
+        return shrink(mp.arange(2.0**18).view(512, 512))
+
+    run().tolist()
+    tracemalloc.start()
+    try:
+        before, result = held(), run()
+        result.tolist()
+        assert held() - before < 2**17
+    finally:
+        tracemalloc.stop()

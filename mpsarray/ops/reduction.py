@@ -138,13 +138,6 @@ def as_flag(name: str, keyword: str, value: Any) -> bool:
     return bool(value)
 
 
-def operand(name: str, input: Tensor) -> Tensor:
-    """A tensor argument. An expanded view is refused if its elements could never be laid out."""
-    if expect(name, input)._layout is not input._storage.layout:
-        check_fits(name, input._layout.shape, input._storage.place)
-    return input
-
-
 def check_dims(name: str, input: Spec, dim: Dims, error: type[Exception] | None = None) -> Axes:
     """The dimensions to reduce. None and () mean all. They must hold an element, or `error`."""
     if type(dim) is bool:

@@ -30,7 +30,7 @@ _LIFTED = re.compile(
     "|Found dtype|Unsupported dtype|returns multiple views"
 )
 """PyTorch's refusals that docs/differences.md lifts, or that are gaps in its kernels."""
-_SAVE_ALL = ("convolution", "label_loss", "layer_norm", "group_norm", "batch_norm")
+_SAVE_ALL = ("convolution", "layer_norm", "group_norm", "batch_norm")
 """Fused ops, which save every operand."""
 _COPIES = re.compile("overlapping|tensordot|einsum|attention|create_graph")
 _PRODUCTS = re.compile(r"@|linear|mm_?\(|_norm")

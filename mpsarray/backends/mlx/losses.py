@@ -54,8 +54,7 @@ def cross_entropy(
 ) -> Any:
     """The logits stand in for log-probabilities. A write to them replaces their array."""
     forward = _compile_forward(_entropy_at, *options)
-    loss, shares = forward(logits, target, *[weight] * (weight is not None))
-    return loss, logits.__copy__(), shares
+    return *forward(logits, target, *[weight] * (weight is not None)), logits.__copy__()
 
 
 @lru_cache(maxsize=64)

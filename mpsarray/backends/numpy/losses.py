@@ -38,8 +38,7 @@ def nll_loss(
 @primitive
 def cross_entropy(logits: HostArray, *args: Any) -> tuple[Any, ...]:
     logs = NUMPY.primitives["log_softmax"](logits, 1)
-    loss, shares = nll_loss(logs, *args)
-    return loss, logs, shares
+    return *nll_loss(logs, *args), logs
 
 
 @primitive

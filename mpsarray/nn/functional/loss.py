@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import math
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import mpsarray as mp
 from mpsarray import Tensor
 from mpsarray.backends.activations import VARIANCE_FLOOR
-from mpsarray.backends.numpy.adapter import NUMPY
 from mpsarray.backends.strided import Shape
 from mpsarray.core import dtypes
 from mpsarray.core.autocast import keeps_float32
 from mpsarray.core.bounds import unproven
+from mpsarray.core.derivatives import Derivative
 from mpsarray.core.elementwise import Elementwise
-from mpsarray.core.graph import needs_grad
-from mpsarray.core.op import Op, Result, apply, apply_many
+from mpsarray.core.graph import history, needs_grad, set_history
+from mpsarray.core.nodes import Link
+from mpsarray.core.op import Op, Plan, Result, apply, apply_many
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import Dims, as_dim, as_int, broadcast
 from mpsarray.core.storage import Spec, check_fits, expect
@@ -444,14 +446,14 @@ def _infer_nll(
         )
     check_same_dtype(name, input.dtype, (weight or input).dtype)
     dtypes.fitted(name, ignored, mp.int64)
-    shape = samples if reduction == "none" else ()
-    return Result(shape, input.dtype, ignored=ignored, reduction=reduction)
+    shapes = [samples if reduction == "none" else (), samples]
+    kinds = [input.dtype, dtypes.widened(input.dtype)]
+    return Result(shapes, kinds, ignored=ignored, reduction=reduction)
 
 
 def _infer_cross_entropy(name: str, input: Spec, *args: Any) -> Result:
-    loss = _infer_nll(name, input, *args)
-    dtype = dtypes.widened(input.dtype) if input.place.backend is NUMPY else input.dtype
-    return Result([*loss.shapes, input.shape], [input.dtype, dtype], **loss.params)
+    nll = _infer_nll(name, input, *args)
+    return Result([*nll.shapes, input.shape], [*nll.dtypes, input.dtype], **nll.params)
 
 
 def _nll_backward(
@@ -473,37 +475,46 @@ _NLL_BACKWARD = Op(
 )
 
 
-def _nll_vjp(
-    g: Tensor, target: Tensor, residuals: list[Tensor], ignored: int, input_spec: Spec
-) -> Tensor:
-    return apply(_NLL_BACKWARD, g, None, target, *residuals, ignored, input_spec.shape)
+def _nll_vjp(g: Tensor, target: Tensor, shares: Tensor, ignored: int, input_spec: Spec) -> Tensor:
+    return apply(_NLL_BACKWARD, g, None, target, shares, ignored, input_spec.shape)
 
 
 def _cross_entropy_vjp(
-    gs: list[Tensor | None],
-    logs: Tensor,
-    target: Tensor,
-    residuals: list[Tensor],
-    ignored: int,
-    wanted: tuple[bool, ...],
-) -> list[Tensor | None]:
-    g, gradient = gs
-    if g is not None:
-        own = apply(_NLL_BACKWARD, g, logs, target, *residuals, ignored, logs._spec.shape)
-        gradient = own if gradient is None else own + gradient
-    return [gradient, *[None] * (len(wanted) - 1)]
+    g: Tensor, logs: Tensor, target: Tensor, shares: Tensor, ignored: int
+) -> Tensor:
+    return apply(_NLL_BACKWARD, g, logs, target, shares, ignored, logs._spec.shape)
 
 
-NLL_LOSS = Op("nll_loss", "input target weight?", _infer_nll, vjp=(_nll_vjp, None, None))
-CROSS_ENTROPY = Op(
+class _SavesLogs(Derivative):
+    """`logs` is saved in place of the input, and takes its history for second derivatives.
+
+    They differ at most by a constant in each row, which the `softmax` that reads it ignores.
+    """
+
+    def links(self, results: Sequence[Tensor], args: Sequence[Any]) -> list[Link]:
+        if (source := history(args[0])) is not None:
+            set_history(results[2], source)
+        return super().links(results, args)
+
+
+class _CrossEntropy(Op):
+    def bind(self, plan: Plan) -> None:
+        super().bind(plan)
+        operands = dict(zip(self.operands, plan.operands, strict=True))
+        plan.derivative = _SavesLogs(
+            self.name, self.vjp, operands, self.outputs, plan.result.params
+        )
+
+
+_LABELLED = "input target weight?"
+NLL_LOSS = Op("nll_loss", _LABELLED, _infer_nll, vjp=(_nll_vjp,), outputs="y shares")
+CROSS_ENTROPY = _CrossEntropy(
     "cross_entropy",
-    "input target weight?",
+    _LABELLED,
     _infer_cross_entropy,
-    vjp=_cross_entropy_vjp,
-    outputs="y logs",
+    vjp=(_cross_entropy_vjp,),
+    outputs="y shares logs",
 )
-"""`logs` is saved in place of the input. It may differ from that by a constant in each row, which
-the `softmax` that alone reads it ignores, so its gradient passes to the input as it is."""
 
 
 def _check_labels(name: str, target: Tensor, classes: int, ignored: int) -> None:
@@ -536,8 +547,6 @@ def _label_loss(
         _check_labels(name, target, scores.shape[1], ignored)
     if labels.dtype is not mp.int64 or labels.device is not scores.device:
         target = target.to(scores.device, mp.int64)
-    if op is not CROSS_ENTROPY:
-        return apply(op, input, target, weight, ignored, reduction)
     return apply_many(op, input, target, weight, ignored, reduction)[0]
 
 
