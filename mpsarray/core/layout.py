@@ -41,20 +41,20 @@ def indexed(layout: Layout, key: tuple[Any, ...]) -> Layout:
                 sizes.append(1)
                 steps.append(shape[dim] * strides[dim] if dim < len(shape) else 1)
             elif item is ...:
-                end = max(dim, dim + len(shape) - _consumed(key))
+                end = max(dim, dim + len(shape) - _count_dims(key))
                 sizes += shape[dim:end]
                 steps += strides[dim:end]
                 dim = end
             else:
                 raise AdvancedIndex
     except (IndexError, TypeError, ValueError) as error:
-        raise _explained(error, layout, key) from None
+        raise _explain(error, layout, key) from None
     if len(sizes) + len(shape) - dim > MAX_RANK:
         raise IndexError(f"index: the result would have over {MAX_RANK} dimensions")
     return _new(Layout, ((*sizes, *shape[dim:]), (*steps, *strides[dim:]), offset))
 
 
-def _consumed(key: tuple[Any, ...]) -> int:
+def _count_dims(key: tuple[Any, ...]) -> int:
     """How many dimensions a basic index names."""
     count = ellipses = 0
     for item in key:
@@ -69,8 +69,8 @@ def _consumed(key: tuple[Any, ...]) -> int:
     return count
 
 
-def _explained(error: Exception, layout: Layout, key: tuple[Any, ...]) -> Exception:
-    count = _consumed(key)
+def _explain(error: Exception, layout: Layout, key: tuple[Any, ...]) -> Exception:
+    count = _count_dims(key)
     if count > len(layout.shape):
         return IndexError(f"index: {count} indices are too many for shape {layout.shape}")
     return type(error)(f"index: {error}, in {list(key)}")
@@ -81,7 +81,7 @@ def sliced(layout: Layout, dim: int, item: int | slice | None) -> Layout:
     return indexed(layout, (slice(None),) * dim + (item,))
 
 
-def inferred(name: str, shape: Shape, count: int) -> Shape:
+def infer_shape(name: str, shape: Shape, count: int) -> Shape:
     """`shape` with its -1, if any, replaced so that it has `count` elements."""
     if shape.count(-1) == 1:
         known = -math.prod(shape)
@@ -127,27 +127,6 @@ def without(layout: Layout, dims: tuple[int, ...]) -> Layout:
     kept = [dim for dim in range(len(layout.shape)) if dim not in dims]
     shape, strides, offset = layout
     return Layout(tuple([shape[d] for d in kept]), tuple([strides[d] for d in kept]), offset)
-
-
-def unfolded(layout: Layout, dim: int, size: int, step: int) -> Layout:
-    """Windows of `size`, `step` apart along `dim`, in a new last dimension."""
-    if not layout.shape:
-        return Layout((size,), (1,), layout.offset)
-    shape, strides = [*layout.shape, size], [*layout.strides, layout.strides[dim]]
-    shape[dim] = (shape[dim] - size) // step + 1
-    strides[dim] *= step if shape[dim] > 1 else 1
-    return Layout(check_shape("unfold", tuple(shape)), tuple(strides), layout.offset)
-
-
-def diagonal(layout: Layout, above: int, rows: int, columns: int) -> Layout:
-    """The diagonal of two dimensions, as a new last one."""
-    shape, strides, offset = layout
-    row, column = max(-above, 0), max(above, 0)
-    size = max(0, min(shape[rows] - row, shape[columns] - column))
-    if size:
-        offset += row * strides[rows] + column * strides[columns]
-    rest = without(layout, (rows, columns))
-    return Layout((*rest.shape, size), (*rest.strides, strides[rows] + strides[columns]), offset)
 
 
 def shifted(layout: Layout, by: int) -> Layout:

@@ -135,7 +135,8 @@ def _try_take(*args: Any) -> Any:
         return NotImplemented
 
 
-def _take_vjp(g: Tensor, index: Any, pattern: Pattern) -> Tensor:
+def take_vjp(g: Tensor, index: Any, pattern: Pattern) -> Tensor:
+    """The derivative of a `Take`, in which every repeat of an index counts."""
     zeros = filled(pattern.name, pattern.shape, 0, g.dtype, g.device)
     return put(pattern.name, zeros, pattern.fill(index), g, "sum", wraps=pattern.picks.wraps)
 
@@ -147,7 +148,7 @@ class Take(Move):
     """
 
     def __init__(
-        self, name: str, index: str, infer: Callable[..., Result], vjp: Vjp = (_take_vjp,)
+        self, name: str, index: str, infer: Callable[..., Result], vjp: Vjp = (take_vjp,)
     ) -> None:
         super().__init__(name, f"input {index}", infer, vjp=vjp, kernel="take")
 

@@ -74,7 +74,9 @@ def _ints(name: str, packed: tuple[Any, ...], keyword: Any) -> Sequence[Any]:
 
 
 def _reshape(name: str, own: Layout, *sizes: Any) -> Layout | None:
-    return layout.reshaped(own, layout.inferred(name, as_ints(name, sizes), math.prod(own.shape)))
+    return layout.reshaped(
+        own, layout.infer_shape(name, as_ints(name, sizes), math.prod(own.shape))
+    )
 
 
 def _view(name: str, own: Layout, *sizes: Any) -> Layout:
@@ -124,7 +126,7 @@ def _unflatten(name: str, own: Layout, dim: int, sizes: Sequence[int]) -> Layout
     dim = as_dim(name, dim, len(shape))
     if not shape or not parts:
         raise RuntimeError(f"unflatten: cannot split a dimension of shape {shape} into {parts}")
-    parts = layout.inferred(name, parts, shape[dim])
+    parts = layout.infer_shape(name, parts, shape[dim])
     return _reshape(name, own, *shape[:dim], *parts, *shape[dim + 1 :])
 
 
@@ -287,7 +289,12 @@ def _unfold(name: str, own: Layout, dimension: int, size: int, step: int) -> Lay
         raise RuntimeError(
             f"unfold: no windows of size {size} and step {step} in dimension {dim} of shape {shape}"
         )
-    return layout.unfolded(own, dim, size, step)
+    if not shape:
+        return Layout((size,), (1,), own.offset)
+    sizes, strides = [*shape, size], [*own.strides, own.strides[dim]]
+    sizes[dim] = (shape[dim] - size) // step + 1
+    strides[dim] *= step if sizes[dim] > 1 else 1
+    return Layout(check_shape(name, tuple(sizes)), tuple(strides), own.offset)
 
 
 UNFOLD = View("unfold", _unfold)
@@ -299,8 +306,13 @@ def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
 
 
 def _diagonal(name: str, own: Layout, offset: int, *dims: int) -> Layout:
-    rows, columns = as_dims(name, dims, len(own.shape))
-    return layout.diagonal(own, as_int(name, offset), rows, columns)
+    (shape, strides, start), above = own, as_int(name, offset)
+    rows, columns = as_dims(name, dims, len(shape))
+    row, column = max(-above, 0), max(above, 0)
+    if size := max(0, min(shape[rows] - row, shape[columns] - column)):
+        start += row * strides[rows] + column * strides[columns]
+    rest = layout.without(own, (rows, columns))
+    return Layout((*rest.shape, size), (*rest.strides, strides[rows] + strides[columns]), start)
 
 
 DIAGONAL = View("diagonal", _diagonal)

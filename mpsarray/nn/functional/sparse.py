@@ -13,7 +13,7 @@ from mpsarray.core.dtypes import widened
 from mpsarray.core.op import Result, apply
 from mpsarray.core.shapes import as_int
 from mpsarray.core.storage import Spec, check_fits, expect
-from mpsarray.ops.indexing import Pattern, Take, match, put
+from mpsarray.ops.indexing import Pattern, Take, match, put, take_vjp
 from mpsarray.ops.rules import as_real
 
 __all__ = ["embedding", "one_hot"]
@@ -51,7 +51,7 @@ def _embedding_vjp(
         g = g / mp.bincount(index.reshape(-1), minlength=pattern.shape[0])[index].unsqueeze(-1)
     if padding is not None:
         g = mp.where((index == padding).unsqueeze(-1), 0, g)
-    return put(pattern.name, g.new_zeros(pattern.shape), [index], g, "sum", wraps=False)
+    return take_vjp(g, index, pattern)
 
 
 EMBEDDING = Take("embedding", "index", _infer_embedding, (_embedding_vjp,))

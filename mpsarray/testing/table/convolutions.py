@@ -272,6 +272,7 @@ ROWS = [
     layer("unfold", _unfold_sample, _unfold, 0, differs=TAKES_MORE),
     layer("fold", _fold_sample, _fold, 4, scale="magnitudes", differs=TAKES_MORE),
     layer("pad", _pad_sample, _pad, 0),
+    layer("pad", lambda s: (_image(s, 2, 3), _sizes(s, 4, 0, 2), "constant", 2.0), _pad, 0),
     layer("interpolate", _resize_sample, _interpolate, 32, differs=TAKES_MORE),
     layer("pixel_shuffle", lambda s: (_image(s, 2, 1, 8), 2), _pixel_shuffle, 0, kinds="buifc"),
     layer("pixel_unshuffle", lambda s: (s.tensor((*s.shape(1, 2, empty=False), 4, 6)), 2),
