@@ -11,12 +11,8 @@ the standard does, while a tensor's operators always promote as PyTorch's do.
 
 from mpsarray.array_api import fft as fft
 from mpsarray.array_api import linalg as linalg
-from mpsarray.array_api._creation import *
 from mpsarray.array_api._dtypes import *
-from mpsarray.array_api._elementwise import *
-from mpsarray.array_api._manipulation import *
-from mpsarray.array_api._searching import *
-from mpsarray.array_api._statistics import *
+from mpsarray.array_api._functions import *
 from mpsarray.array_api.linalg import matmul as matmul
 from mpsarray.array_api.linalg import matrix_transpose as matrix_transpose
 from mpsarray.array_api.linalg import tensordot as tensordot

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import mpsarray as mp
 from mpsarray import (
@@ -142,23 +142,6 @@ def result_type(*arrays_and_dtypes: Tensor | DType | Scalar) -> DType:
         if not isinstance(value, Tensor | DType):
             result = dtypes.outweigh(result, dtypes.scalar_dtype(value)) or result
     return result
-
-
-def promoted(name: str, x1: Tensor, x2: Tensor) -> tuple[Tensor, Tensor]:
-    """Two tensors in their common dtype, for an op that takes only one."""
-    dtype = mp.promote_types(expect(name, x1).dtype, expect(name, x2).dtype)
-    return x1.to(dtype), x2.to(dtype)
-
-
-def on_a_par(x1: Any, x2: Any) -> tuple[Any, Any]:
-    """Two operands that PyTorch's promotion treats as the standard's does.
-
-    PyTorch lets a 0-d tensor yield to one with dimensions, so it is given a dimension too.
-    """
-    tensors = isinstance(x1, Tensor) and isinstance(x2, Tensor)
-    if tensors and x1.dtype is not x2.dtype and (x1.ndim == 0) != (x2.ndim == 0):
-        return mp.atleast_1d(x1), mp.atleast_1d(x2)
-    return x1, x2
 
 
 class __array_namespace_info__:

@@ -6,27 +6,11 @@ from collections.abc import Sequence
 
 import mpsarray as mp
 from mpsarray import Tensor, linalg
-from mpsarray.array_api import _statistics
-from mpsarray.array_api._dtypes import promoted
+from mpsarray.array_api._common import Axes, promote, reduce
+from mpsarray.array_api._functions import sum
 from mpsarray.core.dtypes import DType
 from mpsarray.core.shapes import as_dim
 from mpsarray.core.storage import expect
-from mpsarray.linalg import (
-    LinAlgError,
-    cholesky,
-    det,
-    diagonal,
-    eigh,
-    eigvalsh,
-    inv,
-    matrix_power,
-    matrix_rank,
-    pinv,
-    qr,
-    slogdet,
-    svd,
-    svdvals,
-)
 
 __all__ = [
     "LinAlgError",
@@ -55,10 +39,15 @@ __all__ = [
     "vector_norm",
 ]
 
+LinAlgError, diagonal, matrix_power = linalg.LinAlgError, linalg.diagonal, linalg.matrix_power
+det, slogdet, inv, pinv = linalg.det, linalg.slogdet, linalg.inv, linalg.pinv
+cholesky, qr, eigh, eigvalsh = linalg.cholesky, linalg.qr, linalg.eigh, linalg.eigvalsh
+svd, svdvals, matrix_rank = linalg.svd, linalg.svdvals, linalg.matrix_rank
+
 
 def matmul(x1: Tensor, x2: Tensor, /) -> Tensor:
     """The matrix product."""
-    return mp.matmul(*promoted("matmul", x1, x2))
+    return mp.matmul(*promote("matmul", x1, x2))
 
 
 def matrix_transpose(x: Tensor, /) -> Tensor:
@@ -68,19 +57,19 @@ def matrix_transpose(x: Tensor, /) -> Tensor:
 
 def outer(x1: Tensor, x2: Tensor, /) -> Tensor:
     """The outer product of two vectors."""
-    return mp.outer(*promoted("outer", x1, x2))
+    return mp.outer(*promote("outer", x1, x2))
 
 
 def tensordot(
     x1: Tensor, x2: Tensor, /, *, axes: int | tuple[Sequence[int], Sequence[int]] = 2
 ) -> Tensor:
     """The sum of products over pairs of axes, or over the last of `x1` and the first of `x2`."""
-    return mp.tensordot(*promoted("tensordot", x1, x2), axes)
+    return mp.tensordot(*promote("tensordot", x1, x2), axes)
 
 
 def _vectors(name: str, x1: Tensor, x2: Tensor, axis: int) -> tuple[Tensor, ...]:
-    """The operands, promoted and broadcast. Their sizes along `axis` must agree as they are."""
-    x1, x2 = promoted(name, x1, x2)
+    """The operands, promote and broadcast. Their sizes along `axis` must agree as they are."""
+    x1, x2 = promote(name, x1, x2)
     rank = max(x1.ndim, x2.ndim)
     axis = as_dim(name, axis, rank) - rank
     if x1.size(axis) != x2.size(axis):
@@ -106,7 +95,7 @@ def cross(x1: Tensor, x2: Tensor, /, *, axis: int = -1) -> Tensor:
 
 def solve(x1: Tensor, x2: Tensor, /) -> Tensor:
     """The solution of `x1 @ result = x2`, where `x2` is one vector or else holds matrices."""
-    x1, x2 = promoted("solve", x1, x2)
+    x1, x2 = promote("solve", x1, x2)
     if x2.ndim == x1.ndim - 1 > 1:  # PyTorch may read this as a batch of vectors.
         x2 = x2[None]
     return linalg.solve(x1, x2)
@@ -114,7 +103,7 @@ def solve(x1: Tensor, x2: Tensor, /) -> Tensor:
 
 def trace(x: Tensor, /, *, offset: int = 0, dtype: DType | None = None) -> Tensor:
     """The sum of a diagonal of each matrix."""
-    return _statistics.sum(diagonal(x, offset=offset), axis=-1, dtype=dtype)
+    return sum(diagonal(x, offset=offset), axis=-1, dtype=dtype)
 
 
 def matrix_norm(x: Tensor, /, *, keepdims: bool = False, ord: float | str = "fro") -> Tensor:
@@ -123,7 +112,7 @@ def matrix_norm(x: Tensor, /, *, keepdims: bool = False, ord: float | str = "fro
 
 
 def vector_norm(
-    x: Tensor, /, *, axis: _statistics.Axes = None, keepdims: bool = False, ord: float = 2
+    x: Tensor, /, *, axis: Axes = None, keepdims: bool = False, ord: float = 2
 ) -> Tensor:
     """The `ord`-norm over `axis`, or of everything."""
-    return _statistics.reduced(linalg.vector_norm, x, axis, keepdims, ord=ord)
+    return reduce(linalg.vector_norm, x, axis, keepdims, ord=ord)
