@@ -4,9 +4,11 @@ import copy
 import itertools
 import math
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import torch
 from scipy import stats
 
 import mpsarray as mp
@@ -208,3 +210,52 @@ def test_bad_seeds_states_and_generators_raise():
             mp.set_rng_state(state)
     with pytest.raises(TypeError, match="rand: expected a Generator"):
         mp.rand(2, generator=0)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "xp.zeros(n, n, device=meta)",
+        "xp.full((n, n), 2, device=meta)",
+        "xp.eye(n, device=meta)",
+        "xp.arange(0, n * n, 0.5, device=meta)",
+        "xp.linspace(0, 1, n * n, device=meta)",
+        "xp.tril_indices(n, n + 3, -2, device=meta)",
+        "xp.hann_window(n * n, device=meta)",
+        "xp.fft.rfftfreq(n * n, device=meta)",
+        "xp.tensor([[1, 2.5]], device=meta)",
+        "xp.randn(n, n, dtype=xp.complex64, device=meta)",
+        "xp.randint(9, (n, n), device=meta)",
+        "xp.randperm(n * n, device=meta)",
+        "xp.rand_like(x)",
+        "x.uniform_(-1, 1).normal_(0, 2).exponential_().bernoulli_()",
+        "xp.normal(x, x)",
+        "xp.bernoulli(x)",
+        "xp.multinomial(x, 2)",
+        "xp.nn.functional.dropout(x)",
+        "xp.addmm(x, x, x @ x)",
+        "xp.cdist(x, x)",
+        "xp.linalg.svd(x[:9], False).Vh",
+        "xp.linalg.solve(x, x[0])",
+        "xp.fft.rfft2(x)",
+    ],
+)
+def test_on_meta_nothing_is_drawn_or_allocated(call):
+    n, state = 2**20, mp.get_rng_state()
+    ours, theirs = (
+        eval(call, {"xp": xp, "n": n, "meta": "meta", "x": xp.empty(n, n, device="meta")})
+        for xp in (mp, torch)
+    )
+    assert ours.is_meta
+    assert (ours.shape, f"torch.{ours.dtype.name}") == (theirs.shape, str(theirs.dtype))
+    assert mp.get_rng_state().equal(state)
+
+
+def test_threads_that_share_a_generator_share_out_its_draws():
+    def draw(generator):
+        return tuple(mp.rand(4096, generator=generator)[::512].tolist())
+
+    alone, shared = (mp.Generator().manual_seed(3) for _ in range(2))
+    with ThreadPoolExecutor(4) as pool:
+        assert sorted(pool.map(draw, [shared] * 200)) == sorted(map(draw, [alone] * 200))
+    assert shared.get_state().equal(alone.get_state())

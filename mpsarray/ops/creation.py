@@ -21,7 +21,7 @@ from mpsarray.backends.strided import Shape, dense
 from mpsarray.core import dtypes, graph
 from mpsarray.core.arrays import sharing
 from mpsarray.core.bounds import bounded
-from mpsarray.core.copies import FULL, converted, filled, gathered
+from mpsarray.core.copies import converted, filled, gathered
 from mpsarray.core.devices import CPU, Device, as_device, get_default_device, place
 from mpsarray.core.dtypes import DType, Scalar, as_dtype, get_default_dtype
 from mpsarray.core.formats import (
@@ -98,6 +98,8 @@ class Options(TypedDict, total=False):
     memory_format: MemoryFormat | None
 
 
+Sizes = tuple[Any, ...]
+"""Ints, or one sequence of them, yet to be checked."""
 _KEYWORDS = Options.__optional_keys__
 
 
@@ -108,8 +110,7 @@ class ZeroIfEmpty(Op):
         shape, where = plan.spec.shape, plan.place
         if 0 in shape or any(0 in spec.shape for spec in plan.specs):
             plan.backend, plan.params = where.backend, []
-            backend, dtype = where.backend, where.dtype.host
-            plan.run = lambda *_: backend.run("full", shape, backend.scalar(0, dtype))
+            plan.run = lambda *_: where.backend.run("zeros", shape, where.dtype.host)
         else:
             super().bind(plan)
         # Kernels of numbers alone make arrays that are fit to be stored.
@@ -117,15 +118,22 @@ class ZeroIfEmpty(Op):
 
 
 def infer_new(name: str, *args: Any) -> Result:
-    """For an op that takes numbers, then a shape, a dtype and a device."""
-    *_, shape, dtype, device = args
-    return Result(check_shape(name, shape), dtype, device=device, shape=shape, dtype=dtype)
+    """For an op that takes numbers, then a dtype, a device, and sizes or one sequence of them."""
+    at = [type(arg) for arg in args].index(DType)
+    dtype, device, shape = args[at], args[at + 1], check_shape(name, as_ints(name, args[at + 2 :]))
+    return Result(shape, dtype, device=device, shape=shape, dtype=dtype)
 
 
+ZEROS = ZeroIfEmpty("zeros", "", infer_new)
 EYE = ZeroIfEmpty("eye", "", infer_new)
 ARANGE = ZeroIfEmpty("arange", "start~ step~", infer_new)
 LINSPACE = ZeroIfEmpty("linspace", "start~ end~ base~", infer_new)
 TRIANGLE = ZeroIfEmpty("triangle_indices", "rows~ columns~ offset~ lower~", infer_new)
+
+
+def as_sizes(name: str, sizes: Sizes, size: Ints | None) -> Sizes:
+    """Sizes that came either by position or by keyword."""
+    return sizes if sizes and size is None else given_ints(name, sizes, size)
 
 
 class Factory:
@@ -164,7 +172,7 @@ class Factory:
         if self.requires_grad and self.dtype.category < 2:
             raise RuntimeError(f"{name}: a tensor of {self.dtype} cannot have gradients")
 
-    def order(self, shape: Shape) -> Order | None:
+    def order(self, sizes: Sizes) -> Order | None:
         """The order in memory of the result's dimensions, or None for row-major."""
         if self.like is not None:
             return order_for(self.name, self.like._layout, self.memory_format)
@@ -172,22 +180,29 @@ class Factory:
             return None
         if self.memory_format is MemoryFormat.preserve_format or self.out is not None:
             raise RuntimeError(f"{self.name}: memory_format has to name an order, and excludes out")
-        return order_for(self.name, dense(shape), self.memory_format)
+        return order_for(self.name, dense(as_ints(self.name, sizes)), self.memory_format)
 
     def make(self, op: Op, shape: Shape, *operands: Any) -> Tensor:
         """What the call returns, by an op that `infer_new` describes."""
-        return self.finish(apply(op.named(self.name), *operands, shape, self.dtype, self.device))
+        return self.finish(apply(op.named(self.name), *operands, self.dtype, self.device, *shape))
 
-    def fill(self, shape: Shape, value: Scalar) -> Tensor:
+    def fill(self, sizes: Sizes, value: Scalar) -> Tensor:
         """What the call returns, if all of its elements are `value`."""
-        if order := self.order(shape):
-            shape = tuple([shape[dim] for dim in order])
-        result = apply(FULL.named(self.name), value, shape, self.dtype, self.device)
+        name, dtype = self.name, self.dtype
+        if order := self.order(sizes):
+            shape = as_ints(name, sizes)
+            sizes = tuple([shape[dim] for dim in order])
+        if type(value) is int and not value and dtype.category > 1:
+            result = apply(ZEROS.named(name), dtype, self.device, *sizes)
+        else:
+            result = filled(name, as_ints(name, sizes), value, dtype, self.device)
         return self._deliver(in_logical_order(result, order) if order else result)
 
     def finish(self, result: Tensor) -> Tensor:
         """What the call returns, given the new tensor."""
-        if result._spec.is_whole and (order := self.order(result._layout.shape)):
+        if (self.like is not None or self.memory_format is not None) and (
+            order := self.order(result._layout.shape)
+        ):
             result = in_logical_order(gathered(self.name, in_memory_order(result, order)), order)
         return self._deliver(result)
 
@@ -418,21 +433,21 @@ def zeros(
     *sizes: Ints, size: Ints | None = None, out: Tensor | None = None, **options: Unpack[Options]
 ) -> Tensor:
     """A tensor of zeros."""
-    return Factory("zeros", options, out).fill(given_ints("zeros", sizes, size), 0)
+    return Factory("zeros", options, out).fill(as_sizes("zeros", sizes, size), 0)
 
 
 def ones(
     *sizes: Ints, size: Ints | None = None, out: Tensor | None = None, **options: Unpack[Options]
 ) -> Tensor:
     """A tensor of ones."""
-    return Factory("ones", options, out).fill(given_ints("ones", sizes, size), 1)
+    return Factory("ones", options, out).fill(as_sizes("ones", sizes, size), 1)
 
 
 def empty(
     *sizes: Ints, size: Ints | None = None, out: Tensor | None = None, **options: Unpack[Options]
 ) -> Tensor:
     """A tensor whose values are yet to be written."""
-    return Factory("empty", options, out).fill(given_ints("empty", sizes, size), 0)
+    return Factory("empty", options, out).fill(as_sizes("empty", sizes, size), 0)
 
 
 def full(
@@ -445,7 +460,7 @@ def full(
     """A tensor of one value, which gives the dtype unless that is named."""
     value = as_number("full", "fill_value", fill_value)
     new = Factory("full", options, out, dtype=dtypes.scalar_dtype(value))
-    return new.fill(as_ints("full", size), value)
+    return new.fill((size,), value)
 
 
 def zeros_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
@@ -473,28 +488,28 @@ def new_zeros(
     input: Tensor, *sizes: Ints, size: Ints | None = None, **options: Unpack[Options]
 ) -> Tensor:
     """Zeros, with this tensor's dtype and device."""
-    return Factory("new_zeros", options, like=input).fill(given_ints("new_zeros", sizes, size), 0)
+    return Factory("new_zeros", options, like=input).fill(as_sizes("new_zeros", sizes, size), 0)
 
 
 def new_ones(
     input: Tensor, *sizes: Ints, size: Ints | None = None, **options: Unpack[Options]
 ) -> Tensor:
     """Ones, with this tensor's dtype and device."""
-    return Factory("new_ones", options, like=input).fill(given_ints("new_ones", sizes, size), 1)
+    return Factory("new_ones", options, like=input).fill(as_sizes("new_ones", sizes, size), 1)
 
 
 def new_empty(
     input: Tensor, *sizes: Ints, size: Ints | None = None, **options: Unpack[Options]
 ) -> Tensor:
     """`empty`, with this tensor's dtype and device."""
-    return Factory("new_empty", options, like=input).fill(given_ints("new_empty", sizes, size), 0)
+    return Factory("new_empty", options, like=input).fill(as_sizes("new_empty", sizes, size), 0)
 
 
 def new_full(
     input: Tensor, size: Ints, fill_value: Scalar | Tensor, **options: Unpack[Options]
 ) -> Tensor:
     """One value, with this tensor's dtype and device."""
-    shape, value = as_ints("new_full", size), as_number("new_full", "fill_value", fill_value)
+    shape, value = (size,), as_number("new_full", "fill_value", fill_value)
     return Factory("new_full", options, like=input).fill(shape, value)
 
 
@@ -510,7 +525,7 @@ def eye(
     """A matrix of `n` rows and `m` columns, with ones on its diagonal and zeros elsewhere."""
     shape = as_int("eye", n), as_int("eye", n if m is None else m)
     new = Factory("eye", options, out)
-    return new.finish(bounded(apply(EYE, shape, new.dtype, new.device), (0, 1)))
+    return new.finish(bounded(apply(EYE, new.dtype, new.device, *shape), (0, 1)))
 
 
 def construct(name: str, args: tuple[Any, ...], dtype: DType, device: Where) -> Tensor:
@@ -590,7 +605,7 @@ def arange(
     new = Factory("arange", options, out, dtype=dtypes.int64 if whole else None)
     count, stride, bounds = _measure_range(first, limit, stride, new.dtype)
     kind = float if bounds is None else int
-    result = apply(ARANGE, kind(first), kind(stride), (count,), new.dtype, new.device)
+    result = apply(ARANGE, kind(first), kind(stride), new.dtype, new.device, count)
     return new.finish(bounded(result, bounds))
 
 
@@ -686,7 +701,9 @@ def _triangle_indices(
     t = [max(n, 0) * (n + 1) // 2 for n in (rows + k, k, rows + k - columns, k - columns)]
     below = t[0] - t[1] - t[2] + t[3]
     shape = 2, below if lower else rows * columns - below
-    result = apply(TRIANGLE.named(name), rows, columns, offset, lower, shape, new.dtype, new.device)
+    result = apply(
+        TRIANGLE.named(name), rows, columns, offset, lower, new.dtype, new.device, *shape
+    )
     return new.finish(bounded(result, (0, max(rows, columns) - 1)))
 
 

@@ -114,9 +114,8 @@ def check_system(name: str, A: Tensor, B: Tensor, *, left: bool = True) -> None:
     check_fits(name, broadcast(name, first[:-2], second[:-2]) + second[-2:], B._storage.place)
 
 
-def _infer_solve(name: str, A: Spec, B: Spec, *flags: bool) -> Result:
-    shape = broadcast(name, A.shape[:-2], B.shape[:-2]) + B.shape[-2:]
-    return Result(shape, A.dtype, **dict(zip(("upper", "unit"), flags, strict=False)))
+def _infer_solve(name: str, A: Spec, B: Spec, **params: Any) -> Result:
+    return Result(broadcast(name, A.shape[:-2], B.shape[:-2]) + B.shape[-2:], A.dtype, **params)
 
 
 def _solve_vjp(g: Tensor, A: Tensor, y: Tensor, wanted: Sequence[bool]) -> _Gradients:
@@ -136,7 +135,11 @@ def _triangular_vjp(
 
 SOLVE = _Lapack("linalg.solve", "A B", _infer_solve, kernel="solve", vjp=_solve_vjp)
 SOLVE_TRIANGULAR = Op(
-    "linalg.solve_triangular", "A B", _infer_solve, kernel="solve_triangular", vjp=_triangular_vjp
+    "linalg.solve_triangular",
+    "A B",
+    lambda name, A, B, upper, unit: _infer_solve(name, A, B, upper=upper, unit=unit),
+    kernel="solve_triangular",
+    vjp=_triangular_vjp,
 )
 
 
@@ -290,9 +293,8 @@ def _infer_svd(name: str, A: Spec, full_matrices: bool) -> Result:
     return Result(shapes, [A.dtype, A.dtype.to_real(), A.dtype], full_matrices=full_matrices)
 
 
-def _infer_values(name: str, A: Spec, *flags: bool) -> Result:
-    shape = *A.shape[:-2], min(A.shape[-2:])
-    return Result(shape, A.dtype.to_real(), **dict(zip(["upper"], flags, strict=False)))
+def _infer_values(name: str, A: Spec, **params: Any) -> Result:
+    return Result((*A.shape[:-2], min(A.shape[-2:])), A.dtype.to_real(), **params)
 
 
 _SVD_RULES = _left_vectors_rule, _singular_values_rule, _right_vectors_rule
@@ -357,7 +359,7 @@ _EIGH = _Lapack(
     outputs="L V",
     vjp=lambda gs, L, V: _total(gs, (_eigenvalues_rule, _eigenvectors_rule), L, V),
 )
-_EIGVALSH = _Lapack("eigvalsh", "A", _infer_values)
+_EIGVALSH = _Lapack("eigvalsh", "A", lambda name, A, upper: _infer_values(name, A, upper=upper))
 
 
 def _eigen(name: str, input: Tensor, triangle: str, vectors: bool) -> Sequence[Tensor]:

@@ -12,7 +12,6 @@ import numpy as np
 
 from mpsarray.backends.numpy.adapter import NUMPY, QUIET
 from mpsarray.backends.protocol import Backend
-from mpsarray.backends.strided import Shape
 from mpsarray.core import dtypes
 from mpsarray.core.bounds import bounded
 from mpsarray.core.devices import CPU, Device
@@ -21,11 +20,11 @@ from mpsarray.core.graph import needs_grad
 from mpsarray.core.layout import expanded
 from mpsarray.core.op import Op, Plan, apply
 from mpsarray.core.promotion import check_kind
-from mpsarray.core.shapes import as_int, as_ints, broadcast, check_shape, given_ints
+from mpsarray.core.shapes import as_int, as_ints, broadcast, check_shape
 from mpsarray.core.storage import Tensor, expect, from_host, host, shape_of
 from mpsarray.core.writes import assign, check_writable, deliver
 from mpsarray.ops.complex_numbers import view_as_complex
-from mpsarray.ops.creation import Factory, Options, ZeroIfEmpty, infer_new
+from mpsarray.ops.creation import Factory, Options, Sizes, ZeroIfEmpty, as_sizes, infer_new
 from mpsarray.ops.rules import FLOATS, LARGEST, as_exact_real
 from mpsarray.ops.sorting import searchsorted
 from mpsarray.ops.views import Ints
@@ -203,7 +202,7 @@ class Draws:
     __slots__ = ("device", "dtype", "generator", "name", "shape")
 
     def __init__(
-        self, name: str, shape: Shape, dtype: DType, device: Device, generator: Generator | None
+        self, name: str, shape: Sizes, dtype: DType, device: Device, generator: Generator | None
     ) -> None:
         if generator is not None and not isinstance(generator, Generator):
             raise TypeError(f"{name}: expected a Generator, got {type(generator).__name__}")
@@ -214,9 +213,11 @@ class Draws:
         """A complex draw is one of twice as many real numbers."""
         op, shape, dtype = op.named(self.name), self.shape, self.dtype
         if not dtype.is_complex:
-            return apply(op, self.generator, *numbers, shape, dtype, self.device)
-        pairs = math.prod(check_shape(self.name, shape)), 2
-        parts = apply(op, self.generator, *numbers, pairs, dtype.to_real(), self.device)
+            return apply(op, self.generator, *numbers, dtype, self.device, *shape)
+        shape = check_shape(self.name, as_ints(self.name, shape))
+        parts = apply(
+            op, self.generator, *numbers, dtype.to_real(), self.device, math.prod(shape), 2
+        )
         return view_as_complex(parts).view(shape)._dense_clone()
 
     def uniform(self, low: float = 0.0, high: float = 1.0) -> Tensor:
@@ -272,7 +273,7 @@ class Draws:
         return bounded(self._run(RANDPERM), (0, count - 1))
 
 
-def _new(new: Factory, shape: Shape, generator: Generator | None) -> Draws:
+def _new(new: Factory, shape: Sizes, generator: Generator | None) -> Draws:
     return Draws(new.name, shape, new.dtype, new.device, generator)
 
 
@@ -291,7 +292,7 @@ def rand(
 ) -> Tensor:
     """Uniform draws from 0 up to, and never reaching, 1."""
     new = Factory("rand", options, out)
-    return new.finish(_new(new, given_ints("rand", sizes, size), generator).uniform())
+    return new.finish(_new(new, as_sizes("rand", sizes, size), generator).uniform())
 
 
 def randn(
@@ -303,7 +304,7 @@ def randn(
 ) -> Tensor:
     """Normal draws with mean 0 and variance 1."""
     new = Factory("randn", options, out)
-    return new.finish(_new(new, given_ints("randn", sizes, size), generator).normal())
+    return new.finish(_new(new, as_sizes("randn", sizes, size), generator).normal())
 
 
 def rand_like(
@@ -349,7 +350,7 @@ def randint(
     if not isinstance(shape, tuple | list):
         raise TypeError(f"randint: size must be a tuple of ints, got {shape!r}")
     new = Factory("randint", options, out, dtype=dtypes.int64)
-    draws = _new(new, as_ints("randint", shape), generator)
+    draws = _new(new, (shape,), generator)
     return new.finish(draws.integers(*_limits("randint", low, high)))
 
 
@@ -411,7 +412,7 @@ def normal(
     tensors = [value for value in (mean, std) if isinstance(value, Tensor)]
     if size is not None:
         new = Factory("normal", options, out)
-        draws = _new(new, as_ints("normal", size), generator)
+        draws = _new(new, (size,), generator)
         return new.finish(
             draws.normal(as_exact_real("normal", "mean", mean), as_exact_real("normal", "std", std))
         )

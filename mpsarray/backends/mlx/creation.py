@@ -19,6 +19,11 @@ def bits64(value: int) -> mx.array:
 
 
 @primitive
+def zeros(shape: Shape, dtype: HostType) -> mx.array:
+    return mx.zeros(shape, MLX_TYPES[dtype])
+
+
+@primitive
 def eye(shape: Shape, dtype: HostType) -> mx.array:
     # `mx.eye` scatters, which a GPU refuses for elements of 8 bytes.
     narrow = mx.bool_ if dtype.itemsize == 8 else MLX_TYPES[dtype]

@@ -7,12 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from mpsarray.backends.numpy.adapter import primitive
+from mpsarray.backends.numpy.adapter import NUMPY, primitive
 from mpsarray.backends.protocol import HostArray, HostType
 from mpsarray.backends.strided import Shape
 
 _BLOCK = 1 << 14
 """Elements computed at a time in double precision, so that they stay in the cache."""
+
+
+NUMPY.primitives["zeros"] = np.zeros
 
 
 @primitive
@@ -34,7 +37,7 @@ def arange(start: Any, step: Any, shape: Shape, dtype: HostType) -> HostArray:
         values: HostArray = np.arange(start, stop, step, dtype=dtype if direct else np.int64)
         return values.astype(dtype, copy=False)
     bits = np.arange(count, dtype=np.uint64) * (step % 2**64) + start % 2**64
-    return bits.view(np.int64).astype(dtype, copy=False)
+    return np.asarray(bits.view(np.int64), dtype)
 
 
 def _fill(out: HostArray, start: complex, step: complex, base: float | None = None) -> HostArray:
