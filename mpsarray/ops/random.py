@@ -20,10 +20,9 @@ from mpsarray.core.graph import needs_grad
 from mpsarray.core.layout import expanded
 from mpsarray.core.op import Op, Plan, apply
 from mpsarray.core.promotion import check_kind
-from mpsarray.core.shapes import as_int, as_ints, broadcast, check_shape
+from mpsarray.core.shapes import as_int, broadcast
 from mpsarray.core.storage import Tensor, expect, from_host, host, shape_of
 from mpsarray.core.writes import assign, check_writable, deliver
-from mpsarray.ops.complex_numbers import view_as_complex
 from mpsarray.ops.creation import Factory, Options, Sizes, ZeroIfEmpty, as_sizes, infer_new
 from mpsarray.ops.rules import FLOATS, LARGEST, as_exact_real
 from mpsarray.ops.sorting import searchsorted
@@ -185,8 +184,13 @@ class Draw(ZeroIfEmpty):
 
     def bind(self, plan: Plan) -> None:
         super().bind(plan)
-        if 0 not in plan.spec.shape:
-            plan.loads.append((self.operands.index("generator"), Generator._source, plan.backend))
+        shape, dtype, backend, draw = plan.spec.shape, plan.spec.dtype, plan.backend, plan.run
+        if 0 in shape:
+            return
+        plan.loads.append((self.operands.index("generator"), Generator._source, backend))
+        if dtype.is_complex:  # Twice as many real numbers are drawn.
+            plan.params = [(*shape[:-1], 2 * math.prod(shape[-1:])), dtype.to_real().host]
+            plan.run = lambda *args: backend.run("reinterpret", draw(*args), dtype.host, shape)
 
 
 UNIFORM = Draw("uniform", "generator~ low~ width~ top~", infer_new)
@@ -210,15 +214,9 @@ class Draws:
         self.generator = generator or default_generator
 
     def _run(self, op: Op, *numbers: float) -> Tensor:
-        """A complex draw is one of twice as many real numbers."""
-        op, shape, dtype = op.named(self.name), self.shape, self.dtype
-        if not dtype.is_complex:
-            return apply(op, self.generator, *numbers, dtype, self.device, *shape)
-        shape = check_shape(self.name, as_ints(self.name, shape))
-        parts = apply(
-            op, self.generator, *numbers, dtype.to_real(), self.device, math.prod(shape), 2
+        return apply(
+            op.named(self.name), self.generator, *numbers, self.dtype, self.device, *self.shape
         )
-        return view_as_complex(parts).view(shape)._dense_clone()
 
     def uniform(self, low: float = 0.0, high: float = 1.0) -> Tensor:
         check_kind(self.name, self.dtype, "fc")
