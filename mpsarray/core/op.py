@@ -219,7 +219,7 @@ class Plan:
             forms = zip([self.stored.shape, *shapes[1:], ()], [*dtypes, dtypes[0]], strict=True)
             return tuple([Placeholder(shape, dtype.host) for shape, dtype in forms])
 
-        self.run = run
+        self.run, self.is_exact = run, False
         self.backend, self.loads, self.into, self.bound = NO_DATA, [], None, None
 
     def load_operands(self) -> None:

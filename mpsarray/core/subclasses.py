@@ -197,8 +197,9 @@ def _public_functions() -> Iterator[tuple[FunctionType, Function]]:
 
 
 def _is_factory(name: str) -> bool:
-    """Whether a function takes a tensor only as a model, so that no plan sees it."""
-    return name.endswith("_like") or name.partition("_")[0] == "new"
+    """Whether a function may make its result from no operand, so that no plan sees the class."""
+    others = "diag", "diag_embed", "histogram", "isreal", "repeat_interleave"
+    return name.endswith("_like") or name.partition("_")[0] == "new" or name in others
 
 
 _FACTORIES, _OPS = _Watch(_is_factory), _Watch(lambda name: not _is_factory(name))

@@ -26,7 +26,7 @@ from mpsarray.core.autocast import widens
 from mpsarray.core.bounds import bounded, outlier, unproven
 from mpsarray.core.copies import filled, read_value
 from mpsarray.core.derivatives import Vjp
-from mpsarray.core.devices import CPU, place
+from mpsarray.core.devices import ACCELERATOR, CPU, place
 from mpsarray.core.dtypes import Scalar
 from mpsarray.core.layout import AdvancedIndex, expanded, indexed, reshaped, without
 from mpsarray.core.moves import Move
@@ -423,7 +423,7 @@ def _as_key(input: Tensor, items: tuple[Any, ...]) -> Key | None:
 def copy_for(name: str, input: Tensor, *operands: Any) -> Tensor:
     """A copy of `input` for an in-place op to change, on the device that the operands call for."""
     for operand in operands if expect(name, input).device is CPU else ():
-        if isinstance(operand, Tensor) and operand.device is not CPU:
+        if isinstance(operand, Tensor) and operand.device is ACCELERATOR:
             return input.to(operand.device)
     return input._dense_clone()
 
@@ -615,7 +615,16 @@ def _write(
             with WRITES:
                 replace(name, view, where(mask, source, view))
             return
-    put(name, *resolve_masks(name, view, picks), source, "sum" if accumulate else None)
+    if view.is_meta and any(map(_is_mask, picks.values())):
+        write_uncounted(name, view, source)
+    else:
+        put(name, *resolve_masks(name, view, picks), source, "sum" if accumulate else None)
+
+
+def write_uncounted(name: str, target: Tensor, source: Tensor | Scalar) -> Tensor:
+    """A write through a mask on the meta device, which has only a history to change."""
+    total = source.sum().to(target.dtype) if isinstance(source, Tensor) else False
+    return replace(name, target, where(target.new_ones((), dtype=dtypes.bool), total, target))
 
 
 class Methods:

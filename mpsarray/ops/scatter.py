@@ -36,6 +36,7 @@ from mpsarray.ops.indexing import (
     nonzero_indices,
     put,
     resolve_masks,
+    write_uncounted,
 )
 from mpsarray.ops.rules import LARGEST, as_number
 
@@ -209,6 +210,8 @@ def masked_scatter_(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     _common_shape(name, input, mask)
     expanded(name, mask._layout, input._layout.shape)
     check_dtype(name, input, expect(name, source))
+    if input.is_meta:
+        return write_uncounted(name, input, source)
     whole = _at_least_1d(name, input)
     target, key = resolve_masks(name, whole, {0: mask.expand(whole._layout.shape)})
     count = key[0].numel()

@@ -211,7 +211,8 @@ def nanmedian(
     return _median("nanmedian", input, dim, keepdim, out)
 
 
-def _read_fractions(q: float | Tensor, dtype: dtypes.DType) -> HostArray:
+def _read_fractions(q: float | Tensor, input: Tensor) -> HostArray:
+    dtype = input.dtype
     if not isinstance(q, Tensor):
         fractions = np.array(as_real("quantile", "q", q))
     elif q.ndim > 1 or q.dtype is not dtype:
@@ -221,6 +222,8 @@ def _read_fractions(q: float | Tensor, dtype: dtypes.DType) -> HostArray:
         )
     else:
         check_fits("quantile", q._spec.shape, q._spec.place)
+        if q.is_meta and input.is_meta:
+            return np.zeros(q.shape)
         fractions = host(q).astype(np.float64)
     if not ((fractions >= 0) & (fractions <= 1)).all():
         raise RuntimeError(f"quantile: q must be in the range [0, 1], got {fractions}")
@@ -250,7 +253,7 @@ def quantile(
     if not input.numel():
         raise RuntimeError(f"quantile: a tensor of shape {spec.shape} has no quantiles")
     lanes = input.movedim(dims[0], -1) if len(dims) == 1 else input.reshape(-1)
-    fractions, last = _read_fractions(q, input.dtype), lanes.shape[-1] - 1
+    fractions, last = _read_fractions(q, input), lanes.shape[-1] - 1
     check_fits("quantile", check_shape("quantile", (fractions.size, *shape)), spec.place)
     wide = dtypes.widened(input.dtype)
     # Ranks round as PyTorch's do, for as long as float32 can count them.
