@@ -24,19 +24,19 @@ _LONG = 1 << 12
 """The longest row whose products BLAS adds accurately."""
 
 
-def _by_blocks(work: Callable[..., Any], pooled: bool, x: HostArray, *others: Any) -> Any:
-    """What `work` returns, for blocks of samples, or of groups if `pooled`, joined again."""
+def _by_blocks(work: Callable[..., Any], x: HostArray, *others: Any) -> Any:
+    """The arrays that `work` returns for blocks of samples, each joined into one."""
     if x.size <= _BLOCK:
         return work(x, *others)
-    axis = int(pooled)
-    step = max(1, _BLOCK * x.shape[axis] // x.size)
+    step = max(1, _BLOCK * len(x) // x.size)
 
     def block(start: int) -> Any:
-        key = (slice(None),) * axis + (slice(start, start + step),)
-        return work(*[a if a is None or a.shape[axis] == 1 else a[key] for a in (x, *others)])
+        return work(
+            *[a if a is None or len(a) == 1 else a[start : start + step] for a in (x, *others)]
+        )
 
-    found = zip(*share(block, range(0, x.shape[axis], step), threads_for(x.nbytes)), strict=True)
-    return [None if parts[0] is None else np.concatenate(parts, axis) for parts in found]
+    found = zip(*share(block, range(0, len(x), step), threads_for(x.nbytes)), strict=True)
+    return [None if parts[0] is None else np.concatenate(parts) for parts in found]
 
 
 def _dots(left: HostArray, right: HostArray, *dims: int) -> Any:
@@ -58,31 +58,39 @@ def _frame(x: HostArray, groups: int, *vectors: Any) -> list[Any]:
     return [x, *[v if v is None else wide(v).reshape(1, groups, -1, 1) for v in vectors]]
 
 
+def _scale(x: HostArray, scale: HostArray, weight: Any, out: Any = None) -> Any:
+    """`x * scale * weight`, in one pass unless those two together are as large as `x`."""
+    if weight is not None and (len(scale) == 1 or x.shape[3] > 1):
+        scale, weight = scale * weight, None
+    out = np.multiply(x, scale, out=out)
+    return out if weight is None else np.multiply(out, weight, out=out)
+
+
 @primitive
 def group_norm(input: HostArray, *args: Any, centred: bool = True) -> Any:
     *vectors, groups, pooled, tracks, eps = args
-    x, *vectors = _frame(input, groups, *vectors)
-    y, dims = np.empty(x.shape, x.dtype), (0, 2, 3) if pooled else (2, 3)
+    x, weight, bias, mean, var = _frame(input, groups, *vectors)
+    y, is_own = np.empty(x.shape, x.dtype), mean is None
     count = x.size // groups // (1 if pooled else len(x))
+    if pooled and is_own:
+        mean = total(x, 0, 2, 3) / count
+        [squares] = _by_blocks(lambda x: [_dots(d := x - mean, d, 0, 3)], x)
+        var = _sums(squares, 0) / count
 
-    def work(x: HostArray, y: HostArray, weight: Any, bias: Any, mean: Any, var: Any) -> Any:
+    def work(x: HostArray, y: HostArray, mean: Any, var: Any) -> Any:
         if mean is None and centred:
-            mean = total(x, *dims) / count
+            mean = _sums(_sums(x, 3), 2) / count
         x = x if mean is None else np.subtract(x, mean, out=y)
-        var = _dots(x, x, *dims) / count if var is None else var
-        scale = 1 / np.sqrt(var + eps)
-        if weight is not None and (pooled or x.shape[3] > 1):  # Their product is small.
-            scale, weight = scale * weight, None
-        np.multiply(x, scale, out=y)
-        if weight is not None:
-            y *= weight
+        var = _dots(x, x, 2, 3) / count if var is None else var
+        _scale(x, 1 / np.sqrt(var + eps), weight, y)
         if bias is not None:
             y += bias
         return mean, var
 
-    mean, var = _by_blocks(work, pooled, x, y, *vectors)
-    if vectors[2] is not None:
+    moments = _by_blocks(work, x, y, mean, var)
+    if not is_own:
         return y.reshape(input.shape)
+    mean, var = (mean, var) if pooled else moments
     unbiased = [var * (count / (count - 1))] if tracks else []
     return y.reshape(input.shape), *[mean] * centred, *unbiased, var
 
@@ -97,25 +105,32 @@ def group_norm_backward(
     if is_own:
         var = results[-1].reshape(-1, groups, 1, 1)
         mean = results[1].reshape(var.shape) if len(results) > 2 else None
-    dx, count = np.empty(x.shape, x.dtype), x.size // var.size
+    [g], dx, count = _frame(gradient, groups), np.empty(x.shape, x.dtype), x.size // var.size
 
-    def work(x: HostArray, g: HostArray, dx: HostArray, w: Any, mean: Any, var: Any) -> Any:
-        scale = 1 / np.sqrt(var + eps)
-        unit = x * scale if mean is None else x - mean
-        if mean is not None:
-            unit *= scale
-        dw, db = _dots(g, unit, *dims), _sums(g, *dims)
-        np.multiply(g, 1 if w is None else w, out=dx)
+    def measure(x: HostArray, g: HostArray, dx: HostArray, mean: Any, scale: Any) -> Any:
+        """The gradients of the weight and the bias. Unless `pooled`, each sample has its own."""
+        dw = _dots(g, x if mean is None else np.subtract(x, mean, out=dx), *dims)
+        dw *= scale
+        return dw, _sums(g, *dims)
+
+    def finish(x: HostArray, g: HostArray, dx: HostArray, mean: Any, scale: Any, *sums: Any) -> Any:
+        dw, db = sums or measure(x, g, dx, mean, scale)
         if is_own:
-            unit *= (_sums(dw, 2) if w is None else _dots(dw, w, 2)) / count
+            factor = scale / -count
+            tilt = (_sums(dw, 2) if w is None else _dots(dw, w, 2)) * factor * scale
+            np.multiply(x if mean is None else dx, tilt, out=dx)
             if mean is not None:
-                unit += (_sums(db, 2) if w is None else _dots(db, w, 2)) / count
-            dx -= unit
-        dx *= scale
+                dx += (_sums(db, 2) if w is None else _dots(db, w, 2)) * factor
+            dx += _scale(g, scale, w)
+        else:
+            _scale(g, scale, w, dx)
         return None if w is None else _sums(dw, 0), None if bias is None else _sums(db, 0)
 
-    found = _by_blocks(work, pooled, x, *_frame(gradient, groups), dx, w, mean, var)
-    parts = [dx.reshape(input.shape), *[_sums(part, 0) for part in found if part is not None]]
+    arrays = x, g, dx, mean, 1 / np.sqrt(var + eps)
+    sums = [_sums(part, 0) for part in _by_blocks(measure, *arrays)] if pooled else []
+    found = _by_blocks(finish, *arrays, *sums)
+    pairs = zip(sums or found, (weight, bias), strict=True)
+    parts = [dx.reshape(input.shape), *[_sums(part, 0) for part, v in pairs if v is not None]]
     return tuple(compress(parts, wanted))
 
 
