@@ -1,11 +1,12 @@
 """How layers lay out their results, and what they ask of MLX."""
 
 import mlx.core as mx
+import numpy as np
 import pytest
 import torch
 
 import mpsarray as mp
-from mpsarray.backends.mlx import attention, convolution
+from mpsarray.backends.mlx import attention, channels, convolution
 from mpsarray.nn import functional as F
 from tests.test_nn_attention import additive, allowed, attend, operands
 from tests.torch_twin import assert_same, check_function, fixed, randn
@@ -44,6 +45,31 @@ def spy_on(monkeypatch, module, name):
     calls, function = [], getattr(module, name)
     monkeypatch.setattr(module, name, lambda *a, **k: calls.append((a, k)) or function(*a, **k))
     return calls
+
+
+@pytest.mark.parametrize("norm", [lambda: mp.nn.BatchNorm2d(4), lambda: mp.nn.GroupNorm(2, 4)])
+def test_every_convolution_of_a_residual_network_reads_dense_memory(on_mlx, monkeypatch, norm):
+    monkeypatch.setattr("tests.metal.refusals._audit", lambda *args: None)  # It repeats calls.
+    nn, seen, convolve = mp.nn, [], convolution._convolve
+    monkeypatch.setattr(convolution, "_convolve", lambda x, *a: seen.append(x) or convolve(x, *a))
+    stem = nn.Sequential(nn.Conv2d(3, 4, 1), norm(), nn.ReLU(True), nn.MaxPool2d(3, 2, 1))
+    x = stem(mp.randn(2, 3, 8, 8))
+    for between in nn.SiLU(), nn.AvgPool2d(2), nn.Upsample(scale_factor=2):
+        y = nn.Sequential(nn.Conv2d(4, 4, 3, 1, 1), norm(), nn.ReLU(), nn.Conv2d(4, 4, 1))(x)
+        y += x * mp.ones(4, 1, 1)
+        x = between(y.relu())
+    nn.Conv2d(4, 4, 1)(x).square().sum().backward()
+    assert len(seen) == 15
+    assert [np.asarray(image).flags.c_contiguous for image in seen[1:]] == [True] * 14
+
+
+def test_an_image_is_forgotten_with_its_tensor(on_mlx):
+    image = F.conv2d(mp.ones(1, 2, 3, 3), mp.ones(2, 2, 1, 1)).relu()
+    key = id(image._storage.array)
+    assert key in channels._sources
+    image[0, 1] = 5
+    assert key not in channels._sources
+    assert (image + 1)[0, :, 0, 0].tolist() == [3, 6]
 
 
 @pytest.mark.parametrize("name", ["layer_norm", "rms_norm"])

@@ -7,20 +7,15 @@ from functools import cache, partial
 from itertools import compress
 from typing import Any
 
-import numpy as np
-
-from mpsarray.backends.numpy.adapter import NUMPY
 from mpsarray.backends.protocol import Backend
 from mpsarray.core import graph
 from mpsarray.core.derivatives import Derivative
-from mpsarray.core.dispatch import adopt, lowered
-from mpsarray.core.dtypes import FROM_HOST
 from mpsarray.core.engine import run_backward
 from mpsarray.core.formats import Order
 from mpsarray.core.modes import mode
-from mpsarray.core.nodes import Combined, Link, Saved, detached, freed, unchanged
+from mpsarray.core.nodes import detached
 from mpsarray.core.op import Op, Plan, Result, apply_many
-from mpsarray.core.storage import Spec, Tensor, wrap
+from mpsarray.core.storage import Spec, Tensor
 
 
 class Layer(Op):
@@ -134,112 +129,3 @@ def differentiate(
         accumulate=False,
     )
     return [None if node is None else found.get(node) for node in nodes]
-
-
-def attempt(name: str, args: Sequence[Any], tensors: Sequence[Tensor]) -> list[Tensor] | None:
-    """The results of a primitive, or None unless one backend has it and all of `tensors`."""
-    where = tensors[0]._storage.place
-    backend, device = where.backend, where.device
-    if name not in backend.primitives:
-        return None
-    for tensor in tensors:
-        own, shape = tensor._storage.place, tensor._layout.shape
-        if own.backend is not backend or own.device is not device:
-            return None
-        if 0 in shape or len(shape) > backend.max_rank:
-            return None
-    arrays = backend.run(name, *lowered(args, backend))
-    if arrays is NotImplemented:
-        return None
-    results = []
-    for array in arrays if type(arrays) is tuple else (arrays,):
-        array = np.asarray(array) if backend is NUMPY else array
-        dtype = FROM_HOST[backend.dtype_of(array)]
-        is_ready = backend is not NUMPY and dtype is where.dtype
-        results.append(
-            wrap(array, where) if is_ready else adopt(array, backend, device, dtype, tensors)
-        )
-    return results
-
-
-class FusedNode(Combined):
-    """The node of a kernel, whose backward kernel gives all of its gradients at once."""
-
-    __slots__ = ("composite", "results")
-    composite: Callable[..., Tensor]
-    results: int
-    saved: list[Any] | None
-    """What the kernel returned, then the op's arguments."""
-    wanted: tuple[bool, ...]
-
-    def backward(self, gradient: Tensor, retain_graph: bool) -> Sequence[Tensor | None]:
-        if self.saved is None:
-            raise freed(self.name)
-        saved, count = self.saved, self.results
-        results = [item and item.tensor for item in saved[:count]]
-        args = [item.unpack(self) if type(item) is Saved else item for item in saved[count:]]
-        # A kernel that reads the result needs it as it was. The composite does without.
-        intact = saved[0] is None or saved[0].is_intact()
-        if not retain_graph:
-            self.saved = None
-        if intact and not mode.enabled:
-            tensors = [
-                gradient,
-                *[value for value in (*results, *args) if isinstance(value, Tensor)],
-            ]
-            parts = attempt(
-                f"{self.name}_backward", (gradient, self.wanted, results, *args), tensors
-            )
-            if parts is not None:
-                return parts
-        return self._through_composite(gradient, args)
-
-    def _through_composite(self, gradient: Tensor, args: list[Any]) -> list[Tensor | None]:
-        create_graph, mode.enabled = mode.enabled, True
-        try:
-            # Views, so that each argument has a node of its own for the pass to stop at.
-            args = [a[...] if isinstance(a, Tensor) else a for a in args]
-            root = graph.history(self.composite(*args))
-        finally:
-            mode.enabled = create_graph
-        tensors = [arg for arg in args if isinstance(arg, Tensor)]
-        nodes = [graph.history(t) for t, wanted in zip(tensors, self.wanted, strict=True) if wanted]
-        found = run_backward(
-            [] if root is None else [(root, gradient)],
-            [node for node in nodes if node is not None],
-            retain_graph=create_graph,
-            create_graph=create_graph,
-            accumulate=False,
-        )
-        return [None if node is None else found.get(node) for node in nodes]
-
-
-def accelerated(
-    name: str, composite: Callable[..., Tensor], *args: Any, reads_result: bool = True
-) -> Tensor:
-    """`composite(*args)`, by the kernel `name` where there is one. `args` have been checked.
-
-    They are tensors and plain values, and the first is a tensor. A kernel may return
-    `NotImplemented`. Second derivatives always go through the composite. Unless
-    `reads_result`, the backward kernel gets None for the result, which may then change or be freed.
-    """
-    tensors = [arg for arg in args if isinstance(arg, Tensor)]
-    results = attempt(name, args, tensors)
-    if results is None:
-        return composite(*args).contiguous()  # As a kernel's result is.
-    result = results[0]
-    links: list[Link] = []
-    wanted = []
-    for tensor in tensors if mode.enabled else ():
-        source = graph.history(tensor) if tensor._storage.tracked else None
-        wanted.append(source is not None)
-        if source is not None:
-            links.append((source, unchanged, []))
-    if links:
-        node = FusedNode(name, result._layout.shape, result._storage.place, links)
-        node.composite, node.results, node.wanted = composite, len(results), tuple(wanted)
-        node.saved = saved = [Saved(result, True) if reads_result else None]
-        for item in (*results[1:], *args):
-            saved.append(Saved(item, False) if isinstance(item, Tensor) else item)
-        result._node, result._storage.tracked = node, True
-    return result

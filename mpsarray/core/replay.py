@@ -15,7 +15,6 @@ from mpsarray.backends.strided import Layout, dense
 from mpsarray.core.devices import Device, Place
 from mpsarray.core.dtypes import DType
 from mpsarray.core.engine import deposit, run_backward
-from mpsarray.core.fused import FusedNode
 from mpsarray.core.modes import mode
 from mpsarray.core.nodes import Combined, Node, Saved, counter
 from mpsarray.core.shapes import Size
@@ -105,7 +104,7 @@ def _survey(
         if type(node) is not Node:
             if not isinstance(node, Combined) or node.saved is None:
                 raise _Opaque
-            signature += node.name if type(node) is FusedNode else node.rule, node.wanted
+            signature += node.rule, node.wanted
             _describe(node.saved, recorder, signature)
         for source, rule, saved in links:
             if (number := numbers.get(source)) is None:

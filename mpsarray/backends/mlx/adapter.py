@@ -14,6 +14,7 @@ import ml_dtypes
 import mlx.core as mx
 import numpy as np
 
+from mpsarray.backends.mlx.channels import keep_last
 from mpsarray.backends.protocol import (
     HOST_MEMORY,
     Backend,
@@ -153,6 +154,8 @@ class MlxBackend(Backend):
         self, name: str, shape: Shape, dtype: HostType, types: HostTypes, given: HostTypes
     ) -> partial[mx.array]:
         kernel = self.kernel_for(name, dtype, types, tuple([MLX_TYPES[kind] for kind in given]))
+        if len(shape) in (4, 5):
+            kernel = keep_last(kernel, len(shape))
         if kernel is self.primitives.get(name):
             return partial(self.run, name)
         return partial(self.run, "call", kernel)

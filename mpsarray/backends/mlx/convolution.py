@@ -1,37 +1,18 @@
-"""MLX's convolutions and pooling.
-
-MLX wants the channels last. A result is a transposed view of that layout, so the next layer's
-transposition undoes it without a copy.
-"""
+"""MLX's convolutions and pooling. MLX wants the channels last (see `channels`)."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from functools import lru_cache, wraps
 from typing import Any
 
 import mlx.core as mx
 
 from mpsarray.backends.mlx.adapter import GPU, primitive, serves, wide
-from mpsarray.backends.mlx.fusion import compiled
+from mpsarray.backends.mlx.channels import first, last
+from mpsarray.backends.mlx.fusion import specialize
 from mpsarray.backends.mlx.reduction import total
-from mpsarray.backends.protocol import Primitive
 from mpsarray.backends.sliding import Sliding, addresses
 from mpsarray.backends.strided import Shape, dense
-
-
-def specialize(count: int) -> Callable[[Primitive], Primitive]:
-    """Compile a function of `count` arrays, once for each value of the arguments that follow."""
-
-    def decorate(function: Primitive) -> Primitive:
-        @lru_cache(maxsize=256)
-        def bind(*params: Any) -> Primitive:
-            return compiled(lambda *arrays: function(*arrays, *params))
-
-        return wraps(function)(lambda *args: bind(*args[count:])(*args[:count]))
-
-    return decorate
 
 
 @primitive
@@ -39,15 +20,7 @@ def permute(array: mx.array, order: Shape) -> mx.array:
     return array.transpose(order)
 
 
-def _last(array: mx.array) -> mx.array:
-    return mx.moveaxis(array, 1, -1)
-
-
-def _first(array: mx.array) -> mx.array:
-    return mx.moveaxis(array, -1, 1)
-
-
-def _padded(array: mx.array, window: Sliding, fill: float = 0) -> mx.array:
+def _pad(array: mx.array, window: Sliding, fill: float = 0) -> mx.array:
     if window.padded == window.size:
         return array
     widths = [(0, 0), *window.margins, (0, 0)]
@@ -72,32 +45,33 @@ def _general(array: mx.array, weight: mx.array, groups: int, **options: Any) -> 
     return mx.concatenate([mx.conv_general(*pair, **options) for pair in pairs], -1)
 
 
-def _gathering(array: mx.array, weight: mx.array, window: Sliding, groups: int) -> mx.array:
+def _correlate(array: mx.array, weight: mx.array, window: Sliding, groups: int) -> mx.array:
     padding: Any = window.before
     # One of Metal's kernels reads past its input unless both ends are padded alike.
     if not all(0 <= axis.before - axis.after < axis.stride for axis in window.axes):
         covered = [slice(axis.before + axis.size + axis.after) for axis in window.axes]
-        array, padding = _padded(array, window)[:, *covered], 0
+        array, padding = _pad(array, window)[:, *covered], 0
     options = {"stride": window.stride, "padding": padding, "kernel_dilation": window.dilation}
-    return _general(array, _last(weight), groups, **options)
+    return _general(array, last(weight), groups, **options)
 
 
-def _spreading(array: mx.array, weight: mx.array, window: Sliding, groups: int) -> mx.array:
+def _correlate_transposed(
+    array: mx.array, weight: mx.array, window: Sliding, groups: int
+) -> mx.array:
     filters = mx.unflatten(weight, 0, (groups, -1)).swapaxes(1, 2).flatten(0, 1)
     # MLX would apply negative padding before it spreads out the input, so the result is cut.
     lows = [axis.span - 1 - axis.before for axis in window.axes]
     padding = [max(low, 0) for low in lows], [max(a.span - 1 - a.after, 0) for a in window.axes]
     options = {"kernel_dilation": window.dilation, "input_dilation": window.stride}
-    result = _general(array, _last(filters), groups, padding=padding, flip=True, **options)
+    result = _general(array, last(filters), groups, padding=padding, flip=True, **options)
     if result.shape[1:-1] == window.size:
         return result
     cuts = zip([max(-low, 0) for low in lows], window.size, strict=True)
     return result[:, *[slice(start, start + size) for start, size in cuts]]
 
 
-@serves("f")
 @specialize(3)
-def convolution(
+def _convolve(
     array: mx.array,
     weight: mx.array,
     bias: mx.array | None,
@@ -107,31 +81,42 @@ def convolution(
 ) -> mx.array:
     if not transposed and _may_use_winograd(len(array), weight, window, groups):
         weight = wide(weight)
-    result = (_spreading if transposed else _gathering)(_last(array), weight, window, groups)
-    return _first(result if bias is None else result + bias).astype(array.dtype)
+    result = (_correlate_transposed if transposed else _correlate)(array, weight, window, groups)
+    return (result if bias is None else result + bias).astype(array.dtype)
 
 
 @serves("f")
-@specialize(2)
-def convolution_weight(array: mx.array, slope: mx.array, window: Sliding, groups: int) -> mx.array:
-    def forward(weight: mx.array) -> mx.array:
-        return _gathering(_last(array), weight, window, groups)
+def convolution(array: mx.array, *args: Any) -> mx.array:
+    return first(_convolve(last(array), *args))
 
-    unused = mx.zeros((slope.shape[1], array.shape[1] // groups, *window.kernel), array.dtype)
-    return mx.vjp(forward, [unused], [_last(slope)])[1][0]
+
+@specialize(2)
+def _weight_gradient(x: mx.array, dy: mx.array, window: Sliding, groups: int) -> mx.array:
+    unused = mx.zeros((dy.shape[-1], x.shape[-1] // groups, *window.kernel), x.dtype)
+    return mx.vjp(lambda weight: _correlate(x, weight, window, groups), [unused], [dy])[1][0]
+
+
+@serves("f")
+def convolution_weight(x: mx.array, dy: mx.array, window: Sliding, groups: int) -> Any:
+    return _weight_gradient(last(x), last(dy), window, groups)
+
+
+@serves("f")
+def convolution_bias(dy: mx.array) -> mx.array:
+    return total(last(dy), tuple(range(dy.ndim - 1)), False)
 
 
 def _windows(array: mx.array, window: Sliding, fill: float = 0) -> mx.array:
     """A view `(sample, *step, *tap, channel)`."""
-    padded = _padded(_last(array), window, fill)
+    padded = _pad(array, window, fill)
     strides = dense(padded.shape).strides
     taps, steps = window.strides(strides[1:-1])
-    shape = len(array), *window.steps, *window.kernel, array.shape[1]
+    shape = len(array), *window.steps, *window.kernel, array.shape[-1]
     return mx.as_strided(padded, shape, (strides[0], *steps, *taps, 1))
 
 
 def _columns(array: mx.array, window: Sliding) -> mx.array:
-    flat = _windows(array, window).flatten(array.ndim - 1, -2)
+    flat = _windows(last(array), window).flatten(array.ndim - 1, -2)
     return flat.transpose(0, -1, -2, *range(1, array.ndim - 1))
 
 
@@ -151,14 +136,14 @@ def fold(array: mx.array, window: Sliding) -> mx.array:
 def _split_tiles(array: mx.array, window: Sliding, kernel: Shape) -> mx.array:
     """As `(sample, step, tap, step, tap, ..., channel)`, with `kernel` taps."""
     sizes = [size for pair in zip(window.steps, kernel, strict=True) for size in pair]
-    return _last(array).reshape(len(array), *sizes, -1)
+    return last(array).reshape(len(array), *sizes, -1)
 
 
 @serves("f")
 def sum_tiles(array: mx.array, window: Sliding, divisor: int) -> mx.array:
     tiles = _split_tiles(array, window, window.kernel)
     sums = total(tiles, tuple(range(2, tiles.ndim - 1, 2)), False)
-    return _first((sums if divisor == 1 else sums / divisor).astype(array.dtype))
+    return first((sums if divisor == 1 else sums / divisor).astype(array.dtype))
 
 
 @serves("buifc")
@@ -167,7 +152,7 @@ def fill_tiles(array: mx.array, window: Sliding, divisor: int) -> mx.array:
     values = values if divisor == 1 else (wide(values) / divisor).astype(array.dtype)
     shape = list(values.shape)
     shape[2:-1:2] = window.kernel
-    return _first(mx.broadcast_to(values, shape).reshape(len(array), *window.size, -1))
+    return first(mx.broadcast_to(values, shape).reshape(len(array), *window.size, -1))
 
 
 def _merit(values: mx.array, peaks: mx.array, offsets: mx.array) -> mx.array:
@@ -181,8 +166,9 @@ def _position(merit: mx.array, corners: mx.array, firsts: mx.array) -> mx.array:
 
 @serves("uif")
 def max_pool(array: mx.array, window: Sliding, lowest: float, located: bool) -> Any:
-    is_served = math.prod(window.padded) < 2**30
-    return _max_pool(array, window, lowest, located) if is_served else NotImplemented
+    if math.prod(window.padded) >= 2**30:
+        return NotImplemented
+    return tuple(map(first, _max_pool(last(array), window, lowest, located)))
 
 
 @specialize(1)
@@ -190,22 +176,26 @@ def _max_pool(array: mx.array, window: Sliding, lowest: float, located: bool) ->
     windows = _windows(array, window, lowest)
     taps = tuple(range(array.ndim - 1, windows.ndim - 1))
     peaks = windows.max(taps, True)
-    result = _first(peaks.squeeze(taps))
+    result = peaks.squeeze(taps)
     if not located:
-        return result
+        return [result]
     offsets, *ends = [mx.array(table[..., None], mx.int32) for table in addresses(window)]
-    return result, _first(_position(_merit(windows, peaks, offsets).max(taps), *ends))
+    return result, _position(_merit(windows, peaks, offsets).max(taps), *ends)
 
 
 @serves("f")
+def max_unpool(dy: mx.array, indices: mx.array, window: Sliding) -> mx.array:
+    return first(_max_unpool(last(dy), last(indices), window))
+
+
 @specialize(2)
-def max_unpool(slope: mx.array, indices: mx.array, window: Sliding) -> mx.array:
-    samples, channels = slope.shape[:2]
-    values, places = _last(slope).flatten(1, -2), _last(indices).flatten(1, -2)
-    zeros = mx.zeros((samples, math.prod(window.size), channels), slope.dtype)
+def _max_unpool(dy: mx.array, indices: mx.array, window: Sliding) -> mx.array:
+    samples, *_, channels = dy.shape
+    values, places = dy.flatten(1, -2), indices.flatten(1, -2)
+    zeros = mx.zeros((samples, math.prod(window.size), channels), dy.dtype)
     if window.overlaps:
         key = mx.arange(samples)[:, None, None], places, mx.arange(channels)
         result = wide(zeros).at[key].add(wide(values))
     else:
         result = mx.put_along_axis(zeros, places, values, 1)
-    return _first(result.reshape(samples, *window.size, channels))
+    return result.astype(dy.dtype).reshape(samples, *window.size, channels)

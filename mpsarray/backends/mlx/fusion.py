@@ -6,7 +6,8 @@ import io
 import threading
 import weakref
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, lru_cache, wraps
+from typing import Any
 
 import mlx.core as mx
 
@@ -85,6 +86,19 @@ def _shapeless(function: Callable[..., mx.array]) -> Callable[..., mx.array]:
 def fused(function: Callable[..., mx.array], *arrays: mx.array) -> mx.array:
     """A chain of elementwise ops, as one kernel on a GPU."""
     return _shapeless(function)(*arrays)
+
+
+def specialize(count: int) -> Callable[[Primitive], Primitive]:
+    """Compile a function of `count` arrays, once for each value of the arguments that follow."""
+
+    def decorate(function: Primitive) -> Primitive:
+        @lru_cache(maxsize=256)
+        def bind(*params: Any) -> Primitive:
+            return compiled(lambda *arrays: function(*arrays, *params))
+
+        return wraps(function)(lambda *args: bind(*args[count:])(*args[:count]))
+
+    return decorate
 
 
 def chain(name: str, dtype: HostType, types: tuple[HostType, ...]) -> Primitive:

@@ -9,8 +9,8 @@ from typing import Any
 import mlx.core as mx
 
 from mpsarray.backends.mlx.adapter import primitive, wide
-from mpsarray.backends.mlx.convolution import specialize
-from mpsarray.backends.mlx.fusion import fused
+from mpsarray.backends.mlx.channels import first, last
+from mpsarray.backends.mlx.fusion import fused, specialize
 from mpsarray.backends.mlx.reduction import total
 
 _LONGEST_ROW = 1 << 15
@@ -60,13 +60,18 @@ def layer_norm_backward(g: mx.array, wanted: tuple[bool, ...], _: Any, *args: An
 
 
 def _frame(x: mx.array, groups: int, *vectors: Any) -> list[Any]:
-    """`x` as `(sample, *place, group, channel)`, which is how convolutions leave it in memory."""
+    """`x` as `(sample, *place, group, channel)`, and vectors to match.
+
+    Groups of one channel get no dimension for it, since MLX fuses nothing across a reshape.
+    """
+    if groups == x.shape[1]:
+        return [last(x), *vectors]
     vectors = tuple([v if v is None else v.reshape(groups, -1) for v in vectors])
-    return [mx.unflatten(mx.moveaxis(x, 1, -1), -1, (groups, -1)), *vectors]
+    return [mx.unflatten(last(x), -1, (groups, -1)), *vectors]
 
 
-def _unframe(x: mx.array) -> mx.array:
-    return mx.moveaxis(x.flatten(-2), -1, 1)
+def _unframe(x: mx.array, like: mx.array) -> mx.array:
+    return first(x.flatten(like.ndim - 1) if x.ndim > like.ndim else x)
 
 
 def _or(array: mx.array | None, default: float) -> mx.array:
@@ -91,7 +96,7 @@ def group_norm(input: mx.array, *args: Any) -> Any:
     x, weight, bias, mean, var = _frame(input, groups, *vectors)
     residuals = []
     if mean is None:
-        dims = (*range(not pooled, x.ndim - 2), x.ndim - 1)
+        dims = (*range(not pooled, input.ndim - 1), *range(input.ndim, x.ndim))
         mean = total(x, dims, True)
         mean = mean / (count := float(x.size // mean.size))
         squares = total(fused(_squared_deviation, x, mean), dims, True)
@@ -99,7 +104,7 @@ def group_norm(input: mx.array, *args: Any) -> Any:
         residuals = [mean.flatten(), (squares / (count - 1)).flatten()] if tracks else [mean]
         residuals.append(var)
     y = fused(_normalize, x, _or(weight, 1.0), _or(bias, 0.0), mean, var, mx.array(eps))
-    return (_unframe(y), *residuals) if residuals else _unframe(y)
+    return (_unframe(y, input), *residuals)
 
 
 def _correlate(g: mx.array, x: mx.array, *moments: mx.array) -> mx.array:
@@ -125,13 +130,13 @@ def group_norm_backward(
     [g], w, is_own = _frame(gradient, groups), _or(w, 1.0), var is None
     if is_own:
         mean, var = results[1].reshape(results[-1].shape), results[-1]
-    moments, dims = (mean, var, mx.array(eps)), tuple(range(not pooled, x.ndim - 2))
+    moments, dims = (mean, var, mx.array(eps)), tuple(range(not pooled, input.ndim - 1))
     sums = total(fused(_correlate, g, x, *moments), dims, True), total(g, dims, True)
     if not is_own:
         dx = fused(_rescale, g, w, *moments[1:])
     else:
         terms = [*sums, w]
-        if x.shape[-1] > 1:
+        if x.ndim > input.ndim:
             terms = [*[(part * w).sum(-1, True) for part in sums], mx.array(1.0)]
         dx = fused(_input_gradient, g, x, w, *terms, mx.array(float(x.size // var.size)), *moments)
     parts = [
@@ -139,4 +144,4 @@ def group_norm_backward(
         for part, vector in zip(sums, (weight, bias), strict=True)
         if vector is not None
     ]
-    return tuple(compress([_unframe(dx), *parts], wanted))
+    return tuple(compress([_unframe(dx, input), *parts], wanted))

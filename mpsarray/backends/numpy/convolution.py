@@ -44,7 +44,7 @@ def _samples_first(windows: HostArray, window: Sliding) -> HostArray:
     return windows.transpose(at, *range(at), *range(at + 1, windows.ndim))
 
 
-def _padded(array: HostArray, window: Sliding, fill: float = 0) -> HostArray:
+def _pad(array: HostArray, window: Sliding, fill: float = 0) -> HostArray:
     if window.padded == window.size:
         return np.ascontiguousarray(wide(array))
     padded = np.full((*array.shape[:2], *window.padded), fill, wide(array[:0]).dtype)
@@ -66,7 +66,7 @@ def _blocks(shape: Shape, window: Sliding) -> list[tuple[Any, ...]]:
     ]
 
 
-def _grouped(block: HostArray, groups: int, window: Sliding) -> HostArray:
+def _as_matrices(block: HostArray, groups: int, window: Sliding) -> HostArray:
     """`(..., sample, *step)` as a matrix for each group, with a column for each window."""
     count = math.prod(block.shape[-1 - len(window.axes) :])
     return np.ascontiguousarray(block).reshape(groups, -1, count)
@@ -87,11 +87,11 @@ def _whole_rows(array: HostArray, window: Sliding) -> HostArray:
     Those past the last step are junk, and the very last ones reach into a spare row.
     """
     *outer, down, across = window.axes
-    padded = _padded(array, sliding((*outer, down._replace(steps=down.steps + 1), across)))
+    padded = _pad(array, sliding((*outer, down._replace(steps=down.steps + 1), across)))
     return _windows(padded, sliding((*outer, down, across._replace(steps=window.padded[-1]))))
 
 
-def _gathering(array: HostArray, filters: HostArray, bias: Any, window: Sliding) -> HostArray:
+def _correlate(array: HostArray, filters: HostArray, bias: Any, window: Sliding) -> HostArray:
     groups, outputs, _ = filters.shape
     if (
         outputs <= FEW_FILTERS
@@ -101,30 +101,32 @@ def _gathering(array: HostArray, filters: HostArray, bias: Any, window: Sliding)
     ):
         windows = _whole_rows(array, window)
     else:
-        windows = _windows(_padded(array, window), window)
+        windows = _windows(_pad(array, window), window)
     result = np.empty((len(array), groups * outputs, *window.steps), array.dtype)
     for key in _blocks(array.shape, window):
         out = result.swapaxes(0, 1)[key]
-        product = matmul(filters, _grouped(windows[key], groups, window))
+        product = matmul(filters, _as_matrices(windows[key], groups, window))
         if bias is not None:
             product += bias.reshape(groups, outputs, 1)
         convert(out, product.reshape(*out.shape[:-1], -1)[..., : out.shape[-1]])
     return result
 
 
-def _spreading(array: HostArray, filters: HostArray, bias: Any, window: Sliding) -> HostArray:
+def _correlate_transposed(
+    array: HostArray, filters: HostArray, bias: Any, window: Sliding
+) -> HostArray:
     groups, _, depth = filters.shape
     padded = np.zeros((len(array), groups * depth // window.taps, *window.padded), filters.dtype)
     windows = _windows(padded, window)
     for key in _blocks(padded.shape, window):
-        product = matmul(filters.mT, _grouped(wide(array.swapaxes(0, 1)[key]), groups, window))
+        product = matmul(filters.mT, _as_matrices(wide(array.swapaxes(0, 1)[key]), groups, window))
         _add_windows(windows[key], product.reshape(windows[key].shape), window)
     if bias is not None:
         padded += bias.reshape(-1, *[1] * len(window.axes))
     return cast(np.ascontiguousarray(padded[:, :, *window.inside]), array.dtype)
 
 
-def _turned(window: Sliding) -> Sliding | None:
+def _reverse(window: Sliding) -> Sliding | None:
     """The window over the result whose correlation, with its taps reversed, is the transpose."""
     if not window.overlaps or any(a.stride > 1 or a.before >= a.span for a in window.axes):
         return None
@@ -145,26 +147,24 @@ def convolution(
 ) -> HostArray:
     """Correlate the windows of `array` with `weight`, or apply the transpose of that map."""
     filters = np.ascontiguousarray(wide(weight)).reshape(groups, len(weight) // groups, -1)
-    if transposed and (turned := _turned(window)) and len(weight) <= groups * weight.shape[1]:
+    if transposed and (turned := _reverse(window)) and len(weight) <= groups * weight.shape[1]:
         # Copying windows costs less than adding to them, unless there are more of them.
         kernels = filters.reshape(groups, -1, weight.shape[1], window.taps)[..., ::-1]
         filters = kernels.swapaxes(1, 2).reshape(groups, weight.shape[1], -1).copy()
         window, transposed = turned, False
-    method = _spreading if transposed else _gathering
+    method = _correlate_transposed if transposed else _correlate
     return method(array, filters, None if bias is None else wide(bias), window)
 
 
 @primitive
-def convolution_weight(
-    array: HostArray, slope: HostArray, window: Sliding, groups: int
-) -> HostArray:
-    """The gradient of the weight, where `slope` is that of the convolution of `array`."""
-    windows, outputs = _windows(_padded(array, window), window), slope.shape[1]
+def convolution_weight(array: HostArray, dy: HostArray, window: Sliding, groups: int) -> HostArray:
+    """The gradient of the weight, where `dy` is that of the convolution of `array`."""
+    windows, outputs = _windows(_pad(array, window), window), dy.shape[1]
     depth = array.shape[1] // groups
     sums = np.zeros((groups, outputs // groups, depth * window.taps), windows.dtype)
     for key in _blocks(array.shape, window):
-        slopes = _grouped(wide(slope.swapaxes(0, 1)[key]), groups, window)
-        sums += matmul(slopes, _grouped(windows[key], groups, window).mT)
+        rows = _as_matrices(wide(dy.swapaxes(0, 1)[key]), groups, window)
+        sums += matmul(rows, _as_matrices(windows[key], groups, window).mT)
     return sums.reshape(outputs, depth, *window.kernel).astype(array.dtype, copy=False)
 
 
@@ -176,7 +176,7 @@ def permute(array: HostArray, order: Shape) -> HostArray:
 @primitive
 def columns(array: HostArray, window: Sliding) -> HostArray:
     """Every window, as `(sample, channel, tap, *step)`."""
-    windows = _samples_first(_windows(_padded(array, window), window), window)
+    windows = _samples_first(_windows(_pad(array, window), window), window)
     return windows.copy().reshape(*array.shape[:2], window.taps, *window.steps)
 
 
@@ -205,14 +205,14 @@ def fill_tiles(array: HostArray, window: Sliding, divisor: int) -> HostArray:
 @primitive
 def max_pool(array: HostArray, window: Sliding, lowest: float, located: bool) -> Any:
     """Each window's maximum and, if `located`, its flat position: the last NaN or first peak."""
-    planes = _padded(array, window, lowest).reshape(-1, 1, *window.padded)
+    planes = _pad(array, window, lowest).reshape(-1, 1, *window.padded)
     windows, taps = _windows(planes, window), window.taps
     peaks = np.empty((len(planes), *window.steps), planes.dtype)
     indices = np.empty(peaks.shape if located else 0, np.int64)
     ranks = np.arange(taps, dtype=np.min_scalar_type(taps))[:, None]
 
     def work(key: tuple[Any, ...]) -> None:
-        values, out = _grouped(windows[key], 1, window)[0], peaks[key]
+        values, out = _as_matrices(windows[key], 1, window)[0], peaks[key]
         peak = np.maximum.reduce(values, out=out.reshape(-1))
         if located:
             chosen = taps - 1 - ((values == peak).view(np.uint8) * ranks[::-1]).max(0)
@@ -229,10 +229,10 @@ def max_pool(array: HostArray, window: Sliding, lowest: float, located: bool) ->
 
 
 @primitive
-def max_unpool(slope: HostArray, indices: HostArray, window: Sliding) -> HostArray:
-    """Zeros in the shape of the input, with `slope` added at the positions from `max_pool`."""
+def max_unpool(dy: HostArray, indices: HostArray, window: Sliding) -> HostArray:
+    """Zeros in the shape of the input, with `dy` added at the positions from `max_pool`."""
     size, count = math.prod(window.size), math.prod(window.steps)
-    values, places = wide(slope).reshape(-1, count), indices.reshape(-1, count)
+    values, places = wide(dy).reshape(-1, count), indices.reshape(-1, count)
     result = np.zeros((len(values), size), values.dtype)
     step = max(1, BLOCK // 4 // size)
     starts = np.arange(step)[:, None] * size
@@ -240,4 +240,4 @@ def max_unpool(slope: HostArray, indices: HostArray, window: Sliding) -> HostArr
         rows = slice(first, first + step)
         flat = places[rows] + starts[: len(values) - first]
         np.add.at(result[rows].ravel(), flat.ravel(), values[rows].ravel())
-    return result.reshape(*slope.shape[:2], *window.size)
+    return result.reshape(*dy.shape[:2], *window.size)

@@ -129,7 +129,13 @@ def _dy_vjp(g: Tensor, image: Tensor, window: Sliding, groups: int) -> Tensor:
     return apply(_CONVOLVE, image.conj(), g, None, window, groups, False)
 
 
-_VJP = _input_vjp, _weight_vjp, lambda g: g.movedim(1, -1).sum(tuple(range(g.ndim - 1)))
+_BIAS_GRADIENT = Op(
+    "convolution_bias",
+    "g",
+    lambda name, g: Result(g.shape[1:2], g.dtype),
+    composite=lambda g: g.sum((0, *range(2, g.ndim))),
+)
+_VJP = _input_vjp, _weight_vjp, lambda g: apply(_BIAS_GRADIENT, g)
 CONVOLUTION = Layer("convolution", "input weight bias?", _infer_conv, vjp=_VJP)
 _CONVOLVE: Op = Layer("convolution", "input weight bias?", _infer_windows, vjp=_VJP)
 _WEIGHT_GRADIENT: Op = Op(

@@ -102,27 +102,28 @@ def unroll(
     weights: dict[str, Tensor],
     reverse: bool = False,
 ) -> tuple[Tensor, list[Tensor]]:
-    """The outputs for the rows of `input`, which are in order of time, and each sequence's state
-    after its last step. Longer sequences come first. A state is `h`, and an LSTM's `c`."""
+    """The output for each step, and each sequence's state after its last: `h`, and an LSTM's `c`.
+
+    `input` is (step, sequence, feature), or packed: rows in order of time, longer sequences first.
+    """
     input_gates = linear(input, weights["weight_ih"], weights.get("bias_ih"))
     dtype, wide = input_gates.dtype, widened(input_gates.dtype)
     recurrent: list[Any] = [weights.get(name) for name in ("weight_hh", "bias_hh", "weight_hr")]
     if wide is not dtype:
         input_gates, state = input_gates.to(wide), [part.to(wide) for part in state]
         recurrent = [tensor if tensor is None else tensor.to(wide) for tensor in recurrent]
-    pieces = (
-        input_gates.split([steps * batch for steps, batch in runs])
-        if len(runs) > 1
-        else [input_gates]
-    )
-    outputs, order, gates = [], -1 if reverse else 1, input_gates.shape[1]
+    is_packed, pieces = input.ndim == 2, [input_gates]
+    if len(runs) > 1:
+        pieces = list(input_gates.split([n * batch if is_packed else n for n, batch in runs]))
+    outputs, order = [], -1 if reverse else 1
     for piece, (steps, batch) in zip(pieces[::order], runs[::order], strict=True):
+        gates = piece.unflatten(0, (steps, batch)) if is_packed else piece
         ragged = batch < len(state[0])
         before = [part[:batch] for part in state] if ragged else state
-        hidden, after = _advance(piece.view(steps, batch, gates), before, recurrent, mode, reverse)
+        hidden, after = _advance(gates, before, recurrent, mode, reverse)
         if ragged:
             after = [mp.cat([new, old[batch:]]) for new, old in zip(after, state, strict=True)]
         state = after
-        outputs.append(hidden.flatten(0, 1))
+        outputs.append(hidden.flatten(0, 1) if is_packed else hidden)
     hidden = mp.cat(outputs[::order]) if len(outputs) > 1 else outputs[0]
-    return hidden.to(dtype), [part.to(dtype) for part in state]
+    return (hidden, state) if wide is dtype else (hidden.to(dtype), [s.to(dtype) for s in state])

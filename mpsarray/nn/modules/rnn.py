@@ -10,7 +10,7 @@ import mpsarray as mp
 from mpsarray import Tensor
 from mpsarray.backends.cells import CELLS
 from mpsarray.core import autocast
-from mpsarray.core.graph import untie
+from mpsarray.core.graph import own
 from mpsarray.core.storage import expect
 from mpsarray.nn import functional as F
 from mpsarray.nn import init
@@ -178,10 +178,12 @@ class RNNBase(_Recurrent):
                 f"{name}: expected at least one step, got shape {tuple(input.shape)}"
             )
         state = self._state(input, hx, (count, *batch))
-        state = state if batch else [part[:, None] for part in state]
-        rows, state = self._layers(ordered.flatten(0, -2), (batch or [1]) * steps, state)
-        state = state if batch else [part[:, 0] for part in state]
-        output = untie(rows.view(steps, *batch, rows.shape[1]))
+        if not batch:
+            ordered, state = ordered[:, None], [part[:, None] for part in state]
+        output, state = self._layers(ordered, (batch or [1]) * steps, state)
+        if not batch:
+            output, state = output[:, 0], [part[:, 0] for part in state]
+        output = own(output)
         output = output.transpose(0, 1) if swapped else output
         return output, tuple(state) if len(state) > 1 else state[0]
 
@@ -197,11 +199,14 @@ class RNNBase(_Recurrent):
         for first in range(0, len(self._suffixes), directions):
             rows, outputs = F.dropout(rows, self.dropout, self.training) if first else rows, []
             for index in range(first, first + directions):
-                own, weights = [part[index] for part in state], self._weights(self._suffixes[index])
-                output, final = unroll(self.mode, rows, runs, own, weights, index > first)
+                initial, weights = (
+                    [part[index] for part in state],
+                    self._weights(self._suffixes[index]),
+                )
+                output, final = unroll(self.mode, rows, runs, initial, weights, index > first)
                 outputs.append(output)
                 finals.append(final)
-            rows = mp.cat(outputs, 1) if self.bidirectional else outputs[0]
+            rows = mp.cat(outputs, -1) if self.bidirectional else outputs[0]
         return rows, [mp.stack(parts) for parts in zip(*finals, strict=True)]
 
 
