@@ -1,10 +1,9 @@
 """The op table leaves nothing out, and its page in the docs is current."""
 
+import gc
 import importlib
 import inspect
 import operator
-import re
-from pathlib import Path
 
 import pytest
 import torch
@@ -13,6 +12,7 @@ import mpsarray as mp
 from docs import generate_ops
 from mpsarray.backends.choice import MLX
 from mpsarray.backends.numpy.adapter import NUMPY
+from mpsarray.core.op import Op
 from mpsarray.testing import table
 from mpsarray.testing.forms import forms_of
 from mpsarray.testing.rows import find
@@ -38,6 +38,7 @@ NOT_OPS = {
     "raw bytes": "frombuffer Tensor.untyped_storage",
 }
 MLX_SHORTCUTS = {
+    "call",
     "gather_at",
     "map_alike",
     "strided_lerp",
@@ -84,8 +85,7 @@ def test_a_new_op_is_seen_to_lack_a_row(monkeypatch):
 def test_every_mlx_primitive_has_a_numpy_twin():
     importlib.import_module("mpsarray.optim")  # Its NumPy primitives are registered on first use.
     # A fused kernel needs none, since its composite serves where a backend lacks it.
-    source = "".join(file.read_text() for file in Path(mp.__file__).parent.rglob("*.py"))
-    fused = set(re.findall(r'\b(?:accelerated|attempt)\(\s*"(\w+)"', source))
+    fused = {op.kernel for op in gc.get_objects() if issubclass(type(op), Op) and op.composite}
     alone = {name.removesuffix("_backward") for name in MLX.primitives.keys() - NUMPY.primitives}
     assert sorted(alone - fused - MLX_SHORTCUTS) == []
 
