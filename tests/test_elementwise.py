@@ -252,6 +252,7 @@ def test_every_primitive_fuses_at_any_shape(on_mlx, monkeypatch):
             chain = fusion.chain(name, dtype, types)
             if (
                 name in MLX.primitives
+                and name != "complex"  # It stacks its parts, and `kernel_for` never compiles it.
                 and chain(*[mx.ones(1, t) for t in given]) is not NotImplemented
             ):
                 kernel = mx.compile(chain, shapeless=True)

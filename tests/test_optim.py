@@ -491,7 +491,7 @@ def test_a_compiled_function_keeps_a_bounded_number_of_traces(on_mlx, monkeypatc
 
 def test_steps_match_under_the_real_compiler(on_mlx, monkeypatch):
     monkeypatch.setattr(fusion, "COMPILES", True)
-    monkeypatch.setattr(updates, "_kernel", updates._kernel.__wrapped__)
+    monkeypatch.setattr(updates, "_compile_rows", updates._compile_rows.__wrapped__)
     as_in_torch(lambda xp: train(xp, make(xp, "Adam"), range(3)))
 
 

@@ -13,6 +13,7 @@ from mpsarray.nn.utils import get_total_norm
 
 __all__ = ["GradScaler"]
 
+_LEAST_NORMAL = 2.0**-126
 _SAVED = ("scale", "growth_factor", "backoff_factor", "growth_interval", "_growth_tracker")
 
 
@@ -84,7 +85,11 @@ class GradScaler:
         if any(grad.dtype is mp.float16 for grad in grads):
             raise ValueError("unscale_: cannot unscale float16 gradients. Keep weights in float32.")
         if grads:
-            mp._foreach_mul_(grads, 1 / self._scale if self._scale else math.inf)
+            inverse = 1 / self._scale if self._scale else math.inf
+            if abs(inverse) < _LEAST_NORMAL:  # An Apple GPU would flush it to zero.
+                mp._foreach_mul_(grads, 0.25)
+                inverse *= 4
+            mp._foreach_mul_(grads, inverse)
             self._checks[id(optimizer)] = _are_finite(grads)
 
     def step(self, optimizer: Any, *args: Any, **kwargs: Any) -> Any:

@@ -59,6 +59,11 @@ def addcdiv(xp: Toolkit, a: Array, b: Array, c: Array, value: Array, *out: Array
 
 
 @formulas.add
+def clip_factor(xp: Toolkit, norm: Array, max_norm: Array) -> Array:
+    return xp.minimum(max_norm / (norm + 1e-6), 1.0)
+
+
+@formulas.add
 def cube(xp: Toolkit, a: Array, *out: Array) -> Array:
     return xp.multiply(a * a, a, *out)
 

@@ -6,9 +6,8 @@ import numpy as np
 
 from mpsarray.backends.numpy.adapter import primitive
 from mpsarray.backends.numpy.halves import cast, convert
-from mpsarray.backends.numpy.layers import joint_norm
 from mpsarray.backends.numpy.memory import writable
-from mpsarray.backends.protocol import HostArray, HostType, Primitive
+from mpsarray.backends.protocol import HostArray, Primitive
 from mpsarray.kernels.blocks import BLOCK_BYTES, in_blocks
 from mpsarray.kernels.cpu import block_body
 
@@ -48,27 +47,14 @@ def update(
 
 
 @primitive
-def map_each(
-    name: str,
-    dtype: HostType,
-    types: tuple[HostType, ...],
-    columns: list[Arrays],
-    *shared: HostArray,
-) -> tuple[HostArray, ...]:
-    """`map` on each row of `columns`, followed by `shared`, into the row's first array."""
-    body, outs = block_body(name, types), [writable(array) for array in columns[0]]
+def map_each(name: str, columns: list[Arrays], numbers: Arrays) -> tuple[HostArray, ...]:
+    """`map` on each row of `columns`, followed by `numbers`, into the row's first array."""
+    if name == "mul" and numbers[0] == 1:  # Most gradients need no clipping.
+        return tuple(columns[0])
+    body = block_body(name, (numbers[0].dtype,) * (len(columns) + len(numbers)))
+    outs = [writable(array) for array in columns[0]]
     for out, *others in zip(outs, *columns[1:], strict=True):
         if out.nbytes > BLOCK_BYTES:  # Two storages may lie on one NumPy array.
             others = [a.copy() if np.may_share_memory(out, a) else a for a in others]
-        in_blocks(body, out, out, *others, *shared)
+        in_blocks(body, out, out, *others, *numbers)
     return tuple(outs)
-
-
-@primitive
-def clip_norm(arrays: Arrays, max_norm: HostArray) -> tuple[HostArray, ...]:
-    """The joint norm of float32 `arrays`, and then each, scaled to bring that within `max_norm`."""
-    norm = np.array(joint_norm(arrays), np.float32)
-    factor = np.asarray(max_norm / (norm + 1e-6))
-    if factor >= 1:
-        return norm, *arrays
-    return norm, *map_each("mul", norm.dtype, (norm.dtype,) * 2, [arrays], factor)

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from functools import lru_cache
+from typing import Any
 
 import mlx.core as mx
 
 from mpsarray.backends.mlx import fusion
-from mpsarray.backends.mlx.adapter import primitive
-from mpsarray.backends.mlx.layers import joint_norm
-from mpsarray.backends.protocol import HostType, Primitive
+from mpsarray.backends.mlx.adapter import MLX, primitive, wide
+from mpsarray.backends.protocol import Primitive
 
 Arrays = list[mx.array]
+_CHUNK = 16
+"""Rows for each compiled call, which is traced anew for each sequence of shapes."""
 
 
 def _widen(array: mx.array) -> mx.array:
@@ -21,48 +23,42 @@ def _widen(array: mx.array) -> mx.array:
     return array.astype(mx.float32)
 
 
-@lru_cache(maxsize=64)
-def _kernel(rule: Primitive, names: tuple[str, ...], count: int) -> Primitive:
-    """`rule` for one parameter. A trace for each shape serves any set of parameters."""
+def _apply_rule(rule: Primitive, names: tuple[str, ...], row: Arrays, numbers: Arrays) -> Arrays:
+    dtype = row[0].dtype
+    param, grad, *states = map(_widen, row)
+    rule(mx, param, grad, **dict(zip(names, [*states, *numbers], strict=True)))
+    cast = mx.view if dtype == mx.complex64 else mx.array.astype
+    return [cast(array, dtype).reshape(row[0].shape) for array in (param, *states)]
 
-    def kernel(*arrays: mx.array) -> Arrays:
-        dtype, numbers = arrays[0].dtype, arrays[count:]
-        param, grad, *states = map(_widen, arrays[:count])
-        rule(mx, param, grad, **dict(zip(names, [*states, *numbers], strict=True)))
-        cast = mx.view if dtype == mx.complex64 else mx.array.astype
-        return [cast(array, dtype).reshape(arrays[0].shape) for array in (param, *states)]
+
+def _apply_map(name: str, row: Arrays, numbers: Arrays) -> Arrays:
+    return [MLX.primitives[name](*map(wide, row), *numbers).astype(row[0].dtype)]
+
+
+@lru_cache(maxsize=64)
+def _compile_rows(function: Primitive, *params: Any) -> Primitive:
+    def kernel(columns: list[Arrays], numbers: Arrays) -> Arrays:
+        rows = zip(*columns, strict=True)
+        return [new for row in rows for new in function(*params, row, numbers)]
 
     return fusion.compiled(kernel)
+
+
+def _run_chunks(kernel: Primitive, columns: list[Arrays], numbers: Arrays) -> tuple[mx.array, ...]:
+    results = []
+    for start in range(0, len(columns[0]), _CHUNK):
+        results += kernel([column[start : start + _CHUNK] for column in columns], numbers)
+    return tuple(results)
 
 
 @primitive
 def update(
     rule: Primitive, names: tuple[str, ...], columns: list[Arrays], numbers: Arrays
 ) -> tuple[mx.array, ...]:
-    kernel = _kernel(rule, names, len(columns))
-    return tuple([new for row in zip(*columns, strict=True) for new in kernel(*row, *numbers)])
+    return _run_chunks(_compile_rows(_apply_rule, rule, names), columns, numbers)
 
 
 @primitive
-def map_each(
-    name: str,
-    dtype: HostType,
-    types: tuple[HostType, ...],
-    columns: list[Arrays],
-    shared: mx.array,
-) -> tuple[mx.array, ...]:
+def map_each(name: str, columns: list[Arrays], numbers: Arrays) -> tuple[mx.array, ...]:
     """A kernel for each row: joining the arrays would cost as many, and a second pass."""
-    given = *[column[0].dtype for column in columns], shared.dtype
-    kernel = fusion.kernel_for(name, dtype, types, given)
-    return tuple([kernel(*row, shared) for row in zip(*columns, strict=True)])
-
-
-def _clip_factor(norm: mx.array, max_norm: mx.array) -> mx.array:
-    return mx.minimum(max_norm / (norm + 1e-6), 1.0)
-
-
-@primitive
-def clip_norm(arrays: Arrays, max_norm: mx.array) -> tuple[mx.array, ...]:
-    norm = joint_norm(arrays)
-    factor = fusion.fused(_clip_factor, norm, max_norm)
-    return norm, *[array * factor for array in arrays]
+    return _run_chunks(_compile_rows(_apply_map, name), columns, numbers)

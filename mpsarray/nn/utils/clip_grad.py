@@ -11,10 +11,12 @@ from typing import Any
 import mpsarray as mp
 from mpsarray import Tensor
 from mpsarray.core.autocast import keeps_float32
-from mpsarray.core.dispatch import call
-from mpsarray.core.storage import check_fits, expect
+from mpsarray.core.elementwise import Elementwise
+from mpsarray.core.op import Op, Result, apply
+from mpsarray.core.promotion import TO_FLOAT
+from mpsarray.core.storage import Spec, check_fits, expect
 from mpsarray.core.writes import check_writable
-from mpsarray.ops.foreach import _atomically, _fused_clip
+from mpsarray.ops.foreach import _atomically
 from mpsarray.ops.gradients import several
 
 __all__ = ["clip_grad_norm_", "clip_grad_value_", "clip_grads_with_norm_", "get_total_norm"]
@@ -32,26 +34,34 @@ def _modify(name: str, parameters: Tensors, write: Callable[[list[Tensor]], Any]
         gradients = [tensor._grad for tensor in tensors if tensor._grad is not None]
         with mp.no_grad():
             for gradient in gradients:
-                if gradient._layout is not gradient._storage.layout:
+                if not gradient._spec.is_whole:
                     check_writable(name, gradient)
             return write(gradients)
 
     return _atomically(check_and_write)
 
 
+def _infer_norm(name: str, tensors: list[Spec], order: float) -> Result:
+    dtype = tensors[0].dtype
+    for spec in tensors:
+        check_fits(name, spec.shape, spec.place)  # An expanded one is laid out.
+    has_kernel = order == 2 and dtype.is_floating_point and {t.dtype for t in tensors} == {dtype}
+    return Result((), dtype, decompose=not has_kernel, **{} if has_kernel else {"p": order})
+
+
+def _stack_norms(tensors: list[Tensor], p: float = 2.0) -> Tensor:
+    return mp.stack([tensor.norm(p) for tensor in tensors]).norm(p)
+
+
+_TOTAL_NORM = Op(
+    "get_total_norm", "tensors*", _infer_norm, composite=_stack_norms, kernel="joint_norm"
+)
+_CLIP_FACTOR = Elementwise("clip_factor", "norm max_norm~", TO_FLOAT)
+
+
 @keeps_float32
-def _joint_norm(listed: list[Tensor], order: float) -> Tensor:
-    dtype = listed[0].dtype
-    if (
-        order == 2
-        and dtype.is_floating_point
-        and {t._storage.place.dtype for t in listed} == {dtype}
-    ):
-        for tensor in listed:
-            if tensor._layout is not tensor._storage.layout:  # An expanded one is laid out.
-                check_fits("get_total_norm", tensor._layout.shape, tensor._storage.place)
-        return call("joint_norm", listed, dtype=dtype)
-    return mp.stack([tensor.norm(order) for tensor in listed]).norm(order)
+def _joint_norm(tensors: list[Tensor], order: float) -> Tensor:
+    return apply(_TOTAL_NORM, tensors, order)
 
 
 @mp.no_grad()
@@ -62,7 +72,10 @@ def get_total_norm(
     foreach: bool | None = None,
 ) -> Tensor:
     """The norm of the elements of all `tensors`, taken as one vector."""
-    listed, order = list(several("get_total_norm", tensors)), float(norm_type)
+    listed, order = (
+        [expect("get_total_norm", t) for t in several("get_total_norm", tensors)],
+        float(norm_type),
+    )
     if not listed:
         return mp.zeros(())
     norm = _joint_norm(listed, order)
@@ -73,7 +86,7 @@ def get_total_norm(
 
 def _scale(gradients: list[Tensor], max_norm: float, norm: Tensor) -> Tensor:
     if gradients:
-        mp._foreach_mul_(gradients, (float(max_norm) / (norm + 1e-6)).clamp_max(1.0))
+        mp._foreach_mul_(gradients, apply(_CLIP_FACTOR, norm, float(max_norm)))
     return norm
 
 
@@ -96,9 +109,6 @@ def clip_grad_norm_(
     """Scale the gradients down to a joint norm of `max_norm`, and return the norm that they had."""
 
     def clip(gradients: list[Tensor]) -> Tensor:
-        is_default = float(norm_type) == 2 and not error_if_nonfinite
-        if is_default and (norm := _fused_clip(gradients, float(max_norm))) is not None:
-            return norm
         return _scale(gradients, max_norm, get_total_norm(gradients, norm_type, error_if_nonfinite))
 
     norm: Tensor = _modify("clip_grad_norm_", parameters, clip)
