@@ -258,3 +258,16 @@ def test_every_primitive_fuses_at_any_shape(on_mlx, monkeypatch):
                 kernel = mx.compile(chain, shapeless=True)
                 for size in (1, 5, 3):
                     assert kernel(*[mx.ones(size, t) for t in given]).shape == (size,), name
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "uint32"])
+@pytest.mark.parametrize("count", [20, 100_000])
+def test_floats_reach_unsigned_integers_through_int64(backend, dtype, count):
+    """ARM's vector casts saturate below zero, and those of x86 give up from 2**31."""
+    values = np.resize([-1.0, -300.5, 3_000_000_001.0, 5_000_000_003.0], count)
+    wanted, dtype = values.astype(np.int64).astype(dtype), getattr(mp, dtype)
+    source, written = mp.tensor(values), mp.zeros(2, count, dtype=dtype)
+    written[1] = source
+    made = mp.tensor(values, dtype=dtype), mp.as_tensor(values, dtype=dtype)
+    for result in (source.to(dtype), mp.empty_like(written[0]).copy_(source), written[1], *made):
+        np.testing.assert_array_equal(result.cpu().numpy(), wanted)

@@ -40,7 +40,6 @@ NOT_OPS = {
 MLX_SHORTCUTS = {
     "call",
     "gather_at",
-    "map_alike",
     "strided_lerp",
     "view_at",
     "write_at",

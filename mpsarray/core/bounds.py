@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import operator
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
@@ -43,24 +42,6 @@ def at_ends(function: Callable[..., int]) -> Callable[..., Bounds]:
     return rule
 
 
-_RULES: dict[str, Callable[..., Bounds | None]] = {
-    "abs": lambda a: (0, max(-a[0], a[1])),
-    "add": at_ends(operator.add),
-    "clamp": at_ends(lambda a, low, high: min(max(a, low), high)),
-    "clamp_max": at_ends(min),
-    "clamp_min": at_ends(max),
-    "floor_divide": lambda a, b: at_ends(operator.floordiv)(a, b) if b[0] > 0 else None,
-    "maximum": at_ends(max),
-    "minimum": at_ends(min),
-    "mul": at_ends(operator.mul),
-    "neg": at_ends(operator.neg),
-    "remainder": lambda a, b: (0, b[1] - 1) if b[0] > 0 else None,
-    "sub": at_ends(operator.sub),
-    "where": at_ends(lambda mask, a, b: a if mask else b),
-}
-"""The range of an elementwise primitive's integer result, from those of its operands."""
-
-
 def _range(operand: Any, limits: Bounds) -> Bounds:
     """A range that holds an operand once it is cast to a dtype of these `limits`."""
     low = high = operand
@@ -73,12 +54,6 @@ def carry(rule: Callable[..., Bounds | None], result: Tensor, operands: Sequence
     """Note the range of an elementwise integer result, which `rule` gives from its operands'."""
     limits = INTEGER_RANGE[result._storage.place.dtype]
     bounded(result, rule(*[_range(operand, limits) for operand in operands]))
-
-
-def carry_bounds(name: str, result: Tensor, operands: Sequence[Any]) -> None:
-    """Note the range of an elementwise result on MLX, so that computed indices need no wait."""
-    if name in _RULES and (limits := INTEGER_RANGE.get(result._storage.place.dtype)):
-        bounded(result, _RULES[name](*[_range(operand, limits) for operand in operands]))
 
 
 @lru_cache(maxsize=1024)

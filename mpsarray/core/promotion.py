@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
 from mpsarray.core import dtypes
 from mpsarray.core.arrays import sharing
-from mpsarray.core.devices import Place, place
 from mpsarray.core.dtypes import DType, Scalar
 from mpsarray.core.storage import Spec, Tensor, as_scalar
 
@@ -62,16 +60,6 @@ def check_kind(name: str, dtype: DType, kinds: str) -> None:
         raise NotImplementedError(f"{name}: expected {wanted} input, got {dtype}")
 
 
-class _Memo(dict[Place, Place | None]):
-    """A cache whose hits cost a third of those of `functools.cache`."""
-
-    def __init__(self, compute: Callable[[Place], Place | None]) -> None:
-        self.compute = compute
-
-    def __missing__(self, key: Place) -> Place | None:
-        return self.setdefault(key, self.compute(key))
-
-
 @dataclass(frozen=True, eq=False)
 class Promotion:
     """Gives an elementwise op the dtypes that it computes in and returns, from its operands."""
@@ -85,20 +73,6 @@ class Promotion:
     """Whether the primitive rounds at most once, so half operands need no widening."""
     masks: int = 0
     """How many leading operands keep their own dtype and take no part in promotion."""
-
-    @cached_property
-    def direct(self) -> Mapping[Place, Place | None]:
-        """The result's place by that of the operands, or None if they would need a cast."""
-        return _Memo(self._direct)
-
-    def _direct(self, operands: Place) -> Place | None:
-        dtype = operands.dtype
-        if dtype.kind not in self.kinds or (self.to_float and dtype.category < 2):
-            return None
-        if self.result != "bool" and dtype in dtypes.HALVES and not self.one_rounding:
-            return None
-        result = place(operands.device, self._returned(dtype))
-        return result if result.backend is operands.backend else None
 
     def _returned(self, common: DType) -> DType:
         if self.result == "complex":

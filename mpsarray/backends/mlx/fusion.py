@@ -149,18 +149,6 @@ def map_(
     return result
 
 
-@cache
-def _uncast(name: str, dtype: HostType, given: HostType, count: int) -> Primitive:
-    return kernel_for(name, dtype, (given,) * count, (MLX_TYPES[given],) * count)
-
-
-@primitive
-def map_alike(name: str, dtype: HostType, given: HostType, *arrays: mx.array) -> mx.array:
-    """`map`, for operands that are all of the dtype `given`, and computed in it."""
-    result: mx.array = _uncast(name, dtype, given, len(arrays))(*arrays)
-    return result
-
-
 @primitive
 def identity(array: mx.array) -> mx.array:
     return array

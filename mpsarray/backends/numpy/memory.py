@@ -37,8 +37,16 @@ scalar, view = primitive(NUMPY.scalar), primitive(NUMPY.view)
 
 
 def castable(array: Any, dtype: HostType) -> Any:
-    """`array`, less an imaginary part that a cast to `dtype` would drop with a warning."""
-    return array.real if array.dtype.kind == "c" and dtype.kind not in "cb" else array
+    """`array`, such that a cast to `dtype` warns of nothing and is the same on every machine.
+
+    Floats reach a narrow integer through a wider one, as in PyTorch. ARM would saturate some.
+    """
+    if array.dtype.kind == "c" and dtype.kind not in "cb":
+        array = array.real
+    if dtype.kind in "iu" and array.dtype.kind in "fV":
+        wider = np.dtype(np.int64 if dtype.kind == "u" else np.int32)
+        return array.astype(wider) if dtype.itemsize < wider.itemsize else array
+    return array
 
 
 @primitive
