@@ -85,7 +85,9 @@ def test_a_transform_in_five_dimensions():
     agree(lambda xp, x: xp.fft.fftn(x), (2, 3, 2, 4, 3))
 
 
-def test_a_broad_half_convolution_rounds_once():
+def test_a_broad_half_convolution_rounds_once(monkeypatch):
+    monkeypatch.setattr("mpsarray.backends.mlx.convolution.WINOGRAD_FROM", 0)
+
     def convolve(xp, x, weight, bias):
         return xp.nn.functional.conv2d(x, weight, bias)
 

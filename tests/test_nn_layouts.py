@@ -58,9 +58,17 @@ def test_every_convolution_of_a_residual_network_reads_dense_memory(on_mlx, monk
         y = nn.Sequential(nn.Conv2d(4, 4, 3, 1, 1), norm(), nn.ReLU(), nn.Conv2d(4, 4, 1))(x)
         y += x * mp.ones(4, 1, 1)
         x = between(y.relu())
-    nn.Conv2d(4, 4, 1)(x).square().sum().backward()
+    nn.Conv2d(8, 4, 1)(mp.cat([x, x], 1)).square().sum().backward()
     assert len(seen) == 15
     assert [np.asarray(image).flags.c_contiguous for image in seen[1:]] == [True] * 14
+
+
+@pytest.mark.parametrize("dim", range(-4, 4))
+def test_images_are_joined_along_any_dimension(on_mlx, dim):
+    def join(F, x, w):
+        return (mp if isinstance(x, mp.Tensor) else torch).cat([F.conv2d(x, w), x], dim)
+
+    check_function(join, randn(2, 3, 4, 5), randn(3, 3, 1, 1))
 
 
 def test_an_image_is_forgotten_with_its_tensor(on_mlx):

@@ -139,12 +139,13 @@ def _has_vjp_kernel(q: mx.array, k: mx.array, v: mx.array, *options: Any) -> boo
 @primitive
 def attention(query: mx.array, key: mx.array, value: mx.array, *options: Any) -> Any:
     mask, noise, causal, scale, _, saves, _ = options
-    saves, parts = saves and not _has_vjp_kernel(query, key, value, *options), []
+    saves = saves and not _has_vjp_kernel(query, key, value, *options)
     if not saves and noise is None:
         y = _attend_at_once(query, key, value, mask, causal, scale)
         if y is not None:
             return y.astype(query.dtype)
     arrays = wide(key), wide(value), wide(query), mask, noise
+    parts: list[mx.array] = []
     for start, k, v, q, mask, noise in _blocks(saves, causal, *arrays):
         # Blocks that were free to run in any order could all be in memory at once.
         p = _weights(mx.depends(q, parts[-1]) if parts else q, k, mask, start, scale)
@@ -169,7 +170,9 @@ def attention_backward(
     if _has_vjp_kernel(*args):
         return tuple(compress(_fast_vjp(gradient, query, key, value, causal, scale), wanted))
     arrays = wide(key), wide(value), wide(query), wide(gradient), mask, noise
-    is_saved, dk, dv = len(results) > 1, None, None
+    is_saved = len(results) > 1
+    dk: Any = None
+    dv: Any = None
     dqs: list[mx.array] = []
     dmasks: list[mx.array] = []
     for start, k, v, q, g, mask, noise in _blocks(is_saved, causal, *arrays):

@@ -14,6 +14,9 @@ from mpsarray.backends.mlx.reduction import total
 from mpsarray.backends.sliding import Sliding, addresses
 from mpsarray.backends.strided import Shape, dense
 
+WINOGRAD_FROM = 4096
+"""Metal takes Winograd's method only for a batch with this many pixels."""
+
 
 @primitive
 def permute(array: mx.array, order: Shape) -> mx.array:
@@ -32,7 +35,7 @@ def _may_use_winograd(samples: int, weight: mx.array, window: Sliding, groups: i
     outputs, inputs = weight.shape[0] // groups, weight.shape[1]
     if GPU == "cuda" or inputs % 32 or outputs % 32 or inputs + outputs < 256:
         return False
-    if samples * math.prod(window.padded) < 4096:
+    if samples * math.prod(window.padded) < WINOGRAD_FROM:
         return False
     return window.kernel[-2:] == (3, 3) and window.stride[-2:] == window.dilation[-2:] == (1, 1)
 

@@ -10,6 +10,7 @@ import mlx.core as mx
 from mpsarray.backends import keys
 from mpsarray.backends.keys import WHOLE, Key, Picks
 from mpsarray.backends.mlx.adapter import MAX_DIMENSION, MLX, kind, primitive
+from mpsarray.backends.mlx.channels import are_last, first, last
 from mpsarray.backends.mlx.memory import contiguous, realigned, scatter, settle
 from mpsarray.backends.strided import Layout, Shape, dense, is_contiguous
 
@@ -131,6 +132,9 @@ def put(
 @primitive
 def cat(arrays: list[mx.array], dim: int, shape: Shape) -> mx.array:
     """MLX would return a single array as it is, and so keep alive all that it is a slice of."""
+    if len(arrays) > 1 and are_last(arrays):
+        axis = len(shape) - 1 if dim == 1 else max(dim - 1, 0)
+        return first(mx.concatenate(list(map(last, arrays)), axis))
     return mx.concatenate(arrays, dim) if len(arrays) > 1 else contiguous(arrays[0].reshape(shape))
 
 

@@ -44,7 +44,8 @@ def _dots(left: HostArray, right: HostArray, *dims: int) -> Any:
     last = 3 if left.shape[3] > 1 else 2
     if last not in dims or not 16 <= left.shape[last] <= _LONG or right.shape[last] == 1:
         return total(left * right, *dims)
-    return _sums(np.vecdot(left, right, axis=last, keepdims=True), *dims)
+    rows = (left, right) if last == 3 else (left.mT, right.mT)
+    return _sums(np.vecdot(*rows)[..., None], *dims)
 
 
 def _sums(array: HostArray, *dims: int) -> Any:

@@ -192,7 +192,8 @@ def _patches(
 ) -> Sliding:
     options = ("kernel_size", kernel), ("stride", stride), ("dilation", dilation)
     margins = each(name, "padding", padding, 2, 0)
-    return slide(name, size, *[each(name, *option, 2) for option in options], margins)
+    sizes, strides, gaps = [each(name, *option, 2) for option in options]
+    return slide(name, size, sizes, strides, gaps, margins)
 
 
 def unfold(

@@ -107,7 +107,7 @@ MAX_POOL_WITH_INDICES = Layer(
     vjp=(lambda g, indices, window: apply(_MAX_UNPOOL, g, indices, window),),
     outputs="y indices",
 )
-_MAX_UNPOOL = Layer(
+_MAX_UNPOOL: Op = Layer(
     "max_unpool",
     "input indices",
     _infer_max_unpool,
