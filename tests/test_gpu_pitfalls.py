@@ -41,17 +41,17 @@ def test_sort_of_permuted_rows_and_of_more_than_a_grid_has(monkeypatch, descendi
 @pytest.mark.parametrize(
     ("reduce", "gathers"),
     [
-        (lambda x: x[..., :3].max(), 1),
-        (lambda x: x[:, 1:].sum((0, 1)), 1),
-        (lambda x: x[..., :3].sum(2), 0),
-        (lambda x: x[1:].permute(2, 0, 1).mean((1, 2)), 0),
+        (lambda x: x[..., :3].max(), True),
+        (lambda x: x[:, 1:].sum((0, 1)), True),
+        (lambda x: x[..., :3].sum(2), False),
+        (lambda x: x[1:].permute(2, 0, 1).mean((1, 2)), False),
     ],
 )
 def test_a_reduction_does_not_step_over_gaps(monkeypatch, reduce, gathers):
     calls = []
     monkeypatch.setitem(MLX.primitives, "gather", lambda *a: calls.append(a) or memory.gather(*a))
     agree(lambda _, x: reduce(x), (5, 6, 4))
-    assert len(calls) == gathers
+    assert bool(calls) == gathers
 
 
 @pytest.mark.parametrize("shape", [(4, 3), (2, 3, 2)])

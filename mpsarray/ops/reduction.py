@@ -552,8 +552,8 @@ def _backward_op(name: str, composite: Callable[[Tensor, Tensor, int], Tensor]) 
     return Op(f"{name}_backward", "g y", infer, composite=composite)
 
 
-_SOFTMAX_VJP = _backward_op("softmax", lambda g, y, dim: y * (g - (g * y).sum(dim, True)))
-_LOG_VJP = _backward_op("log_softmax", lambda g, y, dim: g - y.exp() * g.sum(dim, True))
+_SOFTMAX_VJP = _backward_op("softmax", lambda g, y, dim: y * (g - sum(g * y, dim, True)))
+_LOG_VJP = _backward_op("log_softmax", lambda g, y, dim: g - y.exp() * sum(g, dim, True))
 SOFTMAX = Reduction(
     "softmax", _infer_softmax, vjp=(lambda g, y, dim: apply(_SOFTMAX_VJP, g, y, dim),)
 )

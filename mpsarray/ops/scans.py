@@ -49,9 +49,11 @@ def _infer_scan(name: str, input: Spec, dtype: DType | None, dim: int) -> Result
     return Result(input.shape, dtype, dim=as_dim(name, dim, input.ndim), wide=wide)
 
 
-CUMSUM = Reduction(
-    "cumsum", _infer_scan, vjp=(lambda g, dim: _scan_backward(cumsum, g, dim),), bounds=bound_sums
-)
+def _cumsum_vjp(g: Tensor, dim: int) -> Tensor:
+    return _scan_backward(cumsum, g, dim)
+
+
+CUMSUM = Reduction("cumsum", _infer_scan, vjp=(_cumsum_vjp,), bounds=bound_sums)
 
 
 @numpy_keywords
@@ -65,7 +67,7 @@ def cumsum(
 
 def _cumprod_vjp(g: Tensor, input: Tensor, y: Tensor, dim: int) -> Tensor:
     def pull(products: Tensor) -> Tensor:
-        return _scan_backward(cumsum, g * conj_of(products), dim)
+        return _cumsum_vjp(g * conj_of(products), dim)
 
     is_zero = input == 0
     gradient = pull(y) / conj_of(where(is_zero, 1, input))

@@ -15,8 +15,8 @@ from mpsarray.backends.strided import Shape
 def _at(labels: HostArray) -> tuple[Any, ...]:
     if labels.ndim == 1:
         return np.arange(len(labels)), labels
-    samples, *places = np.indices(labels.shape, sparse=True)
-    return samples, labels, *places
+    places: list[Any] = list(np.indices(labels.shape, sparse=True))
+    return places[0], labels, *places[1:]
 
 
 @primitive
