@@ -302,6 +302,7 @@ def test_a_half_sum_that_overflows_is_inf_without_a_warning(backend):
         lambda x: x[-1].cumsum(0),
         lambda x: x[-1, -1].sum(),
         lambda x: x[-1, -1].cumsum(0),
+        lambda x: x[-1, -1].max(0).values,
         lambda x: x[-1].unique_consecutive(),
         lambda x: (x > 0)[-1:].any(0),
         lambda x: x.topk(2, 0).values,

@@ -19,7 +19,7 @@ def part(array: Array, axis: int, *bounds: int | None) -> Array:
     return array[(slice(None),) * axis + (slice(*bounds),)]
 
 
-def regrouped(array: Array, first: int, last: int, *sizes: int) -> Array:
+def regroup(array: Array, first: int, last: int, *sizes: int) -> Array:
     """`array` with `sizes` in place of its axes from `first` to `last`."""
     return array.reshape((*array.shape[:first], *sizes, *array.shape[last + 1 :]))
 
@@ -44,12 +44,12 @@ def sum_in_stages(add: Along, array: Array, axis: int, step: int) -> Array:
     groups, rest = divmod(array.shape[axis], step)
     if groups < 2:
         return add(array, axis)
-    head = regrouped(part(array, axis, groups * step), axis, axis, groups, step)
+    head = regroup(part(array, axis, groups * step), axis, axis, groups, step)
     total = sum_in_stages(add, add(head, axis + 1), axis, step)
     return total + add(part(array, axis, -rest, None), axis) if rest else total
 
 
-def runs(dims: tuple[int, ...], joins: Callable[[int], bool]) -> list[tuple[int, int]]:
+def find_runs(dims: tuple[int, ...], joins: Callable[[int], bool]) -> list[tuple[int, int]]:
     """The ends of each run of adjacent `dims`, last run first. `joins(d)` ties `d` to `d + 1`."""
     found: list[tuple[int, int]] = []
     for dim in reversed(dims):

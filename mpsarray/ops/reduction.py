@@ -34,7 +34,7 @@ from mpsarray.core.modes import mode
 from mpsarray.core.op import Op, Plan, Result, apply, apply_many
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import Dims, as_dim, as_int, reduced_dims
-from mpsarray.core.storage import Spec, Tensor, check_fits, expect, known_bounds, lower, read
+from mpsarray.core.storage import Spec, Tensor, check_fits, expect, known_bounds, lower
 from mpsarray.core.views import View
 from mpsarray.core.writes import deliver, deliver_all
 from mpsarray.ops.arithmetic import conj_of
@@ -98,37 +98,36 @@ class Reduction(Op):
     def bind(self, plan: Plan) -> None:
         super().bind(plan)
         [input], along, backend = plan.specs, plan.params[0], plan.backend
-        dims = along if type(along) is tuple else range(input.ndim) if along is None else (along,)
-        terms = count_of(input.shape, tuple(dims)) if input.ndim else 1
+        dims = (
+            along if type(along) is tuple else (*range(input.ndim),) if along is None else (along,)
+        )
+        terms = count_of(input.shape, dims) if input.ndim else 1
         if self.bounds and plan.place.backend is not NUMPY and plan.place.dtype.category == 1:
             plan.bound = partial(self.bounds, terms)
         if not input.is_whole:  # It may have been expanded.
             check_fits(self.name, input.shape, input.place)
-        if type(along) is not tuple and (along is None or not input.ndim):
-            plan.loads, plan.params[0] = [(0, _read_flat, backend)], 0
-        elif not input.is_whole and input.place.backend is backend and terms:
-            order = memory_order(input.layout)
-            has_gaps = not is_contiguous(permuted(input.layout, order))
-            # MLX may hand back its input's buffer for a result of as many elements, and a GPU
-            # gives few threads to a reduction that has to step over gaps.
-            is_as_large = plan.spec.numel() == input.numel()
-            gathers = backend is not NUMPY and (is_as_large or (has_gaps and len(dims) > 1))
-            is_turned = len(dims) == input.ndim and order != tuple(dims)
-            if gathers or is_turned:
-                plan.loads = [(0, _read_view, (backend, order if is_turned else None, gathers))]
+        order = memory_order(input.layout)
+        has_gaps = not is_contiguous(permuted(input.layout, order))
+        # MLX may hand back its input's buffer for a result of as many elements, and a GPU gives
+        # few threads to a reduction that has to step over gaps.
+        needs_copy = plan.spec.numel() == input.numel() or (has_gaps and len(dims) > 1)
+        gathers = needs_copy and not input.is_whole and input.place.backend is backend is not NUMPY
+        is_flat = type(along) is not tuple and (along is None or not input.ndim)
+        is_turned = not is_flat and len(dims) == input.ndim and order != dims
+        if is_flat:
+            plan.params[0] = 0
+        if gathers or is_flat or is_turned:
+            plan.loads = [(0, _load, (backend, order if is_turned else None, gathers, is_flat))]
 
 
-def _read_flat(input: Tensor, backend: Backend) -> Array:
-    array = read(input, backend)
-    return backend.run("reshape", array, (array.size,))
-
-
-def _read_view(input: Tensor, how: tuple[Backend, Axes | None, bool]) -> Array:
-    backend, order, gathers = how
+def _load(input: Tensor, how: tuple[Backend, Axes | None, bool, bool]) -> Array:
+    backend, order, gathers, is_flat = how
     storage, layout = input._storage, permuted(input._layout, order) if order else input._layout
-    return (
-        backend.run("gather", storage.array, layout) if gathers else lower(storage, layout, backend)
-    )
+    if gathers:
+        array = backend.run("gather", storage.array, layout)
+    else:
+        array = lower(storage, layout, backend)
+    return backend.run("reshape", array, (array.size,)) if is_flat else array
 
 
 def as_flag(name: str, keyword: str, value: Any) -> bool:

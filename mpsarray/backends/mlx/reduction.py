@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import mlx.core as mx
 
-from mpsarray.backends.lanes import count_of, reduced_shape, regrouped, runs, sum_in_stages
+from mpsarray.backends.lanes import count_of, find_runs, reduced_shape, regroup, sum_in_stages
 from mpsarray.backends.mlx import precise
 from mpsarray.backends.mlx.adapter import GPU, MAX_DIMENSION, MLX_TYPES, kind, serves, wide
 from mpsarray.backends.mlx.fusion import fused
@@ -23,8 +23,8 @@ def total(array: mx.array, dims: Axes, keepdim: bool) -> mx.array:
     array, shape = wide(array), array.shape
     if array.size < STAGED_FROM or (count := count_of(shape, dims)) < STAGED_FROM:
         return array.sum(dims, keepdim)
-    for first, last in runs(dims, lambda _: count <= MAX_DIMENSION):
-        array = sum_in_stages(mx.sum, regrouped(array, first, last, -1), first, STAGE)
+    for first, last in find_runs(dims, lambda _: count <= MAX_DIMENSION):
+        array = sum_in_stages(mx.sum, regroup(array, first, last, -1), first, STAGE)
     return array.reshape(reduced_shape(shape, dims, keepdim))
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import mlx.core as mx
 
-from mpsarray.backends.lanes import part, regrouped
+from mpsarray.backends.lanes import part, regroup
 from mpsarray.backends.mlx import precise
 from mpsarray.backends.mlx.adapter import MLX_TYPES, kind, serves, wide
 from mpsarray.backends.mlx.ordering import ordinal
@@ -18,13 +18,13 @@ def _in_stages(scan: Primitive, combine: Primitive, array: mx.array, dim: int) -
     if size < STAGED_FROM or kind(array) in "iu":
         return scan(array, dim)  # type: ignore[no-any-return]
     padded = mx.pad(array, [(0, -size % STAGE * (d == dim)) for d in range(array.ndim)])
-    blocks = scan(regrouped(padded, dim, dim, -1, STAGE), dim + 1)
+    blocks = scan(regroup(padded, dim, dim, -1, STAGE), dim + 1)
     before = _in_stages(
         scan, combine, part(part(blocks, dim, -1), dim + 1, -1, None).squeeze(dim + 1), dim
     )
     later = combine(part(blocks, dim, 1, None), mx.expand_dims(before, dim + 1))
     joined = mx.concatenate([part(blocks, dim, 1), later], dim)
-    return mx.contiguous(part(regrouped(joined, dim, dim + 1, -1), dim, size))
+    return mx.contiguous(part(regroup(joined, dim, dim + 1, -1), dim, size))
 
 
 @serves("buifc")

@@ -15,7 +15,7 @@ def _shift(array: mx.array, by: mx.array) -> mx.array:
     return wide(array) - wide(by)
 
 
-def _shifted(array: mx.array, dim: int) -> mx.array:
+def _subtract_max(array: mx.array, dim: int) -> mx.array:
     return fused(_shift, array, array.max(dim, True))
 
 
@@ -48,14 +48,14 @@ def logsumexp(array: mx.array, dims: Axes, keepdim: bool) -> mx.array:
 def softmax(array: mx.array, dim: int) -> mx.array:
     if array.shape[dim] < STAGED_FROM:
         return mx.softmax(array, dim, precise=True)  # type: ignore[call-arg, unused-ignore]
-    terms = _shifted(array, dim).exp()
+    terms = _subtract_max(array, dim).exp()
     return terms / total(terms, (dim,), True)
 
 
 @serves("f")
 def log_softmax(array: mx.array, dim: int) -> mx.array:
     # Without the shift, a large maximum would round the logarithm away.
-    shifted = _shifted(array, dim)
+    shifted = _subtract_max(array, dim)
     return shifted - _log_of_sum(shifted, (dim,))
 
 
@@ -63,20 +63,20 @@ def _product(gradient: mx.array, result: mx.array) -> mx.array:
     return wide(gradient) * wide(result)
 
 
-def _softmax_slope(gradient: mx.array, result: mx.array, mean: mx.array) -> mx.array:
+def _softmax_vjp(gradient: mx.array, result: mx.array, mean: mx.array) -> mx.array:
     return ((gradient - mean) * result).astype(result.dtype)
 
 
 @serves("f")
 def softmax_backward(gradient: mx.array, result: mx.array, dim: int) -> mx.array:
     mean = total(fused(_product, gradient, result), (dim,), True)
-    return fused(_softmax_slope, gradient, result, mean)
+    return fused(_softmax_vjp, gradient, result, mean)
 
 
-def _log_softmax_slope(gradient: mx.array, result: mx.array, summed: mx.array) -> mx.array:
+def _log_softmax_vjp(gradient: mx.array, result: mx.array, summed: mx.array) -> mx.array:
     return (gradient - wide(result).exp() * summed).astype(result.dtype)
 
 
 @serves("f")
 def log_softmax_backward(gradient: mx.array, result: mx.array, dim: int) -> mx.array:
-    return fused(_log_softmax_slope, gradient, result, total(gradient, (dim,), True))
+    return fused(_log_softmax_vjp, gradient, result, total(gradient, (dim,), True))

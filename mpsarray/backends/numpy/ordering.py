@@ -10,7 +10,7 @@ import numpy as np
 from mpsarray.backends.lanes import bisect, stable_order, take_median
 from mpsarray.backends.numpy.adapter import primitive
 from mpsarray.backends.numpy.halves import wide
-from mpsarray.backends.numpy.reduction import taken
+from mpsarray.backends.numpy.reduction import take_along
 from mpsarray.backends.protocol import HostArray
 
 PACK_FROM = 1 << 10
@@ -79,7 +79,7 @@ def argsort(array: HostArray, dim: int, descending: bool, start: int, stop: int)
 @primitive
 def take_ranks(array: HostArray, dim: int, *ranks: Any) -> tuple[HostArray, HostArray]:
     indices = argsort(array, dim, *ranks)
-    return taken(array, indices, dim), indices
+    return take_along(array, indices, dim), indices
 
 
 @primitive

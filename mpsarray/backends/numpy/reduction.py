@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mpsarray.backends.lanes import count_of, reduced_shape, runs, sum_in_stages
+from mpsarray.backends.lanes import count_of, find_runs, reduced_shape, sum_in_stages
 from mpsarray.backends.numpy.adapter import primitive
 from mpsarray.backends.numpy.halves import FLOAT32, HALVES, wide
 from mpsarray.backends.protocol import HostArray, HostType
@@ -37,7 +37,7 @@ def repays_take(array: HostArray, count: int) -> bool:
     return array.flags.c_contiguous or array.size <= 4 * count
 
 
-def taken(array: HostArray, indices: HostArray, dim: int) -> Any:
+def take_along(array: HostArray, indices: HostArray, dim: int) -> Any:
     """`np.take_along_axis`, by flat addresses where it can, which is several times faster."""
     small = array.size < BLAS_FROM
     if dim < array.ndim - 1 or not array.size or not (small or repays_take(array, indices.size)):
@@ -87,7 +87,7 @@ def _route(shape: Shape, strides: Shape, dims: Axes, keepdim: bool) -> _Route:
     sizes, steps = [shape[d] for d in order], [strides[d] for d in order]
     summed = tuple([axis for axis, d in enumerate(order) if d in dims and shape[d] > 1])
     groups = [(size, False) for size in sizes if size > 1]
-    for first, last in runs(summed, lambda d: steps[d] == steps[d + 1] * sizes[d + 1]):
+    for first, last in find_runs(summed, lambda d: steps[d] == steps[d + 1] * sizes[d + 1]):
         groups[first : last + 1] = [(math.prod(sizes[first : last + 1]), True)]
     return _Route(
         count_of(shape, dims),
@@ -100,7 +100,7 @@ def _route(shape: Shape, strides: Shape, dims: Axes, keepdim: bool) -> _Route:
     )
 
 
-def _reduced(
+def _reduce(
     combine: np.ufunc, array: HostArray, dims: Axes, keepdim: bool, dtype: HostType | None = None
 ) -> Any:
     """`combine.reduce`, in an order that gives NumPy long rows to work on."""
@@ -123,7 +123,7 @@ def sum_(array: HostArray, dims: Axes, keepdim: bool, dtype: HostType) -> Any:
     if array.size <= STAGE or dtype.kind in "iu":
         if array.dtype.kind == "b" and len(dims) == array.ndim and not keepdim:
             return np.int64(np.count_nonzero(array))
-        return _reduced(np.add, array, dims, keepdim, dtype)
+        return _reduce(np.add, array, dims, keepdim, dtype)
     if array.size < BLAS_FROM and len(dims) == array.ndim:  # NumPy adds dense elements in pairs.
         return np.add.reduce(np.ascontiguousarray(array), dims, dtype, out=..., keepdims=keepdim)
     terms, order, merged, axes, kept, back, result = _route(
@@ -153,7 +153,7 @@ def mean(array: HostArray, dims: Axes, keepdim: bool, dtype: HostType) -> Any:
 
 @primitive
 def prod(array: HostArray, dims: Axes, keepdim: bool, dtype: HostType) -> Any:
-    return _reduced(np.multiply, array, dims, keepdim, dtype)
+    return _reduce(np.multiply, array, dims, keepdim, dtype)
 
 
 def _sum_of_squares(array: HostArray, dims: Axes, keepdim: bool) -> Any:
@@ -189,17 +189,17 @@ def var(array: HostArray, dims: Axes, keepdim: bool, divisor: float, root: bool)
 
 @primitive
 def any_(array: HostArray, dims: Axes, keepdim: bool) -> Any:
-    return _reduced(np.logical_or, array.astype(bool, copy=False), dims, keepdim)
+    return _reduce(np.logical_or, array.astype(bool, copy=False), dims, keepdim)
 
 
 @primitive
 def all_(array: HostArray, dims: Axes, keepdim: bool) -> Any:
-    return _reduced(np.logical_and, array.astype(bool, copy=False), dims, keepdim)
+    return _reduce(np.logical_and, array.astype(bool, copy=False), dims, keepdim)
 
 
 @primitive
 def extreme(array: HostArray, dims: Axes, keepdim: bool, largest: bool) -> Any:
-    return _reduced(np.maximum if largest else np.minimum, wide(array), dims, keepdim)
+    return _reduce(np.maximum if largest else np.minimum, wide(array), dims, keepdim)
 
 
 @primitive
@@ -216,5 +216,5 @@ def arg_extreme(array: HostArray, dim: int, keepdim: bool, largest: bool) -> Any
 @primitive
 def extreme_at(array: HostArray, dim: int, keepdim: bool, largest: bool) -> tuple[Any, Any]:
     indices = arg_extreme(array, dim, True, largest)
-    values = taken(array, indices, dim)
+    values = take_along(array, indices, dim)
     return (values, indices) if keepdim else (values.squeeze(dim), indices.squeeze(dim))

@@ -12,7 +12,7 @@ from mpsarray.backends.numpy.reduction import Axes, extreme, total
 from mpsarray.backends.protocol import HostArray
 
 
-def _shifted(array: HostArray, dim: int, out: Any) -> Any:
+def _subtract_max(array: HostArray, dim: int, out: Any) -> Any:
     array = wide(array)
     return np.subtract(array, extreme(array, (dim,), True, True) if array.size else 0, out=out)
 
@@ -29,14 +29,14 @@ def logsumexp(array: HostArray, dims: Axes, keepdim: bool) -> Any:
 
 @primitive
 def softmax(array: HostArray, dim: int, out: Any = None) -> Any:
-    terms = _shifted(array, dim, out)
+    terms = _subtract_max(array, dim, out)
     np.exp(terms, out=terms)
     return np.divide(terms, total(terms, dim), out=terms)
 
 
 @primitive
 def log_softmax(array: HostArray, dim: int, out: Any = None) -> Any:
-    shifted = _shifted(array, dim, out)
+    shifted = _subtract_max(array, dim, out)
     return np.subtract(shifted, np.log(total(np.exp(shifted), dim)), out=shifted)
 
 
