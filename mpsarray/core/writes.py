@@ -164,8 +164,15 @@ class _Store(Write):
         is_tensor = isinstance(source, Tensor)
         if not is_tensor and 0 in spec.shape:
             dtypes.fitted(self.name, source, spec.dtype)
-        if not spec.is_whole or plan.params[0] or plan.backend is NUMPY:
+        if plan.params[0] or plan.backend is NUMPY:
             return super()._change(plan, args)
+        if not spec.is_whole:
+            super()._change(plan, args)
+            is_alike = is_tensor and source._spec.is_whole and source._spec.shape == spec.shape
+            if is_alike and type(storage) is Storage and id(storage.array) in plan.backend.watched:
+                # Reading it back, as `x[i] = f(x[i - 1])` does, then leaves the base unread.
+                storage.views = {None: storage.array, target._layout: source._storage.array}
+            return None
         bounds = known_bounds(source) if is_tensor else None
         if is_tensor and source._spec is spec:
             commit(target, source._storage.array)  # MLX's arrays never change, so it is shared.

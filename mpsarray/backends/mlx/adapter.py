@@ -92,7 +92,9 @@ class MlxBackend(Backend):
         self.tracing = False
         """Whether primitives are building a graph for `mx.compile`, and so must not evaluate."""
         self._pending: list[weakref.ref[mx.array]] = []
-        self._pending_bytes = 0
+        self._pending_bytes = self.copied_bytes = self.settled = 0
+        self.being_read: set[int] = set()
+        """Those of `watched` that an op has read since the last wait. See `memory.settle`."""
         self._evaluated = self._forked = False
         after_fork(self._after_fork)
 
@@ -103,6 +105,9 @@ class MlxBackend(Backend):
                 "MLX cannot compute in a process forked after its parent used it. "
                 'Start workers with multiprocessing.get_context("spawn").'
             )
+        if GPU == "mps":  # By default, freed buffers may fill nearly all of the shared memory.
+            half = int(mx.device_info()["max_recommended_working_set_size"]) // 2
+            mx.set_cache_limit(min(mx.set_cache_limit(half), half))
         return mx.new_thread_unsafe_stream(mx.Device(mx.gpu if GPU else mx.cpu))
 
     @cached_property
@@ -120,6 +125,10 @@ class MlxBackend(Backend):
         function = self.primitives.get(name)
         if function is None:
             return NotImplemented
+        if watched := self.watched:
+            for arg in args[1:] if name == "write" or name == "put" else args:
+                if id(arg) in watched:
+                    self.being_read.add(id(arg))
         if type(function) is _BARE and self.recorder is None:  # Building a graph needs no lock.
             result = function(*args, stream=self._stream)  # type: ignore[call-arg]
         else:
@@ -140,7 +149,14 @@ class MlxBackend(Backend):
                 self._pending_bytes += (nbytes := array.nbytes)
                 if nbytes > MAX_PENDING_BYTES:
                     self.check_fits(name, array.shape, nbytes)
+            elif self.settled == id(args[0]):
+                self.settled = 0
+                watched[id(array)] = weakref.ref(array, partial(self._forget, id(array)))
         return result
+
+    def _forget(self, key: int, _: object) -> None:
+        self.watched.pop(key, None)
+        self.being_read.discard(key)
 
     def _run_while_recording(self, recorder: Recorder, name: str, args: tuple[Any, ...]) -> Any:
         if recorder.thread != threading.get_ident():
@@ -190,6 +206,7 @@ class MlxBackend(Backend):
             wanted = [array for ref in pending if (array := ref()) is not None]
             mx.async_eval(wanted)
             if wait:
+                self.being_read, self.copied_bytes = set(), 0
                 mx.synchronize(self._stream)
 
     def synchronize(self) -> None:
@@ -197,11 +214,16 @@ class MlxBackend(Backend):
 
     def download(self, array: mx.array) -> HostArray:
         with self.evaluating():
-            bits = array.view(mx.uint16) if array.dtype == mx.bfloat16 else array
             # A new Python object: NumPy holds that and not the buffer, so no one may assign to it.
-            private = bits.reshape(bits.shape)
+            private: Any = array.reshape(array.shape)
+            if self.being_read:  # This wait may as well spare the next write one.
+                self.expect([weakref.ref(private)])
+                self.flush(wait=True)
             mx.eval(private)
-            host = np.asarray(private).view(HOST_TYPES[array.dtype])
+            if array.dtype == mx.bfloat16:  # NumPy takes only its bits, and `view` is one more op.
+                is_dense = array.size and memoryview(private).c_contiguous
+                private = np.frombuffer(private, np.uint16) if is_dense else private.view(mx.uint16)
+            host = np.asarray(private).view(HOST_TYPES[array.dtype]).reshape(array.shape)
         host.flags.writeable = False
         return host
 

@@ -13,13 +13,15 @@ from typing import Any
 
 import mlx.core as mx
 
-from mpsarray.backends.mlx.adapter import MAX_DIMENSION, MLX, MLX_TYPES, kind, primitive
+from mpsarray.backends.mlx.adapter import GPU, MAX_DIMENSION, MLX, MLX_TYPES, kind, primitive
 from mpsarray.backends.mlx.lowering import as_box
 from mpsarray.backends.protocol import HostArray, HostType
 from mpsarray.backends.strided import Layout, Shape, dense, inverse, is_contiguous, merge
 
-SETTLE_FROM = 1 << 23
-"""From this many bytes, waiting for an array's readers is cheaper than copying it to write."""
+WAIT_BYTES = 1 << 23 if GPU else 1 << 19
+"""A wait for the device is taken to cost as much as a copy of this many bytes."""
+WATCH_FROM = 1 << 17
+"""An array of fewer bytes is copied in about the time that an op takes to launch."""
 
 
 @primitive
@@ -136,11 +138,19 @@ def scatter(array: mx.array, index: mx.array | tuple[mx.array, ...], values: mx.
 
 
 def settle(array: mx.array, *values: mx.array) -> None:
-    """Let `values` be written to a large `array` in place, by finishing all that reads it."""
-    if array.nbytes >= SETTLE_FROM and not MLX.tracing:
-        with MLX.evaluating():
-            mx.async_eval(*values)
-            MLX.flush(wait=True)
+    """Before a small write of `values`: MLX copies `array` if an unfinished op reads it.
+
+    One wait frees every array, so it comes when the copies since the last would cost as much.
+    """
+    if MLX.tracing or array.nbytes < WATCH_FROM:
+        return
+    MLX.settled = id(array)
+    if id(array) in MLX.being_read:
+        MLX.copied_bytes += array.nbytes
+        if MLX.copied_bytes >= WAIT_BYTES:
+            with MLX.evaluating():
+                mx.async_eval(*values)
+                MLX.flush(wait=True)
 
 
 @primitive
@@ -151,7 +161,7 @@ def write(array: mx.array, layout: Layout, values: mx.array, accumulate: bool) -
     """
     if layout == dense(array.shape):
         return array + values if accumulate else contiguous(mx.broadcast_to(values, array.shape))
-    if not accumulate:  # Only the backward pass accumulates, into arrays that nothing has read.
+    if 4 * math.prod(layout.shape) < array.size:  # Otherwise a copy costs about what the view does.
         settle(array, values)
     values = mx.broadcast_to(values, layout.shape)
     box = as_box(array.shape, layout)
