@@ -23,7 +23,8 @@ MP_FN bool is_finite(Complex z) { return is_finite(z.re) && is_finite(z.im); }
 template <typename R> MP_FN R blend(R start, R end, R weight) {
   const bool small = is_small(weight);
   const R base = small ? start : end;
-  const R factor = small ? weight : weight - 1.0f;
+  // Both arms of a `?:` are named, since a temporary struct may be in another address space.
+  const R from_end = weight - 1.0f, factor = small ? weight : from_end;
   const R span = end - start;
   // The span between finite ends can overflow; half of it cannot.
   const R half_step = factor * (end * 0.5f - start * 0.5f);

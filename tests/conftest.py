@@ -2,11 +2,13 @@
 
 from contextlib import contextmanager
 
+import mlx.core as mx
 import pytest
 
 from mpsarray.backends.choice import GPU
+from mpsarray.backends.mlx import fusion
 from mpsarray.kernels import gpu
-from tests.switches import EMULATED, EMULATOR, shaders_on, using
+from tests.switches import EMULATED, EMULATOR, PRETENDED, shaders_on, using
 
 
 @contextmanager
@@ -53,3 +55,14 @@ def on_mlx():
     """Runs a test on MLX alone."""
     with using("mlx"):
         yield
+
+
+@pytest.fixture
+def fusing(monkeypatch):
+    """Has `mx.compile` trace and fuse, as on a GPU."""
+    monkeypatch.setattr(fusion, "COMPILES", True)
+    if PRETENDED:
+        mx.set_pretended_fusion(True)
+    yield
+    if PRETENDED:
+        mx.set_pretended_fusion(None)

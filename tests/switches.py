@@ -2,6 +2,7 @@
 
 from contextlib import contextmanager
 
+import mlx.core as mx
 import pytest
 
 import mpsarray as mp
@@ -11,6 +12,8 @@ from mpsarray.kernels.launch import Target
 from tests.metal.emulator import Emulator
 from tests.metal.refusals import run_as_on_metal
 
+PRETENDED = hasattr(mx, "set_pretended_fusion")
+"""Whether this is the pretended Mac of `tests/mac`."""
 EMULATOR = Emulator()
 EMULATED = Target("metal", EMULATOR)
 

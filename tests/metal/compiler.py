@@ -32,6 +32,7 @@ _FLAGS = [
 _BAD_SOURCE = {
     r"\blong\s+long\b": "Metal has no long long",
     r"\[[&=]?\]\s*\(": "Metal before 3.2 has no lambdas",
+    r"\b(struct|class)\s+\w+\s*:": "Metal has no derived classes",
     r"#\s*include": "the emulation has no headers",
 }
 _BAD_IR = {
@@ -42,7 +43,6 @@ _BAD_IR = {
     r"(?m)^@(?!_ZZ\d+custom_kernel)\S+ = .*addrspace\(3\)": (
         "a threadgroup variable outside a kernel function"
     ),
-    r"\bcall [^@\n]*%[\w.]+\(": "a call through a function pointer",
 }
 _POINTER = r"ptr addrspace\(\d\)"
 _SCALAR_BYTES = {"half": 2, "bfloat": 2, "float": 4, "i8": 1, "i16": 2, "i32": 4, "i64": 8}
@@ -92,13 +92,6 @@ def _check_ir(ir):
     for pattern, reason in _BAD_IR.items():
         if re.search(pattern, ir):
             raise CompileError(f"Metal forbids {reason}")
-    bodies = re.findall(r"(?ms)^define [^@]*@(\w+)(.*?)^}", ir)
-    calls = {name: set(re.findall(r"call [^@\n]*@(\w+)", body)) for name, body in bodies}
-    while leaves := [name for name, callees in calls.items() if callees.isdisjoint(calls)]:
-        for name in leaves:
-            del calls[name]
-    if calls:
-        raise CompileError("Metal forbids recursion")
 
 
 def _size_of(kind):

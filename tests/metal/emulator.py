@@ -1,19 +1,23 @@
 """A stand-in for `mx.fast.metal_kernel` that runs MLX's own Metal source on the CPU."""
 
 import ctypes
+import inspect
 import itertools
 import threading
+from contextlib import nullcontext
 from functools import cache
 
 import mlx.core as mx
 import numpy as np
 
-from mpsarray.backends.mlx.adapter import HOST_TYPES, MLX
+from mpsarray.backends.mlx.adapter import HOST_TYPES
 from tests.metal import compiler
 
 POISON = 0xA5
 """Each byte of an output holds this until the shader writes it."""
 MAX_LANES = 1024
+
+real_kernel = inspect.unwrap(mx.fast.metal_kernel)  # A pretended Mac wraps it.
 
 _INPUT, _OUTPUT, _SHARED = range(3)
 _ONE_LAUNCH = threading.Lock()
@@ -74,16 +78,20 @@ def _run(source, names, inputs, outputs, threads, lanes):
         raise ShaderFault(message)
 
 
+def _on_host(array):
+    """Not by `MLX.download`, since on a GPU a launch is no wait."""
+    bits = array.view(mx.uint16) if array.dtype == mx.bfloat16 else array
+    return np.array(bits, order="C", ndmin=1)
+
+
 class Emulator:
     """Call it as `mx.fast.metal_kernel`. Its kernels run at once, on grids of one dimension."""
 
-    def __init__(self):
-        self.launches = 0
+    def __init__(self, arithmetic=nullcontext):
+        self.launches, self._arithmetic = 0, arithmetic
 
     def __call__(self, *, input_names, output_names, **definition):
-        real = mx.fast.metal_kernel(
-            input_names=input_names, output_names=output_names, **definition
-        )
+        real = real_kernel(input_names=input_names, output_names=output_names, **definition)
 
         def kernel(*, inputs, grid, threadgroup, output_shapes, output_dtypes, template=None):
             (threads, *rest), (lanes, *others) = grid, threadgroup
@@ -100,14 +108,15 @@ class Emulator:
                 output_shapes=output_shapes,
                 output_dtypes=output_dtypes,
             )
-            hosts = [np.ascontiguousarray(MLX.download(array)) for array in inputs]
+            hosts = [_on_host(array) for array in inputs]
             outputs = [
                 np.empty(shape, HOST_TYPES[dtype])
                 for shape, dtype in zip(output_shapes, output_dtypes, strict=True)
             ]
             for output in outputs:
                 output.reshape(-1).view(np.uint8).fill(POISON)
-            _run(source, [*input_names, *output_names], hosts, outputs, threads, lanes)
+            with self._arithmetic():
+                _run(source, [*input_names, *output_names], hosts, outputs, threads, lanes)
             self.launches += 1
             return [mx.array(*pair) for pair in zip(outputs, output_dtypes, strict=True)]
 

@@ -47,7 +47,7 @@ inline uint mulhi(uint x, uint y) { return uint(ulong(x) * y >> 32); }
 
 using namespace metal;
 
-// What C++ has and Metal lacks, and the words that Metal keeps for itself.
+// What C++ has and Metal lacks (its specification, 1.5.4 and 2.1), and the words that Metal keeps for itself.
 #pragma GCC poison double goto new delete virtual try throw typeid dynamic_cast register
-#pragma GCC poison thread_local asm std memcpy kernel vertex fragment
+#pragma GCC poison thread_local noexcept asm std memcpy kernel vertex fragment
 #pragma GCC poison threadgroup_imageblock ray_data object_data

@@ -1,0 +1,1 @@
+// MLX's own only wraps built-in functions of Apple's compiler.
