@@ -93,6 +93,8 @@ class MlxBackend(Backend):
         """Whether primitives are building a graph for `mx.compile`, and so must not evaluate."""
         self._pending: list[weakref.ref[mx.array]] = []
         self._pending_bytes = self.copied_bytes = self.settled = 0
+        self.watched: dict[int, object] = {}
+        """By `id`, large arrays that a small write made. `run` has to see each read of them."""
         self.being_read: set[int] = set()
         """Those of `watched` that an op has read since the last wait. See `memory.settle`."""
         self._evaluated = self._forked = False
