@@ -175,3 +175,6 @@ class Tensor(
         if not self._layout.shape:
             raise TypeError("iteration over a 0-d tensor")
         return map(self.__getitem__, range(self._layout.shape[0]))
+
+
+subclasses.STOCK_CLASSES.add(Tensor)

@@ -10,6 +10,9 @@ import torch
 
 import mpsarray as mp
 from mpsarray.core import subclasses
+from mpsarray.core.nested import tensors_of
+from mpsarray.testing import layouts, table
+from mpsarray.testing.cases import Case, quietly, realised
 
 pytestmark = pytest.mark.usefixtures("backend")
 
@@ -39,6 +42,39 @@ def logging_class(xp, log):
             return super().__torch_function__(func, types, args, kwargs)
 
     return Logged
+
+
+@pytest.mark.parametrize("has_hook", [False, True])
+def test_results_keep_their_class(has_hook):
+    def program(xp):
+        cls = logging_class(xp, []) if has_hook else type("Logged", (xp.Tensor,), {})
+        child = type("Child", (cls,), {})
+        x, plain = xp.ones(2, 2).as_subclass(cls), xp.ones(2, 2)
+        results = [x + 1, 1 - x, plain * x, x[0], x.T, x.data, x.detach(), x.long(), *x, x > 0]
+        results += [xp.cat([plain, x]), xp.zeros_like(x), x.new_ones(1), *x.max(0), x.sum()]
+        results += [xp.nn.functional.linear(plain, x), x + plain.as_subclass(child), plain + 1]
+        results += [x.clone().add_(1), x.as_subclass(xp.Tensor) + 1]
+        results += [xp.nn.Parameter(plain) + 1, xp.tensor(x.tolist()), plain[x.long()]]
+        with xp._C.DisableTorchFunctionSubclass():
+            results += [x + 1, x[0], xp.zeros_like(x)]
+        yield repr(x), repr(xp.nn.Parameter(plain))
+        yield [(type(result).__name__, result.tolist()) for result in results]
+        with pytest.raises(TypeError):
+            xp.add(x, plain.as_subclass(type("Other", (xp.Tensor,), {})))
+
+    agree(program)
+
+
+def test_every_op_keeps_the_class():
+    lost = set()
+    for row in table.rows():
+        case = Case(row, mp.float32 if mp.float32 in row.dtypes else row.dtypes[-1], 0)
+        if case.call.arrays() and row.name not in ("tensor", "from_numpy", "from_mlx", "Tensor.to_mlx"):
+            call = realised(case.call, lambda x: layouts.upload(x).as_subclass(Image))
+            with quietly():
+                results = tensors_of(case.apply(case.op, call))
+            lost |= {row.name for result in results if type(result) is not Image}
+    assert lost == set()
 
 
 def test_a_hook_sees_each_outermost_public_call_once():

@@ -50,7 +50,7 @@ class MetaBackend(Backend):
         return partial(self.run, name)
 
     def download(self, array: Placeholder) -> NoReturn:
-        refuse_read("cpu")
+        refuse_read("read")
 
     def dtype_of(self, array: Placeholder) -> HostType:
         return array.dtype

@@ -10,7 +10,7 @@ from functools import wraps
 from typing import Any, ParamSpec, Self, TypeVar
 
 from mpsarray.core import dtypes
-from mpsarray.core.devices import ACCELERATOR, CPU, Device, backend_name
+from mpsarray.core.devices import ACCELERATOR, CPU, META, Device, backend_name
 from mpsarray.core.dtypes import DType
 from mpsarray.core.storage import Tensor
 
@@ -33,7 +33,7 @@ class _State(threading.local):
     """The low precision of each device on which autocast is on; None if there is none."""
 
     def __init__(self) -> None:
-        self.preferred = {CPU: dtypes.bfloat16, ACCELERATOR: dtypes.float16}
+        self.preferred = {CPU: dtypes.bfloat16, META: dtypes.float16, ACCELERATOR: dtypes.float16}
         """The low precision of a block that names none."""
         self.outer: Any = None
         """What the open blocks restore, as a linked list."""
@@ -107,7 +107,11 @@ def keeps_dtype(op: Callable[_P, _R]) -> Callable[_P, _R]:
 
 def can_serve(name: str, device_type: str) -> bool:
     """Whether mixed precision can be had. As in PyTorch, "cuda" without a GPU only warns."""
-    if Device(device_type) is CPU or backend_name() == "mlx" or device_type.startswith("mps"):
+    if (
+        Device(device_type) is not ACCELERATOR
+        or backend_name() == "mlx"
+        or device_type.startswith("mps")
+    ):
         return True
     warnings.warn(f"{name}: there is no GPU for {device_type!r}, so it is disabled", stacklevel=3)
     return False

@@ -30,8 +30,8 @@ from mpsarray.core.storage import Tensor, expect, spec_of
 Function = Callable[..., Any]
 _T = TypeVar("_T")
 
-_PLAIN = {bool, int, float, str, slice, NoneType, DType}
-"""Classes that are known to have no hook."""
+STOCK_CLASSES: set[type] = {bool, int, float, str, slice, NoneType, DType}
+"""Classes that have no hook. The package adds its own tensor classes as it defines them."""
 _LEVEL = 1 << 30
 _UNSEEN = """__new__ __init_subclass__ __iter__ __copy__ __getstate__ as_subclass as_tensor asarray
     compile from_dlpack is_tensor load save tensor""".split()  # noqa: SIM905
@@ -73,7 +73,7 @@ def find_overloaded(values: Iterable[Any]) -> list[Any]:
     for value in values if mode.sees_subclasses else ():
         for item in value if isinstance(value, list | tuple) else (value,):
             cls = type(item)
-            if cls in _PLAIN or getattr(cls, "__torch_function__", no_hook) is no_hook:
+            if cls in STOCK_CLASSES or getattr(cls, "__torch_function__", no_hook) is no_hook:
                 continue
             if cls not in map(type, found):
                 bases = (at for at, other in enumerate(found) if isinstance(item, type(other)))
@@ -147,7 +147,7 @@ class _Watch:
         plain = FunctionType(f.__code__, f.__globals__, f.__name__, f.__defaults__, f.__closure__)
         plain.__kwdefaults__, plain.__annotations__ = f.__kwdefaults__, f.__annotations__
         vars(f).setdefault("__wrapped__", plain)  # For `inspect.signature`.
-        holders, are_plain = self._holders, _PLAIN.issuperset
+        holders, are_plain = self._holders, STOCK_CLASSES.issuperset
 
         def call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             if not holders:
@@ -226,9 +226,7 @@ def _prepare(cls: Any) -> tuple[_Inherit | None, bool]:
     facade, hook = _facade(), cls.__torch_function__
     if hasattr(cls, "__torch_dispatch__"):
         raise NotImplementedError(f"{cls.__name__}: no __torch_dispatch__. Use __torch_function__.")
-    _PLAIN.add(facade)
     if cls is facade or hook is no_hook:
-        _PLAIN.update([cls] if cls.__module__.endswith(".nn.parameter") else [])
         return None, False
     _FACTORIES.hold(cls)
     if getattr(hook, "__func__", None) is facade.__torch_function__.__func__:

@@ -7,7 +7,7 @@ from typing import Any, Self
 import mpsarray as mp
 from mpsarray import Tensor
 from mpsarray.core.storage import expect
-from mpsarray.core.subclasses import no_hook
+from mpsarray.core.subclasses import STOCK_CLASSES, no_hook
 
 __all__ = ["Buffer", "Parameter"]
 
@@ -59,3 +59,6 @@ class Buffer(Tensor):
         buffer.requires_grad_(data is not None and data.requires_grad)
         buffer.__class__, buffer.persistent = cls, persistent
         return buffer
+
+
+STOCK_CLASSES.update([Buffer, Parameter])

@@ -13,6 +13,7 @@ from mpsarray.core.devices import get_default_device
 from mpsarray.core.graph import history
 from mpsarray.core.shapes import as_int
 from mpsarray.core.storage import Tensor, check_fits, host, on
+from mpsarray.core.subclasses import STOCK_CLASSES
 from mpsarray.ops.rules import as_exact_real
 
 __all__ = ["set_printoptions"]
@@ -32,7 +33,6 @@ _PROFILES = {
     "full": _Options(threshold=math.inf),
 }
 _options = _Options()
-_OPENING = "tensor("
 
 
 def set_printoptions(
@@ -117,7 +117,7 @@ def _chunks(items: list[str], size: int) -> list[list[str]]:
     return [items[at : at + size] for at in range(0, len(items), size)]
 
 
-def _body(tensor: Tensor) -> str:
+def _body(tensor: Tensor, margin: int) -> str:
     """The nested brackets, built from the innermost outward."""
     shape, edge = tensor._layout.shape, _options.edgeitems
     cut = [size > 2 * edge and math.prod(shape) > _options.threshold for size in shape]
@@ -125,7 +125,7 @@ def _body(tensor: Tensor) -> str:
         return "[...]"
     items, room = _cells(_shown(tensor, cut))
     for depth, dim in enumerate(reversed(range(len(shape)))):
-        indent = len(_OPENING) + dim
+        indent = margin + dim
         newline = "," + "\n" * max(depth, 1) + " " * (indent + 1)
         groups, items = _chunks(items, 2 * edge if cut[dim] else shape[dim]), []
         for group in groups:
@@ -158,14 +158,16 @@ def _remarks(tensor: Tensor) -> list[str]:
 
 class Methods:
     def __repr__(self: Any) -> str:
-        text = _OPENING + (
-            "..." if self.is_meta else "[]" if 0 in self._layout.shape else _body(self)
+        cls, is_empty = type(self), 0 in self._layout.shape
+        opening = "tensor(" if cls in STOCK_CLASSES else f"{cls.__name__}("
+        text = opening + (
+            "..." if self.is_meta else "[]" if is_empty else _body(self, len(opening))
         )
         used = len(text.rpartition("\n")[2]) + 2
         for remark in _remarks(self):
             used += len(f", {remark}")
             if used > _options.linewidth:
-                text, used = f"{text},\n{' ' * len(_OPENING)}{remark}", len(_OPENING + remark)
+                text, used = f"{text},\n{' ' * len(opening)}{remark}", len(opening + remark)
             else:
                 text = f"{text}, {remark}"
         return text + ")"
