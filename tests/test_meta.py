@@ -19,7 +19,7 @@ NEED_VALUES = """
     allclose bincount cov equal histogram linalg.lstsq masked_select nonzero repeat_interleave
     unique unique_consecutive Tensor.__bool__ Tensor.__complex__ Tensor.__contains__
     Tensor.__float__ Tensor.__getitem__ Tensor.__index__ Tensor.__int__ Tensor.cpu Tensor.cuda
-    Tensor.item Tensor.numpy Tensor.to_device Tensor.tolist"""
+    Tensor.item Tensor.numpy Tensor.to_device Tensor.tolist Tensor.to_mlx from_mlx"""
 """The ops that read, or whose result's shape depends on values, for some arguments."""
 
 

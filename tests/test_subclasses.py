@@ -69,7 +69,12 @@ def test_every_op_keeps_the_class():
     lost = set()
     for row in table.rows():
         case = Case(row, mp.float32 if mp.float32 in row.dtypes else row.dtypes[-1], 0)
-        if case.call.arrays() and row.name not in ("tensor", "from_numpy", "from_mlx", "Tensor.to_mlx"):
+        if case.call.arrays() and row.name not in (
+            "tensor",
+            "from_numpy",
+            "from_mlx",
+            "Tensor.to_mlx",
+        ):
             call = realised(case.call, lambda x: layouts.upload(x).as_subclass(Image))
             with quietly():
                 results = tensors_of(case.apply(case.op, call))
@@ -157,6 +162,23 @@ def test_ordinary_calls_are_checked_only_while_a_hook_has_an_instance():
     for _ in range(1000):
         mp.add(image, 1)
     assert mp.add.__code__ is code
+
+
+@pytest.mark.parametrize("has_hook", [False, True])
+def test_a_model_trains_with_a_subclass_among_its_parameters(has_hook):
+    def train(cls):
+        mp.manual_seed(0)
+        model = mp.nn.Sequential(mp.nn.Linear(2, 3), mp.nn.BatchNorm1d(3), mp.nn.Linear(3, 1))
+        model[0].bias = mp.nn.Parameter(mp.ones(3).as_subclass(cls))
+        optimizer = mp.optim.AdamW(model.parameters(), 0.1)
+        for _ in range(3):
+            model(mp.randn(4, 2).as_subclass(cls)).square().mean().backward()
+            mp.nn.utils.clip_grad_norm_(model.parameters(), 1)
+            optimizer.step()
+        assert (type(model[0].weight), type(model[0].weight.grad)) == (mp.nn.Parameter, mp.Tensor)
+        return [tensor.tolist() for tensor in model.state_dict().values()]
+
+    assert train(logging_class(mp, []) if has_hook else Image) == train(mp.Tensor)
 
 
 def test_disabling_holds_for_one_thread():

@@ -113,8 +113,9 @@ class _Inherit:
             raise _no_implementation(op.name, types)
         with DisableTorchFunctionSubclass():
             result = apply(op.below(_LEVEL), *args)
+        given = set(map(id, tensors_of(args)))
         for tensor in tensors_of(result):
-            if tensor is not args[0]:
+            if id(tensor) not in given:
                 set_class(tensor, self.cls)
         return result
 
