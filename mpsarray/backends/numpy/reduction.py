@@ -24,29 +24,16 @@ SHORT = 32
 """In rows of up to this many elements, NumPy spends its time on starting each row."""
 
 
-def _starts(shape: Shape) -> HostArray:
-    """The address of each row's first element."""
-    return np.arange(0, math.prod(shape), shape[-1]).reshape(*shape[:-1], 1)
-
-
-_few_starts = lru_cache(maxsize=64)(_starts)
-
-
-def repays_take(array: HostArray, count: int) -> bool:
-    """Whether to pick `count` single elements by `take`, which first copies a view."""
-    return array.flags.c_contiguous or array.size <= 4 * count
-
-
 def take_along(array: HostArray, indices: HostArray, dim: int) -> Any:
     """`np.take_along_axis`, by flat addresses where it can, which is several times faster."""
-    small = array.size < BLAS_FROM
-    if dim < array.ndim - 1 or not array.size or not (small or repays_take(array, indices.size)):
+    if dim < array.ndim - 1 or not array.size or not array.flags.c_contiguous:
         return np.take_along_axis(array, indices, dim)
-    return array.take(indices + (_few_starts if small else _starts)(array.shape))
+    starts = np.arange(0, array.size, array.shape[-1]).reshape(*array.shape[:-1], 1)
+    return array.take(indices + starts)
 
 
 @lru_cache(maxsize=64)
-def ones_of(size: int, dtype: HostType) -> HostArray:
+def _ones(size: int, dtype: HostType) -> HostArray:
     return np.ones(size, dtype)
 
 
@@ -55,7 +42,7 @@ def _add(dtype: HostType, array: HostArray, axis: int) -> Any:
         array = wide(array)
     if array.size >= BLAS_FROM and array.dtype == dtype and dtype.kind == "f":
         shape = array.shape
-        ones = ones_of(shape[axis], dtype)
+        ones = _ones(shape[axis], dtype)
         if array.flags.c_contiguous:
             inner = math.prod(shape[axis + 1 :])
             rows = array.reshape(-1, shape[axis], inner)
