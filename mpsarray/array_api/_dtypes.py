@@ -7,24 +7,7 @@ import functools
 from typing import NamedTuple
 
 import mpsarray as mp
-from mpsarray import (
-    Tensor,
-    bfloat16,
-    bool,
-    complex64,
-    complex128,
-    float16,
-    float32,
-    float64,
-    int8,
-    int16,
-    int32,
-    int64,
-    uint8,
-    uint16,
-    uint32,
-    uint64,
-)
+from mpsarray import Tensor
 from mpsarray.core import dtypes
 from mpsarray.core.devices import ACCELERATOR, CPU, Device, as_device
 from mpsarray.core.dtypes import DType, Scalar
@@ -56,6 +39,11 @@ __all__ = [
     "uint32",
     "uint64",
 ]
+
+bool, int8, int16, int32, int64 = mp.bool, mp.int8, mp.int16, mp.int32, mp.int64
+uint8, uint16, uint32, uint64 = mp.uint8, mp.uint16, mp.uint32, mp.uint64
+float16, bfloat16, float32, float64 = mp.float16, mp.bfloat16, mp.float32, mp.float64
+complex64, complex128 = mp.complex64, mp.complex128
 
 Kind = DType | str | tuple[DType | str, ...]
 

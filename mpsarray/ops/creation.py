@@ -18,9 +18,9 @@ import numpy as np
 from mpsarray.backends.numpy.adapter import QUIET
 from mpsarray.backends.protocol import HostArray
 from mpsarray.backends.strided import Shape, dense
-from mpsarray.core import dtypes, graph
+from mpsarray.core import dtypes
 from mpsarray.core.arrays import sharing
-from mpsarray.core.bounds import bounded
+from mpsarray.core.bounds import Bounds, bounded
 from mpsarray.core.copies import converted, filled, gathered
 from mpsarray.core.devices import CPU, Device, as_device, get_default_device, place
 from mpsarray.core.dtypes import DType, Scalar, as_dtype, get_default_dtype
@@ -182,9 +182,10 @@ class Factory:
             raise RuntimeError(f"{self.name}: memory_format has to name an order, and excludes out")
         return order_for(self.name, dense(as_ints(self.name, sizes)), self.memory_format)
 
-    def make(self, op: Op, shape: Shape, *operands: Any) -> Tensor:
+    def make(self, op: Op, shape: Shape, *operands: Any, bounds: Bounds | None = None) -> Tensor:
         """What the call returns, by an op that `infer_new` describes."""
-        return self.finish(apply(op.named(self.name), *operands, self.dtype, self.device, *shape))
+        result = apply(op.named(self.name), *operands, self.dtype, self.device, *shape)
+        return self.finish(bounded(result, bounds))
 
     def fill(self, sizes: Sizes, value: Scalar) -> Tensor:
         """What the call returns, if all of its elements are `value`."""
@@ -524,8 +525,7 @@ def eye(
 ) -> Tensor:
     """A matrix of `n` rows and `m` columns, with ones on its diagonal and zeros elsewhere."""
     shape = as_int("eye", n), as_int("eye", n if m is None else m)
-    new = Factory("eye", options, out)
-    return new.finish(bounded(apply(EYE, new.dtype, new.device, *shape), (0, 1)))
+    return Factory("eye", options, out).make(EYE, shape, bounds=(0, 1))
 
 
 def construct(name: str, args: tuple[Any, ...], dtype: DType, device: Where) -> Tensor:
@@ -539,7 +539,7 @@ def construct(name: str, args: tuple[Any, ...], dtype: DType, device: Where) -> 
         return _convert_data(name, first, dtype, device, None)
     if first.dtype is not dtype:
         raise TypeError(f"{name}: expected a tensor of {dtype}, got {first.dtype}. Use .to().")
-    return graph.view("alias", first.to(device), lambda layout: layout)
+    return first.to(device)[...]
 
 
 def _count_steps(start: float, end: float, step: float) -> int:
@@ -605,8 +605,7 @@ def arange(
     new = Factory("arange", options, out, dtype=dtypes.int64 if whole else None)
     count, stride, bounds = _measure_range(first, limit, stride, new.dtype)
     kind = float if bounds is None else int
-    result = apply(ARANGE, kind(first), kind(stride), new.dtype, new.device, count)
-    return new.finish(bounded(result, bounds))
+    return new.make(ARANGE, (count,), kind(first), kind(stride), bounds=bounds)
 
 
 def _linspace(
@@ -628,11 +627,13 @@ def _linspace(
     check_kind(name, new.dtype, "uifc")
     if is_complex and not new.dtype.is_complex:
         raise RuntimeError(f"{name}: values from {start} to {end} cannot be stored in {new.dtype}")
+    bounds = None
     if new.dtype.category == 1 and base is None:
         for value in (start, end):
             dtypes.fitted(name, value, new.dtype)
         start, end = int(start.real), int(end.real)
-    return new.make(LINSPACE, (as_int(name, steps),), start, end, base)
+        bounds = (min(start, end), max(start, end)) if abs(start) + abs(end) < 2**52 else None
+    return new.make(LINSPACE, (as_int(name, steps),), start, end, base, bounds=bounds)
 
 
 def linspace(
@@ -701,10 +702,9 @@ def _triangle_indices(
     t = [max(n, 0) * (n + 1) // 2 for n in (rows + k, k, rows + k - columns, k - columns)]
     below = t[0] - t[1] - t[2] + t[3]
     shape = 2, below if lower else rows * columns - below
-    result = apply(
-        TRIANGLE.named(name), rows, columns, offset, lower, new.dtype, new.device, *shape
+    return new.make(
+        TRIANGLE, shape, rows, columns, offset, lower, bounds=(0, max(rows, columns) - 1)
     )
-    return new.finish(bounded(result, (0, max(rows, columns) - 1)))
 
 
 def tril_indices(row: int, col: int, offset: int = 0, **options: Unpack[Options]) -> Tensor:

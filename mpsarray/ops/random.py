@@ -24,7 +24,7 @@ from mpsarray.core.shapes import as_int, broadcast
 from mpsarray.core.storage import Tensor, expect, from_host, host, shape_of
 from mpsarray.core.writes import assign, check_writable, deliver
 from mpsarray.ops.creation import Factory, Options, Sizes, ZeroIfEmpty, as_sizes, infer_new
-from mpsarray.ops.rules import FLOATS, LARGEST, as_exact_real
+from mpsarray.ops.rules import FLOATS, LARGEST, as_exact_real, as_real
 from mpsarray.ops.sorting import searchsorted
 from mpsarray.ops.views import Ints
 
@@ -203,8 +203,6 @@ RANDPERM = Draw("randperm", "generator~", infer_new)
 class Draws:
     """Makes random tensors of one shape, dtype and device, for the op `name`."""
 
-    __slots__ = ("device", "dtype", "generator", "name", "shape")
-
     def __init__(
         self, name: str, shape: Sizes, dtype: DType, device: Device, generator: Generator | None
     ) -> None:
@@ -226,14 +224,16 @@ class Draws:
         top = _next_below(high, self.dtype.to_real())
         return self._run(UNIFORM, float(low), float(high - low), float(high) if top < low else top)
 
-    def normal(self, mean: float = 0.0, std: float = 1.0) -> Tensor:
+    def normal(self, mean: Any = 0.0, std: Any = 1.0) -> Tensor:
+        mean, std = as_real(self.name, "mean", mean), as_real(self.name, "std", std)
         check_kind(self.name, self.dtype, "fc")
         if not std >= 0:
             raise RuntimeError(f"{self.name}: std must not be negative, got {std}")
-        return self._run(NORMAL, float(mean), std * (0.5**0.5 if self.dtype.is_complex else 1.0))
+        return self._run(NORMAL, mean, std * (0.5**0.5 if self.dtype.is_complex else 1.0))
 
     def exponential(self, rate: float = 1.0) -> Tensor:
         """Never zero, since the usual next step is a logarithm or a division."""
+        rate = as_exact_real(self.name, "lambd", rate)
         if not (rate > 0 and self.dtype.is_floating_point):
             raise RuntimeError(
                 f"{self.name}: expected a positive rate and a floating-point dtype, "
@@ -271,11 +271,11 @@ class Draws:
         return bounded(self._run(RANDPERM), (0, count - 1))
 
 
-def _new(new: Factory, shape: Sizes, generator: Generator | None) -> Draws:
+def _draws_for(new: Factory, shape: Sizes, generator: Generator | None) -> Draws:
     return Draws(new.name, shape, new.dtype, new.device, generator)
 
 
-def _over(name: str, target: Tensor, generator: Generator | None) -> Draws:
+def _draws_over(name: str, target: Tensor, generator: Generator | None) -> Draws:
     """Draws to write over `target`. A refused write leaves the generator where it was."""
     check_writable(name, target)
     return Draws(name, target._layout.shape, target.dtype, target.device, generator)
@@ -290,7 +290,7 @@ def rand(
 ) -> Tensor:
     """Uniform draws from 0 up to, and never reaching, 1."""
     new = Factory("rand", options, out)
-    return new.finish(_new(new, as_sizes("rand", sizes, size), generator).uniform())
+    return new.finish(_draws_for(new, as_sizes("rand", sizes, size), generator).uniform())
 
 
 def randn(
@@ -302,7 +302,7 @@ def randn(
 ) -> Tensor:
     """Normal draws with mean 0 and variance 1."""
     new = Factory("randn", options, out)
-    return new.finish(_new(new, as_sizes("randn", sizes, size), generator).normal())
+    return new.finish(_draws_for(new, as_sizes("randn", sizes, size), generator).normal())
 
 
 def rand_like(
@@ -310,7 +310,7 @@ def rand_like(
 ) -> Tensor:
     """`rand`, with the shape, dtype and device of `input`."""
     new = Factory("rand_like", options, like=input)
-    return new.finish(_new(new, shape_of("rand_like", input), generator).uniform())
+    return new.finish(_draws_for(new, shape_of("rand_like", input), generator).uniform())
 
 
 def randn_like(
@@ -318,10 +318,10 @@ def randn_like(
 ) -> Tensor:
     """`randn`, with the shape, dtype and device of `input`."""
     new = Factory("randn_like", options, like=input)
-    return new.finish(_new(new, shape_of("randn_like", input), generator).normal())
+    return new.finish(_draws_for(new, shape_of("randn_like", input), generator).normal())
 
 
-def _limits(name: str, low: Any, high: Any) -> tuple[int, int]:
+def _read_limits(name: str, low: Any, high: Any) -> tuple[int, int]:
     """`low` and `high`, of which a single one is `high`."""
     if low is None or high is None:
         low, high = 0, low if high is None else high
@@ -348,8 +348,8 @@ def randint(
     if not isinstance(shape, tuple | list):
         raise TypeError(f"randint: size must be a tuple of ints, got {shape!r}")
     new = Factory("randint", options, out, dtype=dtypes.int64)
-    draws = _new(new, (shape,), generator)
-    return new.finish(draws.integers(*_limits("randint", low, high)))
+    draws = _draws_for(new, (shape,), generator)
+    return new.finish(draws.integers(*_read_limits("randint", low, high)))
 
 
 def randint_like(
@@ -362,8 +362,8 @@ def randint_like(
 ) -> Tensor:
     """`randint`, with the shape, dtype and device of `input`."""
     new = Factory("randint_like", options, like=input)
-    draws = _new(new, shape_of("randint_like", input), generator)
-    return new.finish(draws.integers(*_limits("randint_like", low, high)))
+    draws = _draws_for(new, shape_of("randint_like", input), generator)
+    return new.finish(draws.integers(*_read_limits("randint_like", low, high)))
 
 
 def randperm(
@@ -375,7 +375,7 @@ def randperm(
 ) -> Tensor:
     """The numbers from 0 to `n - 1`, shuffled."""
     new = Factory("randperm", options, out, dtype=dtypes.int64)
-    return new.finish(_new(new, (as_int("randperm", n),), generator).permutation())
+    return new.finish(_draws_for(new, (as_int("randperm", n),), generator).permutation())
 
 
 def _attach(result: Tensor, *inputs: Tensor) -> Tensor:
@@ -410,10 +410,7 @@ def normal(
     tensors = [value for value in (mean, std) if isinstance(value, Tensor)]
     if size is not None:
         new = Factory("normal", options, out)
-        draws = _new(new, (size,), generator)
-        return new.finish(
-            draws.normal(as_exact_real("normal", "mean", mean), as_exact_real("normal", "std", std))
-        )
+        return new.finish(_draws_for(new, (size,), generator).normal(mean, std))
     if options or not tensors:
         raise TypeError("normal: expected a tensor and no options, or two numbers and a size")
     centre, spread = (
@@ -516,7 +513,7 @@ def multinomial(
     return deliver(name, bounded(picked, (0, shape[-1] - 1)), out)
 
 
-def _from(name: str, first: Any, keywords: dict[str, Any], default: Any) -> Any:
+def _read_from(name: str, first: Any, keywords: dict[str, Any], default: Any) -> Any:
     """The argument that PyTorch calls `from`, which Python allows only through `**`."""
     if unknown := keywords.keys() - ({"from"} if first is None else set()):
         raise TypeError(f"{name}: unexpected keyword {min(unknown)!r}")
@@ -532,32 +529,24 @@ def uniform_(
     **keywords: float,
 ) -> Tensor:
     """Fill with uniform draws from `from`, or 0, up to but not including `to`."""
-    low, high = (
-        as_exact_real("uniform_", "from", _from("uniform_", from_, keywords, 0.0)),
-        as_exact_real("uniform_", "to", to),
-    )
-    return assign("uniform_", input, _over("uniform_", input, generator).uniform(low, high))
+    low = as_exact_real("uniform_", "from", _read_from("uniform_", from_, keywords, 0.0))
+    high = as_exact_real("uniform_", "to", to)
+    return assign("uniform_", input, _draws_over("uniform_", input, generator).uniform(low, high))
 
 
 def normal_(
     input: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Generator | None = None
 ) -> Tensor:
     """Fill with normal draws."""
-    draws = _over("normal_", input, generator)
-    return assign(
-        "normal_",
-        input,
-        draws.normal(as_exact_real("normal_", "mean", mean), as_exact_real("normal_", "std", std)),
-    )
+    return assign("normal_", input, _draws_over("normal_", input, generator).normal(mean, std))
 
 
 def exponential_(
     input: Tensor, lambd: float = 1.0, *, generator: Generator | None = None
 ) -> Tensor:
     """Fill with exponential draws, whose mean is `1 / lambd`."""
-    draws = _over("exponential_", input, generator)
     return assign(
-        "exponential_", input, draws.exponential(as_exact_real("exponential_", "lambd", lambd))
+        "exponential_", input, _draws_over("exponential_", input, generator).exponential(lambd)
     )
 
 
@@ -577,10 +566,12 @@ def random_(
     A single argument is `to`. Without one, or with None, they go as far as the dtype can count.
     """
     low, high = (
-        (0, from_) if to is _ABSENT and not keywords else (_from("random_", from_, keywords, 0), to)
+        (0, from_)
+        if to is _ABSENT and not keywords
+        else (_read_from("random_", from_, keywords, 0), to)
     )
     high = _largest_exact_int(input.dtype) + 1 if high is None else high
-    draws = _over("random_", input, generator)
+    draws = _draws_over("random_", input, generator)
     return assign("random_", input, draws.integers(as_int("random_", low), as_int("random_", high)))
 
 
