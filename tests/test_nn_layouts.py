@@ -54,7 +54,7 @@ def test_every_convolution_of_a_residual_network_reads_dense_memory(on_mlx, monk
     monkeypatch.setattr(convolution, "_convolve", lambda x, *a: seen.append(x) or convolve(x, *a))
     stem = nn.Sequential(nn.Conv2d(3, 4, 1), norm(), nn.ReLU(True), nn.MaxPool2d(3, 2, 1))
     x = stem(mp.randn(2, 3, 8, 8))
-    for between in nn.SiLU(), nn.AvgPool2d(2), nn.Upsample(scale_factor=2):
+    for between in nn.Dropout(), nn.AvgPool2d(2), nn.Upsample(scale_factor=2):
         y = nn.Sequential(nn.Conv2d(4, 4, 3, 1, 1), norm(), nn.ReLU(), nn.Conv2d(4, 4, 1))(x)
         y += x * mp.ones(4, 1, 1)
         x = between(y.relu())

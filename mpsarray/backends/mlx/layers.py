@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 
 import mlx.core as mx
 
@@ -10,6 +11,7 @@ from mpsarray.backends.activations import activations
 from mpsarray.backends.mlx import precise
 from mpsarray.backends.mlx.adapter import MLX, primitive, wide
 from mpsarray.backends.mlx.arithmetic import clamp
+from mpsarray.backends.mlx.channels import keep_last
 from mpsarray.backends.mlx.fusion import fused
 from mpsarray.backends.mlx.reduction import squared, total
 from mpsarray.backends.mlx.sampling import random_words
@@ -42,9 +44,13 @@ def _rescaled(array: mx.array, kept: mx.array, scale: mx.array) -> mx.array:
     return (wide(array) * kept * scale).astype(array.dtype)
 
 
+_RESCALE = partial(fused, _rescaled)
+
+
 @primitive
 def rescaled(array: mx.array, kept: mx.array, scale: float) -> mx.array:
-    return fused(_rescaled, array, kept, mx.array(scale))
+    result: mx.array = keep_last(_RESCALE, array.ndim)(array, kept, mx.array(scale))
+    return result
 
 
 @primitive

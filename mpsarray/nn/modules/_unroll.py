@@ -87,11 +87,13 @@ def _advance(
     steps = len(input_gates)
     if projection is None:
         result = apply(RECURRENCE, *args)
-        outputs, cell = result[:steps], result[steps]
+        outputs, cell = result.narrow(0, 0, steps), result.select(0, steps)
     else:
         rows, cell = _run_steps(*args, projection)
         outputs, result = (mp.stack(rows),) * 2
-    return outputs, [result[0 if reverse else steps - 1], cell] if len(state) > 1 else [cell]
+    return outputs, [result.select(0, 0 if reverse else steps - 1), cell] if len(state) > 1 else [
+        cell
+    ]
 
 
 def unroll(

@@ -200,7 +200,7 @@ class RNNBase(_Recurrent):
             rows, outputs = F.dropout(rows, self.dropout, self.training) if first else rows, []
             for index in range(first, first + directions):
                 initial, weights = (
-                    [part[index] for part in state],
+                    [part.select(0, index) for part in state],
                     self._weights(self._suffixes[index]),
                 )
                 output, final = unroll(self.mode, rows, runs, initial, weights, index > first)
