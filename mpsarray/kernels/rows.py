@@ -9,20 +9,18 @@ from typing import Any
 import numpy as np
 
 from mpsarray.backends.numpy.adapter import NUMPY
-from mpsarray.backends.numpy.halves import HALVES
 from mpsarray.backends.numpy.threads import share, threads_for
 from mpsarray.backends.protocol import HostArray, Primitive
 
 _ONE_PASS = ("all", "any", "arg_extreme", "extreme", "extreme_at", "mean", "norm", "prod", "sum")
-_TAKE_OUT = ("log_softmax", "log_softmax_backward", "softmax", "softmax_backward")
-"""Given `out`, of the shape and dtype of their first array, these work in it."""
 _MANY_PASSES = [
+    *["log_softmax", "log_softmax_backward", "softmax", "softmax_backward"],
     *["argsort", "median_at", "sort", "take_ranks", "logsumexp", "var"],
     *["cumprod", "cumsum", "logcumsumexp", "running_extreme"],
 ]
 
 
-def _by_rows(function: Primitive, one_pass: bool, takes_out: bool) -> Primitive:
+def _by_rows(function: Primitive, one_pass: bool) -> Primitive:
     """`function`, whose arrays are followed by its dimensions, in blocks if it spares the first."""
     # Small blocks keep temporaries in cache. Without temporaries they only add calls.
     block_bytes = 1 << (22 if one_pass else 20)
@@ -45,16 +43,11 @@ def _by_rows(function: Primitive, one_pass: bool, takes_out: bool) -> Primitive:
             outer = outer[:1]
         count = len(arrays[0])
         step = math.ceil(count / threads / math.ceil(array.nbytes / threads / block_bytes))
-        direct = takes_out and array.dtype not in HALVES
-        results = [np.empty(arrays[0].shape, array.dtype)] if direct else []
+        results: list[HostArray] = []
         lock = threading.Lock()
 
         def work(start: int) -> None:
-            blocks = [whole[start : start + step] for whole in arrays]
-            if direct:
-                function(*blocks, *rest, out=results[0][start : start + step])
-                return
-            found = function(*blocks, *rest)
+            found = function(*[whole[start : start + step] for whole in arrays], *rest)
             parts = found if isinstance(found, tuple) else (found,)
             with lock:  # The first block to finish tells the results' shapes and dtypes.
                 if not results:
@@ -69,6 +62,5 @@ def _by_rows(function: Primitive, one_pass: bool, takes_out: bool) -> Primitive:
     return blocked
 
 
-for _name in (*_ONE_PASS, *_MANY_PASSES, *_TAKE_OUT):
-    _function = NUMPY.primitives[_name]
-    NUMPY.primitives[_name] = _by_rows(_function, _name in _ONE_PASS, _name in _TAKE_OUT)
+for _name in (*_ONE_PASS, *_MANY_PASSES):
+    NUMPY.primitives[_name] = _by_rows(NUMPY.primitives[_name], _name in _ONE_PASS)

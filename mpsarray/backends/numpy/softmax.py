@@ -12,9 +12,9 @@ from mpsarray.backends.numpy.reduction import Axes, extreme, total
 from mpsarray.backends.protocol import HostArray
 
 
-def _subtract_max(array: HostArray, dim: int, out: Any) -> Any:
+def _subtract_max(array: HostArray, dim: int) -> Any:
     array = wide(array)
-    return np.subtract(array, extreme(array, (dim,), True, True) if array.size else 0, out=out)
+    return np.subtract(array, extreme(array, (dim,), True, True) if array.size else 0)
 
 
 @primitive
@@ -28,28 +28,28 @@ def logsumexp(array: HostArray, dims: Axes, keepdim: bool) -> Any:
 
 
 @primitive
-def softmax(array: HostArray, dim: int, out: Any = None) -> Any:
-    terms = _subtract_max(array, dim, out)
+def softmax(array: HostArray, dim: int) -> Any:
+    terms = _subtract_max(array, dim)
     np.exp(terms, out=terms)
     return np.divide(terms, total(terms, dim), out=terms)
 
 
 @primitive
-def log_softmax(array: HostArray, dim: int, out: Any = None) -> Any:
-    shifted = _subtract_max(array, dim, out)
+def log_softmax(array: HostArray, dim: int) -> Any:
+    shifted = _subtract_max(array, dim)
     return np.subtract(shifted, np.log(total(np.exp(shifted), dim)), out=shifted)
 
 
 @primitive
-def softmax_backward(gradient: HostArray, result: HostArray, dim: int, out: Any = None) -> Any:
+def softmax_backward(gradient: HostArray, result: HostArray, dim: int) -> Any:
     gradient, result = wide(gradient), wide(result)
-    work = np.multiply(gradient, result, out=out)
+    work = np.multiply(gradient, result)
     np.subtract(gradient, total(work, dim), out=work)
     return np.multiply(work, result, out=work)
 
 
 @primitive
-def log_softmax_backward(gradient: HostArray, result: HostArray, dim: int, out: Any = None) -> Any:
-    gradient, work = wide(gradient), np.exp(wide(result), out=out)
+def log_softmax_backward(gradient: HostArray, result: HostArray, dim: int) -> Any:
+    gradient, work = wide(gradient), np.exp(wide(result))
     work *= total(gradient, dim)
     return np.subtract(gradient, work, out=work)
