@@ -46,7 +46,7 @@ class MetaBackend(Backend):
                 return target
         refuse_read(name)
 
-    def bind_map(self, name: str, *signature: Any) -> partial[Any]:  # type: ignore[override]
+    def bind_map(self, name: str, *signature: Any) -> partial[Any]:
         return partial(self.run, name)
 
     def download(self, array: Placeholder) -> NoReturn:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import enum
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property, partial
 from typing import Any, Protocol, Self
 
@@ -58,7 +58,7 @@ class Result:
         self.device, self.order, self.decompose, self.params = device, order, decompose, params
 
 
-class Mode(Protocol):
+class Mode(Hashable, Protocol):
     """What takes over the ops on the tensors whose spec names it."""
 
     level: int

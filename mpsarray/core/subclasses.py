@@ -239,10 +239,10 @@ def _prepare(cls: Any) -> tuple[_Inherit | None, bool]:
     return None, True
 
 
-def set_class(tensor: Any, cls: type) -> None:
+def set_class(tensor: Any, cls: Any) -> None:
     """What assigning to a tensor's `__class__` does."""
-    if not issubclass(cls, Methods):
-        raise TypeError(f"expected a subclass of Tensor, got {cls.__name__}")
+    if Methods not in getattr(cls, "__mro__", ()):
+        raise TypeError(f"expected a subclass of Tensor, got {cls!r}")
     (inherit, has_hook), spec = _prepare(cls), tensor._spec
     vars(object)["__class__"].__set__(tensor, cls)
     if inherit is not spec.mode:
@@ -253,7 +253,7 @@ def set_class(tensor: Any, cls: type) -> None:
 
 
 class Methods:
-    __class__ = property(type, set_class)  # type: ignore[assignment]
+    __class__ = property(type, set_class)
 
     def as_subclass(self: Any, cls: type[_T]) -> _T:
         """A view of the whole tensor, with its history, that is an instance of `cls`."""
