@@ -111,6 +111,21 @@ def test_a_hook_sees_each_outermost_public_call_once():
     agree(program)
 
 
+def test_a_hook_sees_every_op_of_the_table():
+    log, unseen = [], set()
+    cls = logging_class(mp, log)
+    for row in table.rows():
+        case = Case(row, mp.float32 if mp.float32 in row.dtypes else row.dtypes[-1], 0)
+        if case.call.arrays() and not row.via:
+            call = realised(case.call, lambda x: layouts.upload(x).as_subclass(cls))
+            log.clear()
+            with quietly():
+                case.apply(case.op, call)
+            if len(log) != 1:
+                unseen.add(row.name)
+    assert unseen == {"as_tensor", "asarray", "from_dlpack", "is_tensor", "nn.utils.get_total_norm"}
+
+
 def test_a_hook_may_change_the_result_and_gradients_stay_plain():
     def program(xp):
         class Shifted(xp.nn.Parameter):

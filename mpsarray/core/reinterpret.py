@@ -58,21 +58,8 @@ class Alias(Storage):
     def tracked(self, tracked: bool) -> None:
         self.parent.tracked = tracked
 
-    @property
-    def views(self) -> None:
-        return None
-
-    @views.setter
-    def views(self, value: object) -> None:
-        """Its array is made anew for each read, so none are kept."""
-
-    @property
-    def bounds(self) -> None:
-        return None
-
-    @bounds.setter
-    def bounds(self, value: object) -> None:
-        """A write to the parent would outdate them unseen, so none are kept."""
+    # Its array is made anew for each read, and a write to the parent would outdate these unseen.
+    views = bounds = property(lambda self: None, lambda self, value: None)
 
 
 def alias(tensor: Tensor, dtype: DType, layout: Layout) -> Tensor:
