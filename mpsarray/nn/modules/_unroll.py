@@ -91,9 +91,9 @@ def _advance(
     else:
         rows, cell = _run_steps(*args, projection)
         outputs, result = (mp.stack(rows),) * 2
-    return outputs, [result.select(0, 0 if reverse else steps - 1), cell] if len(state) > 1 else [
-        cell
-    ]
+    if len(state) == 1:
+        return outputs, [cell]
+    return outputs, [result.select(0, 0 if reverse else steps - 1), cell]
 
 
 def unroll(
