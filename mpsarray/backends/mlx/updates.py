@@ -28,7 +28,11 @@ def _apply_rule(rule: Primitive, names: tuple[str, ...], row: Arrays, numbers: A
     param, grad, *states = map(_widen, row)
     rule(mx, param, grad, **dict(zip(names, [*states, *numbers], strict=True)))
     cast = mx.view if dtype == mx.complex64 else mx.array.astype
-    return [cast(array, dtype).reshape(row[0].shape) for array in (param, *states)]
+    param, *states = [cast(array, dtype).reshape(row[0].shape) for array in (param, *states)]
+    # MLX fuses only what one result depends on, and without this no result depends on a cast.
+    for state in states if dtype.size == 2 else ():
+        param = mx.where(True, param, state)
+    return [param, *states]
 
 
 def _apply_map(name: str, row: Arrays, numbers: Arrays) -> Arrays:
