@@ -12,7 +12,7 @@ from pathlib import Path
 import benchmarks
 from benchmarks import harness, libraries
 
-SUPPORT = {"__main__", "chart", "harness", "libraries", "networks"}
+SUPPORT = {"__main__", "chart", "counting", "harness", "libraries", "networks"}
 HEADLINE_SECONDS = 240
 """No row of the headline set starts later, which leaves the last one a minute."""
 

@@ -52,3 +52,31 @@ def gpt(xp, words=65, width=128, heads=4, layers=4, length=64):
             return self.head(self.norm(x)).flatten(0, 1)
 
     return GPT()
+
+
+def resnet18(xp):
+    nn = xp.nn
+
+    def convolve(inputs, outputs, size, stride=1):
+        conv = nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False)
+        return nn.Sequential(conv, nn.BatchNorm2d(outputs))
+
+    class Block(nn.Module):
+        def __init__(self, inputs, outputs):
+            super().__init__()
+            stride = outputs // inputs
+            self.first = convolve(inputs, outputs, 3, stride)
+            self.second = convolve(outputs, outputs, 3)
+            self.skip = nn.Identity() if stride == 1 else convolve(inputs, outputs, 1, stride)
+
+        def forward(self, x):
+            y = self.second(self.first(x).relu_())
+            y += self.skip(x)
+            return y.relu_()
+
+    widths = [64, 64, 64, 128, 128, 256, 256, 512, 512]
+    return nn.Sequential(
+        *[convolve(3, 64, 7, 2), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1)],
+        *map(Block, widths, widths[1:]),
+        *[nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 1000)],
+    )
