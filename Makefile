@@ -2,7 +2,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo notebook test soak lint bench docs
+# A pretended Mac: see tests/mac/sitecustomize.py. `make test` runs a part of the suite on it.
+AS_MAC := PYTHONPATH="$(CURDIR)/tests/mac"
+MAC_PART := $(addprefix tests/test_,amp.py compile.py gpu_pitfalls.py optim.py write_costs.py)
+ARM64 := PYTHONPATH=.:build/arm64/wheels qemu-aarch64 -L build/arm64 build/arm64/usr/bin/python3
+
+.PHONY: demo notebook test test-mac check-arm64 soak lint bench docs
 
 demo: .venv/demo
 	$(BIN)/python examples/crossfade.py
@@ -12,6 +17,22 @@ notebook: .venv/jupyterlab
 
 test: .venv/dev
 	$(BIN)/pytest -q -n auto --dist worksteal
+ifeq ($(shell uname),Linux)
+	$(AS_MAC) $(BIN)/pytest -q -n auto $(MAC_PART) -k "not numpy and not random_programs"
+	$(AS_MAC) $(BIN)/python -m mpsarray check
+endif
+
+test-mac: .venv/dev
+	$(AS_MAC) $(BIN)/pytest -q -n auto --dist worksteal $(ARGS)
+
+# Needs Debian's qemu-user.
+check-arm64: build/arm64/installed
+	$(ARM64) -m mpsarray check $(ARGS)
+	$(ARM64) tests/arm64/casts.py
+
+build/arm64/installed: pyproject.toml tests/arm64/install.sh | $(BIN)/python
+	tests/arm64/install.sh build/arm64 $(BIN)/python
+	touch $@
 
 soak: .venv/dev
 	$(BIN)/python -m tests.soak $(ARGS)

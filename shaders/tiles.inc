@@ -35,10 +35,11 @@ MP_UNROLL for (int u = 0; u < PACKS; ++u) {
   const auto spot = mp::at_cell(corner, plan.down, plan.across, at);
   mp::Pack<B, V> y;
   MP_UNROLL for (int j = 0; j < V; ++j) {
+    // The casts make values, so that no `?:` has its arms in two address spaces.
     const int turned = (at.within + j) * (HEIGHT + 1) + at.line;
-    y.v[j] = mp::apply<T, W>((STAGED & 1) ? tile_a[turned] : xa[u].v[j],
-                             (STAGED & 2) ? tile_b[turned] : xb[u].v[j],
-                             (STAGED & 4) ? tile_c[turned] : xc[u].v[j]);
+    y.v[j] = mp::apply<T, W>((STAGED & 1) ? B(tile_a[turned]) : B(xa[u].v[j]),
+                             (STAGED & 2) ? B(tile_b[turned]) : B(xb[u].v[j]),
+                             (STAGED & 4) ? C(tile_c[turned]) : C(xc[u].v[j]));
   }
   if (mp::is_inside(plan, spot)) mp::store_wide<B, V>(result + spot.at[mp::OUT], y);
 }

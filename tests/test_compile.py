@@ -346,11 +346,10 @@ def test_complex_numbers_are_never_fused(monkeypatch):
     fusion.kernel_for.cache_clear()
 
 
-def test_no_fused_kernel_has_more_buffers_than_metal(monkeypatch):
+def test_no_fused_kernel_has_more_buffers_than_metal(fusing, monkeypatch):
     def many(*x):
         return sum((a - b) * c * d for a, b, c, d in zip(*[x[k::4] for k in range(4)], strict=True))
 
-    monkeypatch.setattr(fusion, "COMPILES", True)
     monkeypatch.setattr(adapter.MLX, "flush", lambda wait=False: None)
     tensors, step = [mp.tensor([float(k), 1.0]) for k in range(96)], mp.compile(many)
     assert not fusion.fits_metal([fusion.compiled(many)(*[t._storage.array for t in tensors])])

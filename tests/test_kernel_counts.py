@@ -11,7 +11,6 @@ import pytest
 import mpsarray as mp
 from benchmarks.networks import by_hand, portable
 from mpsarray.backends.choice import MLX
-from mpsarray.backends.mlx import fusion
 
 # These only describe a buffer anew, at least where its strides allow.
 FREE = {"Reshape", "Flatten", "Unflatten", "Squeeze", "ExpandDims", "Transpose", "Broadcast"}
@@ -61,10 +60,9 @@ def theirs(kind, sizes, inputs, labels):
 
 
 @pytest.mark.parametrize("kind", TASKS)
-def test_a_compiled_step_has_at_most_a_tenth_more_kernels(on_mlx, kind, monkeypatch, tmp_path):
+def test_a_step_has_at_most_a_tenth_more_kernels(on_mlx, fusing, kind, monkeypatch, tmp_path):
     sizes, inputs, count = TASKS[kind]
     args = kind, sizes, inputs, np.zeros(count, np.int64)
     monkeypatch.setattr(MLX, "flush", lambda wait=False: MLX._pending.clear())
-    monkeypatch.setattr(fusion, "COMPILES", True)
     counts = [kernels_per_step(build(*args), tmp_path) for build in (ours, theirs)]
     assert 10 < counts[0] <= 1.1 * counts[1]

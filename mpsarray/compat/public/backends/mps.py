@@ -9,7 +9,7 @@ from mpsarray.backends import choice
 
 def is_built() -> bool:
     """Whether MLX is installed in its build for Macs."""
-    return choice.MLX is not None and sys.platform == "darwin"
+    return is_available() or (choice.MLX is not None and sys.platform == "darwin")
 
 
 def is_available() -> bool:
