@@ -248,3 +248,14 @@ def test_misuse_of_the_scaler_raises_as_in_pytorch(misuse):
         run(torch)
     with pytest.raises(theirs.type):
         run(mp)
+
+
+@pytest.mark.parametrize("scale", [2.0**126, 2.0**127, 3e38])
+def test_unscaling_multiplies_by_no_subnormal(backend, monkeypatch, scale):
+    """Apple's GPUs flush one to zero."""
+    multiply = mp._foreach_mul_
+    monkeypatch.setattr(mp, "_foreach_mul_", lambda ts, x: multiply(ts, x * (x >= 2.0**-126)))
+    weight, scaler = mp.ones(2, requires_grad=True), mp.amp.GradScaler("cpu", scale)
+    scaler.scale(weight.sum() / 8).backward()
+    scaler.unscale_(mp.optim.SGD([weight]))
+    assert weight.grad.tolist() == pytest.approx([0.125] * 2, rel=1e-6)

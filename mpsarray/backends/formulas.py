@@ -69,16 +69,6 @@ def cube(xp: Toolkit, a: Array, *out: Array) -> Array:
 
 
 @formulas.add
-def deg2rad(xp: Toolkit, a: Array) -> Array:
-    return a * (math.pi / 180)
-
-
-@formulas.add
-def rad2deg(xp: Toolkit, a: Array) -> Array:
-    return a * (180 / math.pi)
-
-
-@formulas.add
 def frac(xp: Toolkit, a: Array) -> Array:
     return a - xp.trunc(a)
 

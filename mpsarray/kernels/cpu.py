@@ -11,9 +11,7 @@ import numpy as np
 from mpsarray.backends.numpy.adapter import NUMPY, QUIET, primitive, takes_out
 from mpsarray.backends.numpy.halves import (
     FLOAT16,
-    FLOAT32,
     HALVES,
-    IN_SOFTWARE,
     cast,
     convert,
     every,
@@ -34,11 +32,10 @@ _CHEAP = {
 _CHEAP_NAMES = {"clamp", "clamp_min", "clamp_max", "neg", "relu", "relu_backward"}
 """So are these primitives."""
 _ROUNDED = {"add", "sub", "mul", "div"}
-"""For half types these are float32's results, rounded."""
+"""Primitives that are quicker on bfloat16, whose casts are mere shifts, than a table is."""
 _BITWISE = {"identity", "abs", "neg"}
 """Primitives that are quicker on half types than a table of their results is."""
 _LONG_ROW = 512
-_WIDEN_FROM = 1 << 14
 _TABLE_FROM = 1 << 19
 """From this many elements of a half type, it pays to compute each possible value only once."""
 _WATCHFUL = QUIET.copy()
@@ -121,11 +118,9 @@ def block_body(name: str, types: tuple[HostType, ...]) -> Callable[..., object]:
 
 
 def _map(name: str, types: tuple[HostType, ...], out: HostArray, *arrays: HostArray) -> None:
-    if out.size >= _WIDEN_FROM and out.dtype in HALVES and name in _ROUNDED and IN_SOFTWARE:
-        types = (FLOAT32,) * len(types)
     if out.size >= _TABLE_FROM and name not in _BITWISE:
         varying = [array for array in arrays if array.ndim]
-        slow = (FLOAT16,) if name in _ROUNDED else HALVES  # bfloat16's casts are mere shifts.
+        slow = (FLOAT16,) if name in _ROUNDED else HALVES
         if len(varying) == 1 and varying[0].dtype in slow:
             table = np.empty(1 << 16, out.dtype)
             _map(name, types, table, *[every(a.dtype) if a.ndim else a for a in arrays])

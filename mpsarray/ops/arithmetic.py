@@ -292,7 +292,7 @@ SGN = Elementwise(
     "sgn",
     "a",
     ARITHMETIC,
-    vjp=(lambda g, a, y: where(a == 0, 0, (g - y * y * conj_of(g)) / (abs(a) * 2)),),
+    vjp=(lambda g, a, y: where(a == 0, 0, (g - y * y * conj_of(g)) / (a.abs() * 2)),),
 )
 
 
@@ -454,7 +454,7 @@ LERP = Elementwise(
     INEXACT,
     check=_check_ends,
     vjp=(
-        lambda g, weight: g * (1 - conj_of(weight)),
+        lambda g, weight: g * conj_of(1 - weight),
         lambda g, weight: g * conj_of(weight),
         lambda g, a, b: g * conj_of(b - a),
     ),

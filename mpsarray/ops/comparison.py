@@ -306,38 +306,38 @@ FMAX = _choice(
     "fmax",
     "a b",
     max,
-    lambda g, a, b: where(ge(a, b) | (b != b), g, 0),
-    lambda g, a, b: where(ge(a, b) | (b != b), 0, g),
+    lambda g, a, b: where((a >= b) | (b != b), g, 0),
+    lambda g, a, b: where((a >= b) | (b != b), 0, g),
 )
 FMIN = _choice(
     "fmin",
     "a b",
     min,
-    lambda g, a, b: where(le(a, b) | (b != b), g, 0),
-    lambda g, a, b: where(le(a, b) | (b != b), 0, g),
+    lambda g, a, b: where((a <= b) | (b != b), g, 0),
+    lambda g, a, b: where((a <= b) | (b != b), 0, g),
 )
 CLAMP = _choice(
     "clamp",
     "a low~ high~",
     lambda a, low, high: min(max(a, low), high),
-    lambda g, a, low, high: where(ge(a, low) & le(a, high), g, 0),
-    lambda g, a, low, high: where(lt(a, low) & lt(low, high), g, 0),
-    lambda g, a, low, high: where(gt(a, high) | lt(high, low), g, 0),
+    lambda g, a, low, high: where((a >= low) & (a <= high), g, 0),
+    lambda g, a, low, high: where((a < low) & (low < high), g, 0),
+    lambda g, a, low, high: where((a > high) | (high < low), g, 0),
 )
 CLAMP_MIN = _choice(
     "clamp_min",
     "a b~",
     max,
-    lambda g, a, b: where(ge(a, b), g, 0),
-    lambda g, a, b: where(lt(a, b), g, 0),
-).named("clamp")
+    lambda g, a, b: where(a >= b, g, 0),
+    lambda g, a, b: where(a < b, g, 0),
+)
 CLAMP_MAX = _choice(
     "clamp_max",
     "a b~",
     min,
-    lambda g, a, b: where(le(a, b), g, 0),
-    lambda g, a, b: where(gt(a, b), g, 0),
-).named("clamp")
+    lambda g, a, b: where(a <= b, g, 0),
+    lambda g, a, b: where(a > b, g, 0),
+)
 
 
 def maximum(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:

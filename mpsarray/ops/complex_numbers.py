@@ -16,8 +16,8 @@ from mpsarray.core.nodes import Rule
 from mpsarray.core.op import Op, Plan, Result, apply
 from mpsarray.core.promotion import Operand, Promotion, check_kind
 from mpsarray.core.reinterpret import alias
-from mpsarray.core.shapes import check_shape
-from mpsarray.core.storage import Spec, Tensor, expect
+from mpsarray.core.shapes import broadcast, check_shape
+from mpsarray.core.storage import Spec, Tensor, check_fits, expect
 from mpsarray.core.writes import deliver
 from mpsarray.ops.arithmetic import conj_of
 from mpsarray.ops.comparison import where
@@ -42,6 +42,8 @@ def _check_parts(name: str, first: Tensor, second: Tensor) -> None:
     check_kind(name, expect(name, first).dtype, "f")
     if expect(name, second).dtype is not first.dtype:
         raise RuntimeError(f"{name}: expected one dtype, got {first.dtype} and {second.dtype}")
+    shape = broadcast(name, first._layout.shape, second._layout.shape)
+    check_fits(name, shape, first._spec.place)
 
 
 def complex(real: Tensor, imag: Tensor, *, out: Tensor | None = None) -> Tensor:

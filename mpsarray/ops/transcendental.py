@@ -91,37 +91,35 @@ def _real(name: str, rule: Rule) -> Elementwise:
 
 EXP = _analytic("exp", lambda g, y: g * conj_of(y))
 EXP2 = _analytic("exp2", lambda g, y: g * conj_of(y) * _LN2)
-EXPM1 = _analytic("expm1", lambda g, a: g * conj_of(exp(a)))
+EXPM1 = _analytic("expm1", lambda g, a: g * conj_of(a.exp()))
 LOG = _analytic("log", lambda g, a: g / conj_of(a))
 LOG2 = _analytic("log2", lambda g, a: g / conj_of(a * _LN2))
 LOG10 = _analytic("log10", lambda g, a: g / conj_of(a * _LN10))
 LOG1P = _analytic("log1p", lambda g, a: g / conj_of(a + 1))
 SQRT = _analytic("sqrt", lambda g, y: g / conj_of(y * 2))
-RSQRT = _analytic("rsqrt", lambda g, y: g * conj_of(apply(_CUBE, y)) * -0.5)
+RSQRT = _analytic("rsqrt", lambda g, y: g * conj_of(y**3) * -0.5)
 SIGMOID = _analytic("sigmoid", lambda g, y: apply(_SIGMOID_BACKWARD, g, conj_of(y)))
-SIN = _analytic("sin", lambda g, a: g * conj_of(cos(a)))
-COS = _analytic("cos", lambda g, a: -g * conj_of(sin(a)))
+SIN = _analytic("sin", lambda g, a: g * conj_of(a.cos()))
+COS = _analytic("cos", lambda g, a: -g * conj_of(a.sin()))
 TAN = _analytic("tan", lambda g, y: g * conj_of(y * y + 1))
-ASIN = _analytic("asin", lambda g, a: g * conj_of(rsqrt((1 - a) * (a + 1))))
-ACOS = _analytic("acos", lambda g, a: -g * conj_of(rsqrt((1 - a) * (a + 1))))
+ASIN = _analytic("asin", lambda g, a: g * conj_of(((1 - a) * (a + 1)).rsqrt()))
+ACOS = _analytic("acos", lambda g, a: -g * conj_of(((1 - a) * (a + 1)).rsqrt()))
 ATAN = _analytic("atan", lambda g, a: g / conj_of(a * a + 1))
-SINH = _analytic("sinh", lambda g, a: g * conj_of(cosh(a)))
-COSH = _analytic("cosh", lambda g, a: g * conj_of(sinh(a)))
+SINH = _analytic("sinh", lambda g, a: g * conj_of(a.cosh()))
+COSH = _analytic("cosh", lambda g, a: g * conj_of(a.sinh()))
 TANH = _analytic("tanh", lambda g, y: apply(_TANH_BACKWARD, g, conj_of(y)))
-ASINH = _analytic("asinh", lambda g, a: g * conj_of(rsqrt(a * a + 1)))
-ACOSH = _analytic("acosh", lambda g, a: g * conj_of(rsqrt(a + 1) * rsqrt(a - 1)))
+ASINH = _analytic("asinh", lambda g, a: g * conj_of((a * a + 1).rsqrt()))
+ACOSH = _analytic("acosh", lambda g, a: g * conj_of((a + 1).rsqrt() * (a - 1).rsqrt()))
 ATANH = _analytic("atanh", lambda g, a: g / conj_of((1 - a) * (a + 1)))
-DEG2RAD = _real("deg2rad", lambda g: deg2rad(g))
-RAD2DEG = _real("rad2deg", lambda g: rad2deg(g))
 LOGIT = _real("logit", lambda g, a: _logit_slope(g, a, 0.0, math.nan))
-ERF = _real("erf", lambda g, a: g * exp(-a * a) * _ERF_SLOPE)
-ERFC = _real("erfc", lambda g, a: g * exp(-a * a) * -_ERF_SLOPE)
-ERFINV = _real("erfinv", lambda g, y: g * exp(y * y) / _ERF_SLOPE)
+ERF = _real("erf", lambda g, a: g * (-a * a).exp() * _ERF_SLOPE)
+ERFC = _real("erfc", lambda g, a: g * (-a * a).exp() * -_ERF_SLOPE)
+ERFINV = _real("erfinv", lambda g, y: g * (y * y).exp() / _ERF_SLOPE)
 LGAMMA = _real("lgamma", lambda g, a: g * digamma(a))
 DIGAMMA = _real("digamma", lambda g, a: g * polygamma(1, a))
 I0 = _real("i0", lambda g, a: g * i1(a))
 I1 = _real("i1", lambda g, a, y: g * where(a == 0, 0.5, i0(a) - y / where(a == 0, 1, a)))
-ENTR = _real("entr", lambda g, a: -g * (log(a) + 1))
+ENTR = _real("entr", lambda g, a: -g * (a.log() + 1))
 
 _SIGMOID_BACKWARD: Elementwise = Elementwise(
     "sigmoid_backward",
@@ -244,10 +242,9 @@ def _check_power(name: str, base: Spec | Scalar, power: Spec | Scalar) -> None:
 POW = Elementwise(
     "pow", "a b", Promotion("uifc"), check=_check_power, vjp=(_base_slope, _exponent_slope)
 )
-_CUBE = _analytic("pow", lambda g, a: g * conj_of(a * a * 3), "cube")
 _POWERS: dict[complex, Elementwise] = {
     2: SQUARE.named("pow"),
-    3: _CUBE,
+    3: _analytic("pow", lambda g, a: g * conj_of(a * a * 3), "cube"),
     0.5: _analytic("pow", lambda g, a: _base_slope(g, a, 0.5), "sqrt"),
     -0.5: _analytic("pow", lambda g, a: _base_slope(g, a, -0.5), "rsqrt"),
     -1: _analytic("pow", lambda g, a: _base_slope(g, a, -1), "reciprocal"),
@@ -406,14 +403,17 @@ def hypot(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tenso
     return apply(HYPOT, input, other, out=out)
 
 
+_RESCALE = Elementwise("mul", "a b~", REAL_TO_FLOAT, vjp=(lambda g, b: g * b,))
+
+
 def deg2rad(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Degrees as radians."""
-    return apply(DEG2RAD, input, out=out)
+    return apply(_RESCALE.named("deg2rad"), input, math.pi / 180, out=out)
 
 
 def rad2deg(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Radians as degrees."""
-    return apply(RAD2DEG, input, out=out)
+    return apply(_RESCALE.named("rad2deg"), input, 180 / math.pi, out=out)
 
 
 arcsin, arccos, arctan, arctan2 = asin, acos, atan, atan2

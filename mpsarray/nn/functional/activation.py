@@ -67,7 +67,7 @@ def _slope(g: Tensor, a: Tensor, *settings: float, name: str) -> Tensor:
 
 
 def _bend(g: Tensor, gradient: Tensor, a: Tensor, *settings: float, name: str) -> Tensor:
-    return g * gradient * _BACKWARDS[name][1](a, *settings)
+    return mp.mul(g * gradient, _BACKWARDS[name][1](a, *settings))
 
 
 def _check_floating(name: str, input: Spec, *settings: float) -> None:

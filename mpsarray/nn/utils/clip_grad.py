@@ -45,8 +45,9 @@ def _infer_norm(name: str, tensors: list[Spec], order: float) -> Result:
     dtype = tensors[0].dtype
     for spec in tensors:
         check_fits(name, spec.shape, spec.place)  # An expanded one is laid out.
-    has_kernel = order == 2 and dtype.is_floating_point and {t.dtype for t in tensors} == {dtype}
-    return Result((), dtype, decompose=not has_kernel, **{} if has_kernel else {"p": order})
+    if order == 2 and dtype.is_floating_point and {t.dtype for t in tensors} == {dtype}:
+        return Result((), dtype)
+    return Result((), dtype, decompose=True, p=order)
 
 
 def _stack_norms(tensors: list[Tensor], p: float = 2.0) -> Tensor:
