@@ -271,3 +271,10 @@ def test_floats_reach_unsigned_integers_through_int64(backend, dtype, count):
     made = mp.tensor(values, dtype=dtype), mp.as_tensor(values, dtype=dtype)
     for result in (source.to(dtype), mp.empty_like(written[0]).copy_(source), written[1], *made):
         np.testing.assert_array_equal(result.cpu().numpy(), wanted)
+
+
+def test_a_plan_for_an_int_that_fits_does_not_admit_its_neighbour(backend):
+    mask, x = mp.tensor([False]), mp.zeros(1, dtype=mp.uint8)
+    assert mp.where(mask, x, -255).tolist() == [1]
+    with pytest.raises(RuntimeError, match="overflow"):
+        mp.where(mask, x, -256)

@@ -361,7 +361,8 @@ def _operand_key(value: Any) -> Any:
     """As much of an operand as a plan depends on: of an int, which dtypes can hold it."""
     kind = type(value)
     if kind is int:
-        return value.bit_length() if value >= 0 else ~(~value).bit_length()
+        # Below zero both lengths count: int8 holds -128, and uint8 takes -255 but not -256.
+        return value.bit_length() if value >= 0 else -value.bit_length() - (~value).bit_length()
     if kind is list:
         return tuple([t._spec if isinstance(t, Tensor) else type(t) for t in value])
     return kind

@@ -162,7 +162,7 @@ def relu_backward(gradient: Array, y: Array, out: Array = None) -> Array:
 @primitive
 def complex_(real: Array, imag: Array) -> Array:
     """Arithmetic would let an infinity in one part turn the other into NaN."""
-    result = np.empty(np.broadcast(real, imag).shape, np.promote_types(real.dtype, np.complex64))
+    result = np.add(real, imag, out=..., dtype=np.promote_types(real.dtype, np.complex64))
     result.real, result.imag = real, imag
     return result
 
