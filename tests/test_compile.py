@@ -82,6 +82,12 @@ def test_an_exception_leaves_tensors_as_eager_would():
         assert x.tolist() == [0, count, count]
 
 
+@pytest.fixture
+def first_gear(monkeypatch):
+    monkeypatch.setattr("mpsarray.transforms.replay.is_watched", lambda: True)
+
+
+@pytest.mark.usefixtures("first_gear")
 def test_a_repeated_backward_pass_is_replayed_unless_its_graph_differs(monkeypatch):
     passes, run_backward = [], replay.run_backward
     monkeypatch.setattr(
@@ -281,6 +287,7 @@ def test_a_graph_that_fails_to_compile_loses_no_write_and_ends_the_recording(mon
     assert x.tolist() == [3, 3] and compiled().tolist() == [4, 4]
 
 
+@pytest.mark.usefixtures("first_gear")
 def test_another_thread_cannot_make_a_replayed_pass_stale(monkeypatch):
     survey, workers = replay._survey, []
 

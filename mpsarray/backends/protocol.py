@@ -47,6 +47,8 @@ class Statistics:
     """Graphs compiled. A sequence of ops is compiled the second time that it runs."""
     hits: int = 0
     """Runs of a graph that was already compiled."""
+    replays: int = 0
+    """Those of them that skipped the Python."""
     breaks: int = 0
     """Times that a call was cut in two, to read a value or to run an op on NumPy."""
     eager: bool = False

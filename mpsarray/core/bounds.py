@@ -14,9 +14,10 @@ from mpsarray.backends.numpy.adapter import NUMPY
 from mpsarray.backends.numpy.indexing import extremes
 from mpsarray.backends.protocol import HostArray
 from mpsarray.backends.strided import Layout
+from mpsarray.backends.tape import current, derive
 from mpsarray.core.devices import META
 from mpsarray.core.dtypes import INTEGER_RANGE
-from mpsarray.core.storage import Tensor, host, known_bounds, on
+from mpsarray.core.storage import Tensor, host, known_bounds, on, read
 
 Bounds = tuple[int, int]
 
@@ -24,10 +25,14 @@ _WHOLE_BASE_UP_TO = 1 << 20
 _ONE_PASS_FROM = 1 << 12
 
 
+def _within(bounds: Bounds | None, limits: Bounds) -> Bounds | None:
+    return bounds if bounds and limits[0] <= bounds[0] <= bounds[1] <= limits[1] else None
+
+
 def bounded(tensor: Tensor, bounds: Bounds | None) -> Tensor:
     """Note a range that holds every element of a new integer tensor, if its dtype can hold that."""
     limits = INTEGER_RANGE.get(tensor._storage.place.dtype)
-    if bounds and limits and limits[0] <= bounds[0] <= bounds[1] <= limits[1]:
+    if bounds and limits and (bounds := derive(_within, bounds, limits)):
         tensor._storage.bounds = bounds
     return tensor
 
@@ -42,18 +47,23 @@ def at_ends(function: Callable[..., int]) -> Callable[..., Bounds]:
     return rule
 
 
-def _range(operand: Any, limits: Bounds) -> Bounds:
-    """A range that holds an operand once it is cast to a dtype of these `limits`."""
-    low = high = operand
+def _range(operand: Any) -> Bounds:
     if isinstance(operand, Tensor):
-        low, high = known_bounds(operand) or INTEGER_RANGE.get(operand.dtype, (0, 1))
-    return (int(low), int(high)) if limits[0] <= low and high <= limits[1] else limits
+        return known_bounds(operand) or INTEGER_RANGE.get(operand.dtype, (0, 1))
+    return int(operand), int(operand)
+
+
+def _follow(rule: Callable[..., Bounds | None], limits: Bounds, *ranges: Bounds) -> Bounds | None:
+    """`rule`, for operands that are cast to a dtype of these `limits`."""
+    return _within(rule(*[_within(each, limits) or limits for each in ranges]), limits)
 
 
 def carry(rule: Callable[..., Bounds | None], result: Tensor, operands: Sequence[Any]) -> None:
     """Note the range of an elementwise integer result, which `rule` gives from its operands'."""
-    limits = INTEGER_RANGE[result._storage.place.dtype]
-    bounded(result, rule(*[_range(operand, limits) for operand in operands]))
+    storage = result._storage
+    storage.bounds = derive(
+        _follow, rule, INTEGER_RANGE[storage.place.dtype], *map(_range, operands)
+    )
 
 
 @lru_cache(maxsize=1024)
@@ -87,7 +97,22 @@ def unproven(tensor: Tensor, proves: Callable[[int, int], bool]) -> HostArray | 
     if 0 in tensor._layout.shape or storage.place.device is META:
         return None
     bounds = known_bounds(tensor) or INTEGER_RANGE.get(storage.place.dtype, (0, 1))
-    return None if proves(*bounds) else _values(tensor)
+    return None if derive(lambda ends: proves(*ends), bounds) else _values(tensor)
+
+
+def check_values(
+    tensor: Tensor, proves: Callable[[int, int], bool], check: Callable[[HostArray], None]
+) -> None:
+    """Have `check` raise for the values, unless their range is enough. A replay does so too."""
+    spec, tape = tensor._spec, current()
+    recorder = spec.place.backend.recorder
+    if tape is None or recorder is None or 0 in spec.shape:
+        if (values := unproven(tensor, proves)) is not None:
+            check(values)
+    elif not derive(lambda ends: proves(*ends), _range(tensor)):
+        array = read(tensor, spec.place.backend)
+        check(recorder.peek(array))
+        tape.checks.append((array, check))
 
 
 def outlier(tensor: Tensor, low: int, high: int) -> int | None:

@@ -11,21 +11,23 @@ import numpy as np
 from mpsarray.backends.numpy.adapter import NUMPY
 from mpsarray.backends.protocol import Array
 from mpsarray.backends.strided import Shape, permuted
+from mpsarray.backends.tape import derive
 from mpsarray.core import dtypes
-from mpsarray.core.bounds import bounded
+from mpsarray.core.bounds import Bounds, bounded
 from mpsarray.core.formats import nearest_format, order_for
 from mpsarray.core.op import Op, Plan, Result
 from mpsarray.core.shapes import as_dim, check_shape
 from mpsarray.core.storage import Spec, Tensor, expect, known_bounds, lower
 
 
+def _hull(*ranges: Bounds) -> Bounds:
+    return min(low for low, _ in ranges), max(high for _, high in ranges)
+
+
 def _bound_by_sources(result: Tensor, args: Sequence[Any]) -> None:
-    ends: list[int] = []
-    for source in args[0] if type(args[0]) is list else args[:1]:
-        if (bounds := known_bounds(source)) is None:
-            return
-        ends += bounds
-    bounded(result, (min(ends), max(ends)))
+    ranges = [*map(known_bounds, args[0] if type(args[0]) is list else args[:1])]
+    if None not in ranges:
+        bounded(result, derive(_hull, *ranges))
 
 
 class Move(Op):

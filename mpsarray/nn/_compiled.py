@@ -7,6 +7,7 @@ from typing import Any
 
 from mpsarray.nn.modules.module import Module
 from mpsarray.transforms.compile import Compiled, wrapped
+from mpsarray.transforms.observer import SUMMARIES
 
 
 class CompiledModule(Module):
@@ -50,7 +51,7 @@ class CompiledModule(Module):
         except AttributeError:
             if "_compiled" not in vars(self):  # It is being copied or unpickled.
                 raise
-        ours = name == "statistics" and not hasattr(self._orig_mod, name)
+        ours = name in ("statistics", "explain") and not hasattr(self._orig_mod, name)
         return getattr(self._compiled if ours else self._orig_mod, name)
 
     def __is_the_modules(self, name: str) -> bool:
@@ -71,3 +72,5 @@ class CompiledModule(Module):
 
 
 wrapped.register(Module, CompiledModule)
+# Traced, it would seem to read every attribute, since it goes through `__dict__`.
+SUMMARIES[Module.__getattr__.__code__] = "_parameters", "_buffers", "_modules"

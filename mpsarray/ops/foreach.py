@@ -13,6 +13,7 @@ from mpsarray.backends.atomic import WRITES, uninterrupted
 from mpsarray.backends.numpy.adapter import NUMPY
 from mpsarray.backends.numpy.memory import writable
 from mpsarray.backends.protocol import Array, Backend, HostArray, Primitive
+from mpsarray.backends.tape import Number, current
 from mpsarray.core import dtypes
 from mpsarray.core.batches import Row, WriteEach, commit_all
 from mpsarray.core.copies import converted
@@ -171,7 +172,10 @@ class _Step(WriteEach):
 
     def load_number(self, number: float, dtype: DType, backend: Backend) -> Array:
         """A copy, so that numbers that happen to be equal are still separate inputs of a graph."""
-        return _upload_number(number, dtype, backend).__copy__()
+        array = _upload_number(float(number), dtype, backend).__copy__()
+        if type(number) is Number and (tape := current()) is not None:
+            tape.vary(array, lambda later: _upload_number(later, dtype, backend), number)
+        return array
 
     def write_row(self, tensors: list[Tensor], numbers: list[Any], *params: Any) -> None:
         """In dense copies, of the row's widest dtype."""

@@ -389,11 +389,33 @@ def setitem(input: Tensor, key: Any, value: Any) -> None:
         if ready := _as_key(input, items):
             PUT.write(input, ready, _as_values(value, input), None, True)
             return
+        if _is_position(input, items):
+            return _write_at(*_split("index", input, [*items]), as_operand("index", value))
         view, picks = _parse(input, key)
         if picks:
             return _write("index", view, picks, _as_values(value, input), False)
     source = value if type(value) is float else as_operand("index", value)
     assign("index", view, _trim(source, len(view._layout.shape)))
+
+
+def _is_position(input: Tensor, items: tuple[Any, ...]) -> bool:
+    """Whether a key that is being recorded is basic but for one 0-d index. It need not be read."""
+    others = [item for item in items if type(item) not in (int, slice, type(None), type(...))]
+    backend = input._spec.place.backend
+    if backend.recorder is None or len(others) != 1 or not isinstance(index := others[0], Tensor):
+        return False
+    spec = index._spec
+    return spec.dtype is dtypes.int64 and not spec.shape and spec.place.backend is backend
+
+
+def _write_at(view: Tensor, picks: dict[int, Tensor], source: Tensor | Scalar) -> None:
+    """Write as if the one pick were an int: what is written is cast, and a view's rules hold."""
+    [(dim, index)] = picks.items()
+    shape = view._layout.shape
+    source = _trim(source, len(shape) - 1)
+    if isinstance(source, Tensor):
+        source = source.to(view.dtype).expand(shape[:dim] + shape[dim + 1 :]).unsqueeze(dim)
+    _write("index", view, {dim: index.unsqueeze(0)}, _as_values(source, view), False)
 
 
 def _as_values(value: Any, target: Tensor) -> Tensor | Scalar:

@@ -12,6 +12,7 @@ import numpy as np
 
 from mpsarray.backends.numpy.adapter import NUMPY, QUIET
 from mpsarray.backends.protocol import Backend
+from mpsarray.backends.tape import current
 from mpsarray.core import dtypes
 from mpsarray.core.bounds import bounded
 from mpsarray.core.devices import CPU, Device
@@ -129,9 +130,16 @@ class Generator:
 
     def _source(self, backend: Backend) -> Any:
         """What a drawing primitive takes first: the stream itself, or a fresh key from it."""
+        tape = current()
         if backend is NUMPY:
+            if tape is not None:
+                tape.refuse("draws random numbers on the CPU")
             return self._stream
-        return backend.run("upload", self._stream.bit_generator.random_raw(1).view(np.uint32))
+        key = backend.run("upload", self._stream.bit_generator.random_raw(1).view(np.uint32))
+        if tape is not None:
+            tape.vary(key, lambda: self._source(backend))
+            tape.generators[id(self)] = self
+        return key
 
 
 default_generator = Generator()

@@ -23,6 +23,7 @@ from mpsarray.backends.strided import (
     permuted,
     stretched,
 )
+from mpsarray.backends.tape import derive
 from mpsarray.core import dtypes
 from mpsarray.core.autocast import keeps_float32
 from mpsarray.core.bounds import bounded
@@ -200,9 +201,13 @@ def accumulation_dtypes(input: Spec, dtype: DType | None) -> tuple[DType, DType]
     return dtype or dtypes.int64, dtypes.int64
 
 
+def _range_of_sum(bounds: tuple[int, int], terms: int) -> tuple[int, int]:
+    return builtins.min(bounds[0] * terms, 0), builtins.max(bounds[1] * terms, 0)
+
+
 def bound_sums(terms: int, result: Tensor, args: Sequence[Any]) -> None:
     if bounds := (0, 1) if args[0].dtype is dtypes.bool else known_bounds(args[0]):
-        bounded(result, (builtins.min(bounds[0] * terms, 0), builtins.max(bounds[1] * terms, 0)))
+        bounded(result, derive(_range_of_sum, bounds, terms))
 
 
 def bound_elements(terms: int, result: Tensor, args: Sequence[Any]) -> None:

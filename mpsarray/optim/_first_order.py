@@ -8,12 +8,16 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from functools import partial
 from types import ModuleType
 from typing import Any
+
+import numpy as np
 
 import mpsarray as mp
 from mpsarray import Tensor
 from mpsarray.backends.protocol import Array
+from mpsarray.backends.tape import Tape, current
 from mpsarray.ops.foreach import (
     Update,
     _atomically,
@@ -27,6 +31,8 @@ from mpsarray.optim.optimizer import Group, Optimizer, ParamsT, check_range
 Number = float | Tensor
 State = dict[str, Any]
 
+_NO_STATE: State = {}
+_PLAIN = {int, float, np.float64, np.float32}
 _FLAGS = {
     **dict.fromkeys(["foreach", "fused"]),
     **dict.fromkeys(["amsgrad", "capturable", "centered", "decoupled_weight_decay"], False),
@@ -117,7 +123,10 @@ class _Elementwise(Optimizer):
                 for t, params, owns in self._by_step(group, [*symbols], created):
                     grads: list[Any] = [param._grad for param in params]
                     states = {name: [own[key] for own in owns] for key, name in symbols.items()}
-                    updates.append(Update(params, grads, states, self._all_numbers(group, t)))
+                    numbers = self._all_numbers(group, t)
+                    if not created and (tape := current()) is not None:
+                        numbers = self._mark(tape, group, params, t, numbers)
+                    updates.append(Update(params, grads, states, numbers))
                     if self._counts_steps:
                         counters.append(([own["step"] for own in owns], t))
             _fused_update(type(self).__name__, self._rule, updates)
@@ -125,6 +134,45 @@ class _Elementwise(Optimizer):
                 _write_counts(steps, t)
             for param, own in created.items():
                 self.state[param].update(own)
+
+    def _replay_state(self) -> tuple[Any, ...]:
+        """Also the tensors that `_update` writes. The options and the counts are `_prepare`'s."""
+        state, found = vars(self).get("state", {}), [super()._replay_state()]
+        for group in vars(self).get("param_groups", ()):
+            keys, owns = self._symbols(group), [state.get(p, _NO_STATE) for p in group["params"]]
+            found.append((*keys, *[own.get(key) for key in keys for own in owns]))
+        return tuple(found)
+
+    def _mark(
+        self, tape: Tape, group: Group, params: list[Tensor], t: float, numbers: dict[str, Any]
+    ) -> dict[str, Any]:
+        """The numbers of a step that `compile` observes, with the way to those of later steps."""
+        steps = [self.state[param]["step"] for param in params] if self._counts_steps else []
+        indices = [index for index, each in enumerate(self.param_groups) if each is group]
+        if not all(type(step) is Tensor and step.is_cpu for step in steps) or any(
+            isinstance(number, Tensor) for number in numbers.values()
+        ):
+            tape.refuse("steps an optimizer whose options or counts are on the GPU")
+            return numbers
+        places = {id(param): place for place, param in enumerate(group["params"])}
+        ahead = t - min([tape.counts.setdefault(id(step), t - 1) for step in steps], default=0)
+        tape.options.append((group, dict(group)))
+        how = indices[0], [places[id(param)] for param in params], ahead, [*numbers]
+        return tape.prelude(self, lambda optimizer: optimizer._prepare(*how), numbers)
+
+    def _prepare(
+        self, index: int, places: list[int], ahead: float, keys: list[str]
+    ) -> tuple[dict[str, Any], Callable[[], None]] | None:
+        """The numbers of a replayed step, and what counts it. None if they fit another graph."""
+        group, state = self.param_groups[index], self.state
+        params = group["params"]
+        steps = [state[params[place]]["step"] for place in places] if self._counts_steps else []
+        counts = {*_read_counts(steps)} or {0}
+        t = counts.pop() + ahead
+        numbers = self._all_numbers(group, t)
+        if counts or [*numbers] != keys or not {*map(type, numbers.values())} <= _PLAIN:
+            return None
+        return numbers, partial(_write_counts, steps, t)
 
     def _by_step(
         self, group: Group, keys: list[str], created: dict[Tensor, State]

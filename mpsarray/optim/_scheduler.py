@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from mpsarray import Tensor
+from mpsarray.backends.tape import deferred
 from mpsarray.optim.optimizer import Group, Optimizer, StateDict
 
 Rate = Any
@@ -68,6 +69,7 @@ class LRScheduler:
         """The rates that this scheduler set last."""
         return self._last_lr
 
+    @deferred
     def step(self, epoch: Any = None) -> None:
         """Go to the next epoch. Call it after the optimizer's `step()`."""
         if epoch is not None:
@@ -141,6 +143,7 @@ class ChainedScheduler(_Combined):
         super().__init__(schedulers, optimizer)
         self._last_lr = self._rates()
 
+    @deferred
     def step(self) -> None:  # type: ignore[override]
         for scheduler in self._schedulers:
             scheduler.step()
@@ -179,6 +182,7 @@ class SequentialLR(_Combined):
         first._initial_step()
         self._last_lr = first.get_last_lr()
 
+    @deferred
     def step(self) -> None:  # type: ignore[override]
         self.last_epoch += 1
         turn = bisect.bisect_right(self._milestones, self.last_epoch)

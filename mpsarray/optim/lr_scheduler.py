@@ -10,6 +10,7 @@ from types import FunctionType
 from typing import Any, SupportsFloat
 
 from mpsarray import Tensor
+from mpsarray.backends.tape import deferred
 from mpsarray.optim._scheduler import (
     ChainedScheduler,
     LRScheduler,
@@ -266,6 +267,7 @@ class CosineAnnealingWarmRestarts(LRScheduler):
     def get_lr(self) -> list[Rate]:
         return [_cosine(base, self.eta_min, self.T_cur / self.T_i) for base in self.base_lrs]
 
+    @deferred
     def step(self, epoch: float | None = None) -> None:
         """Go to the next epoch, or to `epoch`, which may have a fraction."""
         if epoch is None and self.last_epoch >= 0:

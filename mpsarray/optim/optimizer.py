@@ -11,6 +11,7 @@ from typing import Any
 
 from mpsarray import Tensor
 from mpsarray.ops.gradients import RemovableHandle, clear_gradients
+from mpsarray.transforms.observer import SUMMARIES
 
 __all__ = ["Optimizer", "ParamsT", "StateDict", "required"]
 
@@ -108,6 +109,10 @@ class Optimizer:
         """Drop each parameter's gradient, or fill it with zeros."""
         for group in self.param_groups:
             clear_gradients(group["params"], set_to_none)
+
+    def _replay_state(self) -> tuple[Any, ...]:
+        """What `zero_grad` reads. A compiled step does not depend on the options through that."""
+        return tuple([tuple(group["params"]) for group in vars(self).get("param_groups", ())])
 
     def add_param_group(self, param_group: Group) -> None:
         """Optimize more parameters, with the options of `param_group` before the defaults."""
@@ -224,3 +229,6 @@ class Optimizer:
             for number, group in enumerate(self.param_groups)
         ]
         return f"{type(self).__name__} ({''.join(groups)})"
+
+
+SUMMARIES[Optimizer.zero_grad.__code__] = ()

@@ -1,4 +1,4 @@
-"""`compile`: runs a function's Python on every call, and its tensor ops as one cached graph."""
+"""`compile`: runs a function's ops as one cached graph, and skips its Python when that is safe."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from mpsarray.core.devices import backend_name
 if TYPE_CHECKING:
     from mpsarray.nn import Module
     from mpsarray.nn._compiled import CompiledModule
+    from mpsarray.transforms.replay import Replayer
 
 __all__ = ["compile"]
 
@@ -31,23 +32,32 @@ def is_compiling() -> bool:
 
 
 class Compiled(Generic[_P, _R]):
-    """A compiled function. `statistics` counts its graphs, cache hits and segment breaks."""
+    """A compiled function. `statistics` counts what it has done, and `explain` says why."""
 
     def __init__(self, function: Callable[_P, _R]) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function, self.statistics = function, Statistics()
 
     @functools.cached_property
-    def _record(self) -> Callable[[Callable[[], _R]], _R]:
-        from mpsarray.backends.mlx.recording import Recorder
+    def _replayer(self) -> Replayer:
+        from mpsarray.transforms.replay import Replayer
 
-        name = getattr(self._function, "__qualname__", type(self._function).__name__)
-        return Recorder(name, self.statistics).call
+        return Replayer(self._function, self.statistics)
 
-    def __call__(self, *args: _P.args, **kwargs: _P.kwargs) -> _R:
+    def __call__(self, /, *args: _P.args, **kwargs: _P.kwargs) -> _R:
         if backend_name() != "mlx":
             return self._function(*args, **kwargs)
-        return self._record(functools.partial(self._function, *args, **kwargs))
+        return self._replayer(*args, **kwargs)  # type: ignore[no-any-return]
+
+    def explain(self) -> str:
+        """Whether the last call skipped the Python, or else what stopped that, and where."""
+        if backend_name() != "mlx":
+            return "not replayed: on NumPy, compile simply calls the function"
+        return self._replayer.explain()
+
+    def _replay_state(self) -> tuple[Any, ...]:
+        """Inside another compiled function, this one is simply called."""
+        return (self._function,)
 
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., _R]:
         return self if instance is None else MethodType(self, instance)
@@ -76,8 +86,9 @@ def compile(model: None = None, **hints: Any) -> Callable[[Callable[_P, _R]], Co
 def compile(model: Callable[..., Any] | None = None, **hints: Any) -> Any:
     """Speed up a function, or a whole training step, by fusing its ops and launching them at once.
 
-    The Python runs on every call, so control flow, side effects and random draws are eager's, and
-    values differ only by the rounding of fused kernels. On NumPy this simply calls `model`.
+    Control flow, side effects and random draws are eager's, and values differ only by the rounding
+    of fused kernels. The Python is skipped only while that can be proven to change nothing, and
+    `explain()` on the result names what prevents it. On NumPy this simply calls `model`.
     Of PyTorch's keywords only `disable` has an effect.
 
     >>> step = mp.compile(lambda x: (x * x).sum())

@@ -14,7 +14,9 @@ import mlx.core as mx
 import numpy as np
 
 from mpsarray.backends.mlx.adapter import GPU, MLX
+from mpsarray.backends.tape import current
 from mpsarray.kernels import gpu
+from mpsarray.transforms.observer import SUMMARIES
 
 _FACTORISATIONS = {"QRF", "SVD", "Inverse", "Cholesky", "Eig", "Eigh", "LUF"}
 _REAL_ONLY = {
@@ -215,13 +217,21 @@ def _audit(name, args, result):
             raise MetalRefusal(f"the primitive {name} uses {op.name} on {dtypes}: {reason}")
 
 
+def _check(name, args, result):
+    key = MLX.primitives[name], repr(_mapped(_outline, args))
+    if key not in _passed:
+        with MLX.lock, mx.stream(MLX._stream):
+            _audit(name, args, result)
+        _passed.add(key)
+
+
 def run_as_on_metal(name, *args):
-    """`MLX.run`, but for the refusals."""
+    """`MLX.run`, but for the refusals. Like that, it is no part of what `compile` observes."""
     result = type(MLX).run(MLX, name, *args)
     if result is not NotImplemented:
-        key = MLX.primitives[name], repr(_mapped(_outline, args))
-        if key not in _passed:
-            with MLX.lock, mx.stream(MLX._stream):
-                _audit(name, args, result)
-            _passed.add(key)
+        tape = current()
+        tape.unobserved(_check, name, args, result) if tape else _check(name, args, result)
     return result
+
+
+SUMMARIES[run_as_on_metal.__code__] = ()

@@ -12,7 +12,7 @@ import threading
 import warnings
 import weakref
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import mlx.core as mx
 
@@ -20,8 +20,11 @@ from mpsarray.backends import determinism
 from mpsarray.backends.atomic import uninterrupted
 from mpsarray.backends.mlx import adapter, fusion
 from mpsarray.backends.mlx.adapter import MLX
-from mpsarray.backends.mlx.windows import window_of
-from mpsarray.backends.protocol import Primitive, Statistics
+from mpsarray.backends.mlx.windows import Window, window_of
+from mpsarray.backends.protocol import HostArray, Primitive, Statistics
+
+if TYPE_CHECKING:
+    from mpsarray.backends.tape import Tape
 
 MAX_SEGMENT = 8192
 """The most primitives in one graph. MLX's compiler recurses, and dies on far longer chains."""
@@ -93,17 +96,34 @@ def _filled(arg: Any, values: list[mx.array]) -> Any:
     return values[arg.position] if type(arg) is _Slot else arg
 
 
-def _program(last: _Step, live: tuple[int, ...]) -> Primitive:
-    """The function from a segment's inputs to its live results."""
+def _slots(arg: Any) -> list[int]:
+    if type(arg) is list:
+        return [slot for item in arg for slot in _slots(item)]
+    return [arg.position] if type(arg) is _Slot else []
+
+
+def _sequence(last: _Step) -> list[_Step]:
     steps = []
     while last.before is not None:
         steps.append(last)
         last = last.before
+    return steps[::-1]
+
+
+def launch(arrays: list[mx.array]) -> None:
+    """Start computing a replay's results, and all else that is pending."""
+    MLX.expect([*map(weakref.ref, arrays)])
+    MLX.flush()
+
+
+def _program(last: _Step, live: tuple[int, ...]) -> Primitive:
+    """The function from a segment's inputs to its live results."""
+    steps = _sequence(last)
 
     def program(*inputs: mx.array) -> list[mx.array]:
         values: list[mx.array] = []
         taken = 0
-        for step in reversed(steps):
+        for step in steps:
             values += inputs[taken : step.inputs]
             taken = step.inputs
             if step.like is not NotImplemented:
@@ -118,9 +138,13 @@ def _blank(array: mx.array) -> mx.array:
     return mx.broadcast_to(mx.zeros((), array.dtype), array.shape)
 
 
-def _blanks(arrays: dict[int, mx.array]) -> dict[int, mx.array]:
+def _traced(function: Callable[..., Any], *args: Any) -> Any:
     with MLX.traced():
-        return {slot: _blank(arrays[slot]) for slot in sorted(arrays)}
+        return function(*args)
+
+
+def _blanks(arrays: dict[int, mx.array]) -> dict[int, mx.array]:
+    return {slot: _blank(arrays[slot]) for slot in sorted(arrays)}
 
 
 class Recorder:
@@ -134,6 +158,8 @@ class Recorder:
         """The number or offset that the n-th primitive of a call had last time."""
         self._changing: set[int] = set()
         self._token: object = None
+        self.tape: Tape | None = None
+        """Is told of constants and of breaks, while a call is observed."""
         self._begin_segment()
 
     @property
@@ -143,14 +169,14 @@ class Recorder:
 
     def _begin_segment(self) -> None:
         self._step, self._count, self._uploaded = self._root, 0, 0
-        self._inputs: list[mx.array] = []
+        self.inputs: list[mx.array] = []
         self._known: dict[int, tuple[int, weakref.ref[mx.array]]] = {}
         """By `id`, each array's slot, with the means to tell that the `id` has not been reused."""
         self._results: list[tuple[int, weakref.ref[mx.array]]] = []
         self._segments += 1
 
-    def call(self, function: Callable[[], _T]) -> _T:
-        """Run `function`, recording it unless something else is being recorded."""
+    def call(self, function: Callable[[], _T], recorded: Callable[[], _T]) -> _T:
+        """Record `recorded`, or run `function` if something else is being recorded."""
         token = object()
         try:
             try:
@@ -158,7 +184,7 @@ class Recorder:
                     if MLX.recorder is None and not self.statistics.eager:
                         self.thread, self._calls, self._token = threading.get_ident(), 0, token
                         MLX.recorder = self
-                return function()
+                return recorded() if self._token is token else function()
             finally:
                 uninterrupted(self._finish, token)
         except KeyboardInterrupt:  # It may have come just before it could be held back.
@@ -176,7 +202,7 @@ class Recorder:
                 self._execute()  # Uncompiled, so that no tensor is left with a placeholder.
                 raise
             finally:
-                MLX.recorder = self._token = None
+                MLX.recorder = self._token = self.tape = None
                 self._begin_segment()
             MLX.flush()
             self._check_growth()
@@ -188,18 +214,86 @@ class Recorder:
             warnings.warn(
                 f"compile: {self.name} has run over {MAX_SEQUENCES} different sequences of ops "
                 "or shapes, so it runs eagerly from now on. Pad its inputs to a few fixed sizes.",
-                stacklevel=6,
+                stacklevel=7,
             )
 
     def cut(self) -> None:
         """End the segment, because values are needed."""
+        if self.tape is not None and not MLX.tracing:
+            is_own = self.thread == threading.get_ident()
+            self._refuse("reads a tensor's value" if is_own else "was cut by another thread")
         if self._step is not self._root and not MLX.tracing:
             self.statistics.breaks += 1
             uninterrupted(self._execute)
 
+    def _refuse(self, reason: str) -> None:
+        if (tape := self.tape) is not None:
+            self.tape = None
+            tape.constants.clear()
+            tape.refuse(reason)
+
+    @property
+    def position(self) -> object:
+        """What is the same for two segments only if they have run the same primitives."""
+        return self._step
+
+    def _compile(self, live: tuple[int, ...]) -> Primitive:
+        graph = _program(self._step, live)
+        if self._step.fusable:
+            fused = fusion.compiled(graph)
+            with MLX.traced():
+                graph = fused if fusion.fits_metal(fused(*self.inputs)) else graph
+        self.statistics.graphs += 1
+        return graph
+
+    def graph(self, live: tuple[int, ...]) -> Primitive:
+        """The segment so far, as a function from its inputs to these of its results."""
+        graphs = self._step.graphs
+        if not live:
+            return lambda *inputs: []
+        graph = graphs[live] = graphs.get(live) or uninterrupted(self._compile, live)
+        return graph
+
+    def peek(self, array: mx.array) -> HostArray:
+        """An array's values, computed aside, so that the segment goes on."""
+
+        def compute() -> HostArray:
+            is_input = (slot := self.slot(array)) is None or any(array is a for a in self.inputs)
+            [real] = (
+                [array] if slot is None or is_input else _program(self._step, (slot,))(*self.inputs)
+            )
+            return MLX.download(real)
+
+        return uninterrupted(_traced, compute)  # type: ignore[no-any-return]
+
+    def windows(self, array: mx.array) -> list[tuple[Window, mx.array]] | None:
+        """The windows through which the segment reads and writes an input, with their corners.
+
+        None if it uses the array in any other way.
+        """
+        slots, found, count, taken = {self.slot(array)}, [], 0, 0
+        inputs: dict[int, mx.array] = {}
+        for step in _sequence(self._step):
+            inputs |= enumerate(self.inputs[taken : step.inputs], count)
+            count, taken = count + step.inputs - taken, step.inputs
+            args = step.args
+            if (
+                step.name.endswith("_at")
+                and step.name[:-3] in _MOVABLE
+                and args[0].position in slots
+            ):
+                found.append((args[1], inputs[args[2].position]))
+                slots |= {count} if step.name == "write_at" else set()
+                args = args[3:]
+            if not slots.isdisjoint(_slots(args)):
+                return None
+            like = step.like
+            count += 0 if like is NotImplemented else len(like) if type(like) is tuple else 1
+        return found
+
     def _execute(self) -> None:
         step = self._step
-        del self._inputs[step.inputs :]  # Those of a primitive that failed.
+        del self.inputs[step.inputs :]  # Those of a primitive that failed.
         alive = [(slot, array) for slot, ref in self._results if (array := ref()) is not None]
         if alive:
             live = tuple([slot for slot, _ in alive])
@@ -208,17 +302,12 @@ class Recorder:
             if graph is not None:
                 self.statistics.hits += 1
             elif is_repeat:
-                graph = _program(step, live)
-                if step.fusable:
-                    fused = fusion.compiled(graph)
-                    with MLX.traced():
-                        graph = fused if fusion.fits_metal(fused(*self._inputs)) else graph
-                self.statistics.graphs += 1
+                graph = self._compile(live)
             else:  # Compiling waits for a second run: the first shows which numbers change.
                 graph = _program(step, live)
                 self._sequences += 1
             with MLX.traced():
-                for (_, placeholder), result in zip(alive, graph(*self._inputs), strict=True):
+                for (_, placeholder), result in zip(alive, graph(*self.inputs), strict=True):
                     placeholder[...] = result
             MLX.expect([ref for _, ref in self._results])
             step.graphs[live] = graph if is_repeat else None
@@ -244,7 +333,7 @@ class Recorder:
                 else:
                     known[id(arg)] = self._count, weakref.ref(arg)
                     self._count += 1
-                    self._inputs.append(arg)
+                    self.inputs.append(arg)
                     key.append((arg.shape, arg.dtype))
             elif kind is list:
                 key.append(tuple(self._key(arg, [list])))
@@ -262,22 +351,29 @@ class Recorder:
     def run(self, name: str, args: tuple[Any, ...]) -> Any:
         """Record a primitive. None means that it is to run at once, as an input of the segment."""
         self._calls += 1
+        if self.tape is not None and self.tape.is_deferring:
+            self._refuse("steps a scheduler that computes on the GPU")
         if name == "upload":
             if self._uploaded >= adapter.MAX_PENDING_BYTES:  # A segment holds all of its inputs.
+                self._refuse("uploads too much")
                 MLX.flush()
             self._uploaded += args[0].nbytes
-            return None
+            return self.tape and self._constant(name, args, hash(args[0].tobytes()))
         if name == "scalar":
             # A kernel's source would spell a negative zero as the integer -0, which has no sign.
             if self._is_changing(text := repr(args[0])) or text == "-0.0":
-                return None
+                return self.tape and self._constant(name, args, text)
         elif name in _MOVABLE:
             moving = self._is_changing(args[1].offset)
             if moving and (found := window_of(args[0].shape, args[1])):
-                name, args = f"{name}_at", (args[0], found[0], mx.array(found[1]), *args[2:])
+                corner = mx.array(found[1])
+                if self.tape is not None:
+                    self.tape.constants[id(corner)] = corner, args[1]
+                name, args = f"{name}_at", (args[0], found[0], corner, *args[2:])
         elif name.startswith("strided_"):
             return NotImplemented  # A custom kernel cannot fuse with its neighbours.
         if self._step.depth >= MAX_SEGMENT:
+            self._refuse(f"runs over {MAX_SEGMENT:,} primitives")
             MLX.flush()
         try:
             key = tuple(self._key(args, [name]))
@@ -293,6 +389,13 @@ class Recorder:
         except BaseException:
             uninterrupted(self._execute)  # The slots may be miscounted, so the segment ends here.
             raise
+
+    def _constant(self, name: str, args: tuple[Any, ...], value: object) -> mx.array:
+        """An input that a replay can keep."""
+        assert self.tape is not None
+        array: mx.array = uninterrupted(_traced, MLX.primitives[name], *args)
+        self.tape.constants[id(array)] = array, value
+        return array
 
     def _placeholder(self, like: mx.array, slot: int) -> mx.array:
         array = like.__copy__()  # Another Python object on the same array.
@@ -317,8 +420,8 @@ class Recorder:
                     MLX.check_fits(name, array.shape, array.nbytes)
                 like = tuple(map(_blank, like)) if type(like) is tuple else _blank(like)
         before = self._step
-        step = before.next[key] = _Step(before, name, slotted(list(args)), len(self._inputs), like)
-        new = [*self._inputs[before.inputs :], *(like if type(like) is tuple else [like])]
+        step = before.next[key] = _Step(before, name, slotted(list(args)), len(self.inputs), like)
+        new = [*self.inputs[before.inputs :], *(like if type(like) is tuple else [like])]
         step.fusable &= fusion.can_fuse(array.dtype for array in new if type(array) is _array)
         return step
 
@@ -336,14 +439,14 @@ class Recorder:
         for known in start.shortcuts:
             if known.signature == signature:
                 return uninterrupted(self._take, known), known.extra
-        calls, first, before = self._calls, self._count, len(self._inputs)
+        calls, first, before = self._calls, self._count, len(self.inputs)
         arrays, extra = compute()
         slots = [slot for array in arrays if (slot := self.slot(array)) is not None]
         made_here = {slot for slot, _ in self._results if slot >= first}
         if segment == self._segments and len(slots) == len(arrays) and made_here.issuperset(slots):
             by_slot = dict(zip(slots, arrays, strict=True))
-            likes = uninterrupted(_blanks, by_slot)
-            stretch = self._step, self._calls - calls, self._count, self._inputs[before:]
+            likes = uninterrupted(_traced, _blanks, by_slot)
+            stretch = self._step, self._calls - calls, self._count, self.inputs[before:]
             start.shortcuts = [
                 _Shortcut(signature, *stretch, likes, slots, extra),
                 *start.shortcuts[:3],
@@ -353,6 +456,6 @@ class Recorder:
     def _take(self, known: _Shortcut) -> list[mx.array]:
         self._step, self._count = known.step, known.slots
         self._calls += known.calls
-        self._inputs += known.inputs
+        self.inputs += known.inputs
         made = {slot: self._placeholder(like, slot) for slot, like in known.likes.items()}
         return [made[slot] for slot in known.results]

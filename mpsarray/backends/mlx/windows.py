@@ -52,6 +52,12 @@ def window_of(stored: Shape, layout: Layout) -> tuple[Window, tuple[int, ...]] |
     return window, tuple([corner[axis] for axis in axes])
 
 
+def corner_of(stored: Shape, layout: Layout, window: Window, shift: int) -> mx.array | None:
+    """The corner of `window` for a view that has moved by `shift`, if it is still that window's."""
+    found = window_of(stored, Layout(layout.shape, layout.strides, layout.offset + shift))
+    return mx.array(found[1]) if found and found[0] == window else None
+
+
 def _cut(array: mx.array, window: Window, corner: mx.array) -> mx.array:
     return mx.slice(array.reshape(window.frame), corner, window.axes, window.sizes)
 

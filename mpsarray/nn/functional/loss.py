@@ -10,10 +10,11 @@ from typing import Any
 import mpsarray as mp
 from mpsarray import Tensor
 from mpsarray.backends.activations import VARIANCE_FLOOR
+from mpsarray.backends.protocol import HostArray
 from mpsarray.backends.strided import Shape
 from mpsarray.core import dtypes
 from mpsarray.core.autocast import keeps_float32
-from mpsarray.core.bounds import unproven
+from mpsarray.core.bounds import check_values
 from mpsarray.core.derivatives import Derivative
 from mpsarray.core.elementwise import Elementwise
 from mpsarray.core.graph import history, needs_grad, set_history
@@ -519,11 +520,16 @@ CROSS_ENTROPY = _CrossEntropy(
 
 def _check_labels(name: str, target: Tensor, classes: int, ignored: int) -> None:
     low, high = -(ignored == -1), classes - (ignored != classes)
-    values = unproven(target, lambda least, most: low <= least and most <= high)
-    if values is not None and (values.min() < low or values.max() > high):
-        strays = values[((values < 0) | (values >= classes)) & (values != ignored)]
-        if strays.size:
-            raise IndexError(f"{name}: target {strays[0]} is out of bounds for {classes} classes")
+
+    def check(values: HostArray) -> None:
+        if values.min() < low or values.max() > high:
+            strays = values[((values < 0) | (values >= classes)) & (values != ignored)]
+            if strays.size:
+                raise IndexError(
+                    f"{name}: target {strays[0]} is out of bounds for {classes} classes"
+                )
+
+    check_values(target, lambda least, most: low <= least and most <= high, check)
 
 
 def _label_loss(

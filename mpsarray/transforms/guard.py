@@ -1,0 +1,560 @@
+"""Follows the names that a call has read, and writes a function that checks all that they reach.
+
+The function walks from the arguments and the globals as the call did. It compares classes, plain
+values and which objects are the same as which, so it holds no object and accepts an equal one.
+"""
+
+from __future__ import annotations
+
+import abc
+import builtins
+import contextvars
+import functools
+import gc
+import operator
+import re
+import sys
+import threading
+import types
+import typing
+import weakref
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mpsarray.core.devices import Device, Place
+from mpsarray.core.dtypes import DType
+from mpsarray.core.op import Op
+from mpsarray.core.storage import Spec, Tensor
+from mpsarray.ops.random import Generator
+from mpsarray.transforms import observer
+from mpsarray.transforms.observer import DYNAMIC, EVERY, Reads, Refusal, Site
+
+MAX_ITEMS = 1 << 12
+"""The most items of one container. To check more would take longer than most calls."""
+MAX_CHECKS = 1 << 17
+_SMALL_MODULE = 80
+
+MISSING: Any = type("Missing", (), {"__slots__": ()})()
+_VALUES = {int, str, bytes, float, complex, range}
+_VALUES |= {np.dtype(code).type for code in "?bhilqBHILQefdFD"}
+CONSTANTS: tuple[type, ...] = (
+    *(bool, type(None), type(...), type(NotImplemented), type(MISSING), object),
+    *(types.CodeType, types.UnionType, types.GenericAlias, typing.TypeVar, re.Pattern),
+    *(type(vars(abc.ABC)["_abc_impl"]), type(Site.file), np.ufunc),
+)
+"""Their instances are known by identity."""
+_FROZEN = np.dtype, DType, Device, Place, Spec, Op, Generator
+"""So are theirs and their subclasses'. What a generator draws is an input of the graph."""
+PARTS: dict[type, tuple[str, ...]] = {
+    types.MethodType: ("__func__", "__self__"),
+    functools.partial: ("func", "args", "keywords"),
+    property: ("fget", "fset", "fdel"),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+    slice: ("start", "stop", "step"),
+}
+"""All that their instances do follows from these attributes."""
+_MAPPINGS = OrderedDict, defaultdict, dict
+SEQUENCES = list, tuple, deque, set, frozenset
+NUMBERS = int, float, complex, str, bytes
+BASES = *_MAPPINGS, *SEQUENCES, *NUMBERS, types.SimpleNamespace, threading.local, object
+"""The classes written in C whose instances can be read in full."""
+_PURE_CLASSES = {*BASES, *_VALUES, *CONSTANTS, *PARTS, typing.Generic}
+_PURE_CLASSES |= {type, super, zip, map, filter, enumerate, reversed, operator.itemgetter}
+_PURE_CLASSES |= {types.FunctionType, types.GeneratorType, types.MappingProxyType, types.ModuleType}
+_PURE_CLASSES |= {np.ndarray, np.generic, np.integer, np.floating, np.number}
+_PURE_MODULES = {"math", "cmath", "_operator", "itertools", "_functools", "_bisect", "_heapq"}
+_PURE = set(
+    """abs all any ascii bin callable chr divmod format hash hex id isinstance issubclass iter len
+    max min next oct ord pow repr round sorted sum _abc_instancecheck _abc_subclasscheck
+    _count_elements""".split()  # noqa: SIM905
+)
+_DESCRIPTORS = types.WrapperDescriptorType, types.MethodDescriptorType
+_TENSOR = Tensor.__subclasses__()[0]
+_LABELS = {"__name__", "__qualname__", "__doc__", "__module__"}
+
+
+class Path(NamedTuple):
+    """How the user would spell a value, and the last name in that."""
+
+    text: str
+    name: str = ""
+    hint: str = ""
+    """What to do about a value that keeps changing."""
+
+    def attribute(self, name: str) -> Path:
+        return Path(f"{self.text}.{name}".lstrip("."), name)
+
+    def item(self, key: Any) -> Path:
+        return Path(f"{self.text}[{key!r}]" if type(key) in _VALUES else self.text, self.name)
+
+
+def differs(new: Any, old: Any) -> bool:
+    """Whether these are neither one object nor the same plain value, to the bit."""
+    if new is old:
+        return False
+    kind = type(old)
+    if type(new) is not kind:
+        return True
+    if issubclass(kind, tuple) and kind.__len__ is tuple.__len__:
+        return len(new) != len(old) or any(map(differs, tuple.__iter__(new), tuple.__iter__(old)))
+    return kind not in _VALUES or (new != old if kind in (int, str) else repr(new) != repr(old))
+
+
+def is_constant(value: Any, depth: int = 0) -> bool:
+    """Whether `value` holds nothing that can change, and does nothing but compute."""
+    kind = type(value)
+    if kind in _VALUES or kind in CONSTANTS or issubclass(kind, _FROZEN):
+        return True
+    if kind is tuple:
+        return all(map(is_constant, value))
+    if kind is types.FunctionType:
+        cells = [cell for cell in map(cell_value, value.__closure__ or ()) if cell is not value]
+        is_ours = observer.is_trusted(value.__code__) and not observer.is_backend(value.__code__)
+        return is_ours and all(
+            issubclass(type(cell), type) or (depth < 8 and is_constant(cell, depth + 1))
+            for cell in cells
+        )
+    if kind is functools._lru_cache_wrapper:
+        return is_constant(value.__wrapped__)
+    if kind is types.BuiltinFunctionType:
+        owner, home = value.__self__, value.__module__
+        if issubclass(type(owner), type):
+            return owner in _PURE_CLASSES
+        return home in _PURE_MODULES or (
+            home in ("builtins", "_abc", "_collections") and value.__name__ in _PURE
+        )
+    if kind in _DESCRIPTORS:
+        return value.__objclass__ in _PURE_CLASSES and value.__name__ not in DYNAMIC
+    return kind is types.MemberDescriptorType
+
+
+def is_readable(cls: type) -> bool:
+    """Whether all the state of an instance of `cls` is in its attributes and its items."""
+    return all(_is_python(base) or base in BASES or base is typing.Generic for base in cls.__mro__)
+
+
+def _is_python(cls: type) -> bool:
+    """Whether a class is a mutable heap type. If it is in C even so, its methods give it away."""
+    return cls.__flags__ & 0x300 == 0x200
+
+
+def base_of(cls: type) -> Any:
+    """The class that holds the contents of an instance of `cls`."""
+    return next(base for base in cls.__mro__ if base in BASES)
+
+
+def slots_of(cls: type) -> Iterator[tuple[str, Any]]:
+    for base in cls.__mro__:
+        if "__slots__" in vars(base):
+            members = vars(base).items()
+            yield from ((k, v) for k, v in members if type(v) is types.MemberDescriptorType)
+
+
+def slot_value(slot: Any, owner: Any) -> Any:
+    try:
+        return slot.__get__(owner)
+    except AttributeError:
+        return MISSING
+
+
+def cell_value(cell: types.CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return MISSING
+
+
+def _variable_value(variable: contextvars.ContextVar[Any]) -> Any:
+    try:
+        return variable.get()
+    except LookupError:
+        return MISSING
+
+
+def _is_dunder(name: Any) -> bool:
+    return type(name) is str and name[:2] == name[-2:] == "__"
+
+
+def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if type(constant) is types.CodeType:
+            yield from _nested(constant)
+
+
+class Walk:
+    """A walk through all that `reads` can reach. It writes the lines of the guard as it goes.
+
+    One before a call takes a snapshot. One after it, given the first, refuses what has changed.
+    """
+
+    def __init__(self, reads: Reads, before: Walk | None = None) -> None:
+        self.reads, self.before = reads, before
+        self.variables: dict[int, str] = {}
+        """By `id`, the guard's name for each object that can change."""
+        self.has_new_names = False
+        self.is_complete = True
+        """Whether the walk before has seen all that this one has."""
+        self._lines: list[tuple[str, Path]] = []
+        self._namespace: dict[str, Any] = {"differs": differs, "MISSING": MISSING}
+        self._constants: dict[int, str] = {}
+        self._snapshots: dict[tuple[int, str], tuple[Any, Any]] = {}
+        self._queue: deque[tuple[Any, str, Path]] = deque()
+        self.distinct: dict[str, int | None] = {}
+        """The names of objects that have to differ, each with its `id` if a call can ask that."""
+        self._opened: dict[int, set[str]] = {}
+        self._codes: set[types.CodeType] = set()
+        self.reads_addresses = False
+
+    def constant(self, value: Any) -> str:
+        """The guard's name for an object that it holds."""
+        name = self._constants.setdefault(id(value), f"c{len(self._constants)}")
+        self._namespace[name] = value
+        return name
+
+    def line(self, statement: str, path: Path) -> None:
+        self._lines.append((statement, path))
+
+    def is_space(self, value: Any) -> bool:
+        """Whether `value` is the `__dict__` of something that has been visited."""
+        return (id(value), "entries") in self._snapshots
+
+    def bind(self, expression: str, path: Path) -> str:
+        """The guard's name for a value that it computes."""
+        name = f"v{len(self._lines)}"
+        self._lines.append((f"{name} = {expression}", path))
+        return name
+
+    def check(self, failure: str, path: Path) -> None:
+        """Have the guard fail on this condition."""
+        self._lines.append((f"if {failure}: return {len(self._lines)}", path))
+
+    def refuse(self, reason: str, path: Path) -> None:
+        if self.before is not None:
+            raise Refusal(reason, self.reads.sites.get(path.name))
+
+    def visit(self, value: Any, expression: str, path: Path) -> None:
+        """Check that `expression` gives what is now `value`."""
+        kind = type(value)
+        if id(value) in self.variables:
+            return self.check(f"{expression} is not {self.variables[id(value)]}", path)
+        is_space = issubclass(kind, (type, types.ModuleType))
+        if is_space or is_constant(value):
+            name = self.constant(value)
+            if kind in (int, float):
+                path = path._replace(hint="pass it as a tensor")
+            if kind in _VALUES or kind is tuple:
+                return self.check(f"(t := {expression}) is not {name} and differs(t, {name})", path)
+            self.check(f"{expression} is not {name}", path)
+            self.reads_addresses |= (value is id or value is hash) and self._is_users(path)
+            return self._queue.append((value, name, path)) if is_space else None
+        name = f"v{len(self._lines)}"
+        self.check(f"type({name} := {expression}) is not {self.constant(kind)}", path)
+        if kind not in PARTS and not issubclass(kind, tuple):
+            self.variables[id(value)] = name
+            self._snapshots[id(value), "itself"] = value, None
+            if self._is_users(path) or kind is not dict:
+                self.distinct[name] = id(value)
+        return self._queue.append((value, name, path))
+
+    def _is_users(self, path: Path) -> bool:
+        """Whether any code but the library's has used the name that leads to a value."""
+        return path.name in self.reads.sites or (path.name[:1] != "_" and path.name != "id")
+
+    def finish(self) -> None:
+        """Walk from the globals too, and on to the end."""
+        self.visit_class(_TENSOR, Path("Tensor"))
+        for space, built_in, names in self.reads.globals.values():
+            if type(space) is not dict or type(built_in) is not dict:
+                self.refuse("has globals that are no plain dict", Path(""))
+            self._entries(space, self.constant(space), names, Path(""))
+            self._entries(built_in, self.constant(built_in), names - space.keys(), Path(""))
+        self._entries(sys.modules, self.constant(sys.modules), self.reads.imports, Path(""))
+        while self._queue and len(self._lines) < MAX_CHECKS:
+            self.open(*self._queue.popleft())
+        if self._queue:
+            self.refuse(f"reads over {MAX_CHECKS:,} values", Path(""))
+        for code in self.reads.traced - self._codes if self.before else ():
+            if observer.is_library(code) and not (
+                code.co_varnames[: code.co_argcount] or code.co_freevars or code.co_flags & 12
+            ):
+                continue  # It has only its globals to go by.
+            site = Site(code.co_filename, code.co_firstlineno)
+            raise Refusal(f"runs `{code.co_qualname}` as a hook or a callback", site)
+        self.check(f"{self.constant(abc.get_cache_token)}() != {abc.get_cache_token()}", Path(""))
+        if self.reads_addresses:
+            known = {name: address for name, address in self.distinct.items() if address}
+            addresses = self.constant([*known.values()])
+            self.check(f"[*map(id, [{', '.join(known)}])] != {addresses}", Path("an object's id"))
+        failure = f"len({{*map(id, [{', '.join(self.distinct)}])}}) != {len(self.distinct)}"
+        self.check(failure, Path("which objects are the same, or share memory,"))
+
+    def snapshot(self, owner: Any, part: str, contents: Any) -> Any:
+        """Keep some contents of `owner`, and return what they were before the call."""
+        self._snapshots[id(owner), part] = owner, contents
+        if self.before is None:
+            return contents
+        self.is_complete &= (id(owner), part) in self.before._snapshots
+        return self.before._snapshots.get((id(owner), part), (owner, contents))[1]
+
+    def part(self, owner: Any, key: str, value: Any, expression: str, path: Path) -> None:
+        """Visit one value that `owner` holds."""
+        if differs(value, self.snapshot(owner, key, value)):
+            self.refuse(f"assigns to `{path.text}`", path)
+        self.visit(value, expression, path)
+
+    def open(self, value: Any, name: str, path: Path) -> None:
+        """Visit all that `value` holds and that the call may have read."""
+        kind = type(value)
+        if issubclass(kind, type):
+            self.visit_class(value, path)
+        elif issubclass(kind, types.ModuleType):
+            self._module(value, name, path)
+        elif kind is types.FunctionType:
+            self._function(value, name, path)
+        elif kind in PARTS:
+            for part in PARTS[kind]:
+                self.visit(getattr(value, part), f"{name}.{part}", path)
+            if kind is functools.partial:
+                self._attributes(value, name, self.reads.of(kind), path)
+        elif kind is types.CellType:
+            self.part(value, "", cell_value(value), f"{self.constant(cell_value)}({name})", path)
+        elif kind is contextvars.ContextVar:
+            getter = self.constant(_variable_value)
+            self.part(value, "", _variable_value(value), f"{getter}({name})", path)
+        elif kind is weakref.ref:
+            self.part(value, "", value(), f"{name}()", path)
+        elif kind is operator.attrgetter or kind is operator.itemgetter:
+            self._getter(value, name, path)
+        elif kind is types.MappingProxyType:
+            getter = self.constant(gc.get_referents)
+            self.visit(gc.get_referents(value)[0], f"{getter}({name})[0]", path)
+        elif kind is types.BuiltinFunctionType and type(value.__self__) in BASES[:-3]:
+            self.check(f"{name}.__name__ != {value.__name__!r}", path)
+            self.visit(value.__self__, f"{name}.__self__", path)
+        elif is_readable(kind):
+            self._instance(value, name, path)
+        elif callable(value):
+            self.refuse(f"calls `{path.text}`", path)
+        else:
+            self.refuse(f"uses `{path.text}`, whose type is {kind.__name__}", path)
+
+    def _getter(self, getter: Any, name: str, path: Path) -> None:
+        """An `attrgetter` has names that no instruction shows. New ones call for another walk."""
+        keys = getter.__reduce__()[1]
+        self.visit(keys, f"{name}.__reduce__()[1]", path)
+        if type(getter) is operator.attrgetter:
+            names = {*".".join(keys).split(".")}
+            if any(_is_dunder(key) or key in observer.ESCAPES for key in names):
+                self.refuse(f"calls `{path.text}`", path)
+            self.has_new_names |= not names <= self.reads.names[None]
+            self.reads.names[None] |= names
+
+    def _entries(
+        self, space: Mapping[str, Any], name: str, keys: Iterable[str], path: Path
+    ) -> None:
+        """Visit some entries of a namespace, be they there or not."""
+        known = self._snapshots.get((id(space), "entries"))
+        then = self.snapshot(space, "entries", known[1] if known else dict(space))
+        for key in sorted(keys):
+            value, where = space.get(key, MISSING), path.attribute(key)
+            if differs(value, then.get(key, MISSING)):
+                self.refuse(f"assigns to `{where.text}`", where)
+            if value is MISSING:
+                self.check(f"{key!r} in {name}", where)
+            elif space is vars(builtins) and key in observer.ACCESSORS:
+                self.check(f"{name}[{key!r}] is not {self.constant(value)}", where)
+            elif type(value) is dict and not value and not self._is_users(where):
+                self._items(value, dict, "", where)  # A module's hooks, of which most have none.
+                self.check(f"{name}[{key!r}]", where)
+            else:
+                self.visit(value, f"{name}[{key!r}]", where)
+
+    def _space(self, space: Mapping[str, Any], name: str, names: set[str], path: Path) -> None:
+        """Visit those of `names` that a namespace has, and check that it gains none of the rest."""
+        then = self.snapshot(space, "entries", dict(space))
+        if EVERY in names and [*then] != [*space] and then.keys() == space.keys():
+            self.refuse(f"changes `{path.text}`", path)
+        used = {key for key in {*space, *then} if key in names or EVERY in names}
+        if not all(type(key) is str for key in used):
+            return self.refuse(f"uses `{path.text}`, which has attributes without names", path)
+        self._entries(space, name, used, path)
+        failure = f"[*{name}] != {self.constant([*space])}" if space else name
+        if EVERY not in names:
+            failure += f" and not {self.constant(names - used)}.isdisjoint({name})"
+        return self.check(failure, path)
+
+    def _module(self, module: types.ModuleType, name: str, path: Path) -> None:
+        if id(module) not in self._opened:
+            names = self._opened[id(module)] = self.reads.of(module) | {"__getattr__"}
+            self.check(f"type({name}) is not {self.constant(type(module))}", path)
+            if type(module) is not types.ModuleType:
+                self.visit_class(type(module), path)
+            if observer.is_own(module):
+                names.discard(EVERY)
+            elif EVERY in names and len(vars(module)) > _SMALL_MODULE:
+                return self.refuse(f"may read any attribute of `{path.text}`", path)
+            space = vars(module)
+            names = {*names, *space} if EVERY in names else names
+            present = {key for key in names if key in space}
+            self._entries(space, self.constant(space), present, path)
+            self.check(
+                f"not {self.constant(space.keys())}.isdisjoint({self.constant(names - present)})",
+                path,
+            )
+
+    def visit_class(self, cls: type, path: Path) -> None:
+        if id(cls) in self._opened:
+            return
+        self._opened[id(cls)] = names = self.reads.of(cls) | {"keys"}  # `dict(x)` asks for that.
+        if _is_python(cls):
+            self.check(f"{self.constant(cls)}.__mro__ is not {self.constant(cls.__mro__)}", path)
+            for label in sorted(names & _LABELS):
+                self.part(cls, label, getattr(cls, label), f"{self.constant(cls)}.{label}", path)
+        for base in (*cls.__mro__, *type(cls).__mro__):
+            if _is_python(base) and base is not typing.Generic:
+                if base not in _TENSOR.__mro__[1:]:  # No program can name those.
+                    self._members(base, names, Path(base.__name__))
+            elif not (
+                base in _PURE_CLASSES
+                or (base.__module__ == "builtins" and issubclass(base, BaseException))
+                or base.__module__ == "itertools"
+            ):
+                self.refuse(f"uses `{path.text}`, which is written in C", path)
+
+    def _members(self, cls: type, names: set[str], path: Path) -> None:
+        """Visit what a class itself defines under these names, and its special methods."""
+        [space] = gc.get_referents(vars(cls))
+        if id(space) not in self._opened:
+            if self.snapshot(space, "keys", [*space]) != [*space]:
+                self.refuse(f"changes the class `{path.text}`", path)
+            self.check(f"[*{self.constant(space)}] != {self.constant([*space])}", path)
+        done, used = self._opened.setdefault(id(space), set()), set()
+        for key, value in space.items():
+            if key in ("__dict__", "__weakref__") and type(value) is types.GetSetDescriptorType:
+                continue
+            function = value.__func__ if type(value) in (classmethod, staticmethod) else value
+            function = value.fget if type(value) is property else function
+            if key in names:
+                used.add(key)
+            elif type(function) is types.FunctionType:
+                if self._has_run(function.__code__) and (_is_dunder(key) or EVERY in names):
+                    used.add(key)
+            elif hasattr(type(value), "__get__") or callable(value) or value is None:
+                used |= {key} if _is_dunder(key) or EVERY in names else set()
+            elif EVERY in names and not _is_dunder(key):
+                used.add(key)
+        self._entries(space, self.constant(space), used - done, path)
+        done |= used
+
+    def _has_run(self, code: types.CodeType) -> bool:
+        return code in self.reads.traced or (
+            code in self.reads.untraced and observer.is_trusted(code)
+        )
+
+    def _function(self, function: types.FunctionType, name: str, path: Path) -> None:
+        code, names = function.__code__, self.reads.of(types.FunctionType)
+        parts = ["__code__", *sorted(names & _LABELS)]
+        if observer.is_backend(code):
+            self.refuse(f"calls `{path.text}`", path)
+        if self._has_run(code) or not names.isdisjoint(["__defaults__", "__kwdefaults__"]):
+            parts += "__defaults__", "__kwdefaults__"
+        elif code in self.reads.untraced and not _is_dunder(path.name):
+            self.refuse(f"has the library call `{path.text}`", path)
+        for part in parts:
+            self.part(function, part, getattr(function, part), f"{name}.{part}", path)
+        self._attributes(function, name, names, path)
+        if self._has_run(code):
+            self._codes.update(_nested(code))
+            self.check(f"{name}.__globals__ is not {self.constant(function.__globals__)}", path)
+            for index, cell in enumerate(function.__closure__ or ()):
+                free = code.co_freevars[index]
+                if free in self.reads.cells or observer.is_trusted(code):
+                    self.visit(cell, f"{name}.__closure__[{index}]", Path(free, free))
+
+    def _attributes(self, value: Any, name: str, names: set[str], path: Path) -> None:
+        kind = type(value)
+        reader = (threading.local if issubclass(kind, threading.local) else object).__getattribute__
+        is_plain = not any("__getattribute__" in vars(base) for base in kind.__mro__[:-1])
+        expression = (
+            f"{name}.__dict__" if is_plain else f"{self.constant(reader)}({name}, '__dict__')"
+        )
+        space = reader(value, "__dict__")
+        if type(space) is not dict and space is not value:
+            return self.refuse(f"uses `{path.text}`, whose `__dict__` is no plain dict", path)
+        if self.snapshot(value, "__dict__", space) is not space:
+            self.refuse(f"assigns to `{path.text}.__dict__`", path)
+        if space is value:  # A dict whose items are its attributes.
+            return self.check(f"{expression} is not {name}", path)
+        return self._space(space, self.bind(expression, path) if space else expression, names, path)
+
+    def _instance(self, value: Any, name: str, path: Path) -> None:
+        kind = type(value)
+        base, names = base_of(kind), self.reads.of(kind) | {"keys"}
+        self.visit_class(kind, path)
+        # Trusted code reads only this of an object that has such a method.
+        readers = [
+            vars(each)["_replay_state"] for each in kind.__mro__ if "_replay_state" in vars(each)
+        ]
+        if readers:
+            state = f"{self.constant(readers[0])}({name})"
+            self.part(value, "_replay_state", readers[0](value), state, path)
+        elif base is types.SimpleNamespace or observer.is_trusted_class(kind):
+            names.add(EVERY)  # No trace shows what is read of these.
+        self.attributes(value, name, names, path)
+        if base in NUMBERS:
+            self.visit(base.__getnewargs__(value), f"{base.__name__}.__getnewargs__({name})", path)
+        elif base in _MAPPINGS or base in SEQUENCES:
+            self._items(value, base, name, path)
+        for part in {defaultdict: ["default_factory"], deque: ["maxlen"]}.get(base, ()):
+            self.part(value, part, getattr(value, part), f"{name}.{part}", path)
+
+    def attributes(self, value: Any, name: str, names: set[str], path: Path) -> None:
+        """Visit these attributes of an instance, in its `__dict__` or its slots."""
+        kind = type(value)
+        if kind.__dictoffset__ or issubclass(kind, threading.local):
+            self._attributes(value, name, names, path)
+        for key, slot in slots_of(kind):
+            if (key in names or EVERY in names) and slot.__objclass__ is not Tensor:
+                getter = f"{self.constant(slot_value)}({self.constant(slot)}, {name})"
+                self.part(value, key, slot_value(slot, value), getter, path.attribute(key))
+
+    def _items(self, value: Any, base: Any, name: str, path: Path) -> None:
+        if (size := base.__len__(value)) > MAX_ITEMS:
+            return self.refuse(f"reads `{path.text}`, which has over {MAX_ITEMS:,} items", path)
+        keys = [*base.__iter__(value)]
+        values = [*base.values(value)] if base in _MAPPINGS else []
+        now = *keys, *values
+        then = now if base is tuple else self.snapshot(value, "items", now)
+        if differs(now, then):
+            verb = "appends to" if base in (list, deque) and size > len(then) else "changes"
+            self.refuse(f"{verb} `{path.text}`", path)
+        if not name:
+            return None
+        is_exact, cls = type(value) is base, self.constant(base)
+        listed = name if is_exact else f"{cls}.__iter__({name})"
+        if not size:
+            return self.check(name if is_exact else f"{cls}.__len__({name})", path)
+        if all(type(key) is str for key in keys):
+            self.check(f"[*{listed}] != {self.constant(keys)}", path)
+        else:
+            self._unpack(listed, keys, range(size), path)
+        if values:
+            self._unpack(f"{cls}.values({name})", values, keys, path)
+        return None
+
+    def _unpack(self, expression: str, items: list[Any], keys: Iterable[Any], path: Path) -> None:
+        names = [f"u{index}" for index in range(len(items))]
+        self._lines.append((f"{', '.join(names)}, = {expression}", path))
+        for item, name, key in zip(items, names, keys, strict=True):
+            self.visit(item, name, path.item(key))
+
+    def build(self, parameters: str, rest: list[str]) -> tuple[Callable[..., Any], list[Path]]:
+        """A function that returns the number of a line that fails, or else goes on with `rest`."""
+        body = "".join(f" {line}\n" for line in [*[line for line, _ in self._lines], *rest])
+        exec(compile(f"def replay({parameters}):\n{body}", "<replay>", "exec"), self._namespace)
+        return self._namespace.pop("replay"), [path for _, path in self._lines]
