@@ -119,15 +119,15 @@ def _mlx_step(model, x, labels, compiled: bool) -> Work:
 def decoding(library: Library, reads: bool = True, **sizes: int) -> Work:
     """Greedy decoding of one token, which is read back, with a KV cache of 128 positions."""
     sizes = DISTILGPT2 | sizes
-    model, positions = _model(library, "gpt", **sizes), itertools.cycle(range(128))
+    model = _model(library, "gpt", **sizes)
+    positions = itertools.cycle([library.array(np.array([at])) for at in range(128)])
     blank = np.zeros((1, 12, 128, sizes["width"] // 12), np.float32)
     caches = [[library.array(blank), library.array(blank)] for _ in range(6)]
     masks, token = library.array(np.tri(128, dtype=bool)), [library.array(np.array([[1]]))]
     is_mlx, compiled = library.name.startswith("MLX"), "compiled" in library.name
 
     def advance(token, at):
-        mask = masks[at] if is_mlx else masks[at : at + 1]
-        return model(token, caches, at, mask).argmax(-1)[None]
+        return model(token, caches, at, masks[at]).argmax(-1)[None]
 
     if is_mlx:
         run = mx.compile(advance, inputs=caches, outputs=caches) if compiled else advance
@@ -136,8 +136,7 @@ def decoding(library: Library, reads: bool = True, **sizes: int) -> Work:
         run = library.xp.compile(run) if compiled else run
 
     def decode():
-        at = next(positions)
-        token[0] = run(token[0], mx.array([at]) if is_mlx else at)
+        token[0] = run(token[0], next(positions))
         if reads:
             token[0].item()
         return token[0]

@@ -32,7 +32,7 @@ def gpt(xp, words=65, width=128, heads=4, layers=4, length=64):
             batch, time, _ = x.shape
             q, k, v = self.qkv(self.norm1(x)).view(batch, time, 3, heads, -1).permute(2, 0, 3, 1, 4)
             if cache is not None:
-                cache[0][:, :, at : at + 1], cache[1][:, :, at : at + 1] = k, v
+                cache[0][:, :, at], cache[1][:, :, at] = k, v
                 k, v = cache
             y = F.scaled_dot_product_attention(q, k, v, mask, is_causal=mask is None)
             x = x + self.mix(y.transpose(1, 2).reshape(batch, time, width))
@@ -45,8 +45,9 @@ def gpt(xp, words=65, width=128, heads=4, layers=4, length=64):
             self.blocks = nn.ModuleList([Block() for _ in range(layers)])
             self.norm, self.head = nn.LayerNorm(width), nn.Linear(width, words, bias=False)
 
-        def forward(self, tokens, caches=(None,) * layers, at=0, mask=None):
-            x = self.words(tokens) + self.places.weight[at : at + tokens.shape[1]]
+        def forward(self, tokens, caches=(None,) * layers, at=None, mask=None):
+            places = self.places.weight[: tokens.shape[1]] if at is None else self.places(at)
+            x = self.words(tokens) + places
             for block, cache in zip(self.blocks, caches, strict=True):
                 x = block(x, cache, at, mask)
             return self.head(self.norm(x)).flatten(0, 1)
