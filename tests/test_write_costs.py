@@ -94,6 +94,16 @@ def test_a_view_that_is_read_again_after_a_wait_does_not_cost_a_copy():
     assert x[:4, 0].tolist() == [0, 0, 0, 1]
 
 
+@pytest.mark.parametrize(("dtype", "reduce"), [(mp.int64, "sum"), (mp.float32, "amax")])
+def test_a_scatter_that_reads_its_own_base_does_not_copy_it(dtype, reduce):
+    x, ones = mp.zeros(4096, 1024, dtype=dtype), mp.ones(1, 2, dtype=dtype)
+    x[0] = 0
+    with no_copy_of(x):
+        for i in range(3):
+            x.scatter_reduce_(1, mp.tensor([[i, i + 1]]), ones, reduce)
+    assert x[0, :5].tolist() == ([1, 2, 2, 1, 0] if reduce == "sum" else [1, 1, 1, 1, 0])
+
+
 def by_slice(cache, position, new):
     cache[:, position : position + 1] = new
     return cache[:, : position + 1]

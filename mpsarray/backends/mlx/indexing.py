@@ -108,6 +108,7 @@ def put(
         by_runs = may_tear
     else:
         by_runs = width == 8 if kind(array) in "iu" else width < 4 and reduce in ("sum", "prod")
+    is_read = by_runs and reduce is not None
     if by_runs:
         (key, values), reduce = _merge_repeats(target, key, values, reduce), None
     # MLX misplaces the values when a slice stands between two arrays, so it is given no slices.
@@ -118,7 +119,7 @@ def put(
         found = mx.isnan(values) | mx.isnan(target[index])
         nans = [mx.where(found, math.nan, -0.0).astype(array.dtype)]
     if is_small:
-        settle(array, values, *nans)
+        settle(array, values, *nans, is_read=is_read or bool(nans))
     if reduce is not None:
         target = getattr(target.at[index], _UPDATES[reduce])(values)
         target = target.at[index].add(*nans) if nans else target

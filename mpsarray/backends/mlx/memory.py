@@ -137,7 +137,7 @@ def scatter(array: mx.array, index: mx.array | tuple[mx.array, ...], values: mx.
     return result
 
 
-def settle(array: mx.array, *values: mx.array) -> None:
+def settle(array: mx.array, *values: mx.array, is_read: bool = False) -> None:
     """Before a small write of `values`: MLX copies `array` if an unfinished op reads it.
 
     One wait frees every array, so it comes when the copies since the last would cost as much.
@@ -145,7 +145,7 @@ def settle(array: mx.array, *values: mx.array) -> None:
     if MLX.tracing or array.nbytes < WATCH_FROM:
         return
     MLX.settled = id(array)
-    if id(array) in MLX.being_read:
+    if is_read or id(array) in MLX.being_read:
         MLX.copied_bytes += array.nbytes
         if MLX.copied_bytes >= WAIT_BYTES:
             with MLX.evaluating():
