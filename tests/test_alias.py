@@ -2,6 +2,7 @@
 
 import operator
 import pickle
+import re
 from importlib import import_module
 
 import pytest
@@ -83,7 +84,8 @@ def test_run_behaves_like_python(tmp_path, target, ending):
         for start in (["-m", "mpsarray", "run"], [])
     )
     assert (ours.returncode, ours.stdout) == (theirs.returncode, theirs.stdout)
-    assert ours.stderr == theirs.stderr
+    # Where there is a GPU, one line says that the script did not use it.
+    assert re.sub("mpsarray: this program left the GPU idle.*\n", "", ours.stderr) == theirs.stderr
 
 
 SPAWNING = """
