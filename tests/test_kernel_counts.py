@@ -1,34 +1,20 @@
-"""A compiled training step launches about as few kernels as one written in MLX by hand."""
-
-import re
+"""Compiled work launches about as few kernels, and moves as few bytes, as hand-written MLX."""
 
 import mlx.core as mx
 import mlx.nn
 import mlx.optimizers
 import numpy as np
 import pytest
+from mlx.utils import tree_flatten
 
 import mpsarray as mp
+from benchmarks import counting, counts
 from benchmarks.networks import by_hand, portable
-from mpsarray.backends.choice import MLX
 
-# These only describe a buffer anew, at least where its strides allow.
-FREE = {"Reshape", "Flatten", "Unflatten", "Squeeze", "ExpandDims", "Transpose", "Broadcast"}
-FREE |= {"Slice", "Split", "Contiguous", "StopGradient"}
 TASKS = {
     "mlp": ({}, np.zeros((8, 784), np.float32), 8),
     "gpt": ({"width": 16, "heads": 2, "layers": 2, "length": 8}, np.zeros((2, 8), np.int64), 16),
 }
-
-
-def kernels_per_step(step, folder):
-    """The growth of a graph that is never evaluated, once the step has been compiled."""
-    counts = []
-    for _ in range(5):
-        mx.export_to_dot(str(folder / "graph.dot"), *step())
-        ops = re.findall(r'label ="(\w+)', (folder / "graph.dot").read_text())
-        counts.append(sum(op not in FREE for op in ops))
-    return counts[-1] - counts[-2]
 
 
 def ours(kind, sizes, inputs, labels):
@@ -56,13 +42,54 @@ def theirs(kind, sizes, inputs, labels):
         optimizer.update(model, mlx.nn.value_and_grad(model, loss)(x, y)[1])
 
     compiled = mx.compile(update, inputs=state, outputs=state)
-    return lambda: compiled(mx.array(inputs), mx.array(labels)) or [model.parameters()]
+    x, y = mx.array(inputs), mx.array(labels)
+    return lambda: compiled(x, y) or [array for _, array in tree_flatten(model.parameters())]
 
 
 @pytest.mark.parametrize("kind", TASKS)
-def test_a_step_has_at_most_a_tenth_more_kernels(on_mlx, fusing, kind, monkeypatch, tmp_path):
+def test_a_step_has_at_most_a_tenth_more_kernels(on_mlx, fusing, kind):
     sizes, inputs, count = TASKS[kind]
     args = kind, sizes, inputs, np.zeros(count, np.int64)
-    monkeypatch.setattr(MLX, "flush", lambda wait=False: MLX._pending.clear())
-    counts = [kernels_per_step(build(*args), tmp_path) for build in (ours, theirs)]
-    assert 10 < counts[0] <= 1.1 * counts[1]
+    mine, own = [counting.count(build(*args)).kernels for build in (ours, theirs)]
+    assert 10 < mine <= 1.1 * own
+
+
+# Our compiled kernels and bytes over those of hand-written MLX. These miss the target of 1.25.
+MOST = {"bfloat16 GPT step": (1.25, 1.45), "Llama token": (1.7, 1.25)}
+
+
+@pytest.mark.parametrize("row", counts.ROWS)
+def test_counts_on_a_mac_stay_near_those_of_hand_written_mlx(row):
+    eager, compiled, theirs = counts.measure(row).values()
+    kernels, nbytes = MOST.get(row, (1.25, 1.25))
+    assert 0 < compiled.kernels <= kernels * theirs.kernels, compiled.by_op
+    assert 0 < compiled.nbytes <= nbytes * theirs.nbytes, compiled.by_op
+    assert eager.waits == compiled.waits == theirs.waits == (row == "Llama token")
+
+
+def test_the_counts_of_a_small_graph_are_those_worked_out_by_hand(fusing):
+    x, row = mx.array(np.ones((64, 256), np.float32)), mx.array(np.ones(256, np.float32))
+    full, line = x.nbytes, row.nbytes
+    updated = x.reshape(x.shape)
+    updated[3:4] = row
+    for result, kernels, nbytes in [
+        (x.reshape(8, 8, 256)[2:].swapaxes(0, 1), 0, 0),
+        (x.T.reshape(-1), 1, 2 * full),
+        (mx.contiguous(x), 0, 0),
+        (mx.contiguous(x[:1]), 1, 2 * line),
+        ((x + row).exp(), 2, 4 * full + line),
+        (mx.compile(lambda x, row: (x + row).exp())(x, row), 1, 2 * full + line),
+        (updated, 1, 2 * line),
+    ]:
+        assert [each.total() for each in counting.costs([result])] == [kernels, nbytes]
+
+
+@pytest.mark.parametrize("dtype", [mp.float16, mp.bfloat16])
+def test_a_half_sum_of_rows_makes_no_wide_copy_and_is_rounded_once(on_mlx, dtype):
+    x = mp.tensor(np.random.default_rng(0).integers(0, 8, (50, 100, 128))).to(dtype)
+    exact = x.int().sum((0, 1), keepdim=True)
+    mp.accelerator.synchronize()
+    got = x.sum((0, 1), keepdim=True)
+    assert counting.costs([got._storage.array])[1].total() < 1.1 * x.nbytes
+    assert mp.equal(got, exact.to(dtype))
+    assert mp.equal(x.sum((0, 1), True, dtype=mp.float32), exact.float())

@@ -31,6 +31,11 @@ def total(array: mx.array, dims: Axes, keepdim: bool) -> mx.array:
 @serves("buifc")
 def sum_(array: mx.array, dims: Axes, keepdim: bool, dtype: HostType) -> mx.array:
     if dtype.kind in "fc":
+        # For a half bias's gradient: a product adds in float32 too, and needs no wider copy.
+        rows = array.itemsize == 2 and dims == (*range(len(dims)),) and count_of(array.shape, dims)
+        if 1 < rows <= 1 << 16 and 128 * rows <= array.size <= MAX_DIMENSION:
+            sums = mx.ones(rows, array.dtype) @ array.reshape(rows, -1)
+            return sums.reshape(reduced_shape(array.shape, dims, keepdim))
         return total(array, dims, keepdim)
     # MLX adds narrow integers in 32 bits, which needs no wider copy while it cannot overflow.
     safe, shape, exact = 2**31 >> (8 * array.itemsize), array.shape, MLX_TYPES[dtype]
