@@ -9,6 +9,7 @@ import mpsarray as mp
 from mpsarray.backends.choice import MLX
 from mpsarray.backends.numpy.adapter import NUMPY
 from mpsarray.core import dtypes
+from mpsarray.core.cache import plans
 from mpsarray.testing import table
 from mpsarray.testing.cases import Case, realised, tensors_of
 from mpsarray.testing.forms import forms_of
@@ -67,6 +68,8 @@ def route(case):
 
     def op(*args, **kwargs):
         with ExitStack() as stack:
+            plans.clear()  # They hold each backend's `run`.
+            stack.callback(plans.clear)
             for pair, spy in zip(watched, spies, strict=True):
                 stack.enter_context(mock.patch.object(*pair, spy))
             return case.op(*args, **kwargs)

@@ -7,6 +7,7 @@ import typing as _typing
 from mpsarray._determinism import *
 from mpsarray._tensor import Tensor as Tensor
 from mpsarray._types import *
+from mpsarray.autograd.tensors import *
 from mpsarray.core.autocast import *
 from mpsarray.ops.arithmetic import *
 from mpsarray.ops.comparison import *
@@ -15,7 +16,6 @@ from mpsarray.ops.contraction import *
 from mpsarray.ops.conversion import *
 from mpsarray.ops.creation import *
 from mpsarray.ops.foreach import *
-from mpsarray.ops.gradients import *
 from mpsarray.ops.indexing import *
 from mpsarray.ops.interop import *
 from mpsarray.ops.linalg import *

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 from typing import overload
 
+from mpsarray.autograd import tensors
 from mpsarray.core import subclasses
 from mpsarray.core.devices import ACCELERATOR, CPU, META, Device
 from mpsarray.core.dtypes import DType
@@ -18,7 +19,6 @@ from mpsarray.ops import (
     contraction,
     conversion,
     creation,
-    gradients,
     indexing,
     interop,
     linalg,
@@ -66,7 +66,7 @@ class Tensor(
     contraction.Methods,
     conversion.Methods,
     creation.Methods,
-    gradients.Methods,
+    tensors.Methods,
     indexing.Methods,
     interop.Methods,
     linalg.Methods,

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import mpsarray as mp
+from mpsarray.autograd import cached
 from mpsarray.backends.mlx import adapter, fusion, recording
-from mpsarray.core import replay
 from tests.soak.paths import soak
 
 pytestmark = pytest.mark.usefixtures("on_mlx")
@@ -89,9 +89,9 @@ def first_gear(monkeypatch):
 
 @pytest.mark.usefixtures("first_gear")
 def test_a_repeated_backward_pass_is_replayed_unless_its_graph_differs(monkeypatch):
-    passes, run_backward = [], replay.run_backward
+    passes, run_backward = [], cached.run_backward
     monkeypatch.setattr(
-        replay, "run_backward", lambda *a, **k: passes.append(1) or run_backward(*a, **k)
+        cached, "run_backward", lambda *a, **k: passes.append(1) or run_backward(*a, **k)
     )
     w = mp.tensor([1.0, 2.0], requires_grad=True)
 
@@ -289,7 +289,7 @@ def test_a_graph_that_fails_to_compile_loses_no_write_and_ends_the_recording(mon
 
 @pytest.mark.usefixtures("first_gear")
 def test_another_thread_cannot_make_a_replayed_pass_stale(monkeypatch):
-    survey, workers = replay._survey, []
+    survey, workers = cached._survey, []
 
     def interrupted(*args):
         found = survey(*args)
@@ -298,7 +298,7 @@ def test_another_thread_cannot_make_a_replayed_pass_stale(monkeypatch):
         workers[-1].join(0.1)
         return found
 
-    monkeypatch.setattr(replay, "_survey", interrupted)
+    monkeypatch.setattr(cached, "_survey", interrupted)
     w = mp.ones(1, requires_grad=True)
     compiled = mp.compile(lambda x: (w * x).sum().backward())
     for value in (1.0, 2.0, 3.0):

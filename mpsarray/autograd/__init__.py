@@ -4,9 +4,9 @@ from mpsarray.autograd import function, functional, graph
 from mpsarray.autograd.checks import GradcheckError, gradcheck, gradgradcheck
 from mpsarray.autograd.function import Function
 from mpsarray.autograd.passes import grad
+from mpsarray.autograd.tensors import backward
 from mpsarray.autograd.variable import Variable
 from mpsarray.core.modes import enable_grad, inference_mode, no_grad, set_grad_enabled
-from mpsarray.ops.gradients import backward
 
 __all__ = [
     "Function",

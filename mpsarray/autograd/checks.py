@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from mpsarray.autograd.passes import grad
+from mpsarray.autograd.tensors import Gradients, several
 from mpsarray.backends.protocol import HostArray
 from mpsarray.core.dtypes import complex128, float64
 from mpsarray.core.modes import enable_grad
 from mpsarray.core.storage import Tensor, from_host, host
-from mpsarray.ops.gradients import Gradients, several
 
 _INPUT, _OUTPUT = range(2)
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import mpsarray as mp
 from mpsarray.autograd.passes import grad, stacked
 from mpsarray.core.modes import enable_grad
 from mpsarray.core.nested import as_tuple
 from mpsarray.core.storage import Tensor, expect
+from mpsarray.ops.creation import arange
 
 __all__ = ["hessian", "jacobian", "vjp"]
 
@@ -88,7 +88,7 @@ def _blocks(
     name: str, output: Tensor, inputs: Sequence[Tensor], create_graph: bool, strict: bool
 ) -> list[Tensor]:
     """The Jacobian of one output for each input, by one backward pass for each element."""
-    positions = mp.arange(output.numel(), device=output.device).view(output.shape)
+    positions = arange(output.numel(), device=output.device).view(output.shape)
     rows = [
         _pullback(name, [output], inputs, [(positions == i).to(output)], create_graph, strict)
         for i in range(output.numel())

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, overload
 
-import mpsarray as mp
-from mpsarray.core.engine import run_backward
+from mpsarray.autograd.engine import run_backward
+from mpsarray.autograd.tensors import Gradients, Tensors, roots_of, several, targets_of
 from mpsarray.core.storage import Tensor, expect
-from mpsarray.ops.gradients import Gradients, Tensors, roots_of, several, targets_of
+from mpsarray.ops.shaping import stack
 
 
 def stacked(rows: Sequence[Tensor], like: Tensor) -> Tensor:
     """Any number of gradients of `like`, along a new first dimension."""
-    return mp.stack(rows) if rows else like.new_zeros((0, *like.shape))
+    return stack(rows) if rows else like.new_zeros((0, *like.shape))
 
 
 def _pass(

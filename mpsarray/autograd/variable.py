@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from mpsarray import Tensor
-from mpsarray.core.storage import expect
+from mpsarray.core.storage import Tensor, expect
 
 
 class _AnyTensor(type):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial
 from types import MethodType
 from typing import Any
@@ -30,9 +30,6 @@ from mpsarray.core.nodes import Rule as Rule
 from mpsarray.core.nodes import Saved as Saved
 from mpsarray.core.nodes import counter as counter
 from mpsarray.core.storage import Storage, Tensor, on, rebind
-
-Edge = tuple[Any, ...]
-"""An input, its rule, then the tensors to save for the rule. The result may be among them."""
 
 
 def memory_of(tensor: Tensor) -> Storage:
@@ -89,26 +86,12 @@ def needs_grad(*values: Any) -> bool:
     return False
 
 
-def track(name: str, result: Tensor, *edges: Edge) -> Tensor:
-    """Record that the new tensor `result` came from the inputs of `edges`, and return it."""
-    links: list[Link] = []
-    for edge in edges:
-        source = edge[0]
-        if isinstance(source, Tensor) and source._storage.tracked:
-            if not mode.enabled:
-                return result
-            node = source._node if source._base is None else history(source)
-            if node is not None:
-                saved = []
-                for item in edge[2:]:
-                    saved.append(Saved(item, item is result) if isinstance(item, Tensor) else item)
-                links.append((node, edge[1], saved))
-    storage = result._storage
-    if links and storage.place.dtype.category >= 2:
-        if result._base is not None:  # It is a view of a temporary, which knows nothing of this.
-            untie(result)
-        result._node = Node(name, result._layout.shape, storage.place, links)
-        storage.tracked = True
+def link(result: Tensor, *edges: tuple[Tensor, Rule]) -> Tensor:
+    """Give a tensor that the engine itself has assembled its history, for a second derivative."""
+    if mode.enabled:
+        links: list[Link] = [(node, rule, []) for t, rule in edges if (node := history(t))]
+        if links:
+            set_history(result, Node("view", result._layout.shape, result._storage.place, links))
     return result
 
 
@@ -167,15 +150,6 @@ def view_at(name: str, input: Tensor, layout: Layout, relative: Layout) -> Tenso
     return tie(result, input)
 
 
-def view(name: str, input: Tensor, transform: Callable[..., Any], *args: Any) -> Tensor:
-    """The view of `input` whose layout is `transform(layout, *args)`."""
-    own = input._layout
-    layout = relative = transform(own, *args)
-    if input._storage.tracked and not input._spec.is_whole:
-        relative = transform(dense(own.shape), *args)
-    return view_at(name, input, layout, relative)
-
-
 def _rearrange(gradient: Tensor, order: Shape | None, shape: Shape) -> Tensor:
     gradient = gradient if order is None else gradient.permute(*order)
     return gradient if gradient._layout.shape == shape else gradient.reshape(*shape or [()])
@@ -196,13 +170,37 @@ def _patch_link(source: Node, layout: Layout) -> Link:
 
 def pick(tensor: Tensor, layout: Layout) -> Tensor:
     """The view at `layout` of the elements of `tensor` in row-major order."""
-    return view("view", tensor.contiguous(), lambda own: shifted(layout, own.offset))
+    tensor = tensor.contiguous()
+    return view_at("view", tensor, shifted(layout, tensor._layout.offset), layout)
 
 
-def _recast(gradient: Tensor, dtype: DType) -> Tensor:
+def _recast(dtype: DType, gradient: Tensor) -> Tensor:
     """A flat gradient's complex numbers as pairs of reals, or the reverse."""
-    result, own = gradient.detach()._dense_clone().view(dtype)._dense_clone(), gradient.dtype
-    return track("view", result, (gradient, lambda g: _recast(g, own)))
+    result = gradient.detach()._dense_clone().view(dtype)._dense_clone()
+    return link(result, (gradient, MethodType(_recast, gradient.dtype)))
+
+
+def _pick_base(base: tuple[Layout, DType], gradient: Tensor) -> Tensor:
+    layout, dtype = base
+    if overlaps_itself(layout):
+        raise RuntimeError(
+            f"view: gradients cannot follow writes or as_strided() on a base of shape "
+            f"{layout.shape} and strides {layout.strides}, which overlaps itself. clone() it."
+        )
+    return pick(gradient if gradient.dtype is dtype else _recast(dtype, gradient), layout)
+
+
+def _pick_written(layout: Layout, gradient: Tensor) -> Tensor:
+    """A copy, because the engine makes the hole in place."""
+    return pick(gradient, layout).clone()
+
+
+def _cut_hole(layout: Layout, gradient: Tensor) -> Hole:
+    return Hole(layout)
+
+
+def _zeros(gradient: Tensor) -> Tensor:
+    return gradient.new_zeros(gradient.shape)
 
 
 class Frame:
@@ -243,16 +241,8 @@ class Frame:
         """The history of the frame, given that of the base."""
         if self.is_base:
             return of_base
-        base, dtype = shifted(self.base, -self.base_start), self.base_place.dtype
-
-        def rule(gradient: Tensor) -> Tensor:
-            if overlaps_itself(base):
-                raise RuntimeError(
-                    f"view: gradients cannot follow writes or as_strided() on a base of shape "
-                    f"{base.shape} and strides {base.strides}, which overlaps itself. clone() it."
-                )
-            return pick(gradient if gradient.dtype is dtype else _recast(gradient, dtype), base)
-
+        base = shifted(self.base, -self.base_start), self.base_place.dtype
+        rule = MethodType(_pick_base, base)
         return Node("view", self.shape, self.place, [(of_base, rule, [])])
 
     def view_node(self, of_base: Node, layout: Layout) -> Node:
@@ -266,7 +256,7 @@ class Frame:
             return of_frame
         name, dtype = of_frame.name, self.place.dtype
         if dtype is not self.base_place.dtype:
-            recast: Link = of_frame, lambda g: _recast(g, dtype), []
+            recast: Link = of_frame, MethodType(_recast, dtype), []
             of_frame = Node(name, self.base_shape, self.base_place, [recast])
         link = _patch_link(of_frame, shifted(self.base, -self.base_start))
         return Node(name, self.base.shape, self.base_place, [link])
@@ -310,17 +300,17 @@ def rebase(name: str, target: Tensor, value: Node | None, *, reads_target: bool 
         set_history(target, value)
     elif base is None:
         if past is not None and not (reads_target and value is not None):
-            links.append((past, lambda g: g.new_zeros(g.shape), []))
+            links.append((past, _zeros, []))
         if value is not None:
             links.append((value, unchanged, []))
         set_history(target, Node(name, target._layout.shape, where, links))
     else:
         frame = Frame(base, target)
         layout = frame.locate(target._layout)
-        if value is not None:  # A copy, because the engine makes the hole in place.
-            links.append((value, lambda g: pick(g, layout).clone(), []))
+        if value is not None:
+            links.append((value, MethodType(_pick_written, layout), []))
         if past is not None:
-            links.append((frame.node(past), lambda g: Hole(layout), []))
+            links.append((frame.node(past), MethodType(_cut_hole, layout), []))
         set_history(base, frame.base_node(Node(name, frame.shape, where, links)))
 
 

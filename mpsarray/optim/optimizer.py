@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from mpsarray import Tensor
-from mpsarray.ops.gradients import RemovableHandle, clear_gradients
+from mpsarray.autograd.tensors import RemovableHandle, clear_gradients
 from mpsarray.transforms.observer import SUMMARIES
 
 __all__ = ["Optimizer", "ParamsT", "StateDict", "required"]

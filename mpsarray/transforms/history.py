@@ -10,10 +10,10 @@ from collections.abc import Callable, Container, Iterable, Sequence
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
+from mpsarray.autograd.engine import run_backward
 from mpsarray.backends.sliding import Sliding
 from mpsarray.backends.tape import Range
 from mpsarray.core import nested
-from mpsarray.core.engine import run_backward
 from mpsarray.core.graph import history
 from mpsarray.core.modes import mode
 from mpsarray.core.nodes import Combined, Joint, Node, Saved, detached, freed, unchanged

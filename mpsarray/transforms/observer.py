@@ -29,7 +29,8 @@ _TRUSTED = tuple(
     for path in (
         *("backends/", "kernels/", "core/", "ops/", "transforms/", "nn/functional/"),
         *("__init__", "_tensor", "_types", "_determinism", "_layer_ops"),
-        *("linalg", "fft", "special", "optim/_first_order"),
+        *("autograd/cached", "autograd/engine", "autograd/fused", "autograd/strips"),
+        *("autograd/tensors", "linalg", "fft", "special", "optim/_first_order"),
     )
 )
 _HELPERS = (

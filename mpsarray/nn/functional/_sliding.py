@@ -8,10 +8,10 @@ from functools import partial
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from mpsarray import Tensor
+from mpsarray.autograd.fused import Layer
 from mpsarray.backends.sliding import Axis, Sliding, sliding
 from mpsarray.backends.strided import Shape
 from mpsarray.core.formats import Order, nearest_format, order_for
-from mpsarray.core.fused import Layer
 from mpsarray.core.op import Op, Result, apply
 from mpsarray.core.shapes import as_ints
 from mpsarray.core.storage import Spec, check_fits, expect

@@ -7,10 +7,10 @@ from typing import Any
 
 import mpsarray as mp
 from mpsarray import Tensor
+from mpsarray.autograd.fused import Fused
 from mpsarray.backends.strided import Shape
 from mpsarray.core.autocast import lowers
 from mpsarray.core.dtypes import widened
-from mpsarray.core.fused import Fused
 from mpsarray.core.graph import needs_grad
 from mpsarray.core.op import Result, apply
 from mpsarray.core.shapes import broadcast

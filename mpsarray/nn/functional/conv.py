@@ -6,10 +6,10 @@ import math
 from typing import Any
 
 from mpsarray import Tensor
+from mpsarray.autograd.fused import Layer
 from mpsarray.backends.sliding import Sliding, sliding
 from mpsarray.backends.strided import Shape
 from mpsarray.core.autocast import lowers
-from mpsarray.core.fused import Layer
 from mpsarray.core.graph import untie
 from mpsarray.core.op import Op, Result, apply
 from mpsarray.core.promotion import check_kind

@@ -8,9 +8,9 @@ from typing import Any
 
 import mpsarray as mp
 from mpsarray import Tensor
+from mpsarray.autograd.fused import Fused
 from mpsarray.core.autocast import keeps_float32
 from mpsarray.core.dtypes import widened
-from mpsarray.core.fused import Fused
 from mpsarray.core.graph import needs_grad
 from mpsarray.core.op import Result, apply, apply_many
 from mpsarray.core.promotion import check_kind

@@ -11,12 +11,12 @@ import numpy as np
 
 import mpsarray as mp
 from mpsarray import Tensor
+from mpsarray.autograd.fused import Layer
 from mpsarray.backends.sliding import Axis, Sliding, sliding
 from mpsarray.backends.strided import Shape
 from mpsarray.core.bounds import bounded
 from mpsarray.core.dtypes import INTEGER_RANGE, widened
 from mpsarray.core.formats import nearest_format
-from mpsarray.core.fused import Layer
 from mpsarray.core.graph import needs_grad, untie
 from mpsarray.core.op import Op, Result, apply, apply_many
 from mpsarray.core.promotion import check_kind

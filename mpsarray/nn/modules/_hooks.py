@@ -7,10 +7,10 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from mpsarray import Tensor
+from mpsarray.autograd.tensors import RemovableHandle
 from mpsarray.core import graph
 from mpsarray.core.nested import as_tuple
 from mpsarray.core.nodes import Joint, Link, unchanged
-from mpsarray.ops.gradients import RemovableHandle
 
 _Gradients = tuple[Tensor | None, ...]
 

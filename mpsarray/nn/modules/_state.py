@@ -11,9 +11,9 @@ from typing import Any, ClassVar, NamedTuple
 
 import mpsarray as mp
 from mpsarray import Tensor
+from mpsarray.autograd.tensors import RemovableHandle
 from mpsarray.core.writes import check_writable
 from mpsarray.nn.parameter import Parameter
-from mpsarray.ops.gradients import RemovableHandle
 
 _EXTRA = "_extra_state"
 _CHECK_ONLY: Any = object()

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import mpsarray as mp
 from mpsarray import Tensor
+from mpsarray.autograd.fused import Fused
 from mpsarray.backends.cells import CELLS, Ops
 from mpsarray.core.autocast import keeps_float32
 from mpsarray.core.dtypes import widened
-from mpsarray.core.fused import Fused
 from mpsarray.core.op import Result, apply
 from mpsarray.core.storage import Spec
 from mpsarray.nn.functional import linear

@@ -10,11 +10,11 @@ from typing import Any, Self
 
 import mpsarray as mp
 from mpsarray import Tensor
+from mpsarray.autograd.tensors import clear_gradients
 from mpsarray.core.dtypes import as_dtype
 from mpsarray.nn.modules._hooks import Hooked
 from mpsarray.nn.modules._state import Stateful
 from mpsarray.nn.parameter import Buffer, Parameter
-from mpsarray.ops.gradients import clear_gradients
 from mpsarray.transforms.compile import Compiled
 
 __all__ = ["Module"]

@@ -10,6 +10,7 @@ from typing import Any
 
 import mpsarray as mp
 from mpsarray import Tensor
+from mpsarray.autograd.tensors import several
 from mpsarray.core.autocast import keeps_float32
 from mpsarray.core.elementwise import Elementwise
 from mpsarray.core.op import Op, Result, apply
@@ -17,7 +18,6 @@ from mpsarray.core.promotion import TO_FLOAT
 from mpsarray.core.storage import Spec, check_fits, expect
 from mpsarray.core.writes import check_writable
 from mpsarray.ops.foreach import _atomically
-from mpsarray.ops.gradients import several
 
 __all__ = ["clip_grad_norm_", "clip_grad_value_", "clip_grads_with_norm_", "get_total_norm"]
 

@@ -7,9 +7,10 @@ import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
+from mpsarray.autograd.cached import replayed
+from mpsarray.autograd.engine import run_backward
 from mpsarray.core import graph
 from mpsarray.core.copies import filled
-from mpsarray.core.engine import run_backward
 from mpsarray.core.graph import history
 from mpsarray.core.modes import (
     enable_grad,
@@ -20,7 +21,6 @@ from mpsarray.core.modes import (
     set_grad_enabled,
 )
 from mpsarray.core.nodes import Hook, Node, Version, counter, detached
-from mpsarray.core.replay import replayed
 from mpsarray.core.storage import Tensor, expect, on, rebind
 
 __all__ = [

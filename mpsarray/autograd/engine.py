@@ -8,16 +8,16 @@ from functools import lru_cache
 from heapq import heappop, heappush
 from typing import Any
 
+from mpsarray.autograd.strips import Strips
 from mpsarray.backends.atomic import WRITES
 from mpsarray.backends.strided import Layout, Shape, is_contiguous, memory_order, permuted
 from mpsarray.core import autocast
 from mpsarray.core.copies import filled
-from mpsarray.core.graph import memory_of, pick, track
+from mpsarray.core.graph import link, memory_of, pick
 from mpsarray.core.layout import without
 from mpsarray.core.modes import mode
 from mpsarray.core.nodes import Combined, Hole, Node, Patch, Share, freed, unchanged, unpack
 from mpsarray.core.storage import Tensor, is_whole, on
-from mpsarray.core.strips import Strips
 from mpsarray.core.writes import store
 
 
@@ -164,7 +164,7 @@ class _Pass:
         if mode.enabled:
             # The gradient goes on dense, or each of n patches would copy it to pick its own.
             edges = (total, lambda g: g.contiguous()), (values, lambda g: pick(g, layout))
-            total = track("view", on(total._storage, total._layout), *edges)
+            total = link(on(total._storage, total._layout), *edges)
         return total, True
 
     def propagate(self, node: Node, gradient: Tensor, private: bool) -> None:
@@ -214,7 +214,7 @@ def _holed(gradient: Tensor, hole: Hole, private: bool) -> Tensor:
     rest = gradient if private and is_whole(gradient) else gradient._dense_clone()
     where = rest._storage.place
     store("view", on(rest._storage, hole.layout), filled("view", (), 0, where.dtype, where.device))
-    return track("view", on(rest._storage, rest._layout), (gradient, lambda g: hole))
+    return link(on(rest._storage, rest._layout), (gradient, lambda g: hole))
 
 
 def run_backward(

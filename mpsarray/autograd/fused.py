@@ -7,10 +7,10 @@ from functools import cache, partial
 from itertools import compress
 from typing import Any
 
+from mpsarray.autograd.engine import run_backward
 from mpsarray.backends.protocol import Backend
 from mpsarray.core import graph
 from mpsarray.core.derivatives import Derivative
-from mpsarray.core.engine import run_backward
 from mpsarray.core.formats import Order
 from mpsarray.core.modes import mode
 from mpsarray.core.nodes import detached

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Iterable, Sequence
-from functools import partial
-from types import EllipsisType, FunctionType, MethodType, NoneType
+from types import EllipsisType, MethodType, NoneType
 from typing import TYPE_CHECKING, Any
 
+from mpsarray.autograd.engine import deposit, run_backward
 from mpsarray.backends import choice
 from mpsarray.backends.atomic import WRITES
 from mpsarray.backends.sliding import Sliding
 from mpsarray.backends.strided import Layout, dense
 from mpsarray.core.devices import Device, Place
 from mpsarray.core.dtypes import DType
-from mpsarray.core.engine import deposit, run_backward
 from mpsarray.core.modes import mode
 from mpsarray.core.nodes import Combined, Node, Saved, counter
 from mpsarray.core.shapes import Size
@@ -59,32 +58,11 @@ def _describe(values: Iterable[Any], recorder: Recorder, signature: list[Any]) -
             signature += kind, value
         elif kind is float or kind is complex or kind is slice:
             signature += kind, repr(value)
-        elif kind is FunctionType:
-            signature.append(value if value.__closure__ or value.__defaults__ else value.__code__)
-        elif kind is MethodType:
-            signature += kind, value.__func__
-            _describe([value.__self__], recorder, signature)
         elif isinstance(value, (tuple, list)):
             signature += tuple, len(value)
             _describe(value, recorder, signature)
         else:
             raise _Opaque
-
-
-def _describe_rule(rule: Any, recorder: Recorder, signature: list[Any], depth: int = 0) -> None:
-    """A rule, and any function in its closure, is new for each op: it is known by its contents."""
-    if type(rule) is partial and not rule.args:  # It belongs to a plan.
-        signature.append(rule)
-    elif type(rule) is partial:
-        signature += partial, rule.func
-        _describe([rule.args, list(rule.keywords.items())], recorder, signature)
-    elif type(rule) is FunctionType and depth < 2:
-        signature.append(rule.__code__)
-        for cell in rule.__closure__ or ():
-            _describe_rule(cell.cell_contents, recorder, signature, depth + 1)
-        _describe([rule.__defaults__], recorder, signature)
-    else:
-        _describe([rule], recorder, signature)
 
 
 def _survey(
@@ -111,10 +89,10 @@ def _survey(
                 number = numbers[source] = len(nodes)
                 nodes.append(source)
             signature.append(number)
-            if type(rule) is FunctionType and not (rule.__closure__ or rule.__defaults__):
-                signature.append(rule.__code__)
-            else:
-                _describe_rule(rule, recorder, signature)
+            if type(rule) is MethodType:  # That of a view or a write, bound to its layout.
+                signature += rule.__func__, rule.__self__
+            else:  # It belongs to an op, or to a plan that has bound its parameters.
+                signature.append(rule)
             if saved:
                 _describe(saved, recorder, signature)
             elif saved is None:
