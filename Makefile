@@ -4,7 +4,8 @@ BIN := .venv/bin
 
 # A pretended Mac: see tests/mac/sitecustomize.py. `make test` runs a part of the suite on it.
 AS_MAC := PYTHONPATH="$(CURDIR)/tests/mac"
-MAC_PART := $(addprefix tests/test_,amp.py compile.py gpu_pitfalls.py optim.py write_costs.py)
+MAC_PART := amp compile creation elementwise gpu_pitfalls indexing layers losses nn_attention \
+	nn_convolution nn_normalization optim reductions write_costs
 ARM64 := PYTHONPATH=.:build/arm64/wheels qemu-aarch64 -L build/arm64 build/arm64/usr/bin/python3
 
 .PHONY: demo notebook test test-mac check-arm64 soak lint bench docs
@@ -18,7 +19,7 @@ notebook: .venv/jupyterlab
 test: .venv/dev
 	$(BIN)/pytest -q -n auto --dist worksteal
 ifeq ($(shell uname),Linux)
-	$(AS_MAC) $(BIN)/pytest -q -n auto $(MAC_PART) -k "not numpy and not random_programs"
+	$(AS_MAC) $(BIN)/pytest -q -n auto $(MAC_PART:%=tests/test_%.py) -k "not numpy"
 	$(AS_MAC) $(BIN)/python -m mpsarray check
 endif
 

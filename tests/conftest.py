@@ -6,9 +6,12 @@ import mlx.core as mx
 import pytest
 
 from mpsarray.backends.choice import GPU
-from mpsarray.backends.mlx import fusion
+from mpsarray.backends.mlx import fusion, reduction, scans, softmax
 from mpsarray.kernels import gpu
 from tests.switches import EMULATED, EMULATOR, PRETENDED, shaders_on, using
+
+if PRETENDED:  # Its sums are the CPU's, which add in sequence where a GPU adds in a tree.
+    reduction.STAGED_FROM = scans.STAGED_FROM = softmax.STAGED_FROM = 2 * reduction.STAGE
 
 
 @contextmanager
