@@ -10,6 +10,7 @@ import pytest
 
 import mpsarray as mp
 from mpsarray.backends.atomic import WRITES
+from tests.switches import using
 
 ROWS, THREADS = 240, 4
 
@@ -27,6 +28,13 @@ ROW_WRITES = {
     "foreach": lambda x, i: mp._foreach_add_([x[i]], 1.0),
     "random": lambda x, i: x[i].bernoulli_(1.0),
 }
+
+
+@pytest.fixture(params=["numpy", "mlx"])
+def backend(request):
+    """Without Metal's refusals, whose patches of MLX an interrupt would leave in place."""
+    with using(request.param, as_on_metal=False):
+        yield
 
 
 @pytest.fixture
