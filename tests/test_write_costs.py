@@ -104,6 +104,17 @@ def test_a_scatter_that_reads_its_own_base_does_not_copy_it(dtype, reduce):
     assert x[0, :5].tolist() == ([1, 2, 2, 1, 0] if reduce == "sum" else [1, 1, 1, 1, 0])
 
 
+def test_a_compiled_function_counts_as_a_reader_of_what_it_reads_and_no_more():
+    x, log = mp.ones(2048, 1024), mp.ones(2048, 1024)
+    total = mp.compile(lambda: x[:2].sum(0))
+    for target, wanted in [(log, 0), (x, 1)]:
+        for i in range(6):
+            with waits() as found:
+                target[i + 2] = total()
+        assert len(found) == wanted and target[7, 0].item() == 2
+    assert total.statistics.replays
+
+
 def by_slice(cache, position, new):
     cache[:, position : position + 1] = new
     return cache[:, : position + 1]

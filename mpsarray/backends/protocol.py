@@ -70,6 +70,8 @@ class Backend(ABC):
 
     def __init__(self) -> None:
         self.primitives: dict[str, Primitive] = {}
+        self.watched: dict[int, object] = {}
+        """By `id`, large arrays that a small write made. `run` has to see each read of them."""
 
     def primitive(self, function: _P) -> _P:
         """Register a function under its own name, less any trailing underscore."""

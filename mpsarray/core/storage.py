@@ -202,7 +202,7 @@ def lower(storage: Storage, layout: Layout, backend: Backend) -> Array:
             return view
         if layout == storage.layout:
             return array
-        if id(array) in getattr(home, "watched", ()):
+        if id(array) in home.watched:
             return home.view(array, layout)
         if views is None or views[None] is not array or len(views) > _KEPT_VIEWS:
             views = storage.views = {None: array}

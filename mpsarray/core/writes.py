@@ -169,8 +169,7 @@ class _Store(Write):
         if not spec.is_whole:
             super()._change(plan, args)
             is_alike = is_tensor and source._spec.is_whole and source._spec.shape == spec.shape
-            watched = getattr(plan.backend, "watched", ())
-            if is_alike and type(storage) is Storage and id(storage.array) in watched:
+            if is_alike and type(storage) is Storage and id(storage.array) in plan.backend.watched:
                 # Reading it back, as `x[i] = f(x[i - 1])` does, then leaves the base unread.
                 storage.views = {None: storage.array, target._layout: source._storage.array}
             return None

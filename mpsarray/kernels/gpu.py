@@ -119,7 +119,7 @@ def _launched(op: str, views: Sequence[View]) -> mx.array:
 def strided_lerp(dtype: HostType, types: tuple[HostType, ...], *views: View) -> mx.array:
     """lerp of views that have the result's shape. A weight keeps the precision that it has."""
     shape = views[0][1].shape
-    MLX.being_read.update([id(array) for array, _ in views if id(array) in MLX.watched])
+    MLX.note_reads(array for array, _ in views)
     if len(shape) <= MLX.max_rank and math.prod(shape) < GATHER_FROM:
         whole = [a for a, layout in views if not a.ndim or layout is dense(a.shape)]
         if len(whole) == 3 and whole[0].shape == shape:

@@ -38,7 +38,7 @@ _P = TypeVar("_P", bound=Primitive)
 MAX_PENDING_OPS = 1024
 MAX_PENDING_BYTES = 1 << 30
 MAX_DIMENSION = 2**31 - 1
-_BARE = type(mx.add)
+_BARE: type = type(mx.add)
 """One of MLX's own functions, which takes its stream as an argument."""
 
 GPU = ("mps" if mx.metal.is_available() else "cuda") if mx.is_available(mx.gpu) else None
@@ -93,8 +93,6 @@ class MlxBackend(Backend):
         """Whether primitives are building a graph for `mx.compile`, and so must not evaluate."""
         self._pending: list[weakref.ref[mx.array]] = []
         self._pending_bytes = self.copied_bytes = self.settled = 0
-        self.watched: dict[int, object] = {}
-        """By `id`, large arrays that a small write made. `run` has to see each read of them."""
         self.being_read: set[int] = set()
         """Those of `watched` that an op has read since the last wait. See `memory.settle`."""
         self._evaluated = self._forked = False
@@ -127,12 +125,10 @@ class MlxBackend(Backend):
         function = self.primitives.get(name)
         if function is None:
             return NotImplemented
-        if watched := self.watched:
-            for arg in args[1:] if name == "write" or name == "put" else args:
-                if id(arg) in watched:
-                    self.being_read.add(id(arg))
+        if self.watched:
+            self.note_reads(args[1:] if name == "write" or name == "put" else args)
         if type(function) is _BARE and self.recorder is None:  # Building a graph needs no lock.
-            result = function(*args, stream=self._stream)  # type: ignore[call-arg]
+            result = function(*args, stream=self._stream)
         else:
             with self.lock:
                 if (recorder := self.recorder) is not None:
@@ -153,8 +149,14 @@ class MlxBackend(Backend):
                     self.check_fits(name, array.shape, nbytes)
             elif self.settled == id(args[0]):
                 self.settled = 0
-                watched[id(array)] = weakref.ref(array, partial(self._forget, id(array)))
+                self.watched[id(array)] = weakref.ref(array, partial(self._forget, id(array)))
         return result
+
+    def note_reads(self, args: Any) -> Any:
+        for arg in args if self.watched else ():
+            if id(arg) in self.watched:
+                self.being_read.add(id(arg))
+        return args
 
     def _forget(self, key: int, _: object) -> None:
         self.watched.pop(key, None)

@@ -252,7 +252,7 @@ class Recorder:
         if not live:
             return lambda *inputs: []
         graph = graphs[live] = graphs.get(live) or uninterrupted(self._compile, live)
-        return graph
+        return lambda *inputs: graph(*MLX.note_reads(inputs))
 
     def peek(self, array: mx.array) -> HostArray:
         """An array's values, computed aside, so that the segment goes on."""
