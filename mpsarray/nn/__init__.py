@@ -9,3 +9,4 @@ from mpsarray.nn import utils as utils
 from mpsarray.nn.modules import *
 from mpsarray.nn.parameter import Buffer as Buffer
 from mpsarray.nn.parameter import Parameter as Parameter
+from mpsarray.nn.quantization import *
