@@ -65,22 +65,18 @@ class Elementwise(Op):
         return Result(shape, dtype, order=_order(specs[0], shape) if specs else None, kind=compute)
 
     def plan(self, args: Sequence[Any]) -> Plan:
-        operands = self.describe(args)
-        for operand in operands:
-            if type(operand) is not Spec and type(as_operand(self.name, operand)) is not type(
-                operand
-            ):
-                plan = Plan(self, [], Result((), dtypes.bool))
-                plan.detour = lambda args: apply(self, *[as_operand(self.name, a) for a in args])
-                return plan
+        others = [arg for arg in args if not isinstance(arg, Tensor)] if self.arity > 1 else []
+        if any(type(as_operand(self.name, arg)) is not type(arg) for arg in others):
+            plan = Plan(self, [], Result((), dtypes.bool))
+            plan.detour = lambda args: apply(self, *[as_operand(self.name, a) for a in args])
+            return plan
         return super().plan(args)
 
     def bind(self, plan: Plan) -> None:
         [compute], masks, dtype = plan.params, self.promotion.masks, plan.place.dtype
         types = [dtypes.bool] * masks + [compute] * (self.arity - masks)
         hosts, backend = tuple([kind.host for kind in types]), serving(plan.device)
-        kinds = [dtype, compute, *[spec.dtype for spec in plan.specs]]
-        if self.kernel in self.declined or not all(backend.holds(kind.host) for kind in kinds):
+        if self.kernel in self.declined or (backend is not NUMPY and not _holds(plan, backend)):
             backend = NUMPY
         plan.backend, plan.params = backend, []
         shape, order, stored = plan.spec.shape, plan.result.order, plan.stored.shape
@@ -106,9 +102,15 @@ class Elementwise(Op):
             is_bare = type(ufunc) is np.ufunc and plan.run.args == (self.kernel,)
             plan.is_exact = is_bare and bool(shape) and all(spec.is_whole for spec in plan.specs)
             is_small = is_bare and order is None and 0 < math.prod(shape) < SMALL
-            plan.into = partial(_into, plan, hosts, ufunc if is_small else None)
+            plan.into = partial(_into, hosts, ufunc if is_small else None)
         elif self.bounds is not None and dtype in INTEGER_RANGE:
             plan.bound = partial(carry, self.bounds)
+
+
+def _holds(plan: Plan, backend: Backend) -> bool:
+    """Whether `backend` has all the dtypes. Any rank will do, laid in one dimension."""
+    kinds = [plan.place.dtype, *plan.params, *[spec.dtype for spec in plan.specs]]
+    return plan.backend is backend or all(backend.holds(kind.host) for kind in kinds)
 
 
 def _order(first: Spec, shape: Shape) -> tuple[int, ...] | None:
@@ -164,7 +166,7 @@ def _read_strided(operand: Any, how: tuple[Any, ...]) -> tuple[Array, Layout]:
 
 
 def _into(
-    plan: Plan, hosts: tuple[HostType, ...], ufunc: Any, out: Any, arrays: list[Array]
+    hosts: tuple[HostType, ...], ufunc: Any, plan: Plan, out: Any, arrays: list[Array]
 ) -> bool:
     """On NumPy, compute straight into `out`, which may overlap the operands."""
     if not isinstance(out, Tensor):

@@ -23,7 +23,17 @@ from mpsarray.core.devices import CPU, META, Device, Place, get_default_device, 
 from mpsarray.core.dtypes import FROM_HOST, DType
 from mpsarray.core.modes import mode
 from mpsarray.core.shapes import Size
-from mpsarray.core.storage import Spec, Storage, Tensor, check_fits, expect, read, spec_of, wrap
+from mpsarray.core.storage import (
+    SMALL,
+    Spec,
+    Storage,
+    Tensor,
+    check_fits,
+    expect,
+    read,
+    spec_of,
+    wrap,
+)
 
 _BY_VALUE = frozenset([int, bool, str, type(None), DType, Device, Place, Layout, Sliding])
 _new = object.__new__
@@ -168,31 +178,43 @@ class Op:
 class Plan:
     """All that follows from an op's signature: its operands' specs and its plain arguments."""
 
+    run: Callable[..., Any]
+    """The kernel, which takes an array for each operand, and then `params`."""
+    detour: Callable[[Sequence[Any]], Any] | None
+    """Gives the result in the kernel's place, unless it returns None."""
+    into: Callable[[Plan, Any, list[Any]], bool] | None
+    """Computes straight into `out`, and says whether it could."""
+    bound: Callable[[Tensor, Sequence[Any]], object] | None
+    """Notes the range of an integer result."""
+    is_exact: bool
+    """Whether the kernel is known to return one array, fit to be stored as it is."""
+    is_atomic: bool
+    """Whether a kernel that writes does so in one step, which Ctrl-C cannot split."""
+    loads: list[tuple[int, Callable[[Any, Any], Any], Any]]
+    """For each operand whose storage's array will not do: its index, `f` and `f`'s argument."""
+
     def __init__(self, op: Op, operands: list[Any], result: Result) -> None:
         self.op, self.operands, self.result, self.kernel = op, operands, result, op.kernel
-        self.specs = specs = [spec for spec in _flatten(operands) if type(spec) is Spec]
-        self.params = list(result.params.values())
-        self.device = device = result.device or _device_of(specs)
-        if any(spec.device is META for spec in specs):
+        self.params, self.loads = [*result.params.values()], []
+        self.detour = self.into = self.bound = None
+        self.is_exact = self.is_atomic = False
+        self.specs: list[Spec] = []
+        found = CPU  # Or the accelerator if any operand is there, or above all `meta`.
+        for spec in _flatten(operands):
+            if type(spec) is Spec:
+                self.specs.append(spec)
+                if spec.device is not CPU and found is not META:
+                    found = spec.device
+        self.device = device = result.device or (found if self.specs else get_default_device())
+        if found is META:
             _check_meta(op, operands, device)
         self.place = place(device, result.dtypes[0])
-        self.backend = _backend_for(device, specs, [*result.dtypes, *self.params])
-        self.run: Callable[..., Any]
-        """The kernel, which takes an array for each operand, and then `params`."""
-        self.loads: list[tuple[int, Callable[[Any, Any], Any], Any]] = []
-        """For each operand whose storage's array will not do: its index, `f` and `f`'s argument."""
-        self.detour: Callable[[Sequence[Any]], Any] | None = None
-        """Gives the result in the kernel's place, unless it returns None."""
-        self.into: Callable[[Any, list[Any]], bool] | None = None
-        """Computes straight into `out`, and says whether it could."""
-        self.bound: Callable[[Tensor, Sequence[Any]], object] | None = None
-        """Notes the range of an integer result."""
-        self.is_exact = False
-        """Whether the kernel is known to return one array, fit to be stored as it is."""
-        self.is_atomic = False
-        """Whether a kernel that writes does so in one step, which Ctrl-C cannot split."""
-        for shape, dtype in zip(result.shapes, result.dtypes, strict=True):
-            if shape is not None:
+        self.backend = serving(device)
+        if self.backend is not NUMPY and not self._is_held():
+            self.backend = NUMPY
+        for shape in result.shapes:
+            if shape is not None and not 0 < math.prod(shape) < SMALL:
+                dtype = result.dtypes[result.shapes.index(shape)]
                 check_fits(op.name, shape, place(device, dtype))
         shape, order = result.shapes[0], result.order
         self.is_single = shape is not None and len(result.shapes) == 1
@@ -200,6 +222,21 @@ class Plan:
             self.stored = dense(shape if order is None else tuple([shape[dim] for dim in order]))
             self.layout = self.stored if order is None else permuted(self.stored, inverse(order))
             self.spec = spec_of(self.place, shape, self.layout.strides, order is None)
+
+    def _is_held(self) -> bool:
+        """Whether the backend can take these operands and dtypes."""
+        backend = self.backend
+        for spec in self.specs:
+            is_foreign = spec.place.backend is not backend
+            if spec.ndim > backend.max_rank or (is_foreign and not self._holds(spec.dtype)):
+                return False
+        for dtype in (*self.result.dtypes, *self.params):
+            if type(dtype) is DType and not self._holds(dtype):
+                return False
+        return True
+
+    def _holds(self, dtype: DType) -> bool:
+        return place(self.device, dtype).backend is not NUMPY
 
     @cached_property
     def derivative(self) -> Derivative:
@@ -229,7 +266,8 @@ class Plan:
                 self.loads.append((index, _read_all, self.backend))
             elif type(operand) is Spec and not operand.is_array_of(self.backend):
                 self.loads.append((index, read, self.backend))
-        self.params = [p.host if type(p) is DType else p for p in self.params]
+        if DType in map(type, self.params):
+            self.params = [p.host if type(p) is DType else p for p in self.params]
 
     def decompose(self, args: Sequence[Any]) -> Any:
         """The composite's results, laid out as a kernel's are."""
@@ -308,14 +346,6 @@ def _read_all(items: list[Any], backend: Backend) -> list[Any]:
     return [read(item, backend) if isinstance(item, Tensor) else item for item in items]
 
 
-def _device_of(specs: Sequence[Spec]) -> Device:
-    """`meta` if any operand is there, and else the accelerator if any is there."""
-    devices = {spec.device for spec in specs} - {CPU}
-    if devices:
-        return META if META in devices else devices.pop()
-    return CPU if specs else get_default_device()
-
-
 def _check_meta(op: Op, operands: list[Any], device: Device) -> None:
     """Of tensors with data, only 0-d ones and indices may meet a meta tensor."""
     if device is not META:
@@ -331,30 +361,23 @@ def _check_meta(op: Op, operands: list[Any], device: Device) -> None:
 
 def _make_plan(op: Op, args: Sequence[Any], node: Trie) -> Plan:
     """The plan for a new signature, which `node` keeps unless the default device decides it."""
-    specs = [t._spec for arg in args[: op.arity] for t in _flatten([arg]) if isinstance(t, Tensor)]
-    if modes := [spec.mode for spec in specs if spec.mode and spec.mode.level < op.level]:
+    modes, has_tensor = [], False
+    for operand in _flatten(args[: op.arity]):
+        if isinstance(operand, Tensor):
+            has_tensor, own = True, operand._spec.mode
+            if own and own.level < op.level:
+                modes.append(own)
+    if modes:
         plan = _new(Plan)
         plan.detour = partial(max(modes, key=lambda mode: mode.level).handle, op)
     else:
         plan = op.plan(args)
         if getattr(plan, "device", None) is META:
             plan.omit_kernel()
-        if not specs and plan.result.device is None:
+        if not has_tensor and plan.result.device is None:
             return plan
     node.plan = plan
     return plan
-
-
-def _backend_for(device: Device, specs: Sequence[Spec], dtypes: list[Any]) -> Backend:
-    """The backend of `device` if it can take these operands and dtypes, else NumPy."""
-    backend = serving(device)
-    if backend is not NUMPY:
-        for dtype in (*dtypes, *[spec.dtype for spec in specs]):
-            if type(dtype) is DType and place(device, dtype).backend is NUMPY:
-                return NUMPY
-        if any(spec.ndim > backend.max_rank for spec in specs):
-            return NUMPY
-    return backend
 
 
 def _operand_key(value: Any) -> Any:
@@ -417,7 +440,7 @@ def apply(op: Op, *args: Any, out: Any = None) -> Tensor:
         for index, load, extra in plan.loads:
             arrays[index] = load(args[index], extra)
     tracked = tracked and mode.enabled
-    if out is not None and plan.into is not None and not tracked and plan.into(out, arrays):
+    if out is not None and plan.into is not None and not tracked and plan.into(plan, out, arrays):
         return out  # type: ignore[no-any-return]
     array = plan.run(*arrays, *plan.params) if plan.params else plan.run(*arrays)
     if array is NotImplemented:
