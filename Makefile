@@ -8,7 +8,7 @@ MAC_PART := amp compile creation elementwise gpu_pitfalls indexing layers losses
 	nn_convolution nn_normalization optim reductions write_costs
 ARM64 := PYTHONPATH=.:build/arm64/wheels qemu-aarch64 -L build/arm64 build/arm64/usr/bin/python3
 
-.PHONY: demo notebook test test-mac check-arm64 soak lint bench docs
+.PHONY: demo notebook test test-mac libraries check-arm64 soak lint bench docs
 
 demo: .venv/demo
 	$(BIN)/python examples/crossfade.py
@@ -25,6 +25,16 @@ endif
 
 test-mac: .venv/dev
 	$(AS_MAC) $(BIN)/pytest -q -n auto --dist worksteal $(ARGS)
+
+# Other people's libraries under the alias, beside PyTorch. ARGS go to pytest.
+libraries: .venv-libraries/installed
+	.venv-libraries/bin/pytest -q -n 2 --dist loadgroup tests/libraries/test_*.py $(ARGS)
+
+LIBRARIES ?= tests/libraries/requirements.txt
+.venv-libraries/installed: pyproject.toml $(LIBRARIES)
+	$(PYTHON) -m venv .venv-libraries
+	.venv-libraries/bin/python -m pip install --quiet --no-compile --editable ".[libraries]" -r $(LIBRARIES)
+	touch $@
 
 # Needs Debian's qemu-user.
 check-arm64: build/arm64/installed

@@ -27,9 +27,15 @@ def _lacks(name: str) -> str:
     return f"mpsarray lacks {names.torch_name(name)}"
 
 
+def _table() -> ModuleType:
+    return importlib.import_module("mpsarray.compat.table")
+
+
 def _submodule(parent: ModuleType, name: str) -> ModuleType | None:
     """Our module that `parent` has under `name`, imported if need be."""
     full, found = f"{parent.__name__}.{name}", vars(parent).get(name)
+    if full == "mpsarray.ops":  # That package is private, and PyTorch's `ops` is another thing.
+        return _submodule(parent, "_op_namespaces")
     if isinstance(found, ModuleType) and found.__name__.startswith("mpsarray."):
         return found
     if name.startswith("__") or not name.isidentifier():
@@ -38,6 +44,10 @@ def _submodule(parent: ModuleType, name: str) -> ModuleType | None:
         return sys.modules[names.torch_name(full)]
     if full in sys.modules or ("__path__" in vars(parent) and importlib.util.find_spec(full)):
         return importlib.import_module(full)
+    if full.removeprefix("mpsarray.") in _table().MODULES:
+        module = sys.modules[full] = vars(parent)[name] = ModuleType(full)
+        module.__spec__ = ModuleSpec(full, None)
+        return module
     return None
 
 
@@ -49,9 +59,12 @@ class _Fallback:
         self.own: Callable[[str], Any] | None = vars(module).get("__getattr__")
 
     def _find(self, name: str) -> Any:
-        if name in vars(self.module):
+        path = f"{self.module.__name__}.{name}".removeprefix("mpsarray.")
+        if name in vars(self.module) and path != "ops":
             return vars(self.module)[name]
         found = _submodule(self.module, name)
+        if found is None and path in _table().PATHS:
+            return vars(self.module).setdefault(name, _table().make(path))
         if found is None and self.own is not None:
             return self.own(name)
         if found is None:
@@ -98,13 +111,18 @@ class _Importer:
         if module is not None:
             loader: Any = self
             state = module if parts else _TORCH
-            return ModuleSpec(
-                name, loader, origin=module.__file__, loader_state=state, is_package=True
-            )
+            origin = vars(module).get("__file__")
+            return ModuleSpec(name, loader, origin=origin, loader_state=state, is_package=True)
         # Only an import should raise: `importlib.util.find_spec` asks, and expects None.
         if sys._getframe(2).f_code.co_name == "_find_and_load_unlocked":
             raise ModuleNotFoundError(_lacks(name), name=name)
         return None
+
+    def find_distributions(self, context: Any = None) -> list[Any]:
+        from mpsarray.compat.distribution import Distribution
+
+        wanted = getattr(context, "name", None) or "torch"
+        return [Distribution(FOLLOWS)] if wanted.lower() == "torch" else []
 
     def create_module(self, spec: ModuleSpec) -> None:
         """A blank module, so that the import system stamps its attributes on none of ours."""
@@ -119,7 +137,7 @@ class _Torch(ModuleType):
 
     def __setattr__(self, name: str, value: object) -> None:
         super().__setattr__(name, value)
-        if not name.startswith("__"):
+        if not name.startswith("__") and name != "ops":
             setattr(mpsarray, name, value)
 
     def __delattr__(self, name: str) -> None:
@@ -184,6 +202,7 @@ def _install() -> None:
         __file__=mpsarray.__file__,
         __package__="torch",
     )
+    del vars(_TORCH)["ops"]
     sys.meta_path.insert(0, _IMPORTER)
     names.publish("torch", _TORCH)
     names.rename_constants()

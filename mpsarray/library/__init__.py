@@ -1,7 +1,13 @@
 """Custom ops: functions with a checked schema, a body for each backend, and gradients."""
 
 from mpsarray.library.checks import OpCheckError, opcheck
-from mpsarray.library.ops import CustomOpDef, custom_op, register_autograd, register_kernel
+from mpsarray.library.ops import (
+    CustomOpDef,
+    custom_op,
+    register_autograd,
+    register_fake,
+    register_kernel,
+)
 
 __all__ = [
     "CustomOpDef",
@@ -9,5 +15,6 @@ __all__ = [
     "custom_op",
     "opcheck",
     "register_autograd",
+    "register_fake",
     "register_kernel",
 ]

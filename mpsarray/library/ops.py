@@ -9,7 +9,7 @@ from typing import Any, TypeVar, overload
 
 from mpsarray.autograd.recording import Backward, FunctionCtx, checked, record
 from mpsarray.core import graph
-from mpsarray.core.devices import CPU, get_default_device, place, serving
+from mpsarray.core.devices import CPU, META, get_default_device, place, serving
 from mpsarray.core.modes import no_grad
 from mpsarray.core.nested import as_tuple, map_tensors, mapped, tensors_of
 from mpsarray.core.nodes import counter, detached
@@ -23,7 +23,8 @@ Body = Callable[..., Any]
 _Body = TypeVar("_Body", bound=Body)
 Backends = str | Sequence[str] | None
 _BACKENDS = {"numpy": "numpy", "cpu": "numpy", "mlx": "mlx", "mps": "mlx", "cuda": "mlx"}
-_ops: dict[str, CustomOpDef] = {}
+OPS: dict[str, CustomOpDef] = {}
+_fakes: dict[str, Body] = {}
 
 
 class _Loan:
@@ -79,6 +80,16 @@ class CustomOpDef:
         self.bodies.update(dict.fromkeys(keys, fn))
         return fn
 
+    @property
+    def default(self) -> CustomOpDef:
+        """The op's only overload, which is itself."""
+        return self
+
+    def register_fake(self, fn: _Body, /) -> _Body:
+        """Give the op a body for the meta device, where only shapes and dtypes are known."""
+        register_fake(self, fn)
+        return fn
+
     def register_autograd(self, backward: Body, /, *, setup_context: Body | None = None) -> None:
         """Give the op gradients.
 
@@ -106,6 +117,8 @@ class CustomOpDef:
             return handle_torch_function(self, tensors, *args, **kwargs)
         devices = [tensor.device for tensor in tensors] or [get_default_device()]
         device = next((device for device in devices if device is not CPU), CPU)
+        if device is META and self.name in _fakes:
+            return _fakes[self.name](*args, **kwargs)
         is_held = all(place(device, t.dtype).backend is serving(device) for t in tensors)
         backend = serving(device if is_held else CPU)
         result = self.run(arguments, (backend.name, "default"))
@@ -257,11 +270,22 @@ def _flatten_gradients(name: str, result: Any, shapes: dict[str, Any]) -> list[T
 
 @overload
 def custom_op(
-    name: str, fn: Body, /, *, mutates_args: str | Iterable[str], device_types: Backends = None
+    name: str,
+    fn: Body,
+    /,
+    *,
+    mutates_args: str | Iterable[str],
+    device_types: Backends = None,
+    schema: str | None = None,
 ) -> CustomOpDef: ...
 @overload
 def custom_op(
-    name: str, /, *, mutates_args: str | Iterable[str], device_types: Backends = None
+    name: str,
+    /,
+    *,
+    mutates_args: str | Iterable[str],
+    device_types: Backends = None,
+    schema: str | None = None,
 ) -> Callable[[Body], CustomOpDef]: ...
 def custom_op(
     name: str,
@@ -270,11 +294,13 @@ def custom_op(
     *,
     mutates_args: str | Iterable[str],
     device_types: Backends = None,
+    schema: str | None = None,
 ) -> Any:
     """Make an annotated function into the op "namespace::name".
 
     Its arguments are `Tensor`, `list[Tensor]`, plain values, or any of these or None. It may
     change the tensors of those named in `mutates_args`, return them, and still have gradients.
+    A `schema` such as "(Tensor x, int[] dims) -> Tensor" takes the place of the annotations.
 
     >>> @mp.library.custom_op("docs::double_each", mutates_args={"ys"})
     ... def double_each(ys: list[mp.Tensor] | None) -> None:
@@ -289,15 +315,16 @@ def custom_op(
         raise ValueError(f"custom_op: expected a name such as 'namespace::op', got {name!r}")
 
     def define(function: Body) -> CustomOpDef:
-        _ops[name] = CustomOpDef(Schema(name, function, mutates_args), function, device_types)
-        return _ops[name]
+        checks = Schema(name, function, mutates_args, schema)
+        OPS[name] = CustomOpDef(checks, function, device_types)
+        return OPS[name]
 
     return define if fn is None else define(fn)
 
 
 def lookup(name: str, op: CustomOpDef | str) -> CustomOpDef:
     """An op, given itself or its name."""
-    found = _ops.get(op) if isinstance(op, str) else op
+    found = OPS.get(op) if isinstance(op, str) else op
     if not isinstance(found, CustomOpDef):
         raise ValueError(f"{name}: {op!r} is not an op made by custom_op")
     return found
@@ -308,6 +335,17 @@ def register_kernel(
 ) -> Any:
     """`op.register_kernel`, for an op or its name."""
     return lookup("register_kernel", op).register_kernel(device_types, func)
+
+
+def register_fake(op: CustomOpDef | str, func: Body | None = None, /) -> Any:
+    """`op.register_fake`, for an op or its name, defined or not. This also works as a decorator."""
+    name = op if isinstance(op, str) else lookup("register_fake", op).name
+    if func is None:
+        return partial(register_fake, name)
+    if not callable(func):
+        raise TypeError(f"register_fake: expected a function, got {type(func).__name__}")
+    _fakes[name] = func
+    return func
 
 
 def register_autograd(

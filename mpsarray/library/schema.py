@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ast
 import inspect
 import numbers
+import re
 import types
 import typing
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -25,6 +27,14 @@ _PLAIN: dict[Any, Any] = {
     types.NoneType: types.NoneType,
 }
 """The plain types, each with what an argument of it may be."""
+_SCHEMA_TYPES: dict[str, Any] = {
+    **{cls.__name__: cls for cls in (bool, int, float, complex, str)},
+    "Tensor": mp.Tensor,
+    "SymInt": int,
+    "Scalar": complex,
+    "ScalarType": mp.dtype,
+    "Device": mp.device,
+}
 
 
 def _options(hint: Any) -> tuple[Any, ...]:
@@ -76,12 +86,61 @@ def _hints(name: str, function: Callable[..., Any]) -> dict[str, Any]:
         raise ValueError(f"{name}: cannot resolve an annotation: {error}") from None
 
 
+def _parse_type(name: str, text: str) -> Any:
+    if text.endswith("?"):
+        return _parse_type(name, text[:-1]) | None
+    if match := re.fullmatch(r"(.+)\[\d*\]", text):
+        return types.GenericAlias(list, _parse_type(name, match[1]))
+    if text not in _SCHEMA_TYPES:
+        raise ValueError(f"{name}: the schema has the unsupported type {text!r}")
+    return _SCHEMA_TYPES[text]
+
+
+def _parse(name: str, schema: str) -> tuple[inspect.Signature, dict[str, Any]]:
+    """The signature and the annotations that a schema in PyTorch's notation stands for."""
+    # `mutates_args` says what a mark such as the one in `Tensor(a!)` does.
+    match = re.fullmatch(
+        r"\s*\((.*)\)\s*->\s*\(?(.*?)\)?\s*", re.sub(r"(?<=Tensor)\(.*?\)", "", schema), re.S
+    )
+    if match is None:
+        raise ValueError(
+            f"{name}: expected a schema such as '(Tensor x) -> Tensor', got {schema!r}"
+        )
+    items, results = (
+        re.findall(r"(?:\[.*?\]|[^,\s])(?:\[.*?\]|[^,])*", part) for part in match.groups()
+    )
+    hints, parameters = {}, []
+    kind: Any = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    for item in items:
+        declaration, _, text = item.partition("=")
+        if declaration.strip() == "*":
+            kind = inspect.Parameter.KEYWORD_ONLY
+            continue
+        hint, _, key = declaration.strip().rpartition(" ")
+        hints[key] = _parse_type(name, hint.strip())
+        default = ast.literal_eval(text.strip()) if text else inspect.Parameter.empty
+        parameters.append(inspect.Parameter(key, kind, default=default))
+    outputs = tuple([_parse_type(name, item.split()[0]) for item in results]) or (types.NoneType,)
+    hints["return"] = types.GenericAlias(tuple, outputs) if outputs[1:] else outputs[0]
+    return inspect.Signature(parameters), hints
+
+
 class Schema:
     """The arguments and results of the op `name`, and which arguments it mutates."""
 
-    def __init__(self, name: str, function: Callable[..., Any], mutates: str | Iterable[str]):
-        self.name, self.signature = name, inspect.signature(function)
-        self.hints = _hints(name, function)
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        mutates: str | Iterable[str],
+        schema: str | None,
+    ):
+        self.name = name
+        self.signature, self.hints = (
+            (inspect.signature(function), _hints(name, function))
+            if schema is None
+            else _parse(name, schema)
+        )
         for key in (*self.signature.parameters, "return"):
             if key not in self.hints:
                 raise ValueError(f"{name}: '{key}' needs a type annotation")
