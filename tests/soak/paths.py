@@ -16,7 +16,7 @@ from mpsarray.kernels import gpu
 from tests.soak.generator import generate
 from tests.soak.language import Line, dtype_of, observe, parse, scope
 from tests.soak.reference import Reference, Unfit
-from tests.switches import EMULATED, EMULATOR, shaders_on, using
+from tests.switches import EMULATED, EMULATOR, PRETENDED, shaders_on, using
 
 ONE_IN = {"numpy": 1, "mlx": 1, "compile": 5, "metal": 100, "fused": 10_000}
 """Each path takes one program in so many.
@@ -80,7 +80,7 @@ def difference(program, path, tally):
     if path in COMPILED:
         tally["runs of a cached graph"] += run.statistics.hits
     tally["launches of an emulated shader"] += EMULATOR.launches - launches
-    drifts = path != "numpy" and not GPU
+    drifts = path != "numpy" and (PRETENDED or not GPU)
     return next(filter(None, (program.judge(*result, tally, drifts) for result in seen)), None)
 
 
