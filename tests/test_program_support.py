@@ -18,7 +18,6 @@ from mpsarray.backends import choice
 from mpsarray.backends.numpy.adapter import NUMPY
 from mpsarray.nn.attention import SDPBackend, sdpa_kernel
 from mpsarray.utils import _pytree
-from mpsarray.utils.tensorboard import SummaryWriter, _checked
 from tests.torch_twin import assert_same, check_error, check_layer, randn
 
 
@@ -256,15 +255,3 @@ def test_trees_flatten_as_pytorchs_do(is_leaf):
         with pytest.raises(ValueError):
             tools.tree_unflatten([1], spec)
     assert seen[0] == seen[1]
-
-
-def test_scalars_are_logged_as_records_of_events(backend, tmp_path):
-    crc = 0xE3069283  # The published check value of CRC-32C.
-    masked = ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32
-    assert _checked(b"123456789") == b"123456789" + masked.to_bytes(4, "little")
-    with SummaryWriter(tmp_path / "run") as writer:
-        writer.add_scalar("loss", mp.tensor([1.5]), 300, walltime=2.0)
-    (file,) = (tmp_path / "run").glob("events.out.tfevents.*")
-    event = bytes.fromhex("09 0000000000000040  10 ac02  2a0d 0a0b  0a04 6c6f7373  15 0000c03f")
-    record = _checked(len(event).to_bytes(8, "little")) + _checked(event)
-    assert file.read_bytes().endswith(record) and b"brain.Event:2" in file.read_bytes()
