@@ -25,6 +25,12 @@ def test_random_programs_match_their_reference(path, seeds):
     assert tally["runs of a cached graph"] >= len(seeds)
 
 
+def test_random_steps_follow_random_changes():
+    tally, reports = soak(range(25), ["replay"])
+    assert not reports, "\n".join(reports)
+    assert tally["replays"] > 200
+
+
 def test_changing_numbers_and_offsets_are_inputs_of_one_graph():
     cache = mp.zeros(2, 40, 3)
 

@@ -370,6 +370,30 @@ def test_replays_from_several_threads_lose_no_write():
     assert total.item() == 500 and step.statistics.replays > 400
 
 
+def test_another_thread_in_the_same_code_hides_no_read():
+    settings, stop = [2], threading.Event()
+
+    def scale(x, rounds):
+        for _ in range(rounds):
+            pass
+        return x * settings[0]
+
+    def disturb():
+        while not stop.is_set():
+            scale(1, 10)
+
+    step, interval = mp.compile(scale), sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    (thread := threading.Thread(target=disturb)).start()
+    try:
+        for _ in range(CALM):
+            step(mp.ones(1), 2000)
+    finally:
+        stop.set(), thread.join(), sys.setswitchinterval(interval)
+    settings[0] = 3
+    assert step.statistics.replays and step(mp.ones(1), 2000).item() == 3
+
+
 def test_a_debugger_sees_every_call():
     calls, step = [], mp.compile(function := lambda x: x + 1)
     for _ in range(CALM):

@@ -165,7 +165,7 @@ class _Watch:
 
         code = _relay(len(f.__closure__ or ()))
         constants = tuple([call if value is ... else value for value in code.co_consts])
-        return code.replace(co_consts=constants, co_name=f.__name__)
+        return code.replace(co_consts=constants, co_name=f.__name__, co_filename=__file__)
 
     def hold(self, holder: object) -> None:
         """Check calls for at least as long as `holder` lives."""

@@ -64,6 +64,9 @@ MAX_INSTRUCTIONS = 1 << 22
 EVERY = "*"
 """Among an object's names, it stands for all of them."""
 _UNKNOWN = object()
+_MONITORING: Any = getattr(sys, "monitoring", None)
+"""From Python 3.12 this reports instructions: `settrace` drops them if another thread runs one."""
+_TOOL, _NAME = 4, "mpsarray.compile"
 
 SUMMARIES: dict[CodeType, tuple[str, ...]] = {}
 """Code outside the trusted files that is not traced, with the attributes that it reads."""
@@ -85,8 +88,8 @@ class Refusal(Exception):
 
 def is_watched() -> bool:
     """Whether a debugger or a coverage tool wants to see every line run."""
-    tool = getattr(getattr(sys, "monitoring", None), "get_tool", None)  # From Python 3.12.
-    return sys.gettrace() is not None or bool(tool and (tool(0) or tool(1)))
+    tool = _MONITORING and _MONITORING.get_tool
+    return sys.gettrace() is not None or bool(tool and (tool(0) or tool(1) or tool(_TOOL) not in (None, _NAME)))
 
 
 def is_trusted(code: CodeType) -> bool:
@@ -225,6 +228,7 @@ class Observer:
         self._accessors = {name: vars(builtins)[name] for name in ACCESSORS}
         self._is_paused = self._is_collecting = False
         self._instructions = 0
+        self._monitored: dict[int, CodeType] = {}
 
     def refuse(self, reason: str, frame: FrameType | None = None) -> None:
         """Note the first reason why this call cannot be replayed. The rest needs no tracing."""
@@ -265,7 +269,9 @@ class Observer:
     def _start(self) -> None:
         for name, function in self._accessors.items():
             vars(builtins)[name] = self._wrap(function)
-        sys._getframe().f_trace_opcodes = True  # Python 3.12 wants that before `settrace`.
+        if _MONITORING:
+            _MONITORING.use_tool_id(_TOOL, _NAME)
+            _MONITORING.register_callback(_TOOL, _MONITORING.events.INSTRUCTION, self._instruction)
         gc.callbacks[:] = self._before_collection, *gc.callbacks, self._after_collection
         sys.settrace(self._enter)
 
@@ -276,6 +282,16 @@ class Observer:
             each for each in gc.callbacks if getattr(each, "__self__", 0) is not self
         ]
         vars(builtins).update(self._accessors)
+        if _MONITORING and _MONITORING.get_tool(_TOOL) == _NAME:
+            for code in self._monitored.values():
+                _MONITORING.set_local_events(_TOOL, code, 0)
+            _MONITORING.register_callback(_TOOL, _MONITORING.events.INSTRUCTION, None)
+            _MONITORING.free_tool_id(_TOOL)
+
+    def _instruction(self, code: CodeType, offset: int) -> None:
+        frame = sys._getframe(1)
+        if frame.f_trace and self.refusal is None and threading.get_ident() == self._thread:
+            frame.f_trace(frame, "opcode", None)
 
     def _wrap(self, function: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(function)
@@ -323,7 +339,10 @@ class Observer:
         elif not self._is_helper(frame):
             reads.traced.add(code)
             frame.f_trace = follow = self._follower(frame)
-            frame.f_trace_lines, frame.f_trace_opcodes = False, True
+            frame.f_trace_lines, frame.f_trace_opcodes = False, not _MONITORING
+            if _MONITORING and id(code) not in self._monitored:
+                self._monitored[id(code)] = code
+                _MONITORING.set_local_events(_TOOL, code, _MONITORING.events.INSTRUCTION)
             return follow
         reads.untraced.add(code)
         return None

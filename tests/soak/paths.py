@@ -13,16 +13,18 @@ import mpsarray as mp
 from mpsarray.backends.choice import GPU
 from mpsarray.backends.mlx import fusion
 from mpsarray.kernels import gpu
+from tests.soak import replays
 from tests.soak.generator import generate
 from tests.soak.language import Line, dtype_of, observe, parse, scope
 from tests.soak.reference import Reference, Unfit
 from tests.switches import EMULATED, EMULATOR, PRETENDED, shaders_on, using
 
-ONE_IN = {"numpy": 1, "mlx": 1, "compile": 5, "metal": 100, "fused": 10_000}
+ONE_IN = {"numpy": 1, "mlx": 1, "compile": 5, "replay": 20, "metal": 100, "fused": 10_000}
 """Each path takes one program in so many.
 
 "metal" sends lerps and copies of every size to the emulated shaders, and has MLX refuse what Metal
-would. "fused" is `compile` with MLX's own compiler, which on a GPU is always on.
+would. "fused" is `compile` with MLX's own compiler, which on a GPU is always on. "replay" has
+programs of its own, and eager calls for their reference.
 """
 if GPU:
     ONE_IN["shaders"] = 4
@@ -129,6 +131,16 @@ def replay(path, reference, text):
     assert fault is None, fault
 
 
+def _check_replays(seed, tally):
+    try:
+        replays.check(seed, tally)
+    except Exception as error:
+        comments = "".join(f"# {row}\n" for row in f"Seed {seed}, {error}".splitlines()[:24])
+        call = f"replays.check({seed}, __import__('collections').Counter())"
+        return [f"{comments}from tests.soak import replays\n{call}\n"]
+    return []
+
+
 def soak(seeds, paths=None, starting=lambda seed, in_reference: None):
     """The counts and the reports of faults from some seeds, on `paths` or on each seed's own.
 
@@ -151,7 +163,9 @@ def soak(seeds, paths=None, starting=lambda seed, in_reference: None):
                 if path in own and seed not in failed:
                     starting(seed, False)
                     tally[f"programs on {path}"] += 1
-                    if fault := difference(program, path, tally):
+                    if path == "replay":
+                        reports += _check_replays(seed, tally)
+                    elif fault := difference(program, path, tally):
                         failed.add(seed)
                         program, fault = shrink(program, path, fault)
                         reports.append(report(seed, program, path, fault))
