@@ -221,8 +221,8 @@ class Reads:
 class Observer:
     """Runs one call under `sys.settrace`. Only one thread at a time may observe."""
 
-    def __init__(self) -> None:
-        self.reads = Reads()
+    def __init__(self, on_refusal: Callable[[], None]) -> None:
+        self.reads, self._on_refusal = Reads(), on_refusal
         self.refusal: tuple[str, Site | None] | None = None
         self._thread = threading.get_ident()
         self._accessors = {name: vars(builtins)[name] for name in ACCESSORS}
@@ -234,6 +234,7 @@ class Observer:
         """Note the first reason why this call cannot be replayed. The rest needs no tracing."""
         if self.refusal is None:
             self.refusal = reason, site_of(frame or sys._getframe())
+            self._on_refusal()
         if sys.gettrace() == self._enter:
             sys.settrace(None)
 

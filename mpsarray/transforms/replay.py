@@ -123,7 +123,7 @@ class Replayer:
         self._credit -= 1
         if self._credit <= 0:
             self._credit, self._rest, self._next_rest = 4, self._next_rest, 2 * self._next_rest
-        observer = Observer()
+        observer = Observer(self._recorder.drop_tape)
         tape = Tape(observer.refuse, observer.unobserved)
         with WRITES:
             twin = uninterrupted(self._match, args, kwargs)
@@ -144,7 +144,7 @@ class Replayer:
                 self._reason = "reads or returns a value that is nested too deeply"
             return result
         finally:
-            self._recorder.tape = None
+            self._recorder.drop_tape()
             self._reads.update(observer.reads)
             before.release()
             vars(tape).clear()  # A `Range` may outlive the call.

@@ -227,10 +227,14 @@ class Recorder:
             uninterrupted(self._execute)
 
     def _refuse(self, reason: str) -> None:
+        if self.tape is not None:
+            self.tape.refuse(reason)
+
+    def drop_tape(self) -> None:
+        """The call will not be replayed, so nothing more is kept for that."""
         if (tape := self.tape) is not None:
             self.tape = None
             tape.constants.clear()
-            tape.refuse(reason)
 
     @property
     def position(self) -> object:
@@ -392,9 +396,9 @@ class Recorder:
 
     def _constant(self, name: str, args: tuple[Any, ...], value: object) -> mx.array:
         """An input that a replay can keep."""
-        assert self.tape is not None
         array: mx.array = uninterrupted(_traced, MLX.primitives[name], *args)
-        self.tape.constants[id(array)] = array, value
+        if (tape := self.tape) is not None:
+            tape.constants[id(array)] = array, value
         return array
 
     def _placeholder(self, like: mx.array, slot: int) -> mx.array:
