@@ -200,7 +200,7 @@ NOT_ON_METAL = {
     "transposed sort": (mx.float32, lambda x: mx.sort(x[None].swapaxes(0, 1)), "rows"),
     "half Winograd": (
         mx.float16,
-        lambda x: mx.conv2d(*[mx.full((n, 3, 3, 128), x[0, 0], x.dtype) for n in (1, 128)]),
+        lambda x: mx.conv2d(*[mx.full((n, 3, 3, 128), x[0, 0], x.dtype) for n in (512, 128)]),
         "Winograd",
     ),
     "half scores": (

@@ -89,7 +89,9 @@ class Refusal(Exception):
 def is_watched() -> bool:
     """Whether a debugger or a coverage tool wants to see every line run."""
     tool = _MONITORING and _MONITORING.get_tool
-    return sys.gettrace() is not None or bool(tool and (tool(0) or tool(1) or tool(_TOOL) not in (None, _NAME)))
+    return sys.gettrace() is not None or bool(
+        tool and (tool(0) or tool(1) or tool(_TOOL) not in (None, _NAME))
+    )
 
 
 def is_trusted(code: CodeType) -> bool:
