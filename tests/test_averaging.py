@@ -4,6 +4,7 @@ import copy
 import pickle
 
 import pytest
+import torch
 
 import mpsarray as mp
 from mpsarray.backends.choice import GPU
@@ -183,3 +184,27 @@ def test_another_model_is_refused_before_any_change(backend):
     assert_same(averaged.state_dict(), before, 0)
     with pytest.raises(ValueError, match="from 0 to 1"):
         mp.optim.swa_utils.get_ema_multi_avg_fn(1.5)
+
+
+@pytest.mark.parametrize("strategy", ["cos", "linear"])
+@pytest.mark.parametrize("epochs", [0, 1, 4])
+def test_swalr_anneals_as_in_torch(strategy, epochs):
+    def rates(xp):
+        optimizer = xp.optim.SGD([{"params": [xp.ones(1)], "lr": lr} for lr in (1.0, 0.01)])
+        scheduler, seen = xp.optim.swa_utils.SWALR(optimizer, [0.1, 0.2], epochs, strategy), []
+        for _ in range(7):
+            seen += scheduler.get_last_lr()
+            optimizer.step()
+            scheduler.step()
+        return seen, sorted(scheduler.state_dict())
+
+    (ours, our_keys), (theirs, their_keys) = rates(mp), rates(torch)
+    assert ours == pytest.approx(theirs) and set(our_keys) <= set(their_keys)
+
+
+def test_update_bn_takes_plain_means(backend):
+    norm = mp.nn.BatchNorm1d(1).eval()
+    norm.running_mean.fill_(9)
+    mp.optim.swa_utils.update_bn([(mp.tensor([[0.0], [n]]), None) for n in (2, 4)], norm)
+    assert (norm.running_mean.item(), norm.running_var.item()) == (1.5, 5)
+    assert norm.momentum == 0.1 and not norm.training

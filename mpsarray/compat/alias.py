@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
 import mpsarray
 from mpsarray.backends import choice
@@ -98,11 +98,27 @@ def _adopt_modules() -> None:
             vars(module)["__getattr__"] = _Fallback(module)
 
 
+def _refuse_compiled_op() -> NoReturn:
+    raise NotImplementedError(
+        "mpsarray lacks torchvision's compiled ops, such as nms and the image codecs: they are "
+        "C++ for PyTorch's own tensors. Images can be read with Pillow."
+    )
+
+
+def _explain_torchvision() -> None:
+    """Replace the checks by which torchvision, without its C++ part, would advise reinstalling."""
+    for module, check in ("extension", "_assert_has_ops"), ("io.image", "_assert_has_image_ops"):
+        if hasattr(loaded := sys.modules.get(f"torchvision.{module}"), check):
+            setattr(loaded, check, _refuse_compiled_op)
+
+
 class _Importer:
     """Finds and loads `torch` and what is under it, by handing over our own modules."""
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         top, *parts = name.split(".")
+        if top == "torchvision":
+            _explain_torchvision()
         if top != "torch":
             return None
         module: ModuleType | None = mpsarray

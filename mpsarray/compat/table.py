@@ -100,6 +100,8 @@ SYNONYMS = {
     "jit.annotations.List": "typing:List",
     "storage.UntypedStorage": "mpsarray:UntypedStorage",
     "torch": "torch",
+    "utils.data.dataloader._BaseDataLoaderIter": "mpsarray.utils.data.dataloader:_Batches",
+    "utils.data.dataloader._MultiProcessingDataLoaderIter": "mpsarray.utils.data._pool:WorkerBatches",
     "utils.hooks.RemovableHandle": "mpsarray.ops.gradients:RemovableHandle",
     "version.__version__": "torch:__version__",
 }
@@ -122,7 +124,7 @@ ABSENT = {
     "_custom_ops": "get_ctx",
     "_dynamo._trace_wrapped_higher_order_op": "TransformGetItemToIndex",
     "ao.quantization": "DeQuantStub QuantStub",
-    "autograd.profiler": "EventList emit_nvtx profile",
+    "autograd.profiler": "EventList emit_nvtx profile record_function",
     "cuda": "CUDAGraph Stream StreamContext graph",
     "distributed": "DeviceMesh all_gather_into_tensor all_to_all_single get_process_group_ranks",
     "distributed._composable.fsdp": "FSDPModule fully_shard",
@@ -142,8 +144,12 @@ ABSENT = {
     "fx.graph_module": "_CodeOnlyModule _USER_PRESERVED_ATTRIBUTES_KEY _copy_attr",
     "fx.node": "Node Target",
     "fx.proxy": "Proxy",
+    "hub": "help list load",
     "jit": "ScriptFunction ScriptModule",
     "nn.attention.flex_attention": "AuxRequest BlockMask create_block_mask flex_attention",
+    "nn.utils.prune": "BasePruningMethod L1Unstructured LnStructured RandomStructured "
+    "RandomUnstructured global_unstructured l1_unstructured ln_structured random_structured "
+    "random_unstructured remove",
     "onnx.symbolic_opset11": "select squeeze unsqueeze",
     "profiler": "ProfilerAction ProfilerActivity profile schedule tensorboard_trace_handler",
     "utils.flop_counter": "FlopCounterMode",

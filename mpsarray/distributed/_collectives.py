@@ -104,6 +104,9 @@ class ReduceOp(enum.Enum):
     PRODUCT = "product"
 
 
+ReduceOp.RedOpType = ReduceOp  # type: ignore[attr-defined]
+
+
 class Work:
     """What a call with `async_op=True` returns. It has finished all the same."""
 

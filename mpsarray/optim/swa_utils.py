@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from functools import partial
 from itertools import zip_longest
 from typing import Any
@@ -12,14 +14,19 @@ import mpsarray as mp
 from mpsarray import Tensor
 from mpsarray.core.storage import known_bounds
 from mpsarray.nn import Module
+from mpsarray.nn.modules.batchnorm import _BatchNorm
 from mpsarray.ops.foreach import _atomically, _foreach_lerp_
+from mpsarray.optim._scheduler import LRScheduler, Rate, per_group
+from mpsarray.optim.optimizer import Optimizer
 
 __all__ = [
+    "SWALR",
     "AveragedModel",
     "get_ema_avg_fn",
     "get_ema_multi_avg_fn",
     "get_swa_avg_fn",
     "get_swa_multi_avg_fn",
+    "update_bn",
 ]
 
 Average = Callable[[Tensor, Tensor, Any], Tensor]
@@ -150,3 +157,52 @@ def _paired(ours: Iterable[Tensor], theirs: Iterable[Tensor]) -> list[tuple[Tens
                 f"but {shapes[1]} in the model"
             )
     return pairs
+
+
+class SWALR(LRScheduler):
+    """Moves each rate to `swa_lr` in `anneal_epochs`, along a "cos" or "linear" curve."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        swa_lr: float | list[float],
+        anneal_epochs: int = 10,
+        anneal_strategy: str = "cos",
+        last_epoch: int = -1,
+    ) -> None:
+        rates = per_group(self, optimizer, "swa_lr", swa_lr)
+        if anneal_strategy not in ("cos", "linear"):
+            raise ValueError(f'SWALR: the strategy is "cos" or "linear", not {anneal_strategy!r}')
+        if not isinstance(anneal_epochs, int) or anneal_epochs < 0:
+            raise ValueError(f"SWALR: anneal_epochs must be a count, got {anneal_epochs!r}")
+        for group, rate in zip(optimizer.param_groups, rates, strict=True):
+            group["swa_lr"] = rate
+        self.anneal_epochs, self._anneal_strategy = anneal_epochs, anneal_strategy
+        super().__init__(optimizer, last_epoch)
+
+    def _gap(self, step: int) -> float:
+        """The share of the way that is left."""
+        t = min(max(step, 0) / self.anneal_epochs, 1) if self.anneal_epochs else 1
+        return 1 - t if self._anneal_strategy == "linear" else (1 + math.cos(math.pi * t)) / 2
+
+    def get_lr(self) -> list[Rate]:
+        before, now = self._gap(self._step_count - 2), self._gap(self._step_count - 1)
+        share = now and now / before
+        return [g["swa_lr"] * (1 - share) + g["lr"] * share for g in self.optimizer.param_groups]
+
+
+@mp.no_grad()
+def update_bn(loader: Iterable[Any], model: Module, device: Any = None) -> None:
+    """Estimate the running statistics of each batch norm anew, in one pass over `loader`."""
+    if not (norms := [module for module in model.modules() if isinstance(module, _BatchNorm)]):
+        return
+    with ExitStack() as undo:
+        undo.callback(model.train, model.training)
+        for norm in norms:
+            undo.callback(setattr, norm, "momentum", norm.momentum)
+            norm.reset_running_stats()
+            norm.momentum = None
+        model.train()
+        for batch in loader:
+            x = batch[0] if isinstance(batch, list | tuple) else batch
+            model(x if device is None else x.to(device))

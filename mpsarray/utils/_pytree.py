@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections import OrderedDict, defaultdict, deque
+from collections import ChainMap, OrderedDict, defaultdict, deque, namedtuple
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from mpsarray.core.nested import REGISTERED, Flatten, Unflatten
 
@@ -44,7 +44,15 @@ def _dict_flatten_with_keys(mapping: dict[Any, Any]) -> tuple[list[Any], list[An
     return [(MappingKey(key), value) for key, value in mapping.items()], list(mapping)
 
 
-_BUILT_IN: dict[type, tuple[Flatten, Unflatten]] = {
+class NodeDef(NamedTuple):
+    """How a container is taken apart and put together."""
+
+    flatten_fn: Flatten
+    unflatten_fn: Unflatten
+
+
+_RULES: dict[Any, tuple[Flatten, Unflatten]] = {
+    namedtuple: (lambda items: (items, type(items)), lambda items, cls: cls(*items)),
     list: (lambda items: (items, None), lambda items, _: items),
     tuple: (lambda items: (items, None), lambda items, _: tuple(items)),
     deque: (lambda items: (items, items.maxlen), deque),
@@ -55,13 +63,18 @@ _BUILT_IN: dict[type, tuple[Flatten, Unflatten]] = {
         lambda values, context: defaultdict(context[0], _dict_unflatten(values, context[1])),
     ),
 }
-_NAMED_TUPLE: tuple[Flatten, Unflatten] = lambda t: (t, type(t)), lambda items, cls: cls(*items)
+_BUILT_IN = {cls: NodeDef(*rules) for cls, rules in _RULES.items()}
+SUPPORTED_NODES: ChainMap[Any, Any] = ChainMap(REGISTERED, _BUILT_IN)
 
 
-def _rules(cls: type) -> tuple[Flatten, Unflatten] | None:
+def _get_node_type(tree: Any) -> Any:
     """A subclass, such as `Size`, is a leaf unless it is a named tuple or has been registered."""
-    rules = REGISTERED.get(cls) or _BUILT_IN.get(cls)
-    return rules or (_NAMED_TUPLE if issubclass(cls, tuple) and hasattr(cls, "_fields") else None)
+    is_named = isinstance(tree, tuple) and hasattr(tree, "_fields")
+    return namedtuple if is_named and type(tree) not in REGISTERED else type(tree)
+
+
+def _rules(kind: Any) -> tuple[Flatten, Unflatten] | None:
+    return REGISTERED.get(kind) or _BUILT_IN.get(kind)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,13 +115,26 @@ class TreeSpec:
             keys = self.context[1] if self.type is defaultdict else self.context
             children = [tree[key] for key in keys] if tree.keys() == set(keys) else None
         else:
-            items, context = rules[0](tree) if type(tree) is self.type else ((), None)
-            is_alike = type(tree) is self.type and (context == self.context or self.type is deque)
+            is_same = _get_node_type(tree) is self.type
+            items, context = rules[0](tree) if is_same else ((), None)
+            is_alike = is_same and (context == self.context or self.type is deque)
             children = list(items) if is_alike else None
         if children is None or len(children) != len(self.children_specs):
             raise ValueError(f"tree_map: {tree!r} does not have the structure of {self}")
         parts = map(TreeSpec.flatten_up_to, self.children_specs, children)
         return list(itertools.chain.from_iterable(parts))
+
+
+class _LeafType(type):
+    def __instancecheck__(cls, spec: Any) -> bool:
+        return isinstance(spec, TreeSpec) and spec.is_leaf()
+
+    def __call__(cls) -> TreeSpec:
+        return TreeSpec()
+
+
+class LeafSpec(metaclass=_LeafType):
+    """The `TreeSpec` of a leaf."""
 
 
 def register_pytree_node(
@@ -125,9 +151,9 @@ def register_pytree_node(
 
     The keywords serve key paths and saved specs, neither of which exists here.
     """
-    if cls in REGISTERED or cls in _BUILT_IN:
+    if cls in SUPPORTED_NODES:
         raise ValueError(f"{cls} is already registered as pytree node.")
-    REGISTERED[cls] = flatten_fn, unflatten_fn
+    REGISTERED[cls] = NodeDef(flatten_fn, unflatten_fn)
 
 
 def register_dataclass(cls: Any, *, serialized_type_name: str | None = None) -> None:
@@ -145,15 +171,15 @@ def register_dataclass(cls: Any, *, serialized_type_name: str | None = None) -> 
 
 def tree_is_leaf(tree: Any, is_leaf: _IsLeaf = None) -> bool:
     """Whether `tree` is no container."""
-    return bool(is_leaf and is_leaf(tree)) or _rules(type(tree)) is None
+    return bool(is_leaf and is_leaf(tree)) or _get_node_type(tree) not in SUPPORTED_NODES
 
 
 def _flatten(tree: Any, is_leaf: _IsLeaf, leaves: list[Any]) -> TreeSpec:
-    if (is_leaf and is_leaf(tree)) or (rules := _rules(type(tree))) is None:
+    if (is_leaf and is_leaf(tree)) or (rules := _rules(kind := _get_node_type(tree))) is None:
         leaves.append(tree)
         return TreeSpec()
     children, context = rules[0](tree)
-    return TreeSpec(type(tree), context, tuple([_flatten(c, is_leaf, leaves) for c in children]))
+    return TreeSpec(kind, context, tuple([_flatten(c, is_leaf, leaves) for c in children]))
 
 
 def tree_flatten(tree: Any, is_leaf: _IsLeaf = None) -> tuple[list[Any], TreeSpec]:
