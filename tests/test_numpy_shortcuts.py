@@ -296,3 +296,20 @@ def test_an_output_may_overlap_the_operands(size, work):
         a, b, out = (base[at::step][:size] for at in (0, 2, start))
         wanted = work(a.clone(), b.clone(), None).numpy()
         assert_same_bits(work(a, b, out), wanted)
+
+
+@pytest.mark.parametrize("size", [(700,), (41, 37), (5, 9, 6)])
+@pytest.mark.parametrize("options", [(2,), (3, 2, 1), (2, 1, 1, 2), (3, 2, 0, 1, True)])
+def test_max_pool_keeps_to_channels_that_are_last(size, options):
+    rng = np.random.default_rng(0)
+    values = rng.choice([-np.inf, -1, 0, 1, 2, 3, 4, np.nan], (3, *size, 40))
+    outcomes = []
+    for xp in (mp, torch):
+        leaf = xp.tensor(values, device="cpu", requires_grad=True)
+        pool, x = getattr(xp.nn.functional, f"max_pool{len(size)}d"), leaf.movedim(-1, 1)
+        y, indices = pool(x if xp is mp else x.contiguous(), *options, return_indices=True)
+        y.backward(indices.movedim(1, -1).contiguous().movedim(-1, 1).double())
+        assert_same_bits(pool(x.detach(), *options), y.detach().numpy())
+        outcomes.append([y.detach().numpy(), indices.numpy(), leaf.grad.numpy()])
+    for found, wanted in zip(*outcomes, strict=True):
+        np.testing.assert_array_equal(found, wanted, strict=True)

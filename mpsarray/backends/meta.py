@@ -52,17 +52,8 @@ class MetaBackend(Backend):
     def download(self, array: Placeholder) -> NoReturn:
         refuse_read("read")
 
-    def dtype_of(self, array: Placeholder) -> HostType:
-        return array.dtype
-
-    def holds(self, dtype: HostType) -> bool:
-        return True
-
     def memory(self) -> int:
         return 2**63 - 1
-
-    def synchronize(self) -> None:
-        """Nothing is ever pending."""
 
 
 NO_DATA = MetaBackend()

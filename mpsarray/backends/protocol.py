@@ -100,20 +100,19 @@ class Backend(ABC):
     def download(self, array: Array) -> HostArray:
         """The values of `array`, computed now, for reading only."""
 
-    @abstractmethod
     def dtype_of(self, array: Array) -> HostType:
         """The dtype of one of this backend's arrays."""
+        return array.dtype  # type: ignore[no-any-return]
 
-    @abstractmethod
     def holds(self, dtype: HostType) -> bool:
         """Whether this backend has arrays of `dtype`."""
+        return True
 
-    @abstractmethod
     def memory(self) -> int:
         """The size in bytes above which no array can be made."""
+        return HOST_MEMORY
 
-    @abstractmethod
-    def synchronize(self) -> None:
+    def synchronize(self) -> None:  # noqa: B027
         """Finish all pending work."""
 
     def check_fits(self, name: str, shape: tuple[int, ...], nbytes: int) -> None:

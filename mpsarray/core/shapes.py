@@ -11,8 +11,6 @@ from typing import Any, SupportsIndex, overload
 from mpsarray.backends.strided import Shape
 
 MAX_RANK = 64
-SHALLOW = 6
-"""A rank that every backend takes, so that a fast path need not ask which one it is on."""
 MAX_ELEMENTS = 2**59
 """Keeps the bytes of any view, even an expanded one, countable in 64 bits."""
 

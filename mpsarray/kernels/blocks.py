@@ -20,7 +20,7 @@ NARROW = 4
 """Rows this short are run as columns, because NumPy would spend its time on starting each row."""
 
 
-def _simplified(arrays: Sequence[HostArray]) -> list[HostArray]:
+def _merge_dims(arrays: Sequence[HostArray]) -> list[HostArray]:
     """The arrays with their dimensions merged, in the memory order of the first."""
     shape = arrays[0].shape
     order = sorted(range(len(shape)), key=lambda dim: -abs(arrays[0].strides[dim]))
@@ -36,7 +36,7 @@ def _closest(array: HostArray) -> int | None:
     return closest if closest != array.ndim - 1 and array.strides[-1] else None
 
 
-def _padded(block: HostArray, closest: int) -> HostArray:
+def _pad_rows(block: HostArray, closest: int) -> HostArray:
     """A copy of a transposed block, whose rows are an odd number of cache lines apart.
 
     Rows that are a power of two apart compete for a few cache sets, and read several times slower.
@@ -87,7 +87,7 @@ def in_blocks(
     ):
         body(out, *inputs)
         return
-    arrays = _simplified([out, *(array for array in inputs if array.ndim)])
+    arrays = _merge_dims([out, *(array for array in inputs if array.ndim)])
     # Functions of one operand, such as `exp`, have no vector loop that writes to a column.
     is_narrow = arrays[0].shape[-1] <= NARROW and (one_pass or len(arrays) > 2)
     if one_pass and not is_narrow and all(_closest(array) is None for array in arrays):
@@ -114,7 +114,7 @@ def in_blocks(
     def work(key: tuple[slice, ...]) -> None:
         blocks = [array[key] if array.ndim else array for array in operands]
         for index, closest in crowded:
-            blocks[index] = _padded(blocks[index], closest)
+            blocks[index] = _pad_rows(blocks[index], closest)
         for part in range(blocks[0].shape[-1]) if is_narrow else [slice(None)]:
             body(*[block[..., part] if block.ndim else block for block in blocks])
 

@@ -38,26 +38,26 @@ _BITWISE = {"identity", "abs", "neg"}
 _LONG_ROW = 512
 _TABLE_FROM = 1 << 19
 """From this many elements of a half type, it pays to compute each possible value only once."""
-_WATCHFUL = QUIET.copy()
-_WATCHFUL.run(np.seterr, over="raise")
+_RAISE_ON_OVERFLOW = QUIET.copy()
+_RAISE_ON_OVERFLOW.run(np.seterr, over="raise")
 
 
 def _copy(out: HostArray, source: HostArray) -> None:
     convert(out, castable(source, out.dtype))
 
 
-def _streams(block: HostArray) -> bool:
+def _has_long_rows(block: HostArray) -> bool:
     """Whether a ufunc goes through it at full speed."""
     return block.flags.c_contiguous or (
         block.shape[-1] >= _LONG_ROW and block.strides[-1] == block.itemsize
     )
 
 
-def _packed(block: HostArray, dtype: HostType) -> HostArray:
+def _cast_dense(block: HostArray, dtype: HostType) -> HostArray:
     """`cast`, and made dense if copying its rows costs less than several loops over them."""
     if block.dtype is not dtype:
         return cast(block, dtype)
-    return block if _streams(block) or 0 in block.strides else block.copy()
+    return block if _has_long_rows(block) or 0 in block.strides else block.copy()
 
 
 def _add(out: HostArray, source: HostArray) -> None:
@@ -82,7 +82,7 @@ def lerp(start: HostArray, end: HostArray, weight: HostArray, out: Any = ...) ->
     else:
         base, factor = select(small, start, end), factor - (~small).astype(factor.dtype)
     try:
-        step = _WATCHFUL.copy().run(np.subtract, end, start, out=...)
+        step = _RAISE_ON_OVERFLOW.copy().run(np.subtract, end, start, out=...)
     except FloatingPointError:
         exact = formula.lerp(np, start, end, weight, is_complex)
         return np.positive(exact, out=out, casting="unsafe")  # type: ignore[no-any-return]
@@ -103,13 +103,13 @@ def block_body(name: str, types: tuple[HostType, ...]) -> Callable[..., object]:
     """The work on one block, from operands that are computed in `types`."""
     function = NUMPY.primitives[name]
     is_ufunc, is_lerp = isinstance(function, np.ufunc), name == "lerp"
-    prepare, computed = _packed if is_lerp else cast, types[-1]
+    prepare, computed = _cast_dense if is_lerp else cast, types[-1]
 
     def body(out: HostArray, *blocks: HostArray) -> None:
         operands, is_cast = map(prepare, blocks, types), out.dtype != computed
         if is_ufunc and not (is_cast and out.dtype in HALVES):
             function(*operands, out=out, casting="unsafe")
-        elif not is_cast and (_streams(out) if is_lerp else takes_out(function)):
+        elif not is_cast and (_has_long_rows(out) if is_lerp else takes_out(function)):
             function(*operands, out)
         else:
             _copy(out, np.asarray(function(*operands)))
@@ -130,7 +130,7 @@ def _map(name: str, types: tuple[HostType, ...], out: HostArray, *arrays: HostAr
     return in_blocks(block_body(name, types), out, *arrays, one_pass=one_pass)
 
 
-def _apart(out: HostArray, source: HostArray) -> HostArray:
+def _unalias(out: HostArray, source: HostArray) -> HostArray:
     """`source`, copied if writing `out` block by block could change it before it is read."""
     if not np.may_share_memory(out, source):
         return source
@@ -144,7 +144,7 @@ def _apart(out: HostArray, source: HostArray) -> HostArray:
     return source.copy() if shared else source
 
 
-def _viewed(array: HostArray, layout: Layout) -> HostArray:
+def _view(array: HostArray, layout: Layout) -> HostArray:
     return array if layout is dense(array.shape) else view(array, layout)
 
 
@@ -165,13 +165,13 @@ def map_into(
     array = writable(array)
     out = view(array, layout)
     whole = array if layout is dense(array.shape) else None
-    _map(name, types, out, *[a if a is whole else _apart(out, a) for a in arrays])
+    _map(name, types, out, *[a if a is whole else _unalias(out, a) for a in arrays])
     return array
 
 
 @primitive
 def gather(array: HostArray, layout: Layout) -> HostArray:
-    source = _viewed(array, layout)
+    source = _view(array, layout)
     if source.nbytes <= BLOCK_BYTES:
         return source.copy()
     out = np.empty(layout.shape, array.dtype)
@@ -184,8 +184,8 @@ def write(array: HostArray, layout: Layout, values: HostArray, accumulate: bool)
     array = writable(array)
     if accumulate and overlaps_itself(layout):
         np.add.at(array.ravel(), addresses(layout), np.broadcast_to(values, layout.shape).ravel())
-    elif (out := _viewed(array, layout)).nbytes <= BLOCK_BYTES and not accumulate:
-        out[...] = _apart(out, values)
+    elif (out := _view(array, layout)).nbytes <= BLOCK_BYTES and not accumulate:
+        out[...] = _unalias(out, values)
     else:
-        in_blocks(_add if accumulate else _copy, out, _apart(out, values), one_pass=True)
+        in_blocks(_add if accumulate else _copy, out, _unalias(out, values), one_pass=True)
     return array

@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import mlx.core as mx
 
-from mpsarray.backends.formulas import formulas
+from mpsarray.backends import formulas
 from mpsarray.backends.mlx import precise
 from mpsarray.backends.mlx.adapter import MLX, Only, kind, primitive
 
@@ -21,7 +22,7 @@ def _logical(function: Callable[..., mx.array]) -> Callable[..., mx.array]:
 
 
 MLX.primitives.update(
-    formulas(mx),
+    formulas.bind(formulas, mx),
     add=mx.add,
     sub=mx.subtract,
     mul=mx.multiply,
@@ -58,7 +59,7 @@ MLX.primitives.update(
     # The GPUs' complex division squares the divisor, which overflows from 1e19.
     div=Only("f", mx.divide),
     reciprocal=Only("f", mx.reciprocal),
-    addcdiv=Only("f", formulas(mx)["addcdiv"]),
+    addcdiv=Only("f", partial(formulas.addcdiv, mx)),
 )
 
 
@@ -67,12 +68,12 @@ def sign(a: mx.array) -> mx.array:
     return mx.where(a != a, a, mx.sign(a)) if kind(a) == "f" else mx.sign(a)
 
 
-def _signed_like(size: mx.array, a: mx.array) -> mx.array:
+def _copysign(size: mx.array, a: mx.array) -> mx.array:
     """`copysign` for an `a` that is not NaN, in ops that fuse. The reciprocal of -0 is negative."""
     return mx.where(a + mx.reciprocal(a) < 0, -size, size)
 
 
-def _harmless(b: mx.array) -> mx.array:
+def _safe_divisor(b: mx.array) -> mx.array:
     """An integer divisor with 1 for -1, which traps when it divides the lowest integer."""
     return mx.where(b == -1, 1, b) if kind(b) == "i" else b
 
@@ -80,14 +81,14 @@ def _harmless(b: mx.array) -> mx.array:
 @primitive
 def remainder(a: mx.array, b: mx.array) -> mx.array:
     if kind(a) == "f":
-        return _signed_like(mx.abs(precise.remainder(a, b)), b)
-    return mx.remainder(a, _harmless(b))
+        return _copysign(mx.abs(precise.remainder(a, b)), b)
+    return mx.remainder(a, _safe_divisor(b))
 
 
 @primitive
 def fmod(a: mx.array, b: mx.array) -> mx.array:
     if kind(a) == "f":
-        return _signed_like(precise.remainder(mx.abs(a), mx.abs(b)), a)
+        return _copysign(precise.remainder(mx.abs(a), mx.abs(b)), a)
     rest = remainder(a, b)
     return mx.where((rest != 0) & ((a < 0) != (b < 0)), rest - b, rest)
 
@@ -95,7 +96,7 @@ def fmod(a: mx.array, b: mx.array) -> mx.array:
 @primitive
 def floor_divide(a: mx.array, b: mx.array) -> mx.array:
     if kind(a) != "f":
-        quotient = mx.floor_divide(a, _harmless(b))
+        quotient = mx.floor_divide(a, _safe_divisor(b))
         return mx.where(b == -1, -a, quotient) if kind(a) == "i" else quotient
     # Flooring a rounded quotient would make `1 // 0.1` ten. With the exact remainder taken off,
     # the quotient is within rounding of a whole number.

@@ -39,7 +39,7 @@ def _add_mask(scores: mx.array, scale: mx.array, mask: mx.array) -> mx.array:
     return scores * scale + (mx.where(mask, 0.0, -math.inf) if mask.dtype == mx.bool_ else mask)
 
 
-def _unless_blind(array: mx.array, peak: mx.array) -> mx.array:
+def _zero_masked_rows(array: mx.array, peak: mx.array) -> mx.array:
     """Zero for a query whose row of the mask, with this maximum, hides every key."""
     return mx.where(peak if peak.dtype == mx.bool_ else peak != -math.inf, array, 0)
 
@@ -52,7 +52,7 @@ def _weights(q: mx.array, k: mx.array, mask: Any, start: int | None, scale: floa
     if mask is None:
         return softmax(scores * factor, 3)
     weights = softmax(fused(_add_mask, scores, factor, mask), 3)
-    return fused(_unless_blind, weights, mask.max(-1, True))
+    return fused(_zero_masked_rows, weights, mask.max(-1, True))
 
 
 def _blocks(whole: bool, causal: bool, k: mx.array, v: mx.array, *by_query: Any) -> Iterator[Any]:
@@ -112,7 +112,7 @@ def _attend_at_once(
             return None
         q, k, v = wide(q), wide(k), wide(v)
     y = _fast(q, k, v, given, scale)
-    return y if mask is None else fused(_unless_blind, y, mask.max(-1, True))
+    return y if mask is None else fused(_zero_masked_rows, y, mask.max(-1, True))
 
 
 def _fast_vjp(

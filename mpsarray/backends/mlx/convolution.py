@@ -7,7 +7,7 @@ from typing import Any
 
 import mlx.core as mx
 
-from mpsarray.backends.mlx.adapter import GPU, primitive, serves, wide
+from mpsarray.backends.mlx.adapter import GPU, serves, wide
 from mpsarray.backends.mlx.channels import first, last
 from mpsarray.backends.mlx.fusion import specialize
 from mpsarray.backends.mlx.reduction import total
@@ -16,11 +16,6 @@ from mpsarray.backends.strided import Shape, dense
 
 WINOGRAD_FROM = 4096
 """Metal takes Winograd's method only for a batch with this many pixels."""
-
-
-@primitive
-def permute(array: mx.array, order: Shape) -> mx.array:
-    return array.transpose(order)
 
 
 def _pad(array: mx.array, window: Sliding, fill: float = 0) -> mx.array:

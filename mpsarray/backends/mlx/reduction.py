@@ -58,14 +58,14 @@ def prod(array: mx.array, dims: Axes, keepdim: bool, dtype: HostType) -> mx.arra
     return array.astype(MLX_TYPES[dtype]).prod(dims, keepdim)
 
 
-def squared(array: mx.array) -> mx.array:
+def square_wide(array: mx.array) -> mx.array:
     return wide(array).square()
 
 
 @serves("f")
 def norm(array: mx.array, dims: Axes, keepdim: bool, order: float) -> mx.array:
     if order == 2:
-        return total(fused(squared, array), dims, keepdim).sqrt()
+        return total(fused(square_wide, array), dims, keepdim).sqrt()
     return precise.power(total(precise.power(wide(array).abs(), order), dims, keepdim), 1 / order)
 
 

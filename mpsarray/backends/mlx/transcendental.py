@@ -21,7 +21,7 @@ _ERF_SERIES = [
 """Taylor's coefficients of `erf(x) / x` in `x * x`: enough for float32 below 1/2."""
 
 
-def _keeping_zeros(function: Callable[[mx.array], mx.array]) -> Callable[[mx.array], mx.array]:
+def _keep_signed_zero(function: Callable[[mx.array], mx.array]) -> Callable[[mx.array], mx.array]:
     """An odd function whose kernel drops the sign of -0."""
     return lambda a: mx.where(a == 0, a, function(a))
 
@@ -61,9 +61,9 @@ _REAL = {
     "exp2": lambda a: precise.power(mx.array(2.0), a),
     "log1p": precise.log1p,
     "logaddexp": precise.logaddexp,
-    "sin": _keeping_zeros(mx.sin),
+    "sin": _keep_signed_zero(mx.sin),
     "hypot": _hypot,
     "erf": _erf,
-    "erfinv": _keeping_zeros(mx.erfinv),
+    "erfinv": _keep_signed_zero(mx.erfinv),
 }
 MLX.primitives.update({name: Only("f", f) for name, f in _REAL.items()}, pow=Only("uif", _pow))

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from mpsarray.backends.protocol import (
-    HOST_MEMORY,
     Backend,
     HostArray,
     HostType,
@@ -86,18 +85,6 @@ class NumpyBackend(Backend):
 
     def download(self, array: HostArray) -> HostArray:
         return array
-
-    def dtype_of(self, array: HostArray) -> HostType:
-        return array.dtype
-
-    def holds(self, dtype: HostType) -> bool:
-        return True
-
-    def memory(self) -> int:
-        return HOST_MEMORY
-
-    def synchronize(self) -> None:
-        """Nothing is ever pending."""
 
 
 NUMPY = NumpyBackend()

@@ -7,13 +7,14 @@ from functools import cache
 import numpy as np
 from numpy._core.umath import clip  # type: ignore[attr-defined]
 
-from mpsarray.backends.formulas import formulas
+from mpsarray.backends import formulas
 from mpsarray.backends.numpy.adapter import NUMPY, primitive
 from mpsarray.backends.numpy.memory import select
+from mpsarray.backends.numpy.products import matmul
 from mpsarray.backends.protocol import Array, HostType, Primitive
 
 
-def _densely(ufunc: np.ufunc) -> Primitive:
+def _with_dense_out(ufunc: np.ufunc) -> Primitive:
     """A ufunc whose vector loop, in NumPy 2.4, writes wrong values to an `out` with gaps."""
 
     def function(a: Array, out: Array = ...) -> Array:
@@ -26,12 +27,12 @@ def _densely(ufunc: np.ufunc) -> Primitive:
 
 
 NUMPY.primitives.update(
-    formulas(np, where=select),
+    formulas.bind(formulas, np, where=select, matmul=matmul),
     add=np.add,
     sub=np.subtract,
     mul=np.multiply,
     div=np.divide,
-    neg=_densely(np.negative),
+    neg=_with_dense_out(np.negative),
     abs=np.absolute,
     reciprocal=np.reciprocal,
     square=np.square,
@@ -50,9 +51,9 @@ NUMPY.primitives.update(
     le=np.less_equal,
     gt=np.greater,
     ge=np.greater_equal,
-    isnan=_densely(np.isnan),
-    isinf=_densely(np.isinf),
-    isfinite=_densely(np.isfinite),
+    isnan=_with_dense_out(np.isnan),
+    isinf=_with_dense_out(np.isinf),
+    isfinite=_with_dense_out(np.isfinite),
     where=select,
     logical_and=np.logical_and,
     logical_or=np.logical_or,
@@ -88,9 +89,9 @@ def _quotients(a: Array, b: Array, whole: np.ufunc, below: int) -> Array:
     return times if modest else None
 
 
-def _left_over(a: Array, b: Array, whole: np.ufunc, sign: Array, slowly: np.ufunc) -> Array:
+def _remainder(a: Array, b: Array, whole: np.ufunc, sign: Array, fallback: np.ufunc) -> Array:
     if (times := _quotients(a, b, whole, 2**28)) is None:
-        return slowly(a, b)
+        return fallback(a, b)
     times *= b
     rest = np.subtract(a, times, out=times).astype(np.float32)
     return np.copysign(rest, sign, out=rest)
@@ -106,12 +107,12 @@ def floor_divide(a: Array, b: Array, out: Array = None) -> Array:
 
 @primitive
 def remainder(a: Array, b: Array) -> Array:
-    return _left_over(a, b, np.floor, b, np.remainder)
+    return _remainder(a, b, np.floor, b, np.remainder)
 
 
 @primitive
 def fmod(a: Array, b: Array) -> Array:
-    return _left_over(a, b, np.trunc, a, np.fmod)
+    return _remainder(a, b, np.trunc, a, np.fmod)
 
 
 @primitive

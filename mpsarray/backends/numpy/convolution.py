@@ -14,7 +14,7 @@ from mpsarray.backends.numpy.products import matmul
 from mpsarray.backends.numpy.reduction import total
 from mpsarray.backends.numpy.threads import share, threads_for
 from mpsarray.backends.protocol import HostArray
-from mpsarray.backends.sliding import Sliding, addresses, sliding
+from mpsarray.backends.sliding import Axis, Sliding, addresses, sliding
 from mpsarray.backends.strided import Layout, Shape, dense
 
 BLOCK = 1 << 18
@@ -169,11 +169,6 @@ def convolution_weight(array: HostArray, dy: HostArray, window: Sliding, groups:
 
 
 @primitive
-def permute(array: HostArray, order: Shape) -> HostArray:
-    return array.transpose(order)
-
-
-@primitive
 def columns(array: HostArray, window: Sliding) -> HostArray:
     """Every window, as `(sample, channel, tap, *step)`."""
     windows = _samples_first(_windows(_pad(array, window), window), window)
@@ -202,9 +197,19 @@ def fill_tiles(array: HostArray, window: Sliding, divisor: int) -> HostArray:
     return array
 
 
+def _has_channels_last(array: HostArray) -> bool:
+    """Whether they are last in memory, and enough for NumPy's inner loop."""
+    return array.shape[1] >= 8 and array.strides[1] == array.itemsize < array.strides[-1]
+
+
 @primitive
 def max_pool(array: HostArray, window: Sliding, lowest: float, located: bool) -> Any:
     """Each window's maximum and, if `located`, its flat position: the last NaN or first peak."""
+    shape, is_last = (*array.shape[:2], *window.steps), _has_channels_last(array)
+    tables = addresses(window) if located else ()
+    if is_last:  # They become one more dimension to slide along, with one tap.
+        array, tables = np.moveaxis(array, 1, -1)[:, None], tuple([t[..., None] for t in tables])
+        window = sliding((*window.axes, Axis(shape[1], 1, 1, 1, 0, shape[1])))
     planes = _pad(array, window, lowest).reshape(-1, 1, *window.padded)
     windows, taps = _windows(planes, window), window.taps
     peaks = np.empty((len(planes), *window.steps), planes.dtype)
@@ -218,20 +223,26 @@ def max_pool(array: HostArray, window: Sliding, lowest: float, located: bool) ->
             chosen = taps - 1 - ((values == peak).view(np.uint8) * ranks[::-1]).max(0)
             if (missing := np.isnan(peak)).any():
                 chosen = np.where(missing, (np.isnan(values) * ranks).max(0), chosen)
-            offsets, corners, firsts = addresses(window)
+            offsets, corners, firsts = tables
             found = np.add(offsets.take(chosen).reshape(out.shape), corners[key[2]], indices[key])
             if any(window.before):
                 np.maximum(found, firsts[key[2]], out=found)
 
     share(work, _blocks(planes.shape, window), threads_for(planes.nbytes))
-    shape = *array.shape[:2], *window.steps
-    return (peaks.reshape(shape), indices.reshape(shape)) if located else peaks.reshape(shape)
+    found = (peaks, indices) if located else (peaks,)
+    results = [np.moveaxis(part, -1, 1) if is_last else part.reshape(shape) for part in found]
+    return tuple(results) if located else results[0]
 
 
 @primitive
 def max_unpool(dy: HostArray, indices: HostArray, window: Sliding) -> HostArray:
     """Zeros in the shape of the input, with `dy` added at the positions from `max_pool`."""
     size, count = math.prod(window.size), math.prod(window.steps)
+    samples, channels = dy.shape[:2]
+    if is_last := _has_channels_last(dy):  # Each sample is then one plane.
+        indices = np.multiply(np.moveaxis(indices, 1, -1), channels, order="C")
+        indices += np.arange(channels)
+        dy, size, count = np.moveaxis(dy, 1, -1), size * channels, count * channels
     values, places = wide(dy).reshape(-1, count), indices.reshape(-1, count)
     result = np.zeros((len(values), size), values.dtype)
     step = max(1, BLOCK // 4 // size)
@@ -240,4 +251,6 @@ def max_unpool(dy: HostArray, indices: HostArray, window: Sliding) -> HostArray:
         rows = slice(first, first + step)
         flat = places[rows] + starts[: len(values) - first]
         np.add.at(result[rows].ravel(), flat.ravel(), values[rows].ravel())
-    return result.reshape(*dy.shape[:2], *window.size)
+    if is_last:
+        return np.moveaxis(result.reshape(samples, *window.size, channels), -1, 1)
+    return result.reshape(samples, channels, *window.size)

@@ -11,10 +11,6 @@ from mpsarray.backends.numpy.adapter import NUMPY, primitive
 from mpsarray.backends.protocol import HostArray, HostType
 from mpsarray.backends.strided import Shape
 
-_BLOCK = 1 << 14
-"""Elements computed at a time in double precision, so that they stay in the cache."""
-
-
 NUMPY.primitives["zeros"] = np.zeros
 
 
@@ -42,14 +38,10 @@ def arange(start: Any, step: Any, shape: Shape, dtype: HostType) -> HostArray:
 
 def _fill(out: HostArray, start: complex, step: complex, base: float | None = None) -> HostArray:
     """Store `start + step * index`, or `base` to that power, rounded once from double precision."""
-    index = np.arange(
-        min(_BLOCK, len(out)), dtype=complex if isinstance(start + step, complex) else float
-    )
-    for at in range(0, len(out), _BLOCK):
-        values = index[: len(out) - at] + at
-        values *= step
-        values += start
-        out[at : at + _BLOCK] = values if base is None else np.power(base, values)
+    values = np.arange(len(out), dtype=complex if isinstance(start + step, complex) else float)
+    values *= step
+    values += start
+    out[:] = values if base is None else np.power(base, values)
     return out
 
 

@@ -46,7 +46,7 @@ def look_up(table: HostArray, out: HostArray, source: HostArray) -> None:
 
 
 @cache
-def _widened() -> HostArray:
+def _float16_table() -> HostArray:
     return every(FLOAT16).astype(FLOAT32)
 
 
@@ -82,7 +82,7 @@ def convert(out: HostArray, source: HostArray) -> None:
     if out.size < _MANY or source.size < _MANY or not IN_SOFTWARE:
         out[...] = source
     elif source.dtype == FLOAT16 and out.dtype == FLOAT32:
-        look_up(_widened(), out, source)
+        look_up(_float16_table(), out, source)
     elif out.dtype == FLOAT16 and (source.dtype == FLOAT32 or source.dtype.kind in "biu"):
         for pair in _chunks(out, source, np.float32):
             _narrow(*pair)

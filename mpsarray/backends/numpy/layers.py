@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from mpsarray.backends.activations import activations
+from mpsarray.backends import activations, formulas
 from mpsarray.backends.numpy.adapter import NUMPY, primitive
 from mpsarray.backends.numpy.halves import wide
 from mpsarray.backends.numpy.memory import select
 from mpsarray.backends.numpy.products import addmm, matmul
-from mpsarray.backends.numpy.tangents import tabulated
+from mpsarray.backends.numpy.tangents import tabulate
 from mpsarray.backends.numpy.transcendental import sigmoid, small_log1p
 from mpsarray.backends.protocol import Array, HostArray
 from mpsarray.backends.strided import Shape
@@ -30,8 +30,8 @@ def _gelu_slope_at(x: float) -> float:
     return _cdf_at(x) + x * math.exp(x * x / -2) / math.sqrt(2 * math.pi)
 
 
-_cdf = tabulated(_cdf_at, -15, 6)
-_gelu_slope = tabulated(_gelu_slope_at, -15, 7, has_limits=False)
+_cdf = tabulate(_cdf_at, -15, 6)
+_gelu_slope = tabulate(_gelu_slope_at, -15, 7, has_limits=False)
 
 
 def _expm1(x: Array) -> Array:
@@ -43,7 +43,8 @@ def _clip(x: Array, low: Array, high: Array, *out: Array) -> Array:
     return x.clip(low, high, *out)  # Without the wrapper `np.clip`.
 
 
-_FORMULAS = activations(
+_FORMULAS = formulas.bind(
+    activations,
     np,
     clip=_clip,
     where=select,
@@ -72,12 +73,7 @@ def linear(input: HostArray, weight: HostArray, bias: HostArray | None) -> HostA
 
 
 @primitive
-def linear_weight_gradient(gradient: HostArray, input: HostArray) -> HostArray:
-    return matmul(gradient.reshape(-1, gradient.shape[-1]).T, input.reshape(-1, input.shape[-1]))
-
-
-@primitive
-def rescaled(array: HostArray, kept: HostArray, scale: float) -> Any:
+def masked_scale(array: HostArray, kept: HostArray, scale: float) -> Any:
     result = wide(array) * kept
     result *= scale
     return result
@@ -90,7 +86,7 @@ def dropout(
     """The result and its mask, which keeps an element if 32 random bits are at least `limit`."""
     count = math.prod(shape)
     kept = rng.bit_generator.random_raw((count + 1) // 2).view(np.uint32)[:count] >= limit
-    return rescaled(array, kept.reshape(shape), scale), kept.reshape(shape)
+    return masked_scale(array, kept.reshape(shape), scale), kept.reshape(shape)
 
 
 @primitive

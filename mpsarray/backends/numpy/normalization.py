@@ -117,15 +117,17 @@ def group_norm_backward(
     def finish(x: HostArray, g: HostArray, dx: HostArray, mean: Any, scale: Any, *sums: Any) -> Any:
         dw, db = sums or measure(x, g, dx, mean, scale)
         if is_own:
-            factor = scale / -count
-            tilt = (_sums(dw, 2) if w is None else _dots(dw, w, 2)) * factor * scale
+            # The weight of a group's only channel is a common factor, which spares a temporary.
+            inner = None if x.shape[2] == 1 else w
+            factor = 1 / -count if x.shape[2] == 1 else scale / -count
+            tilt = (_sums(dw, 2) if inner is None else _dots(dw, inner, 2)) * factor * scale
             np.multiply(x if mean is None else dx, tilt, out=dx)
             if mean is not None:
-                dx += (_sums(db, 2) if w is None else _dots(db, w, 2)) * factor
-            dx += _scale(g, scale, w)
-        else:
-            _scale(g, scale, w, dx)
-        return None if w is None else _sums(dw, 0), None if bias is None else _sums(db, 0)
+                dx += (_sums(db, 2) if inner is None else _dots(db, inner, 2)) * factor
+            dx += g if x.shape[2] == 1 else _scale(g, scale, w)
+        if x.shape[2] == 1 or not is_own:
+            _scale(dx if is_own else g, scale, w, dx)
+        return [None if v is None or sums else _sums(d, 0) for d, v in ((dw, w), (db, bias))]
 
     arrays = x, g, dx, mean, 1 / np.sqrt(var + eps)
     sums = [_sums(part, 0) for part in _by_blocks(measure, *arrays)] if pooled else []

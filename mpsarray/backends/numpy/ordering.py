@@ -35,7 +35,7 @@ def _keys(array: HostArray) -> HostArray | None:
     return None
 
 
-def _leaders(array: HostArray, descending: bool, count: int) -> HostArray | None:
+def _top_indices(array: HostArray, descending: bool, count: int) -> HostArray | None:
     """The first indices in each row's order, by striking out one extreme float at a time."""
     rows = array.reshape(-1, array.shape[-1])
     rest = np.positive(rows, order="C") if descending else np.negative(rows, order="C")
@@ -57,9 +57,9 @@ def argsort(array: HostArray, dim: int, descending: bool, start: int, stop: int)
     array, size = wide(array), array.shape[dim]
     few = start == 0 < stop <= min(FEW, size // 4) and array.size >= 2 * PACK_FROM * stop
     if few and array.dtype.kind == "f":
-        leaders = _leaders(array.swapaxes(dim, -1), descending, stop)
-        if leaders is not None:
-            return np.ascontiguousarray(leaders.swapaxes(dim, -1))
+        top = _top_indices(array.swapaxes(dim, -1), descending, stop)
+        if top is not None:
+            return np.ascontiguousarray(top.swapaxes(dim, -1))
     keys = _keys(array) if array.size >= PACK_FROM and size < 2**32 and start < stop else None
     if keys is None:
         order = stable_order(_stable, array, dim, descending, start, stop)

@@ -15,7 +15,7 @@ _ROUNDER = np.array(1.5 * 2**23 * _STEP, np.float32)
 """Adding this rounds to a whole step, and the sum's bits count the steps."""
 
 
-def tabulated(
+def tabulate(
     function: Callable[[float], float], low: int, high: int, has_limits: bool = True
 ) -> Callable[[Array], Array]:
     """`function`, which is constant outside `low` to `high`.

@@ -43,7 +43,7 @@ def _pool() -> ThreadPoolExecutor:
 after_fork(_pool.cache_clear)
 
 
-def _started(work: Callable[[_T], _R], item: _T) -> Future[_R]:
+def _submit(work: Callable[[_T], _R], item: _T) -> Future[_R]:
     """`work` in the pool, or here once the main thread has ended, which closes the pool."""
     try:
         return _pool().submit(QUIET.copy().run, work, item)
@@ -74,7 +74,7 @@ def share(work: Callable[[_T], _R], items: Sequence[_T], threads: int) -> list[_
     def all_runs() -> list[_R]:
         futures: list[Future[list[_R]]] = []
         try:
-            futures += map(partial(_started, each), others)
+            futures += map(partial(_submit, each), others)
             return each(own) + [result for future in futures for result in future.result()]
         finally:
             wait(futures)  # Or the threads would go on writing after an error.

@@ -11,7 +11,7 @@ import numpy as np
 
 from mpsarray.backends.formulas import integer_power
 from mpsarray.backends.numpy.adapter import NUMPY, primitive
-from mpsarray.backends.numpy.tangents import tabulated
+from mpsarray.backends.numpy.tangents import tabulate
 from mpsarray.backends.protocol import Array, Primitive
 
 
@@ -55,7 +55,7 @@ def sigmoid(a: Array, out: Array = ...) -> Array:
     return np.divide(1, odds, out=odds)
 
 
-_erf = tabulated(math.erf, -4, 4)
+_erf = tabulate(math.erf, -4, 4)
 
 
 @primitive

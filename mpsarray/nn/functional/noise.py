@@ -31,18 +31,18 @@ def _infer_dropout(
     return Result(input.shape, input.dtype, mask=mask, limit=limit, scale=scale)
 
 
-_RESCALE: Op = Op(
+_MASKED_SCALE: Op = Op(
     "dropout",
     "input mask",
     lambda name, input, mask, scale: Result(input.shape, input.dtype, scale=scale),
-    kernel="rescaled",
-    vjp=(lambda g, mask, scale: apply(_RESCALE, g, mask, scale), None),
+    kernel="masked_scale",
+    vjp=(lambda g, mask, scale: apply(_MASKED_SCALE, g, mask, scale), None),
 )
 DROPOUT = Draw(
     "dropout",
     "input generator~",
     _infer_dropout,
-    vjp=(lambda g, residuals, scale: apply(_RESCALE, g, residuals[0], scale), None),
+    vjp=(lambda g, residuals, scale: apply(_MASKED_SCALE, g, residuals[0], scale), None),
 )
 
 
