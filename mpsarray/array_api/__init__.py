@@ -20,3 +20,5 @@ from mpsarray.array_api.linalg import vecdot as vecdot
 from mpsarray.ops.interop import ARRAY_API_VERSIONS as _VERSIONS
 
 __array_api_version__ = _VERSIONS[-1]
+
+del annotations, mp  # type: ignore[name-defined]  # noqa: F821  (imports of `_functions`)

@@ -21,11 +21,11 @@ class GradcheckError(RuntimeError):
     """A gradient differs from its finite differences."""
 
 
-def _values(value: Any) -> tuple[Any, ...]:
+def _as_tuple(value: Any) -> tuple[Any, ...]:
     return tuple(value) if isinstance(value, tuple | list) else (value,)
 
 
-def _varying(values: Sequence[Any]) -> dict[int, Tensor]:
+def _with_grad(values: Sequence[Any]) -> dict[int, Tensor]:
     return {i: v for i, v in enumerate(values) if isinstance(v, Tensor) and v.requires_grad}
 
 
@@ -33,14 +33,14 @@ def _count(tensor: Tensor) -> int:
     return tensor.numel() * (2 if tensor.is_complex() else 1)
 
 
-def _reals(tensor: Tensor) -> HostArray:
+def _to_reals(tensor: Tensor) -> HostArray:
     """A flat copy in double precision, with two numbers for a complex one."""
     wide = np.complex128 if tensor.is_complex() else np.float64
     return host(tensor).astype(wide, order="C").reshape(-1).view(np.float64)
 
 
-def _shaped(reals: HostArray, like: Tensor) -> Tensor:
-    """The inverse of `_reals`."""
+def _from_reals(reals: HostArray, like: Tensor) -> Tensor:
+    """The inverse of `_to_reals`."""
     values = reals.view(np.complex128) if like.is_complex() else reals
     return from_host(values.astype(like.dtype.host).reshape(like.shape), like.device)
 
@@ -59,38 +59,38 @@ def _basis(tensor: Tensor, fast: bool, side: int) -> Iterator[HostArray]:
 
 
 def _coordinates(tensor: Tensor, fast: bool, side: int) -> HostArray:
-    reals = _reals(tensor)
+    reals = _to_reals(tensor)
     return np.array([reals @ axis for axis in _basis(tensor, fast, side)]) if fast else reals
 
 
-def _differences(
+def _finite_differences(
     evaluate: Callable[[], dict[int, Tensor]], x: Tensor, eps: float, fast: bool
 ) -> Iterator[dict[int, HostArray]]:
     """The slope of each output along each direction. `x` moves in place: a module may hold it."""
-    data, start = x.data, _reals(x)
+    data, start = x.data, _to_reals(x)
     for direction in _basis(x, fast, _INPUT):
         sides = []
         try:
             for step in (eps, -eps):
-                data.copy_(_shaped(start + step * direction, x))
+                data.copy_(_from_reals(start + step * direction, x))
                 sides.append({j: _coordinates(y, fast, _OUTPUT) for j, y in evaluate().items()})
         finally:
-            data.copy_(_shaped(start, x))
+            data.copy_(_from_reals(start, x))
         yield {j: (sides[0][j] - sides[1][j]) / (2 * eps) for j in sides[0]}
 
 
-def _gradients(y: Tensor, x: Tensor, fast: bool) -> HostArray:
+def _jacobian(y: Tensor, x: Tensor, fast: bool) -> HostArray:
     """The Jacobian by backward passes, with a row for each direction of `y`."""
     rows = []
     for direction in _basis(y, fast, _OUTPUT):
         found = None
         if y.requires_grad:
-            (found,) = grad(y, x, _shaped(direction, y), retain_graph=True, allow_unused=True)
+            (found,) = grad(y, x, _from_reals(direction, y), retain_graph=True, allow_unused=True)
         rows.append(_coordinates(x.new_zeros(x.shape) if found is None else found, fast, _INPUT))
     return np.array(rows)
 
 
-def _faults(
+def _find_mismatches(
     evaluate: Callable[[], dict[int, Tensor]],
     inputs: dict[int, Tensor],
     eps: float,
@@ -101,12 +101,12 @@ def _faults(
     # An output that needs no gradient is a fault only if all are such, and it is not constant.
     chosen = [j for j, y in outputs.items() if y.requires_grad] or list(outputs)
     for i, x in inputs.items():
-        columns = list(_differences(evaluate, x, eps, fast))
+        columns = list(_finite_differences(evaluate, x, eps, fast))
         for j in chosen:
             if not columns or not outputs[j].numel():
                 continue
             numerical = np.array([column[j] for column in columns]).T
-            analytical, again = _gradients(outputs[j], x, fast), _gradients(outputs[j], x, fast)
+            analytical, again = _jacobian(outputs[j], x, fast), _jacobian(outputs[j], x, fast)
             if not np.allclose(analytical, numerical, rtol, atol):
                 yield (
                     f"Jacobian mismatch for output {j} with respect to input {i}.\n"
@@ -158,17 +158,19 @@ def gradcheck(
         check_backward_ad=not check_backward_ad,
         masked=masked,
     )
-    arguments = _values(inputs)
-    varying = _varying(arguments)
+    arguments = _as_tuple(inputs)
+    varying = _with_grad(arguments)
     if not varying:
         raise ValueError("gradcheck: at least one input must require grad")
 
     def evaluate() -> dict[int, Tensor]:
-        results = enumerate(_values(func(*arguments)))
+        results = enumerate(_as_tuple(func(*arguments)))
         return {j: y for j, y in results if isinstance(y, Tensor) and y.dtype.category >= 2}
 
     with np.errstate(all="ignore"):
-        fault = next(_faults(evaluate, varying, eps, (atol, rtol, nondet_tol), fast_mode), None)
+        fault = next(
+            _find_mismatches(evaluate, varying, eps, (atol, rtol, nondet_tol), fast_mode), None
+        )
     if fault is not None and raise_exception:
         narrow = any(x.dtype not in (float64, complex128) for x in varying.values())
         raise GradcheckError(f"gradcheck: {fault}" + "\nTry inputs in double precision." * narrow)
@@ -192,20 +194,20 @@ def gradgradcheck(
         check_fwd_over_rev=check_fwd_over_rev,
         check_rev_over_rev=not check_rev_over_rev,
     )
-    arguments, random = _values(inputs), np.random.default_rng(0)
+    arguments, random = _as_tuple(inputs), np.random.default_rng(0)
 
     def outputs(values: Sequence[Any]) -> list[Tensor]:
-        return list(_varying(_values(func(*values))).values())
+        return list(_with_grad(_as_tuple(func(*values))).values())
 
     def seed(y: Tensor) -> Tensor:
-        values = _shaped(random.uniform(-1, 1, _count(y)), y)
+        values = _from_reals(random.uniform(-1, 1, _count(y)), y)
         if gen_non_contig_grad_outputs:
             values = y.new_zeros((*y.shape, 2))[..., 1].copy_(values)
         return values.requires_grad_()
 
     def first(*values: Any) -> Any:
         own, seeds = values[: len(arguments)], values[len(arguments) :]
-        return grad(outputs(own), [*_varying(own).values()], seeds, True, True, allow_unused=True)
+        return grad(outputs(own), [*_with_grad(own).values()], seeds, True, True, allow_unused=True)
 
     given = map(seed, outputs(arguments)) if grad_outputs is None else grad_outputs
     return gradcheck(first, (*arguments, *several("gradgradcheck", given)), **options)

@@ -24,7 +24,7 @@ __all__ = [
 ]
 
 _BACKENDS = ("gloo", "jaccl", "mpi", "nccl", "ring")
-_PATIENCE = timedelta(minutes=30)
+_DEFAULT_TIMEOUT = timedelta(minutes=30)
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def _read_launcher() -> tuple[str, int, int] | None:
     return "nccl", int(env["MLX_RANK"]), int(env["MLX_WORLD_SIZE"])
 
 
-def _announce() -> None:
+def _export_torchrun_variables() -> None:
     """Set the variables by which scripts written for `torchrun` tell that they are not alone."""
     try:
         launched = _read_launcher()
@@ -128,7 +128,7 @@ def init_process_group(
     >>> mp.distributed.destroy_process_group()
     """
     name, backend = "init_process_group", backend or "gloo"
-    timeout = _PATIENCE if timeout is None else timeout
+    timeout = _DEFAULT_TIMEOUT if timeout is None else timeout
     if is_initialized():
         raise ValueError(f"{name}: trying to initialize the default process group twice")
     if any(part.split(":")[-1] not in _BACKENDS for part in backend.lower().split(",")):
@@ -187,4 +187,4 @@ def get_backend(group: ProcessGroup | None = None) -> str:
 
 
 _slot = group
-_announce()
+_export_torchrun_variables()

@@ -143,29 +143,29 @@ def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
     return tensor
 
 
-def _spread(tensor: Tensor, gain: float, fan: float) -> float:
+def _std(tensor: Tensor, gain: float, fan: float) -> float:
     return gain / math.sqrt(fan) if tensor.numel() else 0.0
 
 
-def _xavier(tensor: Tensor, gain: float) -> float:
-    return _spread(tensor, gain, sum(_calculate_fan_in_and_fan_out(tensor)) / 2)
+def _xavier_std(tensor: Tensor, gain: float) -> float:
+    return _std(tensor, gain, sum(_calculate_fan_in_and_fan_out(tensor)) / 2)
 
 
-def _kaiming(tensor: Tensor, a: float, mode: str, nonlinearity: str) -> float:
-    return _spread(tensor, calculate_gain(nonlinearity, a), _calculate_correct_fan(tensor, mode))
+def _kaiming_std(tensor: Tensor, a: float, mode: str, nonlinearity: str) -> float:
+    return _std(tensor, calculate_gain(nonlinearity, a), _calculate_correct_fan(tensor, mode))
 
 
 def xavier_uniform_(
     tensor: Tensor, gain: float = 1.0, generator: Generator | None = None
 ) -> Tensor:
     """Draw uniformly, with a variance of `gain**2` over the mean of both fans."""
-    bound = math.sqrt(3) * _xavier(tensor, gain)
+    bound = math.sqrt(3) * _xavier_std(tensor, gain)
     return uniform_(tensor, -bound, bound, generator)
 
 
 def xavier_normal_(tensor: Tensor, gain: float = 1.0, generator: Generator | None = None) -> Tensor:
     """Draw normally, with a variance of `gain**2` over the mean of both fans."""
-    return normal_(tensor, 0.0, _xavier(tensor, gain), generator)
+    return normal_(tensor, 0.0, _xavier_std(tensor, gain), generator)
 
 
 def kaiming_uniform_(
@@ -176,7 +176,7 @@ def kaiming_uniform_(
     generator: Generator | None = None,
 ) -> Tensor:
     """Draw uniformly, with a variance of the nonlinearity's squared gain over one fan."""
-    bound = math.sqrt(3) * _kaiming(tensor, a, mode, nonlinearity)
+    bound = math.sqrt(3) * _kaiming_std(tensor, a, mode, nonlinearity)
     return uniform_(tensor, -bound, bound, generator)
 
 
@@ -188,7 +188,7 @@ def kaiming_normal_(
     generator: Generator | None = None,
 ) -> Tensor:
     """Draw normally, with a variance of the nonlinearity's squared gain over one fan."""
-    return normal_(tensor, 0.0, _kaiming(tensor, a, mode, nonlinearity), generator)
+    return normal_(tensor, 0.0, _kaiming_std(tensor, a, mode, nonlinearity), generator)
 
 
 @mp.no_grad()

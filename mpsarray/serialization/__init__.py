@@ -19,9 +19,9 @@ from mpsarray.serialization._classes import (
     get_safe_globals,
     safe_globals,
 )
-from mpsarray.serialization._files import Source, writing
+from mpsarray.serialization._files import Source, open_output
 from mpsarray.serialization._limits import CheckpointError, LimitError
-from mpsarray.serialization._pickler import Pickled
+from mpsarray.serialization._pickler import PickledObject
 from mpsarray.serialization._placement import MapLocation, Options, Placement
 
 __all__ = [
@@ -75,8 +75,8 @@ def save(
         _container.write(*_native.encode(obj), target)
         return
     legacy = not _use_new_zipfile_serialization
-    pickled = Pickled(obj, pickle_module or pickle, pickle_protocol, legacy)
-    with writing(target) if isinstance(target, str) else nullcontext(target) as file:
+    pickled = PickledObject(obj, pickle_module or pickle, pickle_protocol, legacy)
+    with open_output(target) if isinstance(target, str) else nullcontext(target) as file:
         (_pytorch.write_legacy if legacy else _pytorch.write_zip)(pickled, file)
     if cause := next(iter(pickled.unreadable.values()), None):
         warnings.warn(f"save: PyTorch can open the file, but here it {cause}", stacklevel=2)
@@ -129,10 +129,10 @@ def load(
             if error is placement.failure:
                 raise
             name = origin if isinstance(origin, str) else "the file"
-            raise CheckpointError(f"load: {name} {_verdict(error)}") from error
+            raise CheckpointError(f"load: {name} {_explain(error)}") from error
 
 
-def _verdict(error: Exception) -> str:
+def _explain(error: Exception) -> str:
     if isinstance(error, CheckpointError):
         return str(error)
     if isinstance(error, EOFError):

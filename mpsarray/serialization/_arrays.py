@@ -11,8 +11,8 @@ import ml_dtypes
 import numpy as np
 
 from mpsarray.backends.protocol import HostArray, HostType
-from mpsarray.serialization._container import checked_shape
-from mpsarray.serialization._files import elements
+from mpsarray.serialization._container import as_shape
+from mpsarray.serialization._files import view_bytes
 from mpsarray.serialization._limits import require
 
 
@@ -28,7 +28,7 @@ def dtype_with_state(plain: HostType, state: tuple[Any, ...]) -> HostType:
     _, order, subarray, names, fields, itemsize, *rest = state
     if subarray is not None:
         require(isinstance(subarray[0], np.dtype), "a field has no dtype")
-        return np.dtype((subarray[0], checked_shape(subarray[1])))
+        return np.dtype((subarray[0], as_shape(subarray[1])))
     if names is not None:
         formats, offsets = ([fields[name][part] for name in names] for part in (0, 1))
         # Records in records could be nested without bound.
@@ -43,34 +43,34 @@ def dtype_with_state(plain: HostType, state: tuple[Any, ...]) -> HostType:
     return plain.newbyteorder(order)
 
 
-def _elements(data: bytes, kind: HostType) -> HostArray:
+def _view_checked(data: bytes, kind: HostType) -> HostArray:
     if kind.kind == "U":
         points = np.frombuffer(data, np.dtype("u4").newbyteorder(kind.byteorder))
         require(points.max(initial=0) <= sys.maxunicode, "a string is not Unicode")
-    return elements(np.frombuffer(data, np.uint8), kind)
+    return view_bytes(np.frombuffer(data, np.uint8), kind)
 
 
 def from_bytes(data: Any, kind: HostType, shape: Any, order: Any) -> HostArray:
-    shape = checked_shape(shape)
+    shape = as_shape(shape)
     require(isinstance(kind, np.dtype) and not kind.hasobject, "an array has no dtype")
     if not kind.itemsize:
         require(not shape, "an array has elements of no size")
         return np.zeros((), kind)
-    array = _elements(data, kind).astype(kind.newbyteorder("="))
+    array = _view_checked(data, kind).astype(kind.newbyteorder("="))
     return array.reshape(shape, order=order)
 
 
 def fill(empty: HostArray, shape: Any, kind: HostType, fortran: Any, data: Any) -> None:
     """Turn `empty` into the array, in place, since the pickle may already refer to it."""
-    shape, fortran = checked_shape(shape), fortran is True
+    shape, fortran = as_shape(shape), fortran is True
     require(
         isinstance(kind, np.dtype) and kind.itemsize and not kind.shape, "an array has no dtype"
     )
     if kind.hasobject:
-        sound = type(data) is list and len(data) == math.prod(shape) and kind.itemsize <= 4096
+        is_valid = type(data) is list and len(data) == math.prod(shape) and kind.itemsize <= 4096
     else:
-        sound = type(data) is bytes and len(data) == math.prod(shape) * kind.itemsize
-    require(sound, "an array's data does not fit its shape")
+        is_valid = type(data) is bytes and len(data) == math.prod(shape) * kind.itemsize
+    require(is_valid, "an array's data does not fit its shape")
     if kind.kind in "bU":
-        data = _elements(data, kind).tobytes()
+        data = _view_checked(data, kind).tobytes()
     empty.__setstate__((1, shape, kind, fortran, data))

@@ -22,7 +22,7 @@ from mpsarray.serialization import _layers, _names
 from mpsarray.serialization._limits import CheckpointError, require
 from mpsarray.serialization._pickles import Global
 
-Listed = Iterable[Any]
+Entries = Iterable[Any]
 
 BASES = (
     *(OrderedDict, defaultdict, Counter, dict, deque, list, set, frozenset, tuple),
@@ -48,18 +48,18 @@ def name_of(cls: Any) -> str:
     return f"{getattr(cls, '__module__', '')}.{getattr(cls, '__qualname__', '')}"
 
 
-def _named(entries: Listed) -> list[tuple[str, Any]]:
+def _name_entries(entries: Entries) -> list[tuple[str, Any]]:
     pairs = [entry if isinstance(entry, tuple) else (entry, name_of(entry)) for entry in entries]
     return [(name, cls) for cls, name in pairs]
 
 
-def add_safe_globals(safe_globals: Listed) -> None:
+def add_safe_globals(safe_globals: Entries) -> None:
     """Let `load` rebuild instances of these classes, and hand over these functions.
 
     An entry is a class or function, or one and its full name in the file. Of all this, only a
     class's `__setstate__` is ever called.
     """
-    _listed.extend(_named(safe_globals))
+    _listed.extend(_name_entries(safe_globals))
 
 
 def get_safe_globals() -> list[Any]:
@@ -73,9 +73,9 @@ def clear_safe_globals() -> None:
 
 
 @contextmanager
-def safe_globals(safe_globals: Listed) -> Iterator[None]:
+def safe_globals(safe_globals: Entries) -> Iterator[None]:
     """`add_safe_globals`, for the length of a `with` block."""
-    added = _named(safe_globals)
+    added = _name_entries(safe_globals)
     _listed.extend(added)
     try:
         yield
@@ -90,7 +90,7 @@ def listed_name(obj: Any) -> str | None:
     return next((name for name, entry in _listed if entry is obj), None)
 
 
-def listed(wanted: Global) -> Any:
+def find_listed(wanted: Global) -> Any:
     """What `safe_globals` has under a name, or None."""
     return dict(_listed).get(str(wanted))
 
@@ -150,7 +150,7 @@ def find(wanted: Global, weights_only: bool, called: bool) -> Any:
     ours = _names.find_ours(wanted)
     if _names.is_layer(ours) or (_names.is_op(ours) and not called):
         return ours
-    if (found := listed(wanted)) is None:
+    if (found := find_listed(wanted)) is None:
         found = ours if wanted.module.split(".")[0] == "torch" else _names.find_imported(wanted)
     trusted = found is not None and listed_name(found) is not None
     if trusted and not called:
@@ -198,7 +198,7 @@ def base_of(cls: type) -> Any:
 def set_state(obj: Any, state: Any) -> None:
     """Give a new object its attributes. `find` has allowed any `__setstate__` that it has."""
     cls, slots = type(obj), {}
-    if isinstance(obj, _layers.CONVERTED) and isinstance(state, dict):
+    if isinstance(obj, Module) and isinstance(state, dict):
         state = _layers.from_torch(cls, state)
     if _has_dataclass_state(cls):
         names = [field.name for field in dataclasses.fields(obj)]
@@ -209,8 +209,8 @@ def set_state(obj: Any, state: Any) -> None:
     if type(state) is tuple:
         state, slots = state
     for part in (state or {}, slots or {}):
-        sound = isinstance(part, dict) and all(isinstance(name, str) for name in part)
-        require(sound, "an attribute has no name")
+        is_valid = isinstance(part, dict) and all(isinstance(name, str) for name in part)
+        require(is_valid, "an attribute has no name")
         for name, value in part.items():
             if part is slots and type(slot := getattr(cls, name, None)) is MemberDescriptorType:
                 slot.__set__(obj, value)

@@ -21,12 +21,18 @@ from mpsarray.core.shapes import MAX_ELEMENTS, MAX_RANK
 from mpsarray.serialization._files import (
     Sink,
     Source,
-    elements,
     is_written_in_place,
-    replacing,
-    writing,
+    open_output,
+    replace_atomically,
+    view_bytes,
 )
-from mpsarray.serialization._limits import MAX_HEADER, CheckpointError, LimitError, counts, require
+from mpsarray.serialization._limits import (
+    MAX_HEADER,
+    CheckpointError,
+    LimitError,
+    as_counts,
+    require,
+)
 
 ADVICE = "Save it to a path that ends in .pt instead."
 RESERVED = "__metadata__"
@@ -56,10 +62,10 @@ def write(arrays: Mapping[str, HostArray], metadata: dict[str, str], path: str) 
         raise ValueError(f"save: what is not tensor data takes over {MAX_HEADER:,} bytes. {ADVICE}")
     specs = {name: _spec(array) for name, array in arrays.items()}
     if is_written_in_place(path):
-        with writing(path) as file:
+        with open_output(path) as file:
             Sink(file).write(safetensors.serialize(specs, metadata))
         return
-    with replacing(path) as draft:
+    with replace_atomically(path) as draft:
         try:
             safetensors.serialize_file(specs, draft, metadata)
         except safetensors.SafetensorError as error:
@@ -68,8 +74,8 @@ def write(arrays: Mapping[str, HostArray], metadata: dict[str, str], path: str) 
             raise OSError(*cause) from error
 
 
-def checked_shape(sizes: object) -> tuple[int, ...]:
-    shape = counts(sizes)
+def as_shape(sizes: object) -> tuple[int, ...]:
+    shape = as_counts(sizes)
     fits = len(shape) <= MAX_RANK and math.prod(filter(None, shape)) < MAX_ELEMENTS
     require(fits, "a tensor has too many dimensions or elements")
     return shape
@@ -88,7 +94,9 @@ class Container:
         self.read: set[str] = set()
         """The names of the arrays that have been read."""
         position = 0
-        for begin, end in sorted(counts(entry["data_offsets"]) for entry in self.entries.values()):
+        for begin, end in sorted(
+            as_counts(entry["data_offsets"]) for entry in self.entries.values()
+        ):
             require(begin == position <= end, "tensors overlap or leave a gap")
             position = end
         source.reaches(self._start + position)
@@ -103,9 +111,9 @@ class Container:
             raise CheckpointError(f"holds {name!r} as {code[:20]}, a dtype that mpsarray lacks")
         require(not pairs or (code, shape[-1:]) == ("F64", [2]), f"{name!r} is not complex")
         dtype = np.dtype(np.complex128) if pairs else _DTYPES[code]
-        shape = checked_shape(shape[:-1] if pairs else shape)
+        shape = as_shape(shape[:-1] if pairs else shape)
         require(
             math.prod(shape) * dtype.itemsize == end - begin,
             f"{name!r} has shape {shape} but {end - begin:,} bytes",
         )
-        return elements(self._source.read(self._start + begin, end - begin), dtype).reshape(shape)
+        return view_bytes(self._source.read(self._start + begin, end - begin), dtype).reshape(shape)

@@ -29,7 +29,7 @@ def _sync(path: str) -> None:
 
 
 @contextmanager
-def replacing(path: str) -> Iterator[str]:
+def replace_atomically(path: str) -> Iterator[str]:
     """A place to write a file, which takes the place of `path` once it is whole and on disk."""
     target = os.path.realpath(path)
     folder = os.path.dirname(target)
@@ -62,10 +62,10 @@ def is_written_in_place(path: str) -> bool:
 
 
 @contextmanager
-def writing(path: str) -> Iterator[IO[bytes]]:
+def open_output(path: str) -> Iterator[IO[bytes]]:
     """A file for the new contents of `path`. If the block fails, the old ones stay."""
     if not is_written_in_place(path):
-        with replacing(path) as draft, open(draft, "wb") as file:
+        with replace_atomically(path) as draft, open(draft, "wb") as file:
             yield file
         return
     regular = os.path.isfile(path)
@@ -103,7 +103,7 @@ class Sink:
             self.file.flush()
 
 
-def filled_from(file: IO[bytes], nbytes: int) -> HostArray:
+def read_exactly(file: IO[bytes], nbytes: int) -> HostArray:
     """The next bytes of `file`, read in pieces so that they are in memory only once."""
     NUMPY.check_fits("load", (nbytes,), nbytes)
     data, done = np.empty(nbytes, np.uint8), 0
@@ -116,7 +116,7 @@ def filled_from(file: IO[bytes], nbytes: int) -> HostArray:
     return data
 
 
-def elements(data: HostArray, dtype: HostType) -> HostArray:
+def view_bytes(data: HostArray, dtype: HostType) -> HostArray:
     """Bytes as a flat array that is safe to compute with: aligned, and with bools of 0 or 1."""
     if dtype.kind == "b" and data.max(initial=0) > 1:
         return data.astype(dtype)
@@ -148,7 +148,7 @@ class Source:
         if self.mapping is not None:
             return self.mapping[offset : offset + nbytes]
         self.file.seek(self.start + offset)
-        return filled_from(self.file, nbytes)
+        return read_exactly(self.file, nbytes)
 
     def head(self, nbytes: int) -> bytes:
         return self.read(0, min(nbytes, self.size)).tobytes()

@@ -13,7 +13,6 @@ from mpsarray.nn import functional as F
 from mpsarray.nn.modules._hooks import _HookWithOptions, _options
 from mpsarray.nn.modules.conv import _ConvNd, _ConvTransposeNd
 from mpsarray.nn.utils._norm_hooks import SpectralNorm, WeightNorm
-from mpsarray.nn.utils.parametrizations import _PowerMethod
 from mpsarray.transforms.compile import Compiled
 
 State = dict[str, Any]
@@ -40,7 +39,6 @@ class _Unneeded:
     """A hook with which PyTorch converts the state of its oldest versions."""
 
 
-CONVERTED = nn.Module, WeightNorm, SpectralNorm
 STAND_INS = {
     "torch.nn.modules.module._WrappedHook": _WrappedHook,
     "torch.nn.utils.weight_norm.WeightNorm": WeightNorm,
@@ -91,12 +89,6 @@ def _hooks_from_torch(state: State) -> None:
 
 def to_torch(module: Any, state: State) -> State:
     """`state`, as the layer of the same name in PyTorch needs it."""
-    if isinstance(module, WeightNorm):
-        return {"name": module.name, "dim": module.norm.dim}
-    if isinstance(module, SpectralNorm):
-        method = module.method
-        settings = {"dim": method.dim, "eps": method.eps, "n_power_iterations": method.steps}
-        return {"name": module.name, **settings}
     state, cls = dict(state), type(module)
     _hooks_to_torch(module, state)
     # As in PyTorch, the effect of `module.compile()` is not saved.
@@ -124,11 +116,6 @@ def to_torch(module: Any, state: State) -> State:
 
 def from_torch(cls: type, state: State) -> State:
     """The reverse of `to_torch`, which also fills in what an older PyTorch did not save."""
-    if issubclass(cls, WeightNorm):
-        return vars(WeightNorm(state["dim"])) | {"name": state["name"]}
-    if issubclass(cls, SpectralNorm):
-        method = _PowerMethod(nn.Module(), state["n_power_iterations"], state["eps"], state["dim"])
-        return {"name": state["name"], "method": method}
     state = vars(nn.Module()) | state
     _hooks_from_torch(state)
     if issubclass(cls, nn.RNNBase | nn.RNNCellBase):

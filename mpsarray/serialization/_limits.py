@@ -34,16 +34,16 @@ def require(condition: object, otherwise: str) -> None:
         raise ValueError(otherwise)
 
 
-def counts(values: Any) -> tuple[int, ...]:
+def as_counts(values: Any) -> tuple[int, ...]:
     """Sizes, strides or offsets from a file."""
-    sound = isinstance(values, list | tuple) and all(
+    is_valid = isinstance(values, list | tuple) and all(
         type(value) is int and 0 <= value < 2**63 for value in values
     )
-    require(sound, "a size, stride or offset is not a count")
+    require(is_valid, "a size, stride or offset is not a count")
     return tuple(values)
 
 
-def spread(keys: Sequence[Any]) -> Sequence[Any]:
+def check_hashes(keys: Sequence[Any]) -> Sequence[Any]:
     """`keys`, unless so many share a hash that a dict of them would take quadratic time."""
     if len(keys) > _MAX_EQUAL_HASHES and max(Counter(map(hash, keys)).values()) > _MAX_EQUAL_HASHES:
         raise LimitError(f"over {_MAX_EQUAL_HASHES} keys have the same hash")
@@ -73,13 +73,13 @@ class Budget:
             kind = type(key)
             if (kind is str and len(key) < 1000) or (kind is int and abs(key) < 2**60):
                 continue
-            self._weigh(key, 0)
+            self._charge_key(key, 0)
             self._hashes[slot := (id(container), hash(key))] += 1
             if self._hashes[slot] > _MAX_EQUAL_HASHES:
                 raise LimitError(f"over {_MAX_EQUAL_HASHES} keys have the same hash")
         return keys
 
-    def _weigh(self, key: Any, depth: int) -> None:
+    def _charge_key(self, key: Any, depth: int) -> None:
         """Pay for all that hashing or comparing `key` may visit."""
         if depth > MAX_DEPTH:
             raise LimitError(f"a key is nested over {MAX_DEPTH} deep")
@@ -94,7 +94,7 @@ class Budget:
             parts = [object.__getstate__(key)]
         self.spend(len(parts))
         for part in parts:
-            self._weigh(part, depth + 1)
+            self._charge_key(part, depth + 1)
 
 
 class Walk:

@@ -22,11 +22,11 @@ from mpsarray.core.storage import check_fits, host
 from mpsarray.nn import Buffer, Module, Parameter
 from mpsarray.serialization import _classes
 from mpsarray.serialization._container import ADVICE, RESERVED, Container
-from mpsarray.serialization._files import elements
-from mpsarray.serialization._limits import CheckpointError, LimitError, Walk, require, spread
+from mpsarray.serialization._files import view_bytes
+from mpsarray.serialization._limits import CheckpointError, LimitError, Walk, check_hashes, require
 from mpsarray.serialization._names import DTYPES
 from mpsarray.serialization._pickles import Global
-from mpsarray.serialization._placement import Options, leaf
+from mpsarray.serialization._placement import Options, make_leaf
 
 FORMAT = 1
 KEY = "mpsarray"
@@ -56,7 +56,7 @@ class _Encoder(Walk):
 
     def _items(self, mapping: Mapping[Any, Any]) -> list[Any]:
         nodes = [self._part(key, part) for key, value in mapping.items() for part in (key, value)]
-        spread(list(mapping))
+        check_hashes(list(mapping))
         return nodes
 
     def _store(self, identity: object, values: Callable[[], HostArray]) -> str:
@@ -90,7 +90,7 @@ class _Encoder(Walk):
         if kind is _SEQUENCES.get(tag):
             nodes = [self._part(index, item) for index, item in enumerate(value)]
             if isinstance(value, set | frozenset):
-                spread(list(value))
+                check_hashes(list(value))
             return [tag, *nodes]
         if kind is _MAPPINGS.get(tag):
             return [tag, *self._items(value)]
@@ -117,12 +117,12 @@ class _Encoder(Walk):
         if _classes.is_plain(kind) and (name := _classes.listed_name(kind)):
             return ["object", name, *self._items(vars(value))]
         raise TypeError(
-            f"save: {self.where()} is {_described(value)}, which a .safetensors file cannot hold. "
+            f"save: {self.where()} is {_describe(value)}, which a .safetensors file cannot hold. "
             + ADVICE
         )
 
 
-def _described(value: Any) -> str:
+def _describe(value: Any) -> str:
     kind = type(value)
     if isinstance(value, Module):
         return f"a whole model ({kind.__name__}), not its state_dict()"
@@ -149,10 +149,10 @@ def encode(obj: object) -> tuple[dict[str, HostArray], dict[str, str]]:
     return encoder.arrays, {KEY: text}
 
 
-def keyed(items: Iterable[Any]) -> dict[Any, Any]:
+def _dict_from_flat(items: Iterable[Any]) -> dict[Any, Any]:
     """The dict of keys and values that alternate."""
     flat = list(items)
-    return dict(zip(spread(flat[::2]), flat[1::2], strict=True))
+    return dict(zip(check_hashes(flat[::2]), flat[1::2], strict=True))
 
 
 class _Decoder(Walk):
@@ -182,17 +182,17 @@ class _Decoder(Walk):
                 return value
             case [str(tag), *parts] if tag in _SEQUENCES:
                 items = [self.visit(part) for part in parts]
-                return _SEQUENCES[tag](spread(items) if tag.endswith("set") else items)
+                return _SEQUENCES[tag](check_hashes(items) if tag.endswith("set") else items)
             case [str(tag), *parts] if tag in _MAPPINGS:
-                return _MAPPINGS[tag](keyed(map(self.visit, parts)))
+                return _MAPPINGS[tag](_dict_from_flat(map(self.visit, parts)))
             case ["Tensor" | "Parameter" as tag, str(name), str(dtype), str(location), bool(grad)]:
                 stored = self._once(("stored", name), lambda: self._tensor(name, dtype, location))
                 return self._once(
-                    (tag, name, grad), lambda: leaf(stored, None, grad, tag != "Tensor")
+                    (tag, name, grad), lambda: make_leaf(stored, None, grad, tag != "Tensor")
                 )
             case ["defaultdict", factory, *parts]:
                 make = None if factory is None else FACTORIES[factory]
-                return defaultdict(make, keyed(map(self.visit, parts)))
+                return defaultdict(make, _dict_from_flat(map(self.visit, parts)))
             case ["int", str(digits)]:
                 return int(digits, 16)
             case ["float", str(text)]:
@@ -212,19 +212,21 @@ class _Decoder(Walk):
                 return Device(name)
             case ["scalar", str(digits), str(dtype)]:
                 data = np.frombuffer(bytes.fromhex(digits), np.uint8)
-                return elements(data, DTYPES[dtype].host).reshape(())[()]
+                return view_bytes(data, DTYPES[dtype].host).reshape(())[()]
             case ["ndarray", str(name), str(dtype)]:
                 return self._once(("ndarray", name), lambda: self._array(name, dtype))
             case ["object", str(name), *parts]:
                 module, _, inner = name.rpartition(".")
                 cls = _classes.find(Global(module, inner), self._options.weights_only, called=True)
                 require(_classes.is_plain(cls), f"{name} has more than attributes")
-                _classes.set_state(made := object.__new__(cls), keyed(map(self.visit, parts)))
+                _classes.set_state(
+                    made := object.__new__(cls), _dict_from_flat(map(self.visit, parts))
+                )
                 return made
         raise ValueError(f"{reprlib.repr(value)} is no value of format {FORMAT}")
 
 
-def _unread(container: Container, options: Options) -> dict[str, Tensor]:
+def _load_unread(container: Container, options: Options) -> dict[str, Tensor]:
     location = str(get_default_device())
     names = [name for name in container.entries if name not in container.read]
     return {name: options.placement.place(container.array(name), location) for name in names}
@@ -246,7 +248,7 @@ def _without_removed(tree: Any, container: Container) -> Any:
 def decode(container: Container, options: Options) -> Any:
     """The object in a file. One that `save` did not write is a dict of its tensors."""
     if KEY not in container.metadata:
-        return _unread(container, options)
+        return _load_unread(container, options)
     document = json.loads(container.metadata[KEY])
     version = document["format"]
     require(type(version) is int and version > 0, "its format is not a version number")
@@ -256,7 +258,7 @@ def decode(container: Container, options: Options) -> Any:
             "Upgrade mpsarray to read it."
         )
     obj = _Decoder(container, options).visit(_without_removed(document["object"], container))
-    if added := _unread(container, options):
+    if added := _load_unread(container, options):
         if not isinstance(obj, dict):
             raise CheckpointError(
                 f"holds {next(iter(added))[:200]!r}, which was added after it was saved and has no "

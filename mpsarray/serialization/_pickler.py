@@ -60,7 +60,7 @@ def _counterpart(obj: Any) -> Global | None:
     return None
 
 
-class Pickled:
+class PickledObject:
     """The pickle of `obj`.
 
     Python's pickler writes a global only if it can import it. So each of PyTorch's goes in as a
@@ -131,7 +131,7 @@ class Pickled:
     def _check(self, obj: Any, called: bool) -> None:
         own = Global(getattr(obj, "__module__", ""), getattr(obj, "__qualname__", obj.__name__))
         name = _counterpart(obj) or own
-        if _values.canonical(name) not in _values.BUILT_IN:
+        if _values.canonical_name(name) not in _values.BUILT_IN:
             try:
                 _classes.find(name, weights_only=False, called=called)
             except CheckpointError as error:
@@ -159,7 +159,7 @@ class Pickled:
             self._check(obj.__func__, called=False)
         elif not isinstance(obj, _NAMED | np.generic | np.dtype | EllipsisType):
             self._check_instance(kind)
-        if isinstance(obj, _layers.CONVERTED):
+        if isinstance(obj, nn.Module):
             reduced: Any = obj.__reduce_ex__(2)
             make: Callable[..., Any] = copyreg.__newobj__  # type: ignore[attr-defined]
             if reduced[0] is make and isinstance(reduced[2], dict):

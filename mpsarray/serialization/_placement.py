@@ -17,7 +17,7 @@ from mpsarray.serialization._limits import CheckpointError, require
 MapLocation = Device | str | Mapping[Any, Any] | Callable[[Tensor, str], Tensor | None] | None
 
 
-def _known(location: object) -> Device | None:
+def _parse_location(location: object) -> Device | None:
     """Every GPU of the machine that saved a file is this one's accelerator."""
     if re.fullmatch(r"(cuda|mps|xpu)(:\d+)?", str(location)):
         return ACCELERATOR
@@ -30,7 +30,9 @@ class Placement:
         self.failure: Exception | None = None
         """What the user's function raised, which is no fault of the file."""
         if isinstance(map_location, Mapping):
-            self._rule = {str(old): _known(new) or Device(new) for old, new in map_location.items()}
+            self._rule = {
+                str(old): _parse_location(new) or Device(new) for old, new in map_location.items()
+            }
         elif isinstance(map_location, str | Device):
             self._rule = Device(map_location)
         elif map_location is not None and not callable(map_location):
@@ -39,7 +41,7 @@ class Placement:
                 f"got {type(map_location).__name__}"
             )
 
-    def _asked(self, array: HostArray, location: str) -> Tensor | None:
+    def _call_rule(self, array: HostArray, location: str) -> Tensor | None:
         try:
             moved = self._rule(from_host(array.reshape(-1), CPU), location)
             if moved is None or (isinstance(moved, Tensor) and moved.numel() == array.size):
@@ -52,7 +54,7 @@ class Placement:
     def place(self, array: HostArray, location: str) -> Tensor:
         """A tensor that takes over `array`, which was saved from `location`."""
         require(type(location) is str, "a device has no name")
-        rule, device = self._rule, _known(location)
+        rule, device = self._rule, _parse_location(location)
         if isinstance(rule, Device):
             device = rule
         elif isinstance(rule, dict):
@@ -60,10 +62,10 @@ class Placement:
             alike = (
                 new
                 for old, new in rule.items()
-                if _known(old) is device is not None and _index(old) == _index(location)
+                if _parse_location(old) is device is not None and _index(old) == _index(location)
             )
             device = rule.get(location) or next(alike, device)
-        elif rule is not None and (moved := self._asked(array, location)) is not None:
+        elif rule is not None and (moved := self._call_rule(array, location)) is not None:
             device = moved.device
         if device is None:
             raise CheckpointError(f"was saved on {location[:40]!r}. Give a map_location.")
@@ -88,7 +90,7 @@ def storage_of(tensor: Tensor) -> tuple[object, Tensor]:
     return storage, on(storage, storage.layout)
 
 
-def leaf(
+def make_leaf(
     stored: Tensor, layout: Layout | None, requires_grad: bool, parameter: bool = False
 ) -> Tensor:
     """A new leaf on the storage of `stored`, by default with the same layout."""

@@ -19,12 +19,12 @@ import mpsarray as mp
 from mpsarray import Tensor
 from mpsarray.backends.protocol import HostArray
 from mpsarray.core.storage import host
-from mpsarray.serialization._files import Sink, Source, elements, filled_from
+from mpsarray.serialization._files import Sink, Source, read_exactly, view_bytes
 from mpsarray.serialization._limits import Budget, CheckpointError, LimitError, require
-from mpsarray.serialization._pickler import Pickled, stored_count
+from mpsarray.serialization._pickler import PickledObject, stored_count
 from mpsarray.serialization._pickles import Machine
 from mpsarray.serialization._placement import Options
-from mpsarray.serialization._values import Builder, Record, record
+from mpsarray.serialization._values import Builder, Record, parse_record
 
 _LEGACY_NUMBER = 0x1950A86A20F9469CFC6C
 ZIP_MAGIC = b"PK\x03\x04"
@@ -66,7 +66,7 @@ class _Archive:
         require(magic == ZIP_MAGIC and not entry.flag_bits & 1, f"{name} is misplaced or encrypted")
         if entry.compress_type == zipfile.ZIP_DEFLATED:
             with self._zip.open(entry) as file:
-                return filled_from(file, entry.file_size)
+                return read_exactly(file, entry.file_size)
         stored = (
             entry.compress_type == zipfile.ZIP_STORED and entry.file_size == entry.compress_size
         )
@@ -99,7 +99,7 @@ def _build(
     origins = json.loads(devices)
 
     def load(stored: Record, dtype: mp.dtype) -> tuple[HostArray, str]:
-        array = elements(read(stored), dtype.host)
+        array = view_bytes(read(stored), dtype.host)
         return array.byteswap() if swapped else array, origins.get(stored.key, stored.location)
 
     builder = Builder(load, options, Budget(len(data)))
@@ -130,7 +130,7 @@ def read_legacy(source: Source, options: Options) -> Any:
         ends.append(file.tell() - source.start)
     _, version, _, _, keys = roots
     require(version == _LEGACY_PROTOCOL, "its version is unknown")
-    records = {stored.key: stored for stored in map(record, scan.ids) if stored}
+    records = {stored.key: stored for stored in map(parse_record, scan.ids) if stored}
     starts, position = {}, ends[4]
     for key in keys:
         require(type(key) is str, "a storage has no key")
@@ -149,7 +149,7 @@ def read_legacy(source: Source, options: Options) -> Any:
     return _build(obj, read, devices, options)
 
 
-def _devices(pickled: Pickled) -> str:
+def _devices(pickled: PickledObject) -> str:
     storages = enumerate(pickled.storages)
     return json.dumps({key: str(storage.device) for key, storage in storages if not storage.is_cpu})
 
@@ -160,7 +160,7 @@ def _chunks(storage: Tensor) -> Iterator[bytes]:
     return (data[start : start + _CHUNK].tobytes() for start in range(0, len(data), _CHUNK))
 
 
-def write_zip(pickled: Pickled, file: IO[bytes]) -> None:
+def write_zip(pickled: PickledObject, file: IO[bytes]) -> None:
     sink: Any = Sink(file)
 
     def add(name: str, chunks: Iterable[bytes], nbytes: int) -> None:
@@ -187,7 +187,7 @@ def write_zip(pickled: Pickled, file: IO[bytes]) -> None:
         archive.close()
 
 
-def write_legacy(pickled: Pickled, file: IO[bytes]) -> None:
+def write_legacy(pickled: PickledObject, file: IO[bytes]) -> None:
     sink = Sink(file)
     machine = {"protocol_version": _LEGACY_PROTOCOL, "little_endian": True}
     for part in _LEGACY_NUMBER, _LEGACY_PROTOCOL, {**machine, _DEVICES: _devices(pickled)}:

@@ -22,10 +22,10 @@ from mpsarray import Tensor, nn
 from mpsarray.backends.protocol import HostArray
 from mpsarray.backends.strided import Layout, dense, extent
 from mpsarray.serialization import _arrays, _classes, _names
-from mpsarray.serialization._container import checked_shape
-from mpsarray.serialization._limits import Budget, CheckpointError, counts, require
+from mpsarray.serialization._container import as_shape
+from mpsarray.serialization._limits import Budget, CheckpointError, as_counts, require
 from mpsarray.serialization._pickles import Global, Machine, Pending, pending_global
-from mpsarray.serialization._placement import Options, leaf
+from mpsarray.serialization._placement import Options, make_leaf
 
 _TIMES = (bytes, int, str, datetime.timedelta, datetime.timezone, NoneType)
 _VALUES: dict[str, tuple[Callable[..., Any], tuple[type, ...]]] = {
@@ -71,19 +71,19 @@ def _unwrap(value: Any) -> Any:
     return value.content if type(value) is Pending else value
 
 
-def canonical(name: Global) -> str:
+def canonical_name(name: Global) -> str:
     """A name without the parts that differ between versions of NumPy and Python."""
     return str(name).replace("numpy.core.", "numpy._core.").replace("pathlib._local.", "pathlib.")
 
 
-def record(id: Any) -> Record | None:
+def parse_record(id: Any) -> Record | None:
     """The storage of a persistent id. The format before zip has ids for classes too."""
     match _unwrap(id):
         case ("storage", Pending(Global() as kind), str(key), str(location), int(count), *view):
             _classes.refuse_unsupported(str(kind))
             require(view in ([], [None]), "a storage is a view of another")
             dtype = mp.uint8 if kind.name == "UntypedStorage" else _names.STORAGES[kind.name]
-            return Record(key, dtype, counts([count])[0] * dtype.itemsize, location)
+            return Record(key, dtype, as_counts([count])[0] * dtype.itemsize, location)
         case ("module", Pending(Global()), *_):
             return None
     raise ValueError("a storage has no description")
@@ -127,7 +127,7 @@ class Builder(Machine):
         return [self.value(item) for item in items] if Pending in map(type, items) else items
 
     def persistent(self, id: Any) -> Any:
-        stored = record(id)
+        stored = parse_record(id)
         return _unwrap(id)[1] if stored is None else Pending(stored)
 
     def add(self, target: Any, items: Sequence[Any]) -> None:
@@ -166,7 +166,7 @@ class Builder(Machine):
     def call(self, function: Any, args: Any) -> Any:
         function, args = _unwrap(function), _unwrap(args)
         require(type(function) is Global and type(args) is tuple, "a call is malformed")
-        name = canonical(function)
+        name = canonical_name(function)
         self._budget.copy([args, *args])
         match name, args:
             case _, (Pending(Record() as stored), *rest) if name in _REBUILDS:
@@ -193,7 +193,7 @@ class Builder(Machine):
             return make(*args)
         match name, args:
             case _, [Tensor() as data, *rest] if name in _PARAMETERS:
-                parameter = leaf(data, None, rest[0] if rest else True, parameter=True)
+                parameter = make_leaf(data, None, rest[0] if rest else True, parameter=True)
                 return self._with_state(parameter, nn.Parameter, rest[2] if rest[2:] else None)
             case "torch.Size", [tuple(sizes)]:
                 return mp.Size(sizes)
@@ -256,7 +256,7 @@ class Builder(Machine):
     def _attribute(self, owner: Any, name: str) -> Any:
         """Pickle's `getattr`: a name inside a class, a member of an enum, or a bound method."""
         if type(outer := _unwrap(owner)) is Global:
-            cls = _classes.listed(outer) or _names.find_imported(outer)
+            cls = _classes.find_listed(outer) or _names.find_imported(outer)
             if isinstance(cls, enum.EnumType) and name in cls.__members__:
                 return self._find(outer, called=True)[name]
             return pending_global(outer.module, f"{outer.name}.{name}")
@@ -292,14 +292,14 @@ class Builder(Machine):
     ) -> Tensor:
         require(type(dtype) is mp.dtype, "a tensor has no dtype")
         described = dtype, stored.nbytes
-        agreed = self._dtypes.setdefault(stored.key, described) == described
-        require(agreed, "a storage has two dtypes or sizes")
-        shape, strides, count = checked_shape(size), counts(stride), stored.nbytes // dtype.itemsize
+        is_consistent = self._dtypes.setdefault(stored.key, described) == described
+        require(is_consistent, "a storage has two dtypes or sizes")
+        shape, strides, count = as_shape(size), as_counts(stride), stored.nbytes // dtype.itemsize
         require(len(shape) == len(strides), f"size {shape} has {len(strides)} strides")
         whole = dense(shape)
         # Where a size is 1 the stride is never used, so it may be anything.
         used = (s if n > 1 else d for n, s, d in zip(shape, strides, whole.strides, strict=True))
-        layout = whole if 0 in shape else Layout(shape, tuple(used), counts([offset])[0])
+        layout = whole if 0 in shape else Layout(shape, tuple(used), as_counts([offset])[0])
         require(
             0 in shape or extent(layout)[1] < count,
             f"size {shape}, stride {strides} and offset {layout.offset} "
@@ -315,4 +315,4 @@ class Builder(Machine):
             # An array in the tensor's own shape needs no view to be read.
             array = array.reshape(shape) if math.prod(shape) == count else array
             self._stored[key] = self._options.placement.place(array, location)
-        return leaf(self._stored[key], layout, requires_grad)
+        return make_leaf(self._stored[key], layout, requires_grad)

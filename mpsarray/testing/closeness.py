@@ -32,7 +32,7 @@ def _distance(actual: HostArray, expected: HostArray) -> Any:
 
 
 @dataclass(frozen=True)
-class _Standard:
+class _Comparison:
     """What `assert_close` was asked to require."""
 
     allow_subclasses: bool
@@ -145,11 +145,11 @@ def assert_close(
     if (rtol is None) != (atol is None):
         raise ValueError(f"assert_close: give both rtol and atol or neither, got {rtol=}, {atol=}")
     checked = {"shape": True, "stride": check_stride, "device": check_device, "dtype": check_dtype}
-    standard = _Standard(
+    comparison = _Comparison(
         allow_subclasses,
         None if rtol is None or atol is None else (rtol, atol),
         equal_nan,
         [name for name, wanted in checked.items() if wanted],
     )
-    for fault in standard.faults(actual, expected, ""):
+    for fault in comparison.faults(actual, expected, ""):
         raise AssertionError(msg(fault) if callable(msg) else fault if msg is None else msg)

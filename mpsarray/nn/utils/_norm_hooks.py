@@ -7,7 +7,7 @@ from typing import TypeVar
 from mpsarray import Tensor
 from mpsarray.nn.modules import Module
 from mpsarray.nn.parameter import Parameter
-from mpsarray.nn.utils.parametrizations import _PowerMethod, _WeightNorm
+from mpsarray.nn.utils.parametrizations import _norm_except, _PowerMethod
 
 __all__ = ["remove_spectral_norm", "remove_weight_norm", "spectral_norm", "weight_norm"]
 
@@ -57,30 +57,27 @@ class WeightNorm(_Hook):
     suffixes = "_g", "_v"
 
     def __init__(self, dim: int | None) -> None:
-        self.norm = _WeightNorm(dim)
+        self.dim = -1 if dim is None else dim
 
     def compute(self, training: bool, *parts: Tensor) -> Tensor:
-        return self.norm.forward(*parts)
+        g, v = parts
+        return v * (g / _norm_except(v, self.dim))
 
 
-class SpectralNorm(_Hook):
+class SpectralNorm(_Hook, _PowerMethod):
     suffixes = "_orig", "_u", "_v"
-
-    def __init__(self, method: _PowerMethod) -> None:
-        self.method = method
 
     def compute(self, training: bool, *parts: Tensor) -> Tensor:
         weight, u, v = parts
         # Transposed, because this form improves `v` first.
-        matrix = self.method.matrix(weight).T
-        return weight / self.method.estimate(matrix, v, u, self.method.steps * training)
+        matrix = self.as_matrix(weight).T
+        return weight / self.estimate(matrix, v, u, self.n_power_iterations * training)
 
 
 def weight_norm(module: _M, name: str = "weight", dim: int | None = 0) -> _M:
     """Train `weight_g`, the length of each slice along `dim`, and `weight_v`, its direction."""
-    hook = WeightNorm(dim)
-    parts = hook.norm.right_inverse(module.get_parameter(name))
-    hook.attach(module, name, *map(Parameter, parts))
+    hook, weight = WeightNorm(dim), module.get_parameter(name)
+    hook.attach(module, name, Parameter(_norm_except(weight, hook.dim)), Parameter(weight))
     hook(module, ())
     return module
 
@@ -93,8 +90,8 @@ def spectral_norm(
     dim: int | None = None,
 ) -> _M:
     """Train `weight_orig`, and divide it by an estimate of its largest singular value."""
-    method, weight = _PowerMethod(module, n_power_iterations, eps, dim), module.get_parameter(name)
-    SpectralNorm(method).attach(module, name, weight, *method.guesses(weight))
+    hook, weight = SpectralNorm(module, n_power_iterations, eps, dim), module.get_parameter(name)
+    hook.attach(module, name, weight, *hook.draw_vectors(weight))
     setattr(module, name, weight.data)  # So that initialising `weight` reaches `weight_orig`.
     return module
 

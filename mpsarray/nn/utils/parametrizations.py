@@ -15,11 +15,13 @@ __all__ = ["spectral_norm", "weight_norm"]
 _M = TypeVar("_M", bound=Module)
 
 
-def _weight(module: Module, name: str) -> Tensor:
-    weight = getattr(module, name, None)
-    if not isinstance(weight, Tensor):
-        raise ValueError(f"{type(module).__name__} has no parameter or buffer {name!r}")
-    return weight
+def _norm_except(weight: Tensor, dim: int) -> Tensor:
+    """The norm of each slice along `dim`. As in PyTorch, -1 means that of the whole tensor."""
+    if dim == -1:
+        return weight.norm()
+    rows = weight.movedim(dim, 0)
+    norms = rows.reshape(len(rows), -1).norm(dim=1)
+    return norms.view(-1, *[1] * (weight.ndim - 1)).movedim(0, dim)
 
 
 class _WeightNorm(Module):
@@ -29,18 +31,11 @@ class _WeightNorm(Module):
         super().__init__()
         self.dim = -1 if dim is None else dim
 
-    def _length(self, weight: Tensor) -> Tensor:
-        if self.dim == -1:  # In PyTorch this is the whole tensor, and not its last dimension.
-            return weight.norm()
-        rows = weight.movedim(self.dim, 0)
-        lengths = rows.reshape(len(rows), -1).norm(dim=1)
-        return lengths.view(-1, *[1] * (weight.ndim - 1)).movedim(0, self.dim)
-
     def forward(self, weight_g: Tensor, weight_v: Tensor) -> Tensor:
-        return weight_v * (weight_g / self._length(weight_v))
+        return weight_v * (weight_g / _norm_except(weight_v, self.dim))
 
     def right_inverse(self, weight: Tensor) -> tuple[Tensor, Tensor]:
-        return self._length(weight), weight
+        return _norm_except(weight, self.dim), weight
 
 
 def _rename_old_keys(module: Module, state: dict[str, Any], prefix: str, *rest: Any) -> None:
@@ -65,43 +60,50 @@ class _PowerMethod:
         if steps < 1:
             raise ValueError(f"spectral_norm: n_power_iterations must be positive, got {steps}")
         transposed = isinstance(module, ConvTranspose1d | ConvTranspose2d | ConvTranspose3d)
-        self.steps, self.eps, self.dim = steps, eps, int(transposed) if dim is None else dim
+        self.n_power_iterations, self.eps = steps, eps
+        self.dim = int(transposed) if dim is None else dim
 
-    def unit(self, vector: Tensor) -> Tensor:
+    def normalize(self, vector: Tensor) -> Tensor:
         return F.normalize(vector, dim=0, eps=self.eps)
 
-    def matrix(self, weight: Tensor) -> Tensor:
+    def as_matrix(self, weight: Tensor) -> Tensor:
         return weight.movedim(self.dim, 0).reshape(weight.shape[self.dim], -1)
 
-    def guesses(self, weight: Tensor) -> list[Tensor]:
-        return [self.unit(weight.new_empty(size).normal_()) for size in self.matrix(weight).shape]
+    def draw_vectors(self, weight: Tensor) -> list[Tensor]:
+        return [
+            self.normalize(weight.new_empty(size).normal_())
+            for size in self.as_matrix(weight).shape
+        ]
 
     def estimate(self, matrix: Tensor, u: Tensor, v: Tensor, steps: int) -> Tensor:
         """The value, after improving `u` and then `v` in place, `steps` times."""
         with mp.no_grad():
             for _ in range(steps):
-                u.copy_(self.unit(matrix @ v))
-                v.copy_(self.unit(u @ matrix))
+                u.copy_(self.normalize(matrix @ v))
+                v.copy_(self.normalize(u @ matrix))
         # A GAN calls its discriminator twice before going back, and the second call changes both.
         return u.clone() @ (matrix @ v.clone())
 
 
-class _SpectralNorm(Module):
+class _SpectralNorm(Module, _PowerMethod):
     """A weight over its largest singular value."""
 
-    def __init__(self, weight: Tensor, method: _PowerMethod) -> None:
+    def __init__(self, module: Module, name: str, *options: Any) -> None:
         super().__init__()
-        self.method, matrix = method, method.matrix(weight)
+        _PowerMethod.__init__(self, module, *options)
+        if not isinstance(weight := getattr(module, name, None), Tensor):
+            raise ValueError(f"{type(module).__name__} has no parameter or buffer {name!r}")
+        matrix = self.as_matrix(weight)
         if weight.ndim > 1:
-            for name, guess in zip(("_u", "_v"), method.guesses(weight), strict=True):
-                self.register_buffer(name, guess)
-            method.estimate(matrix, self._u, self._v, 15)
+            for key, vector in zip(("_u", "_v"), self.draw_vectors(weight), strict=True):
+                self.register_buffer(key, vector)
+            self.estimate(matrix, self._u, self._v, 15)
 
     def forward(self, weight: Tensor) -> Tensor:
         if weight.ndim == 1:
-            return self.method.unit(weight)
-        steps = self.method.steps * self.training
-        return weight / self.method.estimate(self.method.matrix(weight), self._u, self._v, steps)
+            return self.normalize(weight)
+        steps = self.n_power_iterations * self.training
+        return weight / self.estimate(self.as_matrix(weight), self._u, self._v, steps)
 
     def right_inverse(self, weight: Tensor) -> Tensor:
         return weight
@@ -115,5 +117,5 @@ def spectral_norm(
     dim: int | None = None,
 ) -> _M:
     """Divide a weight by its largest singular value, whose estimate improves during training."""
-    method = _PowerMethod(module, n_power_iterations, eps, dim)
-    return register_parametrization(module, name, _SpectralNorm(_weight(module, name), method))
+    norm = _SpectralNorm(module, name, n_power_iterations, eps, dim)
+    return register_parametrization(module, name, norm)

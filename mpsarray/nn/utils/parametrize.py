@@ -19,7 +19,7 @@ __all__ = [
 _M = TypeVar("_M", bound=Module)
 
 
-def _inverted(parametrization: Module, value: Any) -> Any:
+def _right_inverse(parametrization: Module, value: Any) -> Any:
     with mp.no_grad():
         return getattr(parametrization, "right_inverse", lambda same: same)(value)
 
@@ -30,7 +30,7 @@ def _check_alike(value: Any, like: Tensor) -> None:
         raise ValueError(f"a parametrization must keep the shape and dtype {wanted}, got {found}")
 
 
-def _hold(module: Module, name: str, value: Tensor, like: Tensor) -> None:
+def _register_like(module: Module, name: str, value: Tensor, like: Tensor) -> None:
     """Register `value` as the kind of tensor that `like` is."""
     if not isinstance(like, Parameter):
         module.register_buffer(name, value)
@@ -44,7 +44,7 @@ class ParametrizationList(ModuleList):
 
     def __init__(self, first: Module, original: Tensor, unsafe: bool = False) -> None:
         super().__init__([first])
-        inputs = _inverted(first, original)
+        inputs = _right_inverse(first, original)
         self.is_tensor = isinstance(inputs, Tensor)
         parts = [inputs] if self.is_tensor else list(inputs)
         if not unsafe:
@@ -53,7 +53,7 @@ class ParametrizationList(ModuleList):
         if self.is_tensor:  # An optimizer may hold it already.
             original.data, parts = inputs.detach(), [original]
         for name, part in zip(self._names, parts, strict=True):
-            _hold(self, name, part, original)
+            _register_like(self, name, part, original)
 
     def originals(self) -> list[Tensor]:
         """The tensors that are trained."""
@@ -64,7 +64,7 @@ class ParametrizationList(ModuleList):
         for parametrization in reversed(list(self)):
             if not hasattr(parametrization, "right_inverse"):
                 raise RuntimeError(f"{type(parametrization).__name__} has no right_inverse")
-            value = _inverted(parametrization, value)
+            value = _right_inverse(parametrization, value)
         pairs = list(zip(self.originals(), [value] if self.is_tensor else value, strict=True))
         for original, part in pairs:
             _check_alike(part, original)
@@ -84,19 +84,19 @@ def is_parametrized(module: Module, tensor_name: str | None = None) -> bool:
     return isinstance(held, ModuleDict) and (tensor_name is None or tensor_name in held)
 
 
-def _reclass(module: Module, plain: type) -> None:
+def _inject_properties(module: Module, plain: type) -> None:
     """Give the module a class with a property for each computed weight.
 
     Copies of a module share its class, so a class is replaced and never changed.
     """
 
-    def computed(name: str) -> property:
+    def make_property(name: str) -> property:
         return property(
             lambda self: self.parametrizations[name](),
             lambda self, value: self.parametrizations[name].right_inverse(value),
         )
 
-    members = {name: computed(name) for name in module.parametrizations}
+    members = {name: make_property(name) for name in module.parametrizations}
     if members:
         module.__class__ = type(f"Parametrized{plain.__name__}", (plain,), members)
     else:
@@ -130,7 +130,7 @@ def register_parametrization(
     else:
         module.add_module("parametrizations", ModuleDict())
     module.parametrizations[tensor_name] = chain
-    _reclass(module, plain)
+    _inject_properties(module, plain)
     return module
 
 
@@ -147,6 +147,6 @@ def remove_parametrizations(module: _M, tensor_name: str, leave_parametrized: bo
     elif leave_parametrized:
         value = chain().detach()
     del module.parametrizations[tensor_name]
-    _reclass(module, type(module).__bases__[0])
-    _hold(module, tensor_name, value, original)
+    _inject_properties(module, type(module).__bases__[0])
+    _register_like(module, tensor_name, value, original)
     return module

@@ -97,7 +97,7 @@ def sizes_of(name: str, sequence: PackedSequence) -> list[int]:
     return sizes
 
 
-def _ragged(counts: HostArray) -> tuple[HostArray, HostArray]:
+def _ragged_indices(counts: HostArray) -> tuple[HostArray, HostArray]:
     """For each item of consecutive groups of these sizes, its group and its place there."""
     groups = np.repeat(np.arange(len(counts)), counts)
     return groups, np.arange(len(groups)) - (np.cumsum(counts) - counts)[groups]
@@ -108,7 +108,7 @@ def _conjugate(counts: HostArray) -> HostArray:
     return np.searchsorted(-counts, -np.arange(counts[0]))
 
 
-def _padded(
+def _scatter_rows(
     rows: Tensor, steps: Any, members: Any, shape: tuple[int, int], batch_first: bool, value: Any
 ) -> Tensor:
     """A (step, sequence) grid of `value`, or its transpose, with each of `rows` at its place."""
@@ -141,11 +141,13 @@ def pad_sequence(
             f"got shapes {sorted({tuple(part.shape) for part in parts})}"
         )
     lengths = np.array([len(part) for part in parts])
-    (members, steps), longest = _ragged(lengths), int(lengths.max())
+    (members, steps), longest = _ragged_indices(lengths), int(lengths.max())
     if padding_side == "left":
         steps += longest - lengths[members]
     rows = mp.cat([part.to(parts[0].dtype) for part in parts])
-    return untie(_padded(rows, steps, members, (longest, len(parts)), batch_first, padding_value))
+    return untie(
+        _scatter_rows(rows, steps, members, (longest, len(parts)), batch_first, padding_value)
+    )
 
 
 def unpad_sequence(
@@ -180,7 +182,7 @@ def pack_padded_sequence(
             f"{name}: lengths must be in decreasing order, got {counts}. Pass enforce_sorted=False."
         )
     sizes = _conjugate(counts[order])
-    steps, ranks = _ragged(sizes)
+    steps, ranks = _ragged_indices(sizes)
     places = mp.tensor(steps * batch + order[ranks], device=input.device)
     indices = () if enforce_sorted else (order, np.argsort(order))
     return PackedSequence(
@@ -203,12 +205,12 @@ def pad_packed_sequence(
         raise ValueError(
             f"pad_packed_sequence: total_length is {longest}, but a sequence has {len(sizes)} steps"
         )
-    (steps, members), lengths = _ragged(sizes), _conjugate(sizes)
+    (steps, members), lengths = _ragged_indices(sizes), _conjugate(sizes)
     if sequence.unsorted_indices is not None:
         ranks = sequence.unsorted_indices.numpy()
         members, lengths = np.argsort(ranks)[members], lengths[ranks]
     shape = longest, len(lengths)
-    padded = _padded(sequence.data, steps, members, shape, batch_first, padding_value)
+    padded = _scatter_rows(sequence.data, steps, members, shape, batch_first, padding_value)
     return padded, mp.tensor(lengths, device="cpu")
 
 

@@ -20,7 +20,7 @@ def _is_container(value: Any) -> bool:
     return isinstance(value, Mapping | Sequence) and not isinstance(value, str | bytes)
 
 
-def _like(sample: Any, items: Any) -> Any:
+def _rebuild_like(sample: Any, items: Any) -> Any:
     """A tuple without names becomes a list."""
     plain = isinstance(sample, tuple) and not hasattr(sample, "_fields")
     return items if plain else rebuilt(sample, items)
@@ -32,7 +32,7 @@ def default_convert(data: Any) -> Any:
     def convert(leaf: Any) -> Any:
         return mp.as_tensor(leaf, device="cpu") if _is_numeric(leaf) else leaf
 
-    return mapped(convert, data, _is_container, _like)
+    return mapped(convert, data, _is_container, _rebuild_like)
 
 
 def _check_alike(what: str, sizes: list[Any]) -> None:
@@ -65,10 +65,14 @@ def default_collate(batch: Sequence[Any]) -> Any:
             batch, dtype=mp.float64 if isinstance(first, float) else None, device="cpu"
         )
     if isinstance(first, Mapping):
-        return _like(first, {key: default_collate([s[key] for s in batch]) for key in first})
+        return _rebuild_like(
+            first, {key: default_collate([s[key] for s in batch]) for key in first}
+        )
     if _is_container(first):
         _check_alike("lengths", [len(sample) for sample in batch])
-        return _like(first, [default_collate(column) for column in zip(*batch, strict=True)])
+        return _rebuild_like(
+            first, [default_collate(column) for column in zip(*batch, strict=True)]
+        )
     raise TypeError(
         "default_collate: expected tensors, NumPy arrays, numbers, strings, dicts or lists, "
         f"got {first.dtype if isinstance(first, np.ndarray) else type(first).__name__}"

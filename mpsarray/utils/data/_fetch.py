@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from mpsarray.utils.data._collate import default_collate
-from mpsarray.utils.data.dataset import gathered_at, holds_rows, samples_at
+from mpsarray.utils.data.dataset import fetch_samples, gather_batch, holds_rows
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,8 @@ class Fetcher:
     def fetch(self, index: Any) -> Any:
         if not self.is_batched:
             return self.collate_fn(self.dataset[index])
-        batch = gathered_at(self.dataset, index) if self.collate_fn is default_collate else None
-        return self.collate_fn(samples_at(self.dataset, index)) if batch is None else batch
+        batch = gather_batch(self.dataset, index) if self.collate_fn is default_collate else None
+        return self.collate_fn(fetch_samples(self.dataset, index)) if batch is None else batch
 
     def batches(self, indices: Iterable[Any]) -> Iterator[Any]:
         """One epoch. Unlike a generator, it goes on after a sample has raised."""

@@ -38,7 +38,7 @@ class _Verbatim(str):
     __repr__ = str.__str__
 
 
-class _Inherited:
+class _PickleAtSpawn:
     """Pickles a dataset while a process starts, the only time when a shared lock allows that."""
 
     def __init__(self, fetcher: Fetcher, folder: str) -> None:
@@ -113,14 +113,14 @@ class Pool:
             self.kill()
             raise
 
-    def is_fit(self, count: int) -> bool:
+    def can_reuse(self, count: int) -> bool:
         """Whether these workers are as good as `count` new ones."""
         is_alike = len(self.workers) == count and self.settings == Settings.read()
         return is_alike and all(worker.process.is_alive() for worker in self.workers)
 
     def load(self, fetcher: Fetcher, count: int, seed: int, forks: bool) -> None:
         """Have `count` workers, each with a new copy of the dataset."""
-        parcel, inherited = None, fetcher if forks else _Inherited(fetcher, self.folder)
+        parcel, inherited = None, fetcher if forks else _PickleAtSpawn(fetcher, self.folder)
         if not forks:
             with suppress(Exception):
                 parcel, inherited = pack_dataset(fetcher, self.folder), None  # type: ignore[assignment]
@@ -196,7 +196,7 @@ class WorkerBatches(Iterator[Any]):
         context, count = loader.multiprocessing_context, loader.num_workers
         forks = context is not None and context.get_start_method() == "fork"
         spare = idle.pop() if idle else None
-        self._pool = spare if spare is not None and spare.is_fit(count) else Pool()
+        self._pool = spare if spare is not None and spare.can_reuse(count) else Pool()
         del spare
         with self._pool.guard():
             self._pool.load(fetcher, count, seed, forks)

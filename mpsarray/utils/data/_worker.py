@@ -45,7 +45,7 @@ class Settings(NamedTuple):
     world: tuple[str, int, int] | None
     """The process group's backend, rank and size, by which streams share out their samples."""
     parent: int
-    surroundings: tuple[Any, ...]
+    environment: tuple[Any, ...]
     """What a new process inherits by itself."""
 
     @classmethod

@@ -14,7 +14,7 @@ import numpy as np
 import mpsarray as mp
 from mpsarray import Tensor
 from mpsarray.core.storage import expect
-from mpsarray.utils.data.sampler import looked_up, permutation
+from mpsarray.utils.data.sampler import permutation, take_indices
 
 __all__ = [
     "ChainDataset",
@@ -137,18 +137,18 @@ class Subset(Dataset[_T]):
 
     def __getitem__(self, idx: Any) -> _T:
         many = isinstance(idx, list)
-        return self.dataset[looked_up(self.indices, idx) if many else self.indices[idx]]
+        return self.dataset[take_indices(self.indices, idx) if many else self.indices[idx]]
 
     def __getitems__(self, indices: list[int]) -> list[_T]:
         if type(self).__getitem__ is not Subset.__getitem__:
             return [self[index] for index in indices]
-        return samples_at(self.dataset, looked_up(self.indices, indices))
+        return fetch_samples(self.dataset, take_indices(self.indices, indices))
 
     def __len__(self) -> int:
         return len(self.indices)
 
 
-def samples_at(dataset: Any, indices: Any) -> list[Any]:
+def fetch_samples(dataset: Any, indices: Any) -> list[Any]:
     """The samples of one batch."""
     several = getattr(dataset, "__getitems__", None)
     return several(indices) if several else [dataset[index] for index in indices]
@@ -169,10 +169,10 @@ def holds_rows(dataset: Any) -> bool:
     return _reads_as(dataset, TensorDataset)
 
 
-def gathered_at(dataset: Any, indices: Any) -> list[Tensor] | None:
+def gather_batch(dataset: Any, indices: Any) -> list[Tensor] | None:
     """A collated batch by one gather for each tensor, if the samples are plain rows of tensors."""
     while _reads_as(dataset, Subset):
-        dataset, indices = dataset.dataset, looked_up(dataset.indices, indices)
+        dataset, indices = dataset.dataset, take_indices(dataset.indices, indices)
     if not _reads_as(dataset, TensorDataset) or set(map(type, indices)) != {int}:
         return None
     rows = mp.from_numpy(np.array(indices, np.int64))

@@ -35,7 +35,7 @@ def draw_seed(generator: Generator | None) -> int:
     return int(mp.randint(2**62, (), generator=generator, device="cpu"))
 
 
-def looked_up(indices: Any, positions: Iterable[int]) -> list[Any]:
+def take_indices(indices: Any, positions: Iterable[int]) -> list[Any]:
     """The elements of a sequence or a tensor at `positions`, without an op for each."""
     if isinstance(indices, Tensor):
         return list(host(indices)[list(positions)].tolist())
@@ -117,7 +117,7 @@ class SubsetRandomSampler(Sampler[int]):
         self.indices, self.generator = indices, generator
 
     def __iter__(self) -> Iterator[int]:
-        yield from looked_up(self.indices, permutation(len(self), self.generator))
+        yield from take_indices(self.indices, permutation(len(self), self.generator))
 
     def __len__(self) -> int:
         return len(self.indices)
