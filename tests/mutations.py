@@ -23,8 +23,7 @@ from mpsarray.core.storage import host
 from mpsarray.testing import table
 from mpsarray.testing.cases import Case, realised, tensors_of
 from mpsarray.testing.forms import forms_of
-from mpsarray.testing.rows import Call, find
-from tests.functional_calls import CALLS
+from mpsarray.testing.rows import Call, find, ones
 from tests.other_calls import REPEATS, others
 
 MEMORY = 1 << 25
@@ -70,23 +69,30 @@ GROWN = {f"huge {n:,}": n for n in (2**30, 2**40)}
 
 
 _OTHERS = {subject[0]: subject for subject in others()}
+_DIRECT = dict.fromkeys(
+    ["nn.functional.batch_norm", "nn.functional.instance_norm"],
+    Call(ones(2, 4, 4, 4), *[ones(4)] * 4, True),
+)
+"""The samples of these rows suit only their `via`."""
+
+
+def _is_module(name):
+    return name.startswith("nn.") and not name.startswith("nn.functional.")
 
 
 def subjects():
     """The name, function and valid arguments of each op, and of its in-place form."""
     for row in table.rows():
-        if row.name.startswith(("nn.", "optim.", "_foreach", "compile")):  # These come below.
-            continue
+        if row.name.startswith(("optim.", "_foreach", "compile")) or _is_module(row.name):
+            continue  # These come below.
         dtype = mp.float32 if mp.float32 in row.dtypes else row.dtypes[-1]
         calls = (Case(row, dtype, seed, "smooth").call for seed in range(4))
         call = max(calls, key=lambda c: (len(c.arrays()), sum(min(a.ndim, 2) for a in c.arrays())))
-        yield row.name, find(mp, row.name), call
+        yield row.name, find(mp, row.name), _DIRECT.get(row.name, call)
         for form in forms_of(row):
             if form.kind == "in place" and not form.name.endswith("__"):
                 yield form.name, form.function, call
                 break
-    for name, call in CALLS.items():
-        yield f"nn.functional.{name}", getattr(mp.nn.functional, name), call
     yield from _OTHERS.values()
 
 

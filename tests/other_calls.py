@@ -1,4 +1,4 @@
-"""One valid call of each public function and class that is not in the op table or `nn.functional`.
+"""One valid call of each public function and class that is not in the op table.
 
 Arguments are chosen by their names, so that a new function is reached without being listed. An
 object is also put to use, since a bad argument may only show then.
@@ -8,6 +8,7 @@ import contextlib
 import functools
 import inspect
 import io
+import math
 import pkgutil
 import re
 
@@ -15,7 +16,11 @@ import numpy as np
 
 import mpsarray as mp
 from mpsarray.testing.rows import Call
-from tests.functional_calls import _x
+
+
+def _x(*shape):
+    return np.linspace(0.1, 0.9, math.prod(shape), dtype=np.float32).reshape(shape)
+
 
 _MATRIX = np.float32([[0.75, 0.25], [0.25, 0.5]])
 _INDICES = np.array([1, 0])

@@ -149,6 +149,7 @@ def test_the_namespace_describes_itself():
     x, info = xp.ones(1), xp.__array_namespace_info__()
     assert x.__array_namespace__() is x.__array_namespace__(api_version="2023.12") is xp
     assert xp.__array_api_version__ == "2024.12"
+    assert {name for name in dir(xp) if name[0] != "_"} - set(dir(np)) == {"bfloat16"}
     assert x.device is info.default_device()
     assert x.dtype is info.default_dtypes()["real floating"]
     assert xp.ones((1,) * info.capabilities()["max dimensions"]).size == 1

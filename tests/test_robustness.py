@@ -12,8 +12,7 @@ import pytest
 import mpsarray as mp
 import mpsarray.nn.functional as F
 from mpsarray.testing.cases import realised
-from tests.functional_calls import CALLS
-from tests.mutations import sweep
+from tests.mutations import subjects, sweep
 from tests.other_calls import others
 
 SHARE = 0.1 * float(os.environ.get("MPSARRAY_EFFORT", 1))
@@ -29,9 +28,10 @@ def test_spoiled_arguments_are_refused_cleanly():
 @pytest.mark.filterwarnings("ignore:kl_div")
 def test_the_sweep_has_a_valid_call_of_every_function_of_nn():
     names = {n for n, f in vars(F).items() if callable(f) and not n.startswith("_")}
-    assert names == set(CALLS)
-    for name, call in CALLS.items():
-        call.map(lambda x: mp.tensor(x) if isinstance(x, np.ndarray) else x).to(getattr(F, name))
+    calls = [(name.split(".")[-1], call) for name, _, call in subjects() if ".functional." in name]
+    assert names == {name for name, _ in calls}
+    for name, call in calls:
+        realised(call, mp.tensor).to(getattr(F, name))
 
 
 @pytest.mark.filterwarnings("ignore")

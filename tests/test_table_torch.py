@@ -14,7 +14,6 @@ from mpsarray.testing.cases import Case, described, is_inexact, realised, shares
 from mpsarray.testing.checks import samples
 from mpsarray.testing.layouts import upload
 from mpsarray.testing.rows import Call, find, leaves
-from tests.functional_calls import CALLS
 from tests.table_support import (
     every_row,
     for_torch,
@@ -160,8 +159,4 @@ def test_no_new_result_is_a_view_of_a_temporary():
                 partial(case.apply, case.op), partial(case.apply, op), case.call
             ):
                 found.add(row.name)
-    for name, call in CALLS.items():
-        pair = [partial(Call.to, function=getattr(xp.nn.functional, name)) for xp in (mp, torch)]
-        if views_of_temporaries(*pair, call):
-            found.add(name)
     assert found == set()
