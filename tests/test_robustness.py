@@ -52,6 +52,15 @@ _REFUSED = [
     (lambda: mp.linalg.pinv(_expanded(2**22, 2**22, 2, 0)), "pinv: .*memory"),
     (lambda: _expanded(2**22, 2**22, 0).tolist(), "tolist: .*memory"),
     (lambda: mp.nn.utils.get_total_norm(_expanded(2**22, 2**22)), "get_total_norm: .*memory"),
+    (lambda: F.adaptive_max_pool1d(_expanded(1, 1, 2**44), 3), "adaptive_max_pool1d: .*memory"),
+    (lambda: F.adaptive_avg_pool1d(_expanded(1, 1, 2**44), 3), "adaptive_avg_pool1d: .*memory"),
+    (lambda: F.avg_pool1d(mp.ones(1, 2), 2, divisor_override=2**63), "avg_pool1d: .*int64"),
+    (
+        lambda: F.scaled_dot_product_attention(
+            mp.ones(1, 2**15, 1, 3), *[_expanded(1, 2**15, 2**30, 3)] * 2
+        ),
+        "attention: .*memory",
+    ),
     (lambda: _expanded(2**44).unbind(), "unbind: .*memory"),
     (lambda: _expanded(2**44).split(1), "split: .*memory"),
     (lambda: mp.view_as_real(mp.ones((1,) * 64, dtype=mp.cfloat)), "view_as_real: 65 dim"),

@@ -14,7 +14,7 @@ from mpsarray.core.dtypes import widened
 from mpsarray.core.graph import needs_grad
 from mpsarray.core.op import Result, apply
 from mpsarray.core.shapes import broadcast
-from mpsarray.core.storage import Spec, expect
+from mpsarray.core.storage import Spec, check_fits, expect
 from mpsarray.nn.attention import may_fuse
 from mpsarray.nn.functional.noise import dropout
 from mpsarray.ops.rules import as_real
@@ -89,6 +89,9 @@ def _infer_attention(
 ) -> Result:
     causal, scale, shares_heads, is_tracked = args
     batch = _batch_shape(query, key, value, shares_heads)
+    for spec in query, key, value:
+        if not spec.is_whole:  # An expanded one is laid out.
+            check_fits(name, spec.shape, spec.place)
     (length, size), (keys, width) = query.shape[-2:], value.shape[-2:]
     is_folded = len(batch) == 2 and query.shape[:-2] == batch and key.ndim == 4
     is_folded = is_folded and key.shape[:-2] == value.shape[:-2] and key.shape[0] == batch[0]

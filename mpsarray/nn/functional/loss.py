@@ -625,7 +625,7 @@ def cross_entropy(
     if has_labels:
         return _smooth_labels(input, target, weight, ignore_index, reduction, label_smoothing)
     dim = min(input.ndim - 1, 1)
-    if not target.is_floating_point() or ignore_index >= 0:
+    if not target.is_floating_point() or as_int(name, ignore_index) >= 0:
         raise RuntimeError(
             f"{name}: a target of the input's shape {tuple(input.shape)} holds probabilities, so "
             f"it needs floating point and no ignore_index, got {target.dtype} and {ignore_index}"

@@ -152,13 +152,13 @@ def _counts(axis: Axis, with_padding: bool) -> Any:
 def _infer_avg_pool(name: str, input: Spec, *args: Any) -> Result:
     kernel, stride, padding, ceil, with_padding, divisor = args
     check_kind(name, input.dtype, "f")
-    if divisor is not None and (divisor := as_int(name, divisor)) == 0:
-        raise RuntimeError(f"{name}: divisor_override must not be 0")
+    if divisor is not None and not 0 < abs(divisor := as_int(name, divisor)) < 2**63:
+        raise RuntimeError(f"{name}: divisor_override must not be 0, and has to fit int64")
     window = _window(name, input.shape[2:], kernel, stride, padding, 1, ceil)
     check_room(name, input, input.shape[1], window.padded)
     divisor = divisor or window.taps
     if args[-1] is None and (ceil or not with_padding) and window.padded != window.size:
-        divisor = reduce(np.multiply.outer, [_counts(a, with_padding) for a in window.axes])
+        divisor = reduce(np.multiply.outer, [_counts(a, bool(with_padding)) for a in window.axes])
     is_tiled = all(a.stride == a.kernel and a.before == a.after == 0 for a in window.axes)
     shape, order = (*input.shape[:2], *window.steps), channel_order(input)
     return Result(
@@ -210,7 +210,8 @@ def _targets(name: str, batch: Spec | Tensor, output_size: Targets) -> Shape:
 
 def _infer_adaptive(name: str, input: Spec, output_size: Targets) -> Result:
     targets = _targets(name, input, output_size)
-    check_room(name, input, input.shape[1], targets)
+    taps = [max(n, m) if n % m else m for n, m in zip(input.shape[2:], targets, strict=True)]
+    check_room(name, input, input.shape[1], tuple(taps))
     order = channel_order(input) if max(targets) > 1 else None
     return Result((*input.shape[:2], *targets), input.dtype, order=order, targets=targets)
 
@@ -243,7 +244,7 @@ def _adaptive_max_pool(
     """The maxima of windows that are chosen to give a result of `output_size`."""
     batch = batched(name, input, rank)
     size, targets = batch.shape[2:], _targets(name, batch, output_size)
-    check_room(name, batch._spec, batch.shape[1], targets)
+    check_room(name, batch._spec, batch.shape[1], tuple(map(max, size, targets)))
 
     def tile(values: Tensor) -> Tensor:
         """With the windows side by side, and all of one size."""
