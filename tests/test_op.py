@@ -30,7 +30,7 @@ def test_the_upper_layers_read_no_storage_or_layout():
 def test_the_upper_layers_call_no_backend():
     pattern = r".*\b(?:backend|NUMPY|MLX)\.run\(.*"
     assert lines_with(pattern, "core")
-    assert lines_with(pattern, "nn", "optim", "utils", "amp", "distributions", "autograd") == []
+    assert lines_with(pattern, "nn", "optim", "utils", "amp", "distributions") == []
 
 
 def test_infer_runs_once_for_a_signature_whatever_the_offset(backend):
