@@ -109,6 +109,8 @@ REPLAYED = {
     "class P:\n v = 2\n k = property(lambda s: s.v)\no = P()\nstep = lambda x: x * o.k": ["o.v = 3"],
     "class D:\n v = 2\n def __get__(self, o, c): return self.v\nclass P: k = D()\n"
     "step = lambda x: x * P().k": ["vars(P)['k'].v = 3"],
+    "class cp(property):\n def __get__(s, o, c): return s.fget(c)\nclass P:\n v = 2\n"
+    " k = cp(lambda c: c.v)\nstep = lambda x: x * P.k": ["P.v = 3", "vars(P)['k'].__init__(lambda c: 5)"],
     "class M(type): k = 2\nclass C(metaclass=M): pass\nstep = lambda x: x * C.k": [
         *["M.k = 3", "C.k = 4"],
     ],

@@ -321,6 +321,11 @@ class Walk:
                 self.visit(getattr(value, part), f"{name}.{part}", path)
             if kind is functools.partial:
                 self._attributes(value, name, self.reads.of(kind), path)
+        elif issubclass(kind, property) and all(map(_is_python, kind.__mro__[:-2])):
+            for part in PARTS[property]:
+                getter = vars(property)[part].__get__
+                self.visit(getter(value), f"{self.constant(getter)}({name})", path)
+            self._instance(value, name, path)
         elif kind is types.CellType:
             self.part(value, "", cell_value(value), f"{self.constant(cell_value)}({name})", path)
         elif kind is contextvars.ContextVar:
