@@ -111,6 +111,11 @@ REPLAYED = {
     "step = lambda x: x * P().k": ["vars(P)['k'].v = 3"],
     "class cp(property):\n def __get__(s, o, c): return s.fget(c)\nclass P:\n v = 2\n"
     " k = cp(lambda c: c.v)\nstep = lambda x: x * P.k": ["P.v = 3", "vars(P)['k'].__init__(lambda c: 5)"],
+    OBJECT + "def step(x): B = Kind.__mro__[1]; return x * B.k": ["Base.k = 3"],
+    "a, g = Box(k=2), math\ndef step(x):\n global g; k = (g := a).k; g = math; return x * k": ["a.k = 3"],
+    "g = mp.Generator(); g.k = 2\nstep = lambda x: x * g.k": ["g.k = 3"],
+    "i, j, k = (mp.tensor([n]) for n in (0, 9, 0)); after = lambda: x[k]\n"
+    "def step(x): t = j.clone(); j.copy_(i); k.copy_(t); j.data; i.copy_(t * 0)": ["j.fill_(9)"],
     "class M(type): k = 2\nclass C(metaclass=M): pass\nstep = lambda x: x * C.k": [
         *["M.k = 3", "C.k = 4"],
     ],

@@ -51,6 +51,32 @@ def test_a_compiled_op_matches_eager(row):
             np.testing.assert_equal(on_host(compiled(case)), wanted)
 
 
+@every_row
+def test_a_replayed_op_matches_eager_on_other_values(row):
+    """An op that keeps a number from a tensor, or has state that no guard knows, would differ."""
+    dtype = next(d for d in (mp.float32, mp.complex64, mp.int64, mp.bool) if d.kind in row.kinds)
+    case = Case(row, dtype, 0)
+
+    def run(function, scale):
+        def make(array):
+            return upload(array * array.dtype.type(scale) if is_inexact(array) else array)
+
+        call = realised(case.call, make)
+        try:
+            with quietly():
+                return on_host(leaves(case.apply(function, call)) + tensors_of(call.args))
+        except RuntimeError as error:  # Halving may leave the op's domain.
+            return [str(error)]
+
+    compiled = mp.compile(case.op)
+    with noting(case):
+        for scale in 1, 1, 1, 0.5:
+            got = run(compiled, scale)
+        np.testing.assert_equal(got, run(case.op, 0.5))
+    # That would be trusted code which calls Python that the observer does not know.
+    assert "callback" not in compiled.explain() or row.name.startswith("optim.")
+
+
 @pytest.mark.parametrize("name", ["lerp", "nn.functional.gelu", "nn.functional.mse_loss"])
 def test_mlxs_own_compiler_matches_eager(name, monkeypatch):
     """On a GPU that is so above. On the CPU each fused kernel takes a run of a C++ compiler."""

@@ -114,7 +114,8 @@ class Effects:
             if function is None:
                 if id(storage := operands[0]) in walk.storages:
                     widest = INTEGER_RANGE.get(storage.place.dtype, (0, 1))
-                    names[position] = f"({walk.storages[id(storage)][0]}.bounds or {widest})"
+                    own = walk.storages[id(storage)][0]
+                    names[position] = walk.bind(f"{own}.bounds or {widest}", path)
                 continue
             if any(self._is_followed(each) and each.position not in names for each in operands):
                 raise Refusal(_UNSEEN)

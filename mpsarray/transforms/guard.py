@@ -46,8 +46,8 @@ CONSTANTS: tuple[type, ...] = (
     *(type(vars(abc.ABC)["_abc_impl"]), type(Site.file), np.ufunc),
 )
 """Their instances are known by identity."""
-_FROZEN = np.dtype, DType, Device, Place, Spec, Op, Generator
-"""So are theirs and their subclasses'. What a generator draws is an input of the graph."""
+_FROZEN = np.dtype, DType, Device, Place, Spec, Op
+"""So are theirs and their subclasses'."""
 PARTS: dict[type, tuple[str, ...]] = {
     types.MethodType: ("__func__", "__self__"),
     functools.partial: ("func", "args", "keywords"),
@@ -415,12 +415,13 @@ class Walk:
     def visit_class(self, cls: type, path: Path) -> None:
         if id(cls) in self._opened:
             return
-        self._opened[id(cls)] = names = self.reads.of(cls) | {"keys"}  # `dict(x)` asks for that.
+        bases = *cls.__mro__, *type(cls).__mro__  # A call can get at each of them from `cls`.
+        self._opened[id(cls)] = names = {"keys"}.union(*map(self.reads.of, bases))
         if _is_python(cls):
             self.check(f"{self.constant(cls)}.__mro__ is not {self.constant(cls.__mro__)}", path)
             for label in sorted(names & _LABELS):
                 self.part(cls, label, getattr(cls, label), f"{self.constant(cls)}.{label}", path)
-        for base in (*cls.__mro__, *type(cls).__mro__):
+        for base in bases:
             if _is_python(base) and base is not typing.Generic:
                 if base not in _TENSOR.__mro__[1:]:  # No program can name those.
                     self._members(base, names, Path(base.__name__))
@@ -499,7 +500,7 @@ class Walk:
 
     def _instance(self, value: Any, name: str, path: Path) -> None:
         kind = type(value)
-        base, names = base_of(kind), self.reads.of(kind) | {"keys"}
+        base, names = base_of(kind), self.reads.of(kind) | {"keys"}  # `dict(x)` asks for that.
         self.visit_class(kind, path)
         # Trusted code reads only this of an object that has such a method.
         readers = [
@@ -508,6 +509,8 @@ class Walk:
         if readers:
             state = f"{self.constant(readers[0])}({name})"
             self.part(value, "_replay_state", readers[0](value), state, path)
+        elif issubclass(kind, Generator):  # A replay draws from the one that it was made with.
+            self.check(f"{name} is not {self.constant(value)}", path)
         elif base is types.SimpleNamespace or observer.is_trusted_class(kind):
             names.add(EVERY)  # No trace shows what is read of these.
         self.attributes(value, name, names, path)
@@ -557,6 +560,10 @@ class Walk:
         self._lines.append((f"{', '.join(names)}, = {expression}", path))
         for item, name, key in zip(items, names, keys, strict=True):
             self.visit(item, name, path.item(key))
+
+    def outline(self, rest: list[str]) -> str:
+        """The source that `build` would compile, with no numbers on its constants."""
+        return re.sub(r"\bc\d+", "c", "\n".join([*[line for line, _ in self._lines], *rest]))
 
     def build(self, parameters: str, rest: list[str]) -> tuple[Callable[..., Any], list[Path]]:
         """A function that returns the number of a line that fails, or else goes on with `rest`."""

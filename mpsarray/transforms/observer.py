@@ -146,16 +146,16 @@ def _instructions(code: CodeType) -> dict[int, tuple[int, str, Any]]:
         elif i.opname.endswith("_DEREF"):
             kind = "cell"
         elif i.opname.endswith("_GLOBAL"):
-            kind = "global"
-        elif i.opname == "LOAD_SUPER_ATTR":
-            kind = "inherited"
-        elif i.opname.endswith(("_ATTR", "_METHOD", "IMPORT_FROM")):
+            kind = "global" if i.opname == "LOAD_GLOBAL" else "global store"
+        elif i.opname in ("LOAD_SUPER_ATTR", "STORE_ATTR", "DELETE_ATTR", "IMPORT_FROM"):
+            kind = "other attribute"
+        elif i.opname in ("LOAD_ATTR", "LOAD_METHOD"):
             kind, rest = "attribute", every[index + 1 : index + 4]
             is_spelled = [j.opname[:9] for j in rest] == ["LOAD_FAST", "LOAD_CONS", "LOAD_FAST"]
             if name == "__setattr__" and is_spelled:  # As a frozen dataclass sets its fields.
                 kind, name = "setter", rest[1].argval
         elif i.opname == "MATCH_CLASS":
-            kind, name = "attribute", "__match_args__"
+            kind, name = "other attribute", "__match_args__"
         elif i.opname == "IMPORT_NAME":
             kind, name = "import", (name, listed[-2].argval)
         elif i.opcode in dis.hasname or i.opname == "LOAD_BUILD_CLASS":
@@ -355,7 +355,7 @@ class Observer:
         caller, file = frame.f_back, frame.f_code.co_filename
         if caller is None or caller.f_trace is not None or caller.f_code is Observer.call.__code__:
             return False
-        if frame.f_code.co_qualname.startswith("namedtuple.<locals>."):
+        if frame.f_code.co_qualname.startswith(("namedtuple.<locals>.", "Enum.__hash__")):
             return True
         space = frame.f_globals
         return file.startswith(_HELPERS) or (
@@ -387,7 +387,7 @@ class Observer:
                 self.refuse(f"runs over {MAX_INSTRUCTIONS:,} instructions", frame)
             owner = values.get(local, _UNKNOWN) if local else top
             top, last, local, values = _UNKNOWN, offset, "", None
-            if kind == "attribute" or kind == "inherited":
+            if kind == "attribute" or kind == "other attribute":
                 self._note(_UNKNOWN if name == "__match_args__" else owner, name, frame)
                 if kind == "attribute" and not is_proxy and not issubclass(type(owner), type):
                     top = _attribute(owner, name)
@@ -396,10 +396,10 @@ class Observer:
                     self._note(_UNKNOWN, name, frame)
                 else:
                     self._note(owner, "__setattr__", frame)
-            elif kind == "global":
+            elif kind == "global" or kind == "global store":
                 names.add(name)
                 self._locate(name, frame)
-                top = space.get(name, _UNKNOWN)
+                top = space.get(name, _UNKNOWN) if kind == "global" else _UNKNOWN
             elif kind == "import":
                 self._import(frame, *name)
             elif kind == "definition":

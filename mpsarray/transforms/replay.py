@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import inspect
 from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -125,29 +125,32 @@ class Replayer:
             self._credit, self._rest, self._next_rest = 4, self._next_rest, 2 * self._next_rest
         observer = Observer(self._recorder.drop_tape)
         tape = Tape(observer.refuse, observer.unobserved)
-        with WRITES:
-            twin = uninterrupted(self._match, args, kwargs)
-            before = Inputs(self._reads, tape)
-            self._walk(before, args, kwargs)
+        before, twin = Inputs(self._reads, tape), None
         try:
+            with WRITES, self._judging():
+                twin = uninterrupted(self._match, args, kwargs)
+                self._walk(before, args, kwargs)
             self._recorder.tape = tape
             result = observer.call(call)
-            try:
-                with WRITES, MLX.lock:
-                    if observer.refusal is not None:
-                        raise Refusal(*observer.refusal)
-                    self._conclude(Inputs(observer.reads, tape, before), args, kwargs, result, twin)
-            except Refusal as refusal:
-                self._reason = str(refusal)
-                self._credit -= 2 * (self._reason != _WARMING)
-            except RecursionError:
-                self._reason = "reads or returns a value that is nested too deeply"
+            with WRITES, MLX.lock, self._judging():
+                if observer.refusal is not None:
+                    raise Refusal(*observer.refusal)
+                self._conclude(Inputs(observer.reads, tape, before), args, kwargs, result, twin)
             return result
         finally:
             self._recorder.drop_tape()
             self._reads.update(observer.reads)
             before.release()
             vars(tape).clear()  # A `Range` may outlive the call.
+
+    @contextmanager
+    def _judging(self) -> Iterator[None]:
+        """Whatever goes wrong in a walk, such as a dict that another thread changes, is a doubt."""
+        try:
+            yield
+        except Exception as error:
+            self._reason = str(error) if type(error) is Refusal else f"a walk met {error!r}"
+            self._credit -= 2 * (self._reason != _WARMING)
 
     def _match(self, args: Any, kwargs: Any) -> Replay | None:
         """The candidate whose guard holds."""
@@ -184,14 +187,6 @@ class Replayer:
         effects = Effects(walk, self._recorder, Replayer)
         inputs, built = effects.write(result)
         live = tuple(sorted(effects.slots))
-        signature = self._recorder.position, live, effects.values, walk.reads.summary()
-        if twin is not None:
-            self._candidates.remove(twin)
-            if twin.signature == signature:
-                self._replays[MAX_REPLAYS - 1 :] = []
-                self._replays.insert(0, (twin, self._recorder.graph(live)))
-                self._reason, self._next_rest = None, 32
-                return
         outputs = f"[{', '.join(effects.slots[slot] for slot in live)}]"
         later = [f"({walk.constant(f)}, {walk.variables[id(o)]})" for o, f in walk.tape.epilogues]
         body = [
@@ -201,6 +196,20 @@ class Replayer:
             *effects.lines,
             f"return {built}, outputs, [{', '.join(later)}]",
         ]
+        signature = (
+            self._recorder.position,
+            live,
+            effects.values,
+            walk.reads.summary(),
+            walk.outline(body),
+        )
+        if twin is not None:
+            self._candidates.remove(twin)
+            if twin.signature == signature:
+                self._replays[MAX_REPLAYS - 1 :] = []
+                self._replays.insert(0, (twin, self._recorder.graph(live)))
+                self._reason, self._next_rest = None, 32
+                return
         function, paths = walk.build("function, args, kwargs, graph", body)
         if twin is not None or not self._candidates:
             self._reason = _WARMING
