@@ -101,8 +101,10 @@ SYNONYMS = {
     "storage.UntypedStorage": "mpsarray:UntypedStorage",
     "torch": "torch",
     "utils.data.dataloader._BaseDataLoaderIter": "mpsarray.utils.data.dataloader:_Batches",
-    "utils.data.dataloader._MultiProcessingDataLoaderIter": "mpsarray.utils.data._pool:WorkerBatches",
-    "utils.hooks.RemovableHandle": "mpsarray.ops.gradients:RemovableHandle",
+    "utils.data.dataloader._MultiProcessingDataLoaderIter": (
+        "mpsarray.utils.data._pool:WorkerBatches"
+    ),
+    "utils.hooks.RemovableHandle": "mpsarray.autograd.tensors:RemovableHandle",
     "version.__version__": "torch:__version__",
 }
 """Constants that are PyTorch's other names for what exists."""
