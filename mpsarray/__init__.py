@@ -58,11 +58,13 @@ if _typing.TYPE_CHECKING:
     from mpsarray._layer_ops import *
     from mpsarray.accelerator import Event as Event
     from mpsarray.compat import alias_torch as alias_torch
+    from mpsarray.compat.public import cpu as cpu
     from mpsarray.compat.public import cuda as cuda
     from mpsarray.compat.public import jit as jit
     from mpsarray.compat.public import mps as mps
     from mpsarray.compat.public import onnx as onnx
     from mpsarray.compat.public import random as random
+    from mpsarray.compat.public.cpu import get_device_module as get_device_module
     from mpsarray.serialization import load as load
     from mpsarray.serialization import save as save
 else:
@@ -70,6 +72,7 @@ else:
         "Event": "accelerator",
         "alias_torch": "compat",
         "load_ipython_extension": "compat",
+        "get_device_module": "cpu",
         "load": "serialization",
         "save": "serialization",
     }

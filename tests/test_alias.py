@@ -2,6 +2,7 @@
 
 import operator
 import pickle
+import pkgutil
 import re
 from importlib import import_module
 
@@ -10,6 +11,7 @@ import torch
 
 import mpsarray as mp
 from mpsarray.__main__ import main
+from mpsarray.compat import table
 from mpsarray.compat.alias import FOLLOWS
 from mpsarray.compat.version import Version
 from tests.checkpoint_support import ROOT, python
@@ -46,7 +48,7 @@ def class_paths():
     return [path for path in paths if path.startswith("torch.")]
 
 
-@pytest.mark.parametrize("name", ["imports", "libraries", "defaults"])
+@pytest.mark.parametrize("name", ["imports", "libraries", "defaults", "table"])
 def test_a_process_with_the_alias(name):
     done = python("-W", "error::ImportWarning", ROOT / f"tests/aliased/{name}.py", *class_paths())
     assert (done.returncode, done.stdout) == (0, "done\n"), done.stderr
@@ -86,6 +88,23 @@ def test_run_behaves_like_python(tmp_path, target, ending):
     assert (ours.returncode, ours.stdout) == (theirs.returncode, theirs.stdout)
     # Where there is a GPU, one line says that the script did not use it.
     assert re.sub("mpsarray: this program left the GPU idle.*\n", "", ours.stderr) == theirs.stderr
+
+
+@pytest.mark.parametrize(
+    ("target", "wrap"), [("train.py", "from error"), ("-m train", "from None")]
+)
+def test_run_ends_with_what_we_lack_though_a_library_wraps_it(tmp_path, target, wrap):
+    code = "try: from torch.nn import Nope\nexcept ImportError as error: raise OSError('no') "
+    (tmp_path / "train.py").write_text(code + wrap)
+    done = python("-m", "mpsarray", "run", *target.split(), cwd=tmp_path)
+    assert done.stderr.splitlines()[-2:] == ["OSError: no", "mpsarray lacks torch.nn.Nope"]
+    assert done.returncode == 1
+
+
+def test_each_row_of_the_table_is_a_name_in_pytorch():
+    for path in sorted(table.PATHS):
+        home, _, name = f"torch.{path}".rpartition(".")
+        assert hasattr(pkgutil.resolve_name(home), name), path
 
 
 SPAWNING = """

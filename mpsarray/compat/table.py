@@ -90,7 +90,14 @@ CONSTANTS: dict[str, dict[str, Any]] = {
 }
 """What is true here, as a value or as a function that returns it."""
 
+_CHECKS = "_assert _assert_async _check _check_tensor_all _check_tensor_all_with _check_with"
+_INITS = "constant dirac eye kaiming_normal kaiming_uniform normal orthogonal sparse uniform "
+_INITS += "xavier_normal xavier_uniform"
 SYNONYMS = {
+    **{name: f"mpsarray._checks:{name}" for name in _CHECKS.split()},
+    **{f"nn.init.{name}": f"mpsarray.nn.init:{name}_" for name in _INITS.split()},
+    "accelerator.random": "mpsarray.accelerator",
+    "cuda.random": "mpsarray.cuda",
     "_dynamo.OptimizedModule": "mpsarray.nn._compiled:CompiledModule",
     "_dynamo.eval_frame.OptimizedModule": "mpsarray.nn._compiled:CompiledModule",
     "_dynamo.is_compiling": "mpsarray.transforms.compile:is_compiling",
@@ -98,6 +105,7 @@ SYNONYMS = {
     "compiler.is_compiling": "mpsarray.transforms.compile:is_compiling",
     "compiler.is_dynamo_compiling": "mpsarray.transforms.compile:is_compiling",
     "jit.annotations.List": "typing:List",
+    "nn.modules.module._IncompatibleKeys": "mpsarray.nn.modules._state:IncompatibleKeys",
     "storage.UntypedStorage": "mpsarray:UntypedStorage",
     "torch": "torch",
     "utils.data.dataloader._BaseDataLoaderIter": "mpsarray.utils.data.dataloader:_Batches",
@@ -153,6 +161,7 @@ ABSENT = {
     "RandomUnstructured global_unstructured l1_unstructured ln_structured random_structured "
     "random_unstructured remove",
     "onnx.symbolic_opset11": "select squeeze unsqueeze",
+    "overrides": "TorchFunctionMode",
     "profiler": "ProfilerAction ProfilerActivity profile schedule tensorboard_trace_handler",
     "utils.flop_counter": "FlopCounterMode",
 }

@@ -162,7 +162,7 @@ def is_autocast_enabled(device_type: str = "cuda") -> bool:
 
 def get_autocast_dtype(device_type: str) -> DType:
     """The low precision that autocast uses, or would use, on this device."""
-    return state.preferred[Device(device_type)]
+    return state.preferred.get(Device(device_type), dtypes.float16)
 
 
 def set_float32_matmul_precision(precision: str) -> None:

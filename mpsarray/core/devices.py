@@ -72,6 +72,10 @@ META.type, META.index = "meta", None
 CPU.type, CPU.index = "cpu", None
 ACCELERATOR.type, ACCELERATOR.index = "mps", 0
 _DEVICES = {"cpu": CPU, "meta": META, "mps": ACCELERATOR, "cuda": ACCELERATOR}
+# Libraries ask about these, so they can be named. Nothing can be put there.
+for _type in ("hpu", "mtia", "xla", "xpu"):
+    _DEVICES[_type] = _absent = object.__new__(Device)
+    _absent.type, _absent.index = _type, None
 
 
 class _Blocks(threading.local):
@@ -97,6 +101,8 @@ _default: Device | None = None
 
 @cache
 def _place(device: Device, dtype: DType, backend: Backend) -> Place:
+    if device not in (CPU, META, ACCELERATOR):
+        raise RuntimeError(f"mpsarray lacks the device {device.type!r}. Use 'cpu' or 'mps'.")
     if backend.holds(dtype.host):
         return Place(device, dtype, backend)
     callers = [frame.f_globals.get("__name__", "") for frame, _ in walk_stack(sys._getframe())]

@@ -59,11 +59,18 @@ int8, int16, int32, int64 = map(DType, (np.int8, np.int16, np.int32, np.int64))
 float16, float32, float64 = map(DType, (np.float16, np.float32, np.float64))
 bfloat16 = DType(ml_dtypes.bfloat16)
 complex64, complex128 = DType(np.complex64), DType(np.complex128)
+float8_e4m3fn = DType(ml_dtypes.float8_e4m3fn)
+float8_e4m3fnuz = DType(ml_dtypes.float8_e4m3fnuz)
+float8_e5m2 = DType(ml_dtypes.float8_e5m2)
+float8_e5m2fnuz = DType(ml_dtypes.float8_e5m2fnuz)
+float8_e8m0fnu = DType(ml_dtypes.float8_e8m0fnu)
 
 INTEGERS = (uint8, uint16, uint32, uint64, int8, int16, int32, int64)
 HALVES = (float16, bfloat16)
 ALL = (bool, *INTEGERS, *HALVES, float32, float64, complex64, complex128)
-FROM_HOST = {dtype.host: dtype for dtype in ALL}
+FLOAT8 = (float8_e4m3fn, float8_e4m3fnuz, float8_e5m2, float8_e5m2fnuz, float8_e8m0fnu)
+"""These are for storage: they are cast, moved and saved, and nothing computes in them."""
+FROM_HOST = {dtype.host: dtype for dtype in ALL + FLOAT8}
 INTEGER_RANGE = {dtype: (np.iinfo(dtype.host).min, np.iinfo(dtype.host).max) for dtype in INTEGERS}
 
 _FROM_PYTHON = {builtins.bool: bool, int: int64, float: float64, complex: complex128}
@@ -114,6 +121,8 @@ def promote_types(type1: DType, type2: DType) -> DType:
         (as_dtype("promote_types", type1), as_dtype("promote_types", type2)),
         key=lambda dtype: dtype.category,
     )
+    if low is not high and (low in FLOAT8 or high in FLOAT8):
+        raise RuntimeError(f"promote_types: {low} and {high} have no common dtype. Cast one.")
     if low is high or low.category < min(high.category, 2):
         return high
     return FROM_HOST[np.promote_types(widened(low).host, widened(high).host)]

@@ -20,7 +20,7 @@ from mpsarray.core import graph
 from mpsarray.core.cache import Trie, plans
 from mpsarray.core.derivatives import Derivative, Vjp
 from mpsarray.core.devices import CPU, META, Device, Place, get_default_device, place, serving
-from mpsarray.core.dtypes import FROM_HOST, DType
+from mpsarray.core.dtypes import FLOAT8, FROM_HOST, DType
 from mpsarray.core.modes import mode
 from mpsarray.core.shapes import Size
 from mpsarray.core.storage import (
@@ -36,6 +36,10 @@ from mpsarray.core.storage import (
 )
 
 _BY_VALUE = frozenset([int, bool, str, type(None), DType, Device, Place, Layout, Sliding])
+_MOVES = frozenset(
+    ["cat", "clone", "eq", "full", "gather", "ne", "stack", "take", "write", "zeros"]
+)
+"""The kernels that take float8."""
 _new = object.__new__
 
 
@@ -210,6 +214,8 @@ class Plan:
             _check_meta(op, operands, device)
         self.place = place(device, result.dtypes[0])
         self.backend = serving(device)
+        if op.kernel not in _MOVES and (self.specs or [self.place])[0].dtype in FLOAT8:
+            raise NotImplementedError(f"{op.name}: float8 is only for storage. Cast it first.")
         if self.backend is not NUMPY and not self._is_held():
             self.backend = NUMPY
         for shape in result.shapes:

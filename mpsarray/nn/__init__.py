@@ -7,6 +7,7 @@ from mpsarray.nn import init as init
 from mpsarray.nn import parallel as parallel
 from mpsarray.nn import utils as utils
 from mpsarray.nn.modules import *
+from mpsarray.nn.parallel import DataParallel as DataParallel
 from mpsarray.nn.parameter import Buffer as Buffer
 from mpsarray.nn.parameter import Parameter as Parameter
 from mpsarray.nn.quantization import *

@@ -15,7 +15,7 @@ from typing import Any, Self, TypedDict, Unpack
 
 import numpy as np
 
-from mpsarray.backends.numpy.adapter import QUIET
+from mpsarray.backends.numpy.adapter import NUMPY, QUIET
 from mpsarray.backends.protocol import HostArray
 from mpsarray.backends.strided import Shape, dense
 from mpsarray.core import dtypes
@@ -323,6 +323,8 @@ def from_nested(name: str, data: Any, dtype: DType | None) -> HostArray:
     dtype = dtype or own
     if own.is_complex and dtype.kind not in "bc":
         raise TypeError(f"{name}: complex numbers cannot be stored in {dtype}")
+    if dtype in dtypes.FLOAT8:
+        return NUMPY.run("astype", np.array(values, np.float32), dtype.host).reshape(shape)  # type: ignore[no-any-return]
     try:
         # bfloat16 takes no int of over 64 bits.
         kind = np.float64 if dtype is dtypes.bfloat16 else dtype.host

@@ -16,7 +16,7 @@ REAL_TO_FLOAT = Promotion("buif", to_float=True)
 FLOATING = Promotion("f")
 FLOATS = {
     dtype: ml_dtypes.finfo(dtype.host)  # type: ignore[no-untyped-call]
-    for dtype in dtypes.ALL
+    for dtype in dtypes.FROM_HOST.values()
     if dtype.category >= 2
 }
 LARGEST = {dtype: float(info.max) for dtype, info in FLOATS.items()}

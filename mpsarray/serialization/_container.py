@@ -40,7 +40,7 @@ _ENTRY_BYTES = 100
 """More than an array takes in the header, its name and shape aside."""
 _DTYPES: dict[str, HostType] = {
     safetensors.TensorSpec(dtype=dtype.name, shape=[0], data_ptr=1, data_len=0).dtype: dtype.host
-    for dtype in dtypes.ALL
+    for dtype in dtypes.FROM_HOST.values()
     if dtype is not dtypes.complex128
 }
 

@@ -14,7 +14,7 @@ from mpsarray.core import dtypes
 from mpsarray.serialization._layers import STAND_INS
 from mpsarray.serialization._pickles import Global
 
-DTYPES = {dtype.name: dtype for dtype in dtypes.ALL}
+DTYPES = {dtype.name: dtype for dtype in dtypes.FROM_HOST.values()}
 STORAGES = {
     "BoolStorage": mp.bool,
     "ByteStorage": mp.uint8,

@@ -15,8 +15,9 @@ from mpsarray import Tensor
 from mpsarray.autograd import Function
 from mpsarray.autograd.graph import saved_tensors_hooks
 from mpsarray.core import autocast
+from mpsarray.core.devices import ACCELERATOR
 from mpsarray.core.modes import mode
-from mpsarray.core.nested import as_tuple
+from mpsarray.core.nested import as_tuple, tensors_of
 from mpsarray.core.nodes import Saved
 
 __all__ = ["CheckpointError", "checkpoint", "checkpoint_sequential"]
@@ -32,6 +33,20 @@ class CheckpointError(RuntimeError):
 
 class _StopRecomputation(BaseException):
     """All that the backward pass needs has been computed."""
+
+
+def get_device_states(*args: Any) -> tuple[list[int], list[Tensor]]:
+    """The GPUs that hold any tensor in `args`, and the generator's state for each."""
+    devices = [0] if any(t.device is ACCELERATOR for t in tensors_of(args)) else []
+    return devices, [mp.get_rng_state() for _ in devices]
+
+
+def set_device_states(
+    devices: Iterable[int], states: Iterable[Tensor], *, device_type: str | None = None
+) -> None:
+    """Restore what `get_device_states` gave."""
+    for state in states:
+        mp.set_rng_state(state)
 
 
 def _rerunner(function: Callable[..., Any], preserve_rng_state: bool) -> Callable[..., Any]:

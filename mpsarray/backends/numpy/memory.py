@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from mpsarray.backends.numpy.adapter import NUMPY, primitive
@@ -36,6 +37,13 @@ def full(shape: Shape, value: HostArray) -> HostArray:
 scalar, view = primitive(NUMPY.scalar), primitive(NUMPY.view)
 
 
+_FLOAT8_RANGE = {
+    np.dtype(ml_dtypes.float8_e4m3fn): (-448, 448),
+    np.dtype(ml_dtypes.float8_e8m0fnu): (2.0**-127, np.inf),
+}
+"""Where PyTorch saturates, and ml_dtypes would give NaN."""
+
+
 def castable(array: Any, dtype: HostType) -> Any:
     """`array`, such that a cast to `dtype` warns of nothing and is the same on every machine.
 
@@ -43,6 +51,10 @@ def castable(array: Any, dtype: HostType) -> Any:
     """
     if array.dtype.kind == "c" and dtype.kind not in "cb":
         array = array.real
+    if dtype in _FLOAT8_RANGE and array.dtype != dtype:
+        array = array.astype(np.float32)
+        low, high = _FLOAT8_RANGE[dtype]
+        return np.clip(np.abs(array) if low > 0 else array, low, high)
     if dtype.kind in "iu" and array.dtype.kind in "fV":
         wider = np.dtype(np.int64 if dtype.kind == "u" else np.int32)
         return array.astype(wider) if dtype.itemsize < wider.itemsize else array

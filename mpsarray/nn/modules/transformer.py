@@ -29,6 +29,12 @@ __all__ = [
 _Block = Callable[..., Tensor]
 
 
+def _get_activation_fn(activation: str) -> Any:
+    if activation not in ("relu", "gelu"):
+        raise RuntimeError(f"activation must be 'relu', 'gelu' or a function, got {activation!r}")
+    return getattr(F, activation)
+
+
 class _Layer(Module):
     """Blocks of attention and then a feed-forward one, each with a norm and a residual path."""
 
@@ -49,11 +55,7 @@ class _Layer(Module):
         dtype: Any = None,
     ) -> None:
         super().__init__()
-        if isinstance(activation, str) and activation not in ("relu", "gelu"):
-            raise RuntimeError(
-                f"{type(self).__name__}: activation must be 'relu', 'gelu' or a function, "
-                f"got {activation!r}"
-            )
+        function = _get_activation_fn(activation) if isinstance(activation, str) else activation
         shared: dict[str, Any] = {"bias": bias, "device": device, "dtype": dtype}
         for name in self._ATTENTIONS:
             heads = MultiheadAttention(d_model, nhead, dropout, batch_first=batch_first, **shared)
@@ -67,7 +69,7 @@ class _Layer(Module):
         for block in blocks:
             self.add_module(f"dropout{block}", Dropout(dropout))
         self.norm_first = norm_first
-        self.activation = getattr(F, activation) if isinstance(activation, str) else activation
+        self.activation = function
 
     def _residual(self, x: Tensor, norm: _Block, block: _Block, *args: Any) -> Tensor:
         return x + block(norm(x), *args) if self.norm_first else norm(x + block(x, *args))

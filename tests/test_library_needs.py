@@ -1,0 +1,112 @@
+"""Small features that other libraries rely on, beside PyTorch's."""
+
+import io
+import sys
+
+import mpsarray.multiprocessing
+import numpy as np
+import pytest
+import torch
+
+import mpsarray as mp
+from mpsarray.core.dtypes import FLOAT8
+
+VALUES = [[0, -0.0, 1e-9, 0.3, -1.5, 3, 6], [465, 500, 1e6, np.inf, -np.inf, np.nan, 1e-38]]
+
+
+def reload(xp, x):
+    xp.save(x, file := io.BytesIO())
+    return (torch if xp is mp else mp).load(io.BytesIO(file.getvalue()))
+
+
+MOVES = {
+    "cast": lambda xp, x, dtype: x.repeat(200, 30).to(dtype),
+    "make": lambda xp, x, dtype: xp.tensor(VALUES, dtype=dtype),
+    "write": lambda xp, x, dtype: xp.zeros_like(x, dtype=dtype).copy_(x),
+    "move": lambda xp, x, dtype: xp.cat([x.to(dtype)[[1, 0]].T, x.T.to(dtype)]),
+    "save": lambda xp, x, dtype: reload(xp, x.cpu().to(dtype)),
+}
+
+
+@pytest.mark.parametrize("name", [dtype.name for dtype in FLOAT8])
+def test_float8_is_stored_as_in_pytorch(backend, name):
+    for label, move in MOVES.items():
+        ours, theirs = (move(xp, xp.tensor(VALUES), getattr(xp, name)) for xp in (mp, torch))
+        assert str(ours.dtype).endswith(name)
+        np.testing.assert_array_equal(ours.float().tolist(), theirs.float().tolist(), label)
+    ours, theirs = (xp.finfo(getattr(xp, name)) for xp in (mp, torch))
+    for key in "min", "max", "eps", "tiny", "bits":
+        # PyTorch reports half the true gap after 1 for this one.
+        is_halved = (name, key) == ("float8_e5m2fnuz", "eps")
+        assert getattr(ours, key) == getattr(theirs, key) * (1 + is_halved)
+
+
+def test_nothing_computes_in_float8(backend):
+    x = mp.ones(2, 2).to(mp.float8_e4m3fn)
+    for compute in x.sum, x.exp, lambda: x @ x, lambda: x.add_(x), lambda: x.float() * x:
+        with pytest.raises(RuntimeError, match="float8"):
+            compute()
+
+
+def test_a_device_that_we_lack_can_be_asked_about_but_holds_nothing():
+    assert mp.device("xpu").type == "xpu" and not mp.is_autocast_enabled("xpu")
+    for make in lambda: mp.ones(1, device="xpu"), lambda: mp.ones(1).to("xpu"):
+        with pytest.raises(RuntimeError, match="lacks the device 'xpu'"):
+            make()
+    assert (mp.get_device_module("cpu"), mp.get_device_module("mps:0")) == (mp.cpu, mp.mps)
+
+
+def test_a_schema_takes_the_place_of_annotations(backend):
+    schema = "(Tensor(a!) x, Tensor?[] ys, int[2] ns=[1, 2], *, float k=2.) -> (Tensor a, int)"
+
+    @mp.library.custom_op("needs::add", mutates_args={"x"}, schema=schema)
+    def add(x, ys, ns, *, k):
+        return x.add_(ys[0]) * k, sum(ns)
+
+    x = mp.ones(1)
+    product, total = add(x, [mp.ones(1), None])
+    assert (x.item(), product.item(), total) == (2, 4, 3)
+    with pytest.raises(TypeError, match="argument 'ns' must be"):
+        add(x, [x], 1.5)
+    for wrong in "Tensor x", "(Stream x) -> ()":
+        with pytest.raises(ValueError, match="schema"):
+            mp.library.custom_op("needs::wrong", add, mutates_args=(), schema=wrong)
+
+
+def test_a_fake_serves_the_meta_device_alone():
+    @mp.library.custom_op("needs::sort", mutates_args=())
+    def sort(x: mp.Tensor) -> mp.Tensor:
+        return mp.tensor(sorted(x.tolist()))
+
+    mp.library.register_fake("needs::sort")(mp.empty_like)
+    assert sort(mp.ones(3, device="meta")).is_meta
+    assert sort(mp.tensor([2, 1])).tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("kind", ["Conv1d", "ConvTranspose1d"])
+def test_a_batch_norm_folds_into_a_convolution(backend, kind):
+    conv, norm, x = getattr(mp.nn, kind)(2, 3, 2), mp.nn.BatchNorm1d(3), mp.randn(4, 2, 5)
+    for parameter in norm.parameters():
+        mp.nn.init.normal_(parameter)
+    norm(conv(x))
+    fused = mp.nn.utils.fuse_conv_bn_eval(conv.eval(), norm.eval(), kind != "Conv1d")
+    mp.testing.assert_close(fused(x), norm(conv(x)))
+
+
+def test_data_parallel_wraps_one_module(backend):
+    linear, x = mp.nn.Linear(2, 2), mp.ones(3, 2)
+    wrapper = mp.nn.DataParallel(linear)
+    assert list(wrapper.state_dict()) == ["module.weight", "module.bias"]
+    assert wrapper(input=x).tolist() == linear(x).tolist()
+
+
+def test_skip_init_draws_nothing():
+    state = mp.get_rng_state()
+    assert mp.nn.utils.skip_init(mp.nn.Linear, 2, 3).weight.is_cpu
+    assert mp.equal(state, mp.get_rng_state())
+
+
+def test_spawn_passes_the_rank_and_reports_a_failure():
+    mp.multiprocessing.spawn(sys.exit, nprocs=1)
+    with pytest.raises(RuntimeError, match="process 1 ended with status 1"):
+        mp.multiprocessing.spawn(sys.exit, nprocs=2)
