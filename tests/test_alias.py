@@ -103,8 +103,7 @@ def test_run_ends_with_what_we_lack_though_a_library_wraps_it(tmp_path, target, 
 
 def test_each_row_of_the_table_is_a_name_in_pytorch():
     for path in sorted(table.PATHS):
-        home, _, name = f"torch.{path}".rpartition(".")
-        assert hasattr(pkgutil.resolve_name(home), name), path
+        pkgutil.resolve_name(f"torch.{path}")
 
 
 SPAWNING = """

@@ -96,7 +96,6 @@ _INITS += "xavier_normal xavier_uniform"
 SYNONYMS = {
     **{name: f"mpsarray._checks:{name}" for name in _CHECKS.split()},
     **{f"nn.init.{name}": f"mpsarray.nn.init:{name}_" for name in _INITS.split()},
-    "accelerator.random": "mpsarray.accelerator",
     "cuda.random": "mpsarray.cuda",
     "_dynamo.OptimizedModule": "mpsarray.nn._compiled:CompiledModule",
     "_dynamo.eval_frame.OptimizedModule": "mpsarray.nn._compiled:CompiledModule",

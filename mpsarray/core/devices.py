@@ -73,7 +73,7 @@ CPU.type, CPU.index = "cpu", None
 ACCELERATOR.type, ACCELERATOR.index = "mps", 0
 _DEVICES = {"cpu": CPU, "meta": META, "mps": ACCELERATOR, "cuda": ACCELERATOR}
 # Libraries ask about these, so they can be named. Nothing can be put there.
-for _type in ("hpu", "mtia", "xla", "xpu"):
+for _type in ("hpu", "mtia", "xpu"):
     _DEVICES[_type] = _absent = object.__new__(Device)
     _absent.type, _absent.index = _type, None
 
