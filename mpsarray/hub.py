@@ -12,7 +12,7 @@ from urllib.request import Request, urlopen
 from tqdm import tqdm
 
 from mpsarray.serialization import load
-from mpsarray.serialization._files import writing
+from mpsarray.serialization._files import open_output
 from mpsarray.serialization._placement import MapLocation
 
 __all__ = ["download_url_to_file", "get_dir", "load_state_dict_from_url", "set_dir"]
@@ -47,7 +47,7 @@ def download_url_to_file(
     if not os.path.isdir(folder := os.path.dirname(path) or "."):
         raise FileNotFoundError(f"download_url_to_file: the directory {folder} does not exist")
     request = Request(url, headers={"User-Agent": "mpsarray"})
-    with urlopen(request) as response, writing(path) as file:
+    with urlopen(request) as response, open_output(path) as file:
         total = int(response.headers.get("Content-Length", 0))
         with tqdm(total=total, disable=not progress, unit="B", unit_scale=True) as bar:
             while chunk := response.read(1 << 17):
