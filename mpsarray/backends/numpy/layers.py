@@ -93,3 +93,14 @@ def dropout(
 def joint_norm(arrays: list[HostArray]) -> float:
     """The Euclidean norm of the elements of all `arrays`."""
     return math.sqrt(sum(float(np.vdot(array, array)) for array in map(wide, arrays)))
+
+
+@primitive
+def sum_rows(
+    table: HostArray, index: HostArray, weights: HostArray, bags: HostArray | None, count: int
+) -> Any:
+    from scipy.sparse import coo_array
+
+    if bags is None:
+        bags = np.broadcast_to(np.arange(count, dtype=index.dtype), index.shape)
+    return coo_array((weights.ravel(), (bags.ravel(), index.ravel())), (count, len(table))) @ table

@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import mpsarray as mp
 from mpsarray import Tensor
 from mpsarray.backends.atomic import WRITES
-from mpsarray.core.bounds import bounded, outlier
+from mpsarray.backends.protocol import HostArray
+from mpsarray.core.bounds import bounded, check_values, outlier
 from mpsarray.core.devices import place
 from mpsarray.core.dtypes import widened
-from mpsarray.core.op import Result, apply
+from mpsarray.core.graph import needs_grad, untie
+from mpsarray.core.op import Op, Result, apply
+from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import as_int
 from mpsarray.core.storage import Spec, check_fits, expect
-from mpsarray.ops.indexing import Pattern, Take, match, put, take_vjp
+from mpsarray.ops.indexing import BadIndexError, Pattern, Take, match, put, take_vjp
+from mpsarray.ops.products import check_same_dtype
 from mpsarray.ops.rules import as_real
 
-__all__ = ["embedding", "one_hot"]
+__all__ = ["embedding", "embedding_bag", "one_hot"]
 
 
 def padding_row(padding_idx: int | None, rows: int) -> int | None:
@@ -82,6 +87,138 @@ def embedding(
     if max_norm is not None:
         _renormalise(weight, input, as_real("embedding", "max_norm", max_norm), norm_type)
     return apply(EMBEDDING, weight, input, padding_idx, scale_grad_by_freq)
+
+
+def _infer_sum_rows(name: str, table: Spec, *args: Any) -> Result:
+    return Result((args[-1], table.shape[1]), table.dtype, count=args[-1])
+
+
+def _sum_rows(
+    table: Tensor, index: Tensor, weights: Tensor, bags: Tensor | None, count: int
+) -> Tensor:
+    rows = apply(EMBEDDING, table, index) * weights[..., None]
+    if bags is None:
+        return rows.sum(0)
+    return rows.new_zeros(count, table.shape[1]).index_add_(0, bags, rows)
+
+
+def _table_vjp(
+    g: Tensor, index: Tensor, weights: Tensor, bags: Tensor | None, table_spec: Spec
+) -> Tensor:
+    bags = mp.arange(len(g), device=g.device).expand(index.shape) if bags is None else bags
+    operands = bags.flatten(), weights.flatten(), index.flatten()
+    return apply(SUM_ROWS, g, *operands, table_spec.shape[0])
+
+
+def _weights_vjp(g: Tensor, table: Tensor, index: Tensor, bags: Tensor | None) -> Tensor:
+    products = apply(EMBEDDING, table, index) * (g if bags is None else g[bags])
+    return products @ g.new_ones(g.shape[1])
+
+
+SUM_ROWS: Op = Op(
+    "sum_rows",
+    "table index weights bags?",
+    _infer_sum_rows,
+    vjp=(_table_vjp, None, _weights_vjp),
+    composite=_sum_rows,
+)
+"""For each of `count` bags, the sum of its rows `table[index]` times their weights.
+
+`bags` gives the bag of each index. Without it, each column of `index` is one. No half types.
+"""
+
+
+def _find_bags(offsets: Tensor, size: int) -> Tensor:
+    """The bag of each of `size` tokens."""
+
+    def check(values: HostArray) -> None:
+        if values[0] or values[-1] > size or (values[1:] < values[:-1]).any():
+            raise RuntimeError(
+                f"embedding_bag: offsets must rise from 0 to at most {size}: {values}"
+            )
+
+    if offsets.dtype not in (mp.int64, mp.int32):
+        raise RuntimeError(f"embedding_bag: expected int64 or int32 offsets, got {offsets.dtype}")
+    check_values(offsets, lambda least, most: least == most == 0, check)
+    starts = offsets.new_zeros(size + 1, dtype=mp.int32)
+    starts.index_add_(0, offsets[1:].clamp(0, size), starts.new_ones(len(offsets[1:])))
+    return bounded(starts[:size].cumsum(0, dtype=mp.int32), (0, max(len(offsets) - 1, 0)))
+
+
+def _max_rows(rows: Tensor, bags: Tensor, count: int) -> Tensor:
+    """The maxima of each bag, of which the first gets the gradient. An empty bag gives zeros."""
+    values, index = rows.detach(), bags.long()[:, None].expand(rows.shape)
+    peaks = values.new_zeros(count, rows.shape[1])
+    peaks.scatter_reduce_(0, index, values, "amax", include_self=False)
+    if not needs_grad(rows):
+        return peaks
+    places = mp.arange(len(rows), dtype=mp.int32, device=rows.device)[:, None]
+    places = places.where((values == peaks[bags]) | values.isnan(), len(rows))
+    firsts = places.new_full(peaks.shape, len(rows)).scatter_reduce_(0, index, places, "amin")
+    firsts = bounded(firsts.long(), (0, len(rows)))
+    return mp.cat([rows, rows.new_zeros(1, rows.shape[1])]).gather(0, firsts)
+
+
+def embedding_bag(
+    input: Tensor,
+    weight: Tensor,
+    offsets: Tensor | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2,
+    scale_grad_by_freq: bool = False,
+    mode: str = "mean",
+    sparse: bool = False,
+    per_sample_weights: Tensor | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = None,
+) -> Tensor:
+    """The sum, mean or max of the embeddings of each row of tokens, or from each of `offsets`."""
+    name, shares = "embedding_bag", per_sample_weights
+    shapes = [t if t is None else tuple(expect(name, t).shape) for t in (offsets, shares)]
+    ranks = [t if t is None else expect(name, t).ndim for t in (weight, input, offsets)]
+    if ranks not in ([2, 2, None], [2, 1, 1]) or shapes[1] not in (None, input.shape):
+        raise ValueError(
+            f"{name}: expected a matrix, and 2-d tokens or 1-d tokens with 1-d offsets. Got shapes "
+            f"{tuple(weight.shape)}, {tuple(input.shape)} and {shapes[0]}, and {shapes[1]} weights"
+        )
+    if mode not in ("sum", "mean", "max") or (mode == "max" and scale_grad_by_freq):
+        raise ValueError(f"{name}: no mode {mode!r} with scale_grad_by_freq={scale_grad_by_freq}")
+    if sparse:
+        raise NotImplementedError(f"{name}: there are no sparse gradients")
+    if shares is not None and mode != "sum":
+        raise NotImplementedError(f"{name}: per_sample_weights need mode 'sum', got {mode!r}")
+    check_kind(name, weight.dtype, "f")
+    check_kind(name, input.dtype, "ui")
+    check_same_dtype(name, weight.dtype, (weight if shares is None else shares).dtype)
+    tokens, rows = input.flatten(), len(weight)
+    if padding_idx is not None and not -rows <= as_int(name, padding_idx) < rows:
+        raise RuntimeError(f"{name}: padding_idx {padding_idx} is outside {rows} rows")
+    if (token := outlier(tokens, 0, rows - 1)) is not None:
+        raise BadIndexError(f"{name}: token {token} is out of range for {rows} embeddings")
+    tokens = tokens if tokens.dtype is mp.int32 else tokens.long()
+    if offsets is None:
+        count = len(input)
+        bags = mp.arange(count, device=input.device)[:, None].expand(input.shape).flatten()
+    else:
+        bags, count = _find_bags(offsets, len(tokens)), len(offsets) - bool(include_last_offset)
+    if count < 0:
+        raise RuntimeError(f"{name}: include_last_offset needs an offset")
+    if padding_idx is not None:  # One more bag takes what belongs to none.
+        bags = bags.masked_fill(tokens == padding_idx % rows, count)
+    if max_norm is not None:
+        _renormalise(weight, tokens, as_real(name, "max_norm", max_norm), norm_type)
+    if mode == "max" or scale_grad_by_freq or weight.itemsize < 4:
+        table = apply(EMBEDDING, weight, tokens, None, scale_grad_by_freq).to(widened(weight.dtype))
+        tokens = mp.arange(len(tokens), device=tokens.device)
+    else:
+        table = weight
+    if mode == "max":
+        return untie(_max_rows(table, bags, count + 1)[:count].to(weight.dtype))
+    shares = table.new_ones(len(tokens)) if shares is None else shares.flatten().to(table.dtype)
+    sums = apply(SUM_ROWS, table, tokens, shares, bags, count + 1)
+    if mode == "mean":
+        sums = sums / shares.new_zeros(count + 1).index_add_(0, bags, shares).clamp_min(1)[:, None]
+    return untie(sums[:count].to(weight.dtype))
 
 
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
