@@ -2,6 +2,7 @@
 
 from mpsarray.nn.functional import adaptive_avg_pool1d as adaptive_avg_pool1d
 from mpsarray.nn.functional import avg_pool1d as avg_pool1d
+from mpsarray.nn.functional import channel_shuffle as channel_shuffle
 from mpsarray.nn.functional import conv1d as conv1d
 from mpsarray.nn.functional import conv2d as conv2d
 from mpsarray.nn.functional import conv3d as conv3d
@@ -15,7 +16,12 @@ from mpsarray.nn.functional import max_pool1d as max_pool1d
 from mpsarray.nn.functional import max_pool2d as max_pool2d
 from mpsarray.nn.functional import max_pool3d as max_pool3d
 from mpsarray.nn.functional import pairwise_distance as pairwise_distance
+from mpsarray.nn.functional import pdist as pdist
 from mpsarray.nn.functional import pixel_shuffle as pixel_shuffle
 from mpsarray.nn.functional import pixel_unshuffle as pixel_unshuffle
 from mpsarray.nn.functional import rms_norm as rms_norm
+from mpsarray.nn.functional import rrelu as rrelu
 from mpsarray.nn.functional import selu as selu
+from mpsarray.nn.functional.grids import grid_sampler as grid_sampler
+from mpsarray.nn.functional.grids import grid_sampler_2d as grid_sampler_2d
+from mpsarray.nn.functional.grids import grid_sampler_3d as grid_sampler_3d

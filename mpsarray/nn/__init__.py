@@ -10,4 +10,6 @@ from mpsarray.nn.modules import *
 from mpsarray.nn.parallel import DataParallel as DataParallel
 from mpsarray.nn.parameter import Buffer as Buffer
 from mpsarray.nn.parameter import Parameter as Parameter
+from mpsarray.nn.parameter import UninitializedBuffer as UninitializedBuffer
+from mpsarray.nn.parameter import UninitializedParameter as UninitializedParameter
 from mpsarray.nn.quantization import *

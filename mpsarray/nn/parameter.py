@@ -9,7 +9,7 @@ from mpsarray import Tensor
 from mpsarray.core.storage import expect
 from mpsarray.core.subclasses import STOCK_CLASSES, no_hook
 
-__all__ = ["Buffer", "Parameter"]
+__all__ = ["Buffer", "Parameter", "UninitializedBuffer", "UninitializedParameter", "is_lazy"]
 
 
 def _alias(name: str, data: Tensor | None) -> Any:
@@ -61,4 +61,53 @@ class Buffer(Tensor):
         return buffer
 
 
-STOCK_CLASSES.update([Buffer, Parameter])
+class UninitializedTensorMixin(Tensor):
+    """An empty tensor that stands in for one of a lazy module until its shape is known."""
+
+    cls_to_become: type[Tensor]
+    __torch_function__: Any = no_hook
+
+    def materialize(self, shape: Any, device: Any = None, dtype: Any = None) -> None:
+        """Become an ordinary tensor of this shape, and stay the object that optimizers hold."""
+        data = mp.empty(shape, device=device or self.device, dtype=dtype or self.dtype)
+        self.__class__ = self.cls_to_become
+        self.data = data
+
+    def numel(self) -> int:
+        raise ValueError(f"{self!r} has no size before its lazy module's first call")
+
+    def detach(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return type(self)(self.requires_grad, self.device, self.dtype)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}>"
+
+
+class UninitializedParameter(UninitializedTensorMixin, Parameter):
+    """A parameter whose shape is not yet known."""
+
+    cls_to_become = Parameter
+
+    def __new__(cls, requires_grad: bool = True, device: Any = None, dtype: Any = None) -> Self:
+        return super().__new__(cls, mp.empty(0, device=device, dtype=dtype), requires_grad)
+
+
+class UninitializedBuffer(UninitializedTensorMixin, Buffer):
+    """A buffer whose shape is not yet known."""
+
+    cls_to_become = Tensor
+
+    def __new__(cls, requires_grad: bool = False, device: Any = None, dtype: Any = None) -> Self:
+        data = mp.empty(0, device=device, dtype=dtype, requires_grad=requires_grad)
+        return super().__new__(cls, data)
+
+
+def is_lazy(param: Any) -> bool:
+    """Whether this is a parameter or a buffer whose shape is not yet known."""
+    return isinstance(param, UninitializedTensorMixin)
+
+
+STOCK_CLASSES.update([Buffer, Parameter, UninitializedBuffer, UninitializedParameter])

@@ -7,6 +7,7 @@ from mpsarray.nn.functional.ctc import *
 from mpsarray.nn.functional.dense import *
 from mpsarray.nn.functional.grids import *
 from mpsarray.nn.functional.loss import *
+from mpsarray.nn.functional.margins import *
 from mpsarray.nn.functional.multi_head import *
 from mpsarray.nn.functional.noise import *
 from mpsarray.nn.functional.normalization import *

@@ -23,6 +23,7 @@ from mpsarray.ops.rules import FLOATING, as_real
 
 __all__ = [
     "celu",
+    "celu_",
     "elu",
     "elu_",
     "gelu",
@@ -43,6 +44,7 @@ __all__ = [
     "relu6",
     "relu_",
     "selu",
+    "selu_",
     "sigmoid",
     "silu",
     "softmax",
@@ -53,9 +55,10 @@ __all__ = [
     "tanh",
     "tanhshrink",
     "threshold",
+    "threshold_",
 ]
 
-_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
 _BACKWARDS: dict[str, tuple[Elementwise, Callable[..., Any]]] = {}
@@ -156,7 +159,7 @@ def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
 
 def selu(input: Tensor, inplace: bool = False) -> Tensor:
     """`elu`, scaled to keep the mean and the variance of a standard normal input."""
-    return _elu(input, inplace, _SELU_ALPHA, _SELU_SCALE, 1.0)
+    return _elu(input, inplace, SELU_ALPHA, SELU_SCALE, 1.0)
 
 
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:
@@ -168,6 +171,8 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
 
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
     """`x * sigmoid(x)`."""
+    if isinstance(input, Tensor) and input._spec.dtype.is_complex:
+        return input.mul_(input.sigmoid()) if inplace else input * input.sigmoid()
     return _silu(input, inplace)
 
 
@@ -213,12 +218,12 @@ def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
     return _hardswish(input, inplace)
 
 
-def _always_in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+def always_in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return lambda *args, **kwargs: function(*args, **kwargs, inplace=True)
 
 
-elu_, hardtanh_ = _always_in_place(elu), _always_in_place(hardtanh)
-leaky_relu_, relu_ = _always_in_place(leaky_relu), _always_in_place(relu)
+elu_, hardtanh_ = always_in_place(elu), always_in_place(hardtanh)
+leaky_relu_, relu_ = always_in_place(leaky_relu), always_in_place(relu)
 
 
 def sigmoid(input: Tensor) -> Tensor:
@@ -258,6 +263,9 @@ def threshold(input: Tensor, threshold: float, value: float, inplace: bool = Fal
     """`value` in place of what is not over `threshold`."""
     below = mp.le(expect("threshold", input), threshold)
     return (input.masked_fill_ if inplace else input.masked_fill)(below, value)
+
+
+celu_, selu_, threshold_ = map(always_in_place, (celu, selu, threshold))
 
 
 @lowers

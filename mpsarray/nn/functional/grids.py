@@ -100,6 +100,20 @@ def grid_sample(
     return untie(sums.view(batch, *points, channels).movedim(-1, 1).to(input.dtype).contiguous())
 
 
+def grid_sampler(
+    input: Tensor, grid: Tensor, interpolation_mode: int, padding_mode: int, align_corners: bool
+) -> Tensor:
+    """`grid_sample`, with its modes by number."""
+    if not {interpolation_mode, padding_mode} <= {0, 1, 2}:
+        raise RuntimeError(f"grid_sampler: no modes {interpolation_mode} and {padding_mode}")
+    return grid_sample(
+        input, grid, MODES[interpolation_mode], PADDINGS[padding_mode], align_corners
+    )
+
+
+grid_sampler_2d = grid_sampler_3d = grid_sampler
+
+
 @keeps_float32
 def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None = None) -> Tensor:
     """The grid by which `grid_sample` makes images of `size`, from a batch of affine matrices."""

@@ -24,28 +24,27 @@ from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import Dims, as_dim, as_int, broadcast
 from mpsarray.core.storage import Spec, check_fits, expect
 from mpsarray.nn.functional.activation import curve, logsigmoid
+from mpsarray.nn.functional.dense import linear
 from mpsarray.ops.products import check_same_dtype
 from mpsarray.ops.rules import FLOATING, as_real
 
 __all__ = [
     "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
-    "cosine_embedding_loss",
     "cosine_similarity",
     "cross_entropy",
-    "hinge_embedding_loss",
+    "gaussian_nll_loss",
     "huber_loss",
     "kl_div",
     "l1_loss",
-    "margin_ranking_loss",
+    "linear_cross_entropy",
     "mse_loss",
     "nll_loss",
     "normalize",
     "pairwise_distance",
+    "pdist",
     "poisson_nll_loss",
     "smooth_l1_loss",
-    "soft_margin_loss",
-    "triplet_margin_loss",
 ]
 
 
@@ -83,6 +82,16 @@ def pairwise_distance(
 ) -> Tensor:
     """The `p`-norm of `x1 - x2 + eps` along the last dimension."""
     return mp.sub(x1, x2).add(eps).norm(p, -1, keepdim)
+
+
+@keeps_float32
+def pdist(input: Tensor, p: float = 2.0) -> Tensor:
+    """The `p`-norm of the difference of each pair of rows, in the order of the upper triangle."""
+    check_kind("pdist", expect("pdist", input).dtype, "f")
+    if input.ndim != 2 or not as_real("pdist", "p", p) >= 0:
+        raise RuntimeError(f"pdist: expected a matrix and p >= 0, got {tuple(input.shape)} and {p}")
+    first, second = mp.triu_indices(len(input), len(input), 1, device=input.device)
+    return mp.cdist(input, input, p, "donot_use_mm_for_euclid_dist")[first, second]
 
 
 Legacy = bool | None
@@ -323,103 +332,29 @@ def poisson_nll_loss(
     return _reduce(losses, reduction)
 
 
-@keeps_float32
-def soft_margin_loss(
+def gaussian_nll_loss(
     input: Tensor,
     target: Tensor,
-    size_average: Legacy = None,
-    reduce: Legacy = None,
-    reduction: str = "mean",
-) -> Tensor:
-    """The logistic loss, for targets of 1 and -1."""
-    reduction = _as_reduction("soft_margin_loss", reduction, size_average, reduce)
-    return _reduce(
-        -logsigmoid(expect("soft_margin_loss", target).expand_as(input) * input), reduction
-    )
-
-
-def _check_ranks(name: str, *tensors: Tensor) -> None:
-    shapes = [tuple(expect(name, tensor).shape) for tensor in tensors]
-    if len(set(map(len, shapes))) > 1:
-        raise RuntimeError(f"{name}: expected tensors of one rank, got shapes {shapes}")
-
-
-@keeps_float32
-def margin_ranking_loss(
-    input1: Tensor,
-    input2: Tensor,
-    target: Tensor,
-    margin: float = 0.0,
-    size_average: Legacy = None,
-    reduce: Legacy = None,
-    reduction: str = "mean",
-) -> Tensor:
-    """How far `input1` is from leading by `margin`, or for a target of -1 from trailing by it."""
-    reduction = _as_reduction("margin_ranking_loss", reduction, size_average, reduce)
-    _check_ranks("margin_ranking_loss", input1, input2, target)
-    margin = as_real("margin_ranking_loss", "margin", margin)
-    return _reduce((margin - target * (input1 - input2)).clamp_min(0), reduction)
-
-
-@keeps_float32
-def hinge_embedding_loss(
-    input: Tensor,
-    target: Tensor,
-    margin: float = 1.0,
-    size_average: Legacy = None,
-    reduce: Legacy = None,
-    reduction: str = "mean",
-) -> Tensor:
-    """A distance itself for a target of 1, and what it lacks of `margin` for -1."""
-    name = "hinge_embedding_loss"
-    reduction = _as_reduction(name, reduction, size_average, reduce)
-    lacking = as_real(name, "margin", margin) - expect(name, input)
-    far = mp.where(expect(name, target) != 1, lacking.clamp_min(0), 0)
-    return _reduce(mp.where(target != -1, input, 0) + far, reduction)
-
-
-@keeps_float32
-def cosine_embedding_loss(
-    input1: Tensor,
-    input2: Tensor,
-    target: Tensor,
-    margin: float = 0.0,
-    size_average: Legacy = None,
-    reduce: Legacy = None,
-    reduction: str = "mean",
-) -> Tensor:
-    """One less the cosine for a target of 1, and the cosine's excess over `margin` for -1."""
-    name = "cosine_embedding_loss"
-    reduction = _as_reduction(name, reduction, size_average, reduce)
-    _check_ranks(name, input1, input2, expect(name, target).unsqueeze(-1))
-    first, second = [x.square().sum(-1) + 1e-12 for x in (input1, input2)]
-    cosine = (input1 * input2).sum(-1) / (first * second).sqrt()
-    unlike = mp.where(target == -1, (cosine - as_real(name, "margin", margin)).clamp_min(0), 0)
-    return _reduce(mp.where(target == 1, 1 - cosine, unlike), reduction)
-
-
-@keeps_float32
-def triplet_margin_loss(
-    anchor: Tensor,
-    positive: Tensor,
-    negative: Tensor,
-    margin: float = 1.0,
-    p: float = 2.0,
+    var: Tensor | float,
+    full: bool = False,
     eps: float = 1e-6,
-    swap: bool = False,
-    size_average: Legacy = None,
-    reduce: Legacy = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """How far `positive` is from being nearer to `anchor` than `negative` is, by `margin`."""
-    reduction = _as_reduction("triplet_margin_loss", reduction, size_average, reduce)
-    _check_ranks("triplet_margin_loss", anchor, positive, negative)
-    if as_real("triplet_margin_loss", "margin", margin) <= 0:
-        raise ValueError(f"triplet_margin_loss: the margin must be positive, got {margin}")
-    near, far = [pairwise_distance(anchor, other, p, eps) for other in (positive, negative)]
-    if swap:
-        far = far.minimum(pairwise_distance(positive, negative, p, eps))
-    return _reduce((margin + near - far).clamp_min(0), reduction)
+    """The negative log-likelihood under a normal of mean `input`. Checking `var` waits for it."""
+    name, shape = "gaussian_nll_loss", tuple(expect("gaussian_nll_loss", input).shape)
+    reduction = _as_reduction(name, reduction)
+    if not isinstance(var, Tensor):
+        var = input.new_tensor(as_real(name, "var", var)).expand(shape)
+    var = var[..., None] if var.shape == shape[:-1] != shape else var
+    others = [m for m, n in zip(var.shape, shape, strict=False) if m != n]
+    if var.ndim != len(shape) or others not in ([], [1]):
+        raise ValueError(f"{name}: var of shape {tuple(var.shape)} does not fit shape {shape}")
+    if not var.is_meta and (var < 0).any():
+        raise ValueError(f"{name}: var must not be negative, got {var.min().item()}")
+    var = var.clone()
+    var.detach().clamp_min_(eps)  # The gradient passes the floor.
+    losses = (var.log() + (input - target).square() / var) / 2
+    return _reduce(losses + math.log(math.tau) / 2 if full else losses, reduction)
 
 
 def _count_classes(name: str, input: Spec, weight: Spec | None) -> int:
@@ -545,7 +480,8 @@ def _label_loss(
         loss = _label_loss(op, input[None], target.reshape(1), weight, ignored, reduction)
         return loss.reshape(())
     if labels.dtype not in (mp.int64, mp.uint8):
-        raise RuntimeError(f"{name}: expected labels of int64, got {labels.dtype}")
+        error = RuntimeError if labels.shape[:1] == scores.shape[:1] else ValueError
+        raise error(f"{name}: expected labels of int64 for each sample, got {labels.dtype}")
     if weight is not None and needs_grad(weight):
         raise RuntimeError(f"{name}: there is no gradient for the weights of classes")
     ignored = as_int(name, ignored)
@@ -635,3 +571,38 @@ def cross_entropy(
     if weight is not None:
         target = target * weight.view(-1, *[1] * (input.ndim - 2))
     return _reduce(-(input.log_softmax(dim) * target).sum(dim), reduction)
+
+
+def linear_cross_entropy(
+    input: Tensor,
+    linear_weight: Tensor,
+    target: Tensor,
+    *,
+    linear_bias: Tensor | None = None,
+    weight: Tensor | None = None,
+    reduction: str = "mean",
+    ignore_index: int | None = None,
+    label_smoothing: float = 0.0,
+    options: Any = None,
+) -> Tensor:
+    """`cross_entropy` of a `linear` layer's logits, in the `acc_dtype` of `options` if given."""
+    name, classes = "linear_cross_entropy", expect("linear_cross_entropy", linear_weight).shape[:-1]
+    shape, dtype = (*expect(name, input).shape[:-1], *classes), input.dtype
+    fits = linear_bias is None or expect(name, linear_bias).shape == classes
+    if not (fits and classes and (input.ndim == 2 or input.ndim == len(classes) == 1)):
+        shapes = [t if t is None else tuple(t.shape) for t in (input, linear_weight, linear_bias)]
+        raise RuntimeError(f"{name}: an input, a weight and a bias of shapes {shapes} do not fit")
+    if expect(name, target).shape == shape and ignore_index is not None:
+        raise RuntimeError(f"{name}: a target of probabilities takes no ignore_index")
+
+    def cast(tensor: Tensor) -> Tensor:
+        if options is None or tensor.dtype is not dtype:
+            return tensor
+        return tensor.to(mp.promote_types(dtype, options.acc_dtype or dtypes.widened(dtype)))
+
+    bias = None if linear_bias is None else cast(linear_bias).flatten()
+    logits = linear(cast(input), cast(linear_weight).flatten(0, -2), bias).view(shape)
+    settings = None, -100 if ignore_index is None else ignore_index, None, reduction
+    weight = None if weight is None else cast(weight)
+    loss = cross_entropy(logits, target, weight, *settings, label_smoothing)
+    return loss if options is None else loss.to(dtype)

@@ -1,18 +1,30 @@
-"""Dropout."""
+"""Dropout, and other layers that add noise in training."""
 
 from __future__ import annotations
 
 import warnings
 
+import mpsarray as mp
 from mpsarray import Tensor
+from mpsarray.core.dtypes import widened
 from mpsarray.core.op import Op, Result, apply
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.storage import Spec, expect
 from mpsarray.core.writes import check_writable, replace
+from mpsarray.nn.functional.activation import SELU_ALPHA, SELU_SCALE, always_in_place, leaky_relu
 from mpsarray.ops.random import Draw, Generator, default_generator
 from mpsarray.ops.rules import as_real
 
-__all__ = ["dropout", "dropout1d", "dropout2d", "dropout3d"]
+__all__ = [
+    "alpha_dropout",
+    "dropout",
+    "dropout1d",
+    "dropout2d",
+    "dropout3d",
+    "feature_alpha_dropout",
+    "rrelu",
+    "rrelu_",
+]
 
 
 def check_probability(name: str, p: float) -> None:
@@ -54,7 +66,10 @@ def _dropout(
         return input
     if inplace:
         check_writable(name, input)
-    result = apply(DROPOUT.named(name), input, default_generator, float(p), dims)
+    if p == 1 and not input.is_floating_point():
+        result = input * input.new_zeros(())
+    else:
+        result = apply(DROPOUT.named(name), input, default_generator, float(p), dims)
     return replace(name, input, result) if inplace else result
 
 
@@ -94,3 +109,52 @@ def dropout3d(
     """`dropout` of whole channels of `(N, C, D, H, W)` or `(C, D, H, W)`."""
     _check_rank("dropout3d", input, 5)
     return _dropout("dropout3d", input, p, training, inplace, 2 if input.ndim == 5 else 1)
+
+
+def _alpha_dropout(
+    name: str, input: Tensor, p: float, training: bool, inplace: bool, dims: int | None = None
+) -> Tensor:
+    if p in (0, 1) or not training or not expect(name, input).numel():
+        return _dropout(name, input, p, training, inplace)
+    check_kind(name, input.dtype, "f")
+    floor = SELU_ALPHA * SELU_SCALE  # What is dropped becomes its negative, before the rescaling.
+    kept = _dropout(name, input.to(widened(input.dtype)) + floor, p, True, False, dims)
+    result = ((kept - floor) * ((1 - p) / (1 + p * floor**2)) ** 0.5).to(input.dtype)
+    return replace(name, input, result) if inplace else result
+
+
+def alpha_dropout(
+    input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False
+) -> Tensor:
+    """The dropout for `selu`, which keeps a mean of 0 and a variance of 1."""
+    return _alpha_dropout("alpha_dropout", input, p, training, inplace)
+
+
+def feature_alpha_dropout(
+    input: Tensor, p: float = 0.5, training: bool = False, inplace: bool = False
+) -> Tensor:
+    """`alpha_dropout` of whole channels of `(N, C, ...)`."""
+    name = "feature_alpha_dropout"
+    if expect(name, input).ndim < 2 and training and 0 < p < 1 and input.numel():
+        raise RuntimeError(f"{name}: shape {tuple(input.shape)} has no channels")
+    return _alpha_dropout(name, input, p, training, inplace, 2)
+
+
+def rrelu(
+    input: Tensor,
+    lower: float = 1 / 8,
+    upper: float = 1 / 3,
+    training: bool = False,
+    inplace: bool = False,
+) -> Tensor:
+    """`leaky_relu` with slopes drawn from `lower` to `upper` in training, and else their mean."""
+    if not as_real("rrelu", "lower", lower) <= as_real("rrelu", "upper", upper):
+        raise RuntimeError(f"rrelu: lower {lower} must not be above upper {upper}")
+    if not training:
+        return leaky_relu(input, (lower + upper) / 2, inplace)
+    check_kind("rrelu", expect("rrelu", input).dtype, "f")
+    slopes = mp.empty_like(input).uniform_(lower, upper).masked_fill(input > 0, 1)
+    return input.mul_(slopes) if inplace else input * slopes
+
+
+rrelu_ = always_in_place(rrelu)

@@ -17,9 +17,18 @@ from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import as_int, as_ints
 from mpsarray.core.storage import Spec, expect
 from mpsarray.nn.functional._sliding import channel_order
+from mpsarray.nn.functional.padding import pad
+from mpsarray.nn.functional.pooling import avg_pool2d
 from mpsarray.ops.rules import as_real
 
-__all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "rms_norm"]
+__all__ = [
+    "batch_norm",
+    "group_norm",
+    "instance_norm",
+    "layer_norm",
+    "local_response_norm",
+    "rms_norm",
+]
 
 Maybe = Tensor | None
 
@@ -103,7 +112,11 @@ def rms_norm(
 ) -> Tensor:
     """Divide the last dimensions by their root mean square, then scale them."""
     if eps is None:
-        eps = 2.0**-52 if expect("rms_norm", input).dtype is mp.float64 else 2.0**-23
+        eps = 2.0**-52 if expect("rms_norm", input).dtype.to_real() is mp.float64 else 2.0**-23
+    if expect("rms_norm", input).is_complex():  # As in PyTorch, of squares and not of magnitudes.
+        parts = [t if t is None else expect("rms_norm", t).real._spec for t in (input, weight)]
+        found = RMS_NORM.infer("rms_norm", *parts, None, normalized_shape, eps)
+        return _layer_norm(input, weight, None, **found.params)
     return apply(RMS_NORM, input, weight, None, normalized_shape, eps)
 
 
@@ -241,3 +254,17 @@ def instance_norm(
     """`batch_norm`, with the statistics of each sample by itself."""
     args = running_mean, running_var, weight, bias, use_input_stats, momentum, eps
     return _normalize_channels("instance_norm", input, *args)
+
+
+def local_response_norm(
+    input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
+) -> Tensor:
+    """Divide by `(k + alpha * m) ** beta`, where `m` is the mean square of `size` channels."""
+    name = "local_response_norm"
+    if expect(name, input).ndim < 3:
+        raise ValueError(f"{name}: expected 3 or more dimensions, got shape {tuple(input.shape)}")
+    if not input.numel():
+        return input
+    before = as_int(name, size) // 2
+    squares = pad(input.square().flatten(2), (0, 0, before, size - 1 - before))
+    return input / (avg_pool2d(squares, (size, 1), 1).reshape(input.shape) * alpha + k) ** beta

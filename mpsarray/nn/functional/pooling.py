@@ -15,13 +15,13 @@ from mpsarray.autograd.fused import Layer
 from mpsarray.backends.sliding import Axis, Sliding, sliding
 from mpsarray.backends.strided import Shape
 from mpsarray.core.bounds import bounded
-from mpsarray.core.dtypes import INTEGER_RANGE, widened
+from mpsarray.core.dtypes import INTEGER_RANGE, fitted, widened
 from mpsarray.core.formats import nearest_format
 from mpsarray.core.graph import needs_grad, untie
 from mpsarray.core.op import Op, Result, apply, apply_many
 from mpsarray.core.promotion import check_kind
-from mpsarray.core.shapes import as_int
-from mpsarray.core.storage import Spec
+from mpsarray.core.shapes import as_int, as_ints
+from mpsarray.core.storage import Spec, expect
 from mpsarray.nn.functional._sliding import (
     COLUMNS,
     SUM_TILES,
@@ -31,9 +31,11 @@ from mpsarray.nn.functional._sliding import (
     check_room,
     each,
     of_ranks,
+    repeated,
     slide,
 )
 from mpsarray.nn.functional._taps import bins, blend, pick
+from mpsarray.ops.rules import as_real
 
 __all__ = [
     "adaptive_avg_pool1d",
@@ -45,9 +47,17 @@ __all__ = [
     "avg_pool1d",
     "avg_pool2d",
     "avg_pool3d",
+    "fractional_max_pool2d",
+    "fractional_max_pool3d",
+    "lp_pool1d",
+    "lp_pool2d",
+    "lp_pool3d",
     "max_pool1d",
     "max_pool2d",
     "max_pool3d",
+    "max_unpool1d",
+    "max_unpool2d",
+    "max_unpool3d",
 ]
 
 Targets = int | Sequence[int | None] | None
@@ -151,15 +161,17 @@ def _counts(axis: Axis, with_padding: bool) -> Any:
 
 def _infer_avg_pool(name: str, input: Spec, *args: Any) -> Result:
     kernel, stride, padding, ceil, with_padding, divisor = args
-    check_kind(name, input.dtype, "f")
-    if divisor is not None and not 0 < abs(divisor := as_int(name, divisor)) < 2**63:
-        raise RuntimeError(f"{name}: divisor_override must not be 0, and has to fit int64")
+    if input.dtype is not mp.int64:
+        check_kind(name, input.dtype, "f")
+    if divisor is not None and not fitted(name, divisor := as_int(name, divisor), mp.int64):
+        raise RuntimeError(f"{name}: divisor_override must not be 0")
     window = _window(name, input.shape[2:], kernel, stride, padding, 1, ceil)
     check_room(name, input, input.shape[1], window.padded)
     divisor = divisor or window.taps
     if args[-1] is None and (ceil or not with_padding) and window.padded != window.size:
         divisor = reduce(np.multiply.outer, [_counts(a, bool(with_padding)) for a in window.axes])
     is_tiled = all(a.stride == a.kernel and a.before == a.after == 0 for a in window.axes)
+    is_tiled = is_tiled and input.dtype is not mp.int64 and abs(np.max(divisor)) < 2**31
     shape, order = (*input.shape[:2], *window.steps), channel_order(input)
     return Result(
         shape, input.dtype, order=order, decompose=not is_tiled, window=window, divisor=divisor
@@ -173,7 +185,9 @@ def _average(input: Tensor, window: Sliding, divisor: Any) -> Tensor:
     for dim, axis in enumerate(window.axes if window.overlaps else ()):  # There is less to copy so.
         axes = [axis if d == dim else Axis(n, 1, 1, 1, 0, n) for d, n in enumerate(sums.shape[2:])]
         sums = apply(COLUMNS, sums, sliding(tuple(axes))).sum(2)
-    return (sums / (divisor if type(divisor) is int else sums.new_tensor(divisor))).to(input.dtype)
+    divisor = divisor if type(divisor) is int else sums.new_tensor(divisor)
+    rounding = None if input.is_floating_point() else "trunc"
+    return sums.div(divisor, rounding_mode=rounding).to(input.dtype)
 
 
 AVG_POOL = Layer(
@@ -231,9 +245,15 @@ def _average_bins(input: Tensor, targets: Shape) -> Tensor:
 ADAPTIVE_AVG_POOL = Op("adaptive_avg_pool", "input", _infer_adaptive, composite=_average_bins)
 
 
+def _adaptive_batch(name: str, rank: int, input: Tensor, sizes: Targets) -> Tensor:
+    if rank > 1 and isinstance(sizes, tuple | list) and expect(name, input).ndim <= len(sizes):
+        raise ValueError(f"{name}: shape {tuple(input.shape)} is too short for output_size {sizes}")
+    return batched(name, input, rank)
+
+
 def _adaptive_avg_pool(name: str, rank: int, input: Tensor, output_size: Targets) -> Tensor:
     """The means of windows that are chosen to give a result of `output_size`."""
-    batch = batched(name, input, rank)
+    batch = _adaptive_batch(name, rank, input, output_size)
     result = apply(ADAPTIVE_AVG_POOL.named(name), batch, output_size)
     return result if batch is input else untie(result[0])
 
@@ -242,7 +262,7 @@ def _adaptive_max_pool(
     name: str, rank: int, input: Tensor, output_size: Targets, return_indices: bool = False
 ) -> Tensor | Any:
     """The maxima of windows that are chosen to give a result of `output_size`."""
-    batch = batched(name, input, rank)
+    batch = _adaptive_batch(name, rank, input, output_size)
     size, targets = batch.shape[2:], _targets(name, batch, output_size)
     check_room(name, batch._spec, batch.shape[1], tuple(map(max, size, targets)))
 
@@ -263,6 +283,95 @@ def _adaptive_max_pool(
     return _unbatch(results, batch is input)
 
 
+def _lp_pool(
+    name: str,
+    rank: int,
+    input: Tensor,
+    norm_type: float,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    ceil_mode: bool = False,
+) -> Tensor:
+    """The sum of the powers `norm_type` in each window, to the power `1 / norm_type`."""
+    if not (p := as_real(name, "norm_type", norm_type)):
+        raise ValueError(f"{name}: norm_type must not be 0")
+    if math.isinf(p):
+        values = mp.abs(input) * (sign := 1 if p > 0 else -1)
+        return _max_pool(name, rank, values, kernel_size, stride, 0, 1, ceil_mode) * sign
+    means = _avg_pool(name, rank, mp.pow(input, norm_type), kernel_size, stride, 0, ceil_mode)
+    taps = math.prod(each(name, "kernel_size", kernel_size, rank))
+    return (means.masked_fill(means == 0, 0) * taps) ** (1 / p)  # The slope at 0 is 0, not NaN.
+
+
+def _max_unpool(
+    name: str,
+    rank: int,
+    input: Tensor,
+    indices: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    output_size: Sequence[int] | None = None,
+) -> Tensor:
+    """Zeros, with each value put back where the `indices` of a max pool say that it was."""
+    check_kind(name, batched(name, input, rank).dtype, "f")
+    if expect(name, indices).shape != input.shape or indices.dtype is not mp.int64:
+        raise RuntimeError(f"{name}: expected int64 indices of shape {tuple(input.shape)}")
+    kernel = each(name, "kernel_size", kernel_size, rank)
+    strides = kernel if stride is None else each(name, "stride", stride, rank)
+    margins, lead = each(name, "padding", padding, rank, 0), input.shape[:-rank]
+    axes = zip(input.shape[-rank:], kernel, strides, margins, strict=True)
+    usual = [(n - 1) * s + k - 2 * p for n, k, s, p in axes]
+    size = usual if output_size is None else as_ints(name, output_size)
+    size = size[2:] if len(size) == rank + 2 else size
+    if len(size) != rank or min(size) < 0 or (abs(np.subtract(size, usual)) >= strides).any():
+        raise ValueError(f"{name}: the size {size} must be within {strides} of {usual}")
+    zeros = input.new_zeros(*lead, math.prod(size))
+    return untie(
+        zeros.scatter_(-1, indices.flatten(-rank), input.flatten(-rank)).view(*lead, *size)
+    )
+
+
+def _fractional_max_pool(
+    name: str,
+    rank: int,
+    input: Tensor,
+    kernel_size: Sizes,
+    output_size: Sizes | None = None,
+    output_ratio: float | Sequence[float] | None = None,
+    return_indices: bool = False,
+    _random_samples: Tensor | None = None,
+) -> Tensor | Any:
+    """The maxima of windows at random strides (Graham, 2014), for `output_size` or its ratio."""
+    batch, kernel = batched(name, input, rank), each(name, "kernel_size", kernel_size, rank)
+    check_kind(name, input.dtype, "f")
+    lead, size, u = batch.shape[:2], batch.shape[2:], _random_samples
+    if output_size is None:
+        if output_ratio is None or len(ratios := repeated(output_ratio, rank)) != rank:
+            raise ValueError(f"{name}: expected output_size or {rank} ratios, got {output_ratio}")
+        output_size = [int(n * ratio) for n, ratio in zip(size, ratios, strict=True)]
+    targets = each(name, "output_size", output_size, rank)
+    if (np.add(targets, kernel) - 1 > size).any():
+        raise RuntimeError(f"{name}: {targets} windows of size {kernel} do not fit {tuple(size)}")
+    u = mp.rand(*lead, rank, device=input.device) if u is None else expect(name, u).detach()
+    if u.shape[1:] != (lead[1], rank) or len(u) < lead[0]:
+        raise RuntimeError(f"{name}: expected {(*lead, rank)} samples, got {tuple(u.shape)}")
+    u = (u.flip(2) if rank == 2 else u)[: lead[0]].to(widened(input.dtype))
+    index = mp.zeros((*lead, 1, 1), dtype=mp.int64, device=input.device)  # By window and tap.
+    for n, k, m, shift in zip(size, kernel, targets, u.split(1, 2), strict=True):
+        alpha, steps = (n - k) / max(m - 1, 1), mp.arange(max(m, k), device=input.device)
+        starts = (((steps[:m] + shift) * alpha).long() - (shift * alpha).long()).clamp(0, n - k)
+        starts[..., -1] = n - k
+        taps = starts[:, :, None, :, None, None] + steps[:k]
+        index = (index[:, :, :, None, :, None] * n + taps).flatten(4).flatten(2, 3)
+    peaks, tap = batch.flatten(2).gather(2, index.flatten(2)).view(index.shape).max(3, True)
+    results = [peaks, index.gather(3, tap)] if return_indices else [peaks]
+    return _unbatch([untie(t.view(*lead, *targets)) for t in results], batch is input)
+
+
+lp_pool1d, lp_pool2d, lp_pool3d = of_ranks(_lp_pool)
+max_unpool1d, max_unpool2d, max_unpool3d = of_ranks(_max_unpool)
+fractional_max_pool2d, fractional_max_pool3d = of_ranks(_fractional_max_pool)[1:]
 max_pool1d, max_pool2d, max_pool3d = of_ranks(_max_pool)
 avg_pool1d, avg_pool2d, avg_pool3d = of_ranks(_avg_pool)
 adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = of_ranks(_adaptive_avg_pool)

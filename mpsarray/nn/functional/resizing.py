@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -27,7 +28,17 @@ from mpsarray.nn.functional._sliding import (
     tiling,
 )
 
-__all__ = ["interpolate", "pixel_shuffle", "pixel_unshuffle"]
+__all__ = [
+    "channel_shuffle",
+    "interpolate",
+    "pixel_shuffle",
+    "pixel_unshuffle",
+    "upsample",
+    "upsample_bilinear",
+    "upsample_nearest",
+]
+
+Factors = float | Sequence[float] | None
 
 _SMOOTH_RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
 _ANY_RANK = "nearest", "nearest-exact", "area"
@@ -125,7 +136,7 @@ INTERPOLATE = Op("interpolate", "input", _infer_interpolate, composite=_resize)
 def interpolate(
     input: Tensor,
     size: Sizes | None = None,
-    scale_factor: float | Sequence[float] | None = None,
+    scale_factor: Factors = None,
     mode: str = "nearest",
     align_corners: bool | None = None,
     recompute_scale_factor: bool | None = None,
@@ -137,6 +148,28 @@ def interpolate(
     """
     options = size, scale_factor, mode, align_corners, recompute_scale_factor, antialias
     return apply(INTERPOLATE, input, *options)
+
+
+def upsample(
+    input: Tensor,
+    size: Sizes | None = None,
+    scale_factor: Factors = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+) -> Tensor:
+    """The deprecated name of `interpolate`."""
+    warnings.warn("upsample and its kin are deprecated. Call interpolate().", stacklevel=2)
+    return interpolate(input, size, scale_factor, mode, align_corners)
+
+
+def upsample_nearest(input: Tensor, size: Any = None, scale_factor: Factors = None) -> Tensor:
+    """The deprecated form of `interpolate` in mode "nearest"."""
+    return upsample(input, size, scale_factor)
+
+
+def upsample_bilinear(input: Tensor, size: Any = None, scale_factor: Factors = None) -> Tensor:
+    """The deprecated form of `interpolate` in mode "bilinear", with aligned corners."""
+    return upsample(input, size, scale_factor, "bilinear", True)
 
 
 def _factor(name: str, input: Tensor, factor: int, divides: dict[int, int]) -> int:
@@ -163,3 +196,10 @@ def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
     blocks = input.reshape(math.prod(lead) * channels, height // r, r, width // r, r)
     moved = blocks.permute(0, 2, 4, 1, 3)._dense_clone()
     return untie(moved.view(*lead, channels * r**2, height // r, width // r))
+
+
+def channel_shuffle(input: Tensor, groups: int) -> Tensor:
+    """Split the channels of `(N, C, ...)` into `groups`, and interleave those."""
+    groups = _factor("channel_shuffle", input, groups, {1: 1})
+    moved = input.unflatten(1, (groups, input.shape[1] // groups)).transpose(1, 2)
+    return untie(moved._dense_clone().view(input.shape))

@@ -133,9 +133,7 @@ def _find_bags(offsets: Tensor, size: int) -> Tensor:
 
     def check(values: HostArray) -> None:
         if values[0] or values[-1] > size or (values[1:] < values[:-1]).any():
-            raise RuntimeError(
-                f"embedding_bag: offsets must rise from 0 to at most {size}: {values}"
-            )
+            raise RuntimeError(f"embedding_bag: offsets must rise from 0, up to {size}: {values}")
 
     if offsets.dtype not in (mp.int64, mp.int32):
         raise RuntimeError(f"embedding_bag: expected int64 or int32 offsets, got {offsets.dtype}")

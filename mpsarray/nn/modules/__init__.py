@@ -9,6 +9,7 @@ from mpsarray.nn.modules.dropout import *
 from mpsarray.nn.modules.flatten import *
 from mpsarray.nn.modules.fold import *
 from mpsarray.nn.modules.instancenorm import *
+from mpsarray.nn.modules.lazy import *
 from mpsarray.nn.modules.linear import *
 from mpsarray.nn.modules.loss import *
 from mpsarray.nn.modules.module import *

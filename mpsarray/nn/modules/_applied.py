@@ -10,6 +10,8 @@ from typing import Any, ClassVar, dataclass_transform
 from mpsarray.nn.modules.module import Module
 
 _SELF = Parameter("self", Parameter.POSITIONAL_OR_KEYWORD)
+_BUFFERS = {"weight", "pos_weight", "_random_samples"}
+"""The settings that are buffers."""
 
 
 def _bind(signature: Signature, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -44,6 +46,8 @@ class Applied(Module):
             for base in reversed(cls.__mro__[: cls.__mro__.index(Applied)])
             for name, hint in get_annotations(base).items()
         }
+        for name in _BUFFERS & vars(cls).keys():
+            delattr(cls, name)  # The default would hide the buffer.
         cls._settings, cls.__doc__ = tuple(settings), cls.__doc__ or function.__doc__
         constructor = Signature([_SELF, *settings.values()], return_annotation=None)
 
@@ -57,7 +61,7 @@ class Applied(Module):
 
     def _configure(self, settings: dict[str, Any]) -> None:
         for name, value in settings.items():
-            setattr(self, name, value)
+            (self.register_buffer if name in _BUFFERS else self.__setattr__)(name, value)
 
     def extra_repr(self) -> str:
         names = self._settings if self._shown is None else self._shown

@@ -231,7 +231,7 @@ def _restore_on_error(module: Stateful) -> Iterator[None]:
     tensors = [
         t for t in (*module._parameters.values(), *module._buffers.values()) if t is not None
     ]
-    backups = [(tensor, tensor.data, tensor.data.clone()) for tensor in tensors]
+    backups = [(tensor, type(tensor), tensor.data, tensor.data.clone()) for tensor in tensors]
     extra = []
     with suppress(Exception):  # There may be none before the first load.
         extra.append(copy.deepcopy(module.get_extra_state()))
@@ -241,10 +241,10 @@ def _restore_on_error(module: Stateful) -> Iterator[None]:
         for registry, before in entries:
             registry.clear()
             registry.update(before)
-        for tensor, memory, values in backups:
+        for tensor, kind, memory, values in backups:
             with suppress(RuntimeError):  # What cannot be written has not changed.
                 memory.copy_(values)
-            tensor.data = memory
+            tensor.data, tensor.__class__ = memory, kind  # A lazy one has changed its class.
         if extra and _overrides(module, "set_extra_state"):
             module.set_extra_state(extra[0])
         raise

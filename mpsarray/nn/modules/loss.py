@@ -2,44 +2,49 @@
 
 from __future__ import annotations
 
+import math
+from dataclasses import dataclass
 from typing import Any
 
 from mpsarray import Tensor
 from mpsarray.nn import functional as F
 from mpsarray.nn.functional.loss import modern_reduction
 from mpsarray.nn.modules._applied import Applied
+from mpsarray.nn.modules.distance import PairwiseDistance
+from mpsarray.nn.modules.linear import Linear
+from mpsarray.ops.rules import as_real
 
 __all__ = [
     "BCELoss",
     "BCEWithLogitsLoss",
+    "CTCLoss",
     "CosineEmbeddingLoss",
     "CrossEntropyLoss",
+    "GaussianNLLLoss",
     "HingeEmbeddingLoss",
     "HuberLoss",
     "KLDivLoss",
     "L1Loss",
+    "LinearCrossEntropyLoss",
+    "LinearCrossEntropyOptions",
     "MSELoss",
     "MarginRankingLoss",
+    "MultiLabelMarginLoss",
+    "MultiLabelSoftMarginLoss",
+    "MultiMarginLoss",
     "NLLLoss",
     "PoissonNLLLoss",
     "SmoothL1Loss",
     "SoftMarginLoss",
     "TripletMarginLoss",
+    "TripletMarginWithDistanceLoss",
 ]
-
-_BUFFERS = "weight", "pos_weight"
 
 
 class _Loss(Applied):
     """The base of losses. Weights among their settings are buffers."""
 
     _shown = ()
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        for name in _BUFFERS if "function" in kwargs else ():
-            if name in vars(cls):
-                delattr(cls, name)  # The default would hide the buffer.
 
     def __init__(
         self, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean"
@@ -50,9 +55,6 @@ class _Loss(Applied):
     def _configure(self, settings: dict[str, Any]) -> None:
         legacy = settings.pop("size_average", None), settings.pop("reduce", None)
         settings["reduction"] = modern_reduction(settings["reduction"], *legacy)
-        for name in _BUFFERS:
-            if name in settings:
-                self.register_buffer(name, settings.pop(name))
         super()._configure(settings)
 
 
@@ -118,6 +120,10 @@ class HuberLoss(_Loss, function=F.huber_loss):
     reduction: str = "mean"
     delta: float = 1.0
 
+    def _configure(self, settings: dict[str, Any]) -> None:
+        as_real("HuberLoss", "delta", settings["delta"])
+        super()._configure(settings)
+
 
 class KLDivLoss(_PlainLoss, function=F.kl_div):
     log_target: bool = False
@@ -168,3 +174,104 @@ class TripletMarginLoss(_Loss, function=F.triplet_margin_loss):
     size_average: bool | None = None
     reduce: bool | None = None
     reduction: str = "mean"
+
+
+class CTCLoss(_Loss, function=F.ctc_loss):
+    blank: int = 0
+    reduction: str = "mean"
+    zero_infinity: bool = False
+
+
+class GaussianNLLLoss(_Loss, function=F.gaussian_nll_loss):
+    full: bool = False
+    eps: float = 1e-6
+    reduction: str = "mean"
+
+
+class MultiLabelMarginLoss(_PlainLoss, function=F.multilabel_margin_loss): ...
+
+
+class MultiLabelSoftMarginLoss(_WeightedLoss, function=F.multilabel_soft_margin_loss):
+    weight: Tensor | None = None
+    size_average: bool | None = None
+    reduce: bool | None = None
+    reduction: str = "mean"
+
+
+class MultiMarginLoss(_WeightedLoss, function=F.multi_margin_loss):
+    p: int = 1
+    margin: float = 1.0
+    weight: Tensor | None = None
+    size_average: bool | None = None
+    reduce: bool | None = None
+    reduction: str = "mean"
+
+
+class TripletMarginWithDistanceLoss(_Loss):
+    """`TripletMarginLoss` with any distance."""
+
+    def __init__(
+        self,
+        *,
+        distance_function: Any = None,
+        margin: float = 1.0,
+        swap: bool = False,
+        reduction: str = "mean",
+    ) -> None:
+        super().__init__(reduction=reduction)
+        self.distance_function = (
+            PairwiseDistance() if distance_function is None else distance_function
+        )
+        self.margin, self.swap = margin, swap
+
+    def forward(self, anchor: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
+        settings = {
+            n: getattr(self, n) for n in ("distance_function", "margin", "swap", "reduction")
+        }
+        return F.triplet_margin_with_distance_loss(anchor, positive, negative, **settings)
+
+
+@dataclass(frozen=True)
+class LinearCrossEntropyOptions:
+    """The dtype in which `linear_cross_entropy` computes, and hints that change no result."""
+
+    allow_retain_graph: bool = False
+    batch_chunk_size: int | None = None
+    chunking_method: str | None = "auto"
+    acc_policy: str = "auto"
+    acc_dtype: Any = None
+
+
+class LinearCrossEntropyLoss(_WeightedLoss):
+    """`CrossEntropyLoss` of the logits that its own `linear` layer gives."""
+
+    def __init__(
+        self,
+        in_features: int,
+        num_classes: int,
+        *,
+        out_features: tuple[int, ...] = (),
+        bias: bool = False,
+        device: Any = None,
+        dtype: Any = None,
+        reduction: str = "mean",
+        weight: Tensor | None = None,
+        ignore_index: int | None = None,
+        label_smoothing: float = 0.0,
+        options: LinearCrossEntropyOptions | None = None,
+    ) -> None:
+        super().__init__(weight, reduction=reduction)
+        self.num_classes, self.out_features, self.options = num_classes, out_features, options
+        self.ignore_index, self.label_smoothing = ignore_index, label_smoothing
+        self.linear = Linear(
+            in_features, num_classes * math.prod(out_features), bias, device, dtype
+        )
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        shape, bias = (self.num_classes, *self.out_features), self.linear.bias
+        names = "weight", "reduction", "ignore_index", "label_smoothing", "options"
+        settings = {name: getattr(self, name) for name in names}
+        settings["linear_bias"] = None if bias is None else bias.view(shape)
+        return F.linear_cross_entropy(
+            input, self.linear.weight.unflatten(0, shape), target, **settings
+        )

@@ -14,7 +14,7 @@ from mpsarray.autograd.tensors import clear_gradients
 from mpsarray.core.dtypes import as_dtype
 from mpsarray.nn.modules._hooks import Hooked
 from mpsarray.nn.modules._state import Stateful
-from mpsarray.nn.parameter import Buffer, Parameter
+from mpsarray.nn.parameter import Buffer, Parameter, is_lazy
 from mpsarray.transforms.compile import Compiled
 
 __all__ = ["Module"]
@@ -302,7 +302,10 @@ class Module(Hooked, Stateful):
                     if tensor is not None and (converted := fn(tensor)) is not tensor:
                         tensor.data = converted
         for name, buffer in self._buffers.items():
-            self._buffers[name] = None if buffer is None else fn(buffer)
+            if buffer is not None and is_lazy(buffer):  # It has to keep its class.
+                buffer.data = fn(buffer)
+            else:
+                self._buffers[name] = None if buffer is None else fn(buffer)
         return self
 
     def to(

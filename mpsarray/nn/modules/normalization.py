@@ -8,9 +8,10 @@ from typing import Any
 from mpsarray import Tensor
 from mpsarray.core.shapes import as_ints
 from mpsarray.nn import functional as F
+from mpsarray.nn.modules._applied import Applied
 from mpsarray.nn.modules._scaling import _Norm
 
-__all__ = ["GroupNorm", "LayerNorm", "RMSNorm"]
+__all__ = ["GroupNorm", "LayerNorm", "LocalResponseNorm", "RMSNorm"]
 
 
 class LayerNorm(_Norm):
@@ -93,3 +94,13 @@ class GroupNorm(_Norm):
             f"{self.num_groups}, {self.num_channels}, eps={self.eps}, affine={self.affine}, "
             f"bias={self.bias is not None}"
         )
+
+
+class LocalResponseNorm(Applied, function=F.local_response_norm):
+    size: int
+    alpha: float = 1e-4
+    beta: float = 0.75
+    k: float = 1.0
+
+    def extra_repr(self) -> str:
+        return super().extra_repr().removeprefix("size=")

@@ -36,6 +36,8 @@ class _PadNd(Module):
         self.padding = repeated(padding, 2 * self._rank)
 
     def forward(self, input: Tensor) -> Tensor:
+        if self._mode == "circular" and input.ndim - self._rank not in (1, 2):
+            raise ValueError(f"{type(self).__name__}: cannot pad shape {tuple(input.shape)}")
         return F.pad(input, self.padding, self._mode, self.value)
 
     def extra_repr(self) -> str:

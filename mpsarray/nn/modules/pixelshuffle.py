@@ -1,11 +1,11 @@
-"""Layers that trade channels for resolution, or the reverse."""
+"""Layers that reorder channels, or trade them for resolution."""
 
 from __future__ import annotations
 
 from mpsarray.nn import functional as F
 from mpsarray.nn.modules._applied import Applied
 
-__all__ = ["PixelShuffle", "PixelUnshuffle"]
+__all__ = ["ChannelShuffle", "PixelShuffle", "PixelUnshuffle"]
 
 
 class PixelShuffle(Applied, function=F.pixel_shuffle):
@@ -14,3 +14,7 @@ class PixelShuffle(Applied, function=F.pixel_shuffle):
 
 class PixelUnshuffle(Applied, function=F.pixel_unshuffle):
     downscale_factor: int
+
+
+class ChannelShuffle(Applied, function=F.channel_shuffle):
+    groups: int

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from mpsarray import Tensor
 from mpsarray.nn import functional as F
 from mpsarray.nn.functional._sliding import Sizes, repeated
 from mpsarray.nn.modules._applied import Applied
+from mpsarray.nn.modules.module import Module
 
 __all__ = [
     "AdaptiveAvgPool1d",
@@ -19,9 +21,17 @@ __all__ = [
     "AvgPool1d",
     "AvgPool2d",
     "AvgPool3d",
+    "FractionalMaxPool2d",
+    "FractionalMaxPool3d",
+    "LPPool1d",
+    "LPPool2d",
+    "LPPool3d",
     "MaxPool1d",
     "MaxPool2d",
     "MaxPool3d",
+    "MaxUnpool1d",
+    "MaxUnpool2d",
+    "MaxUnpool3d",
 ]
 
 
@@ -100,3 +110,79 @@ class AdaptiveMaxPool2d(_AdaptiveMaxPoolNd, function=F.adaptive_max_pool2d): ...
 
 
 class AdaptiveMaxPool3d(_AdaptiveMaxPoolNd, function=F.adaptive_max_pool3d): ...
+
+
+class _LPPoolNd(Applied):
+    norm_type: float
+    kernel_size: Sizes
+    stride: Sizes | None = None
+    ceil_mode: bool = False
+
+
+class LPPool1d(_LPPoolNd, function=F.lp_pool1d): ...
+
+
+class LPPool2d(_LPPoolNd, function=F.lp_pool2d): ...
+
+
+class LPPool3d(_LPPoolNd, function=F.lp_pool3d): ...
+
+
+class _MaxUnpoolNd(Module):
+    _rank: int
+
+    def __init__(self, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0) -> None:
+        super().__init__()
+        sizes = kernel_size, kernel_size if stride is None else stride, padding
+        self.kernel_size, self.stride, self.padding = [repeated(n, self._rank) for n in sizes]
+
+    def forward(self, input: Tensor, indices: Tensor, output_size: Any = None) -> Tensor:
+        unpool = (F.max_unpool1d, F.max_unpool2d, F.max_unpool3d)[self._rank - 1]
+        return unpool(input, indices, self.kernel_size, self.stride, self.padding, output_size)
+
+    def extra_repr(self) -> str:
+        return f"kernel_size={self.kernel_size}, stride={self.stride}, padding={self.padding}"
+
+
+class MaxUnpool1d(_MaxUnpoolNd):
+    """Puts the results of `MaxPool1d` back at their indices, among zeros."""
+
+    _rank = 1
+
+
+class MaxUnpool2d(_MaxUnpoolNd):
+    """Puts the results of `MaxPool2d` back at their indices, among zeros."""
+
+    _rank = 2
+
+
+class MaxUnpool3d(_MaxUnpoolNd):
+    """Puts the results of `MaxPool3d` back at their indices, among zeros."""
+
+    _rank = 3
+
+
+class _FractionalMaxPoolNd(Applied):
+    kernel_size: Sizes
+    output_size: Sizes | None = None
+    output_ratio: float | Sequence[float] | None = None
+    return_indices: bool = False
+    _shown = ()
+
+    def _configure(self, settings: dict[str, Any]) -> None:
+        size, ratio = settings["output_size"], settings["output_ratio"]
+        ratios = () if ratio is None else repeated(ratio, 1)
+        if (size is None) == (ratio is None) or not all(0 < r < 1 for r in ratios):
+            raise ValueError(
+                f"{type(self).__name__}: give either output_size or an output_ratio between 0 "
+                f"and 1, got {size} and {ratio}"
+            )
+        super()._configure(settings)
+
+
+class FractionalMaxPool2d(_FractionalMaxPoolNd, function=F.fractional_max_pool2d):
+    _random_samples: Tensor | None = None
+
+
+class FractionalMaxPool3d(_FractionalMaxPoolNd, function=F.fractional_max_pool3d):
+    _random_samples: Tensor | None = None

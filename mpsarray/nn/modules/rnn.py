@@ -66,7 +66,9 @@ class _Recurrent(Module):
         state = [expect(name, part) for part in (hx if self.mode == "LSTM" else [hx])]
         given = [tuple(part.shape) for part in state]
         if given != (expected := [(*outer, width) for width in widths]):
-            raise RuntimeError(f"{name}: expected a state of shapes {expected}, got {given}")
+            is_misshapen = len(outer) < 2 and any(len(shape) not in (1, 2) for shape in given)
+            error = ValueError if is_misshapen and name.endswith("Cell") else RuntimeError
+            raise error(f"{name}: expected a state of shapes {expected}, got {given}")
         for part in state:
             if part.dtype is not input.dtype and autocast.state.low is None:
                 raise RuntimeError(f"{name}: the input is {input.dtype}, but hx is {part.dtype}")

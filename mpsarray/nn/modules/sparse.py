@@ -12,14 +12,12 @@ from mpsarray.nn.functional.sparse import padding_row
 from mpsarray.nn.modules.module import Module
 from mpsarray.nn.parameter import Parameter
 
-__all__ = ["Embedding"]
+__all__ = ["Embedding", "EmbeddingBag"]
 
 _DEFAULTS = {"padding_idx": None, "max_norm": None, "norm_type": 2, "scale_grad_by_freq": False}
 
 
-class Embedding(Module):
-    """A learned vector for each token. That of `padding_idx` starts as zeros and is not trained."""
-
+class _Table(Module):
     def __init__(
         self,
         num_embeddings: int,
@@ -48,6 +46,26 @@ class Embedding(Module):
         if _weight is None:
             self.reset_parameters()
 
+    def reset_parameters(self) -> None:
+        init.normal_(self.weight)
+        if self.padding_idx is not None:
+            self.weight.detach()[self.padding_idx] = 0
+
+    def extra_repr(self) -> str:
+        changed = [name for name, default in _DEFAULTS.items() if getattr(self, name) != default]
+        settings = "".join(f", {name}={getattr(self, name)}" for name in changed)
+        return f"{self.num_embeddings}, {self.embedding_dim}{settings}"
+
+
+def _shape_of(embeddings: Tensor) -> tuple[int, int]:
+    if embeddings.ndim != 2:
+        raise AssertionError(f"from_pretrained: expected a matrix, got {tuple(embeddings.shape)}")
+    return len(embeddings), embeddings.shape[1]
+
+
+class Embedding(_Table):
+    """A learned vector for each token. That of `padding_idx` starts as zeros and is not trained."""
+
     @classmethod
     def from_pretrained(
         cls,
@@ -60,21 +78,61 @@ class Embedding(Module):
         sparse: bool = False,
     ) -> Self:
         """A layer on the memory of a matrix."""
-        if embeddings.ndim != 2:
-            raise AssertionError(f"Embedding: expected a matrix, got {tuple(embeddings.shape)}")
         settings = padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse
-        return cls(len(embeddings), embeddings.shape[1], *settings, embeddings, freeze)
-
-    def reset_parameters(self) -> None:
-        init.normal_(self.weight)
-        if self.padding_idx is not None:
-            self.weight.detach()[self.padding_idx] = 0
+        return cls(*_shape_of(embeddings), *settings, embeddings, freeze)
 
     def forward(self, input: Tensor) -> Tensor:
         settings = self.padding_idx, self.max_norm, self.norm_type, self.scale_grad_by_freq
         return F.embedding(input, self.weight, *settings, self.sparse)
 
+
+class EmbeddingBag(_Table):
+    """The sum, mean or max of the learned vectors of each bag of tokens, but for `padding_idx`."""
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
+        mode: str = "mean",
+        sparse: bool = False,
+        _weight: Tensor | None = None,
+        include_last_offset: bool = False,
+        padding_idx: int | None = None,
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        settings = padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse
+        super().__init__(num_embeddings, embedding_dim, *settings, _weight, False, device, dtype)
+        self.mode, self.include_last_offset = mode, include_last_offset
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        embeddings: Tensor,
+        freeze: bool = True,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
+        mode: str = "mean",
+        sparse: bool = False,
+        include_last_offset: bool = False,
+        padding_idx: int | None = None,
+    ) -> Self:
+        """A layer on the memory of a matrix."""
+        settings = max_norm, norm_type, scale_grad_by_freq, mode, sparse, embeddings
+        layer = cls(*_shape_of(embeddings), *settings, include_last_offset, padding_idx)
+        return layer.requires_grad_(not freeze)
+
+    def forward(
+        self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
+    ) -> Tensor:
+        settings = self.max_norm, self.norm_type, self.scale_grad_by_freq, self.mode, self.sparse
+        bags = per_sample_weights, self.include_last_offset, self.padding_idx
+        return F.embedding_bag(input, self.weight, offsets, *settings, *bags)
+
     def extra_repr(self) -> str:
-        changed = [name for name, default in _DEFAULTS.items() if getattr(self, name) != default]
-        settings = "".join(f", {name}={getattr(self, name)}" for name in changed)
-        return f"{self.num_embeddings}, {self.embedding_dim}{settings}"
+        padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx}"
+        return f"{super().extra_repr().replace(padding, '')}, mode={self.mode!r}{padding}"

@@ -52,6 +52,10 @@ def _elu(x: Any, alpha: float = 1) -> Any:
     return np.where(x > 0, x, alpha * np.expm1(x))
 
 
+def _selu(x: Any) -> Any:
+    return 1.0507009873554805 * _elu(x, 1.6732632423543772)
+
+
 def _gelu(x: Any, approximate: str = "none") -> Any:
     if approximate == "tanh":
         return x * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3))) / 2
@@ -119,11 +123,11 @@ ROWS = [
     _activation("leaky_relu", _leaky_relu, 2, negative_slope=-0.25),
     _activation("elu", _elu, alpha=1.5),
     _activation("celu", lambda x, alpha=1: alpha * _elu(x / alpha), alpha=1.5),
-    _activation("selu", lambda x: 1.0507009873554805 * _elu(x, 1.6732632423543772)),
+    _activation("selu", _selu),
     _activation("gelu", _gelu),
     layer("gelu", lambda s: Call(s.tensor(), approximate="tanh"), _gelu, 8,
           scale=lambda x, **k: np.fmax(1, abs(x))),
-    _activation("silu", lambda x: x * sigmoid(x), differs=FLOATS_ONLY),
+    _activation("silu", lambda x: x * sigmoid(x)),
     _activation("mish", lambda x: x * np.tanh(_softplus(x))),
     _activation("softplus", _softplus, beta=2.0, threshold=5.0),
     _activation("sigmoid", sigmoid),
@@ -139,6 +143,15 @@ ROWS = [
     layer("hardtanh_", Sampler.tensor, _hardtanh, 0),
     layer("leaky_relu_", Sampler.tensor, _leaky_relu, 2),
     layer("elu_", Sampler.tensor, _elu, 8),
+    layer("celu_", Sampler.tensor, _elu, 8),
+    layer("selu_", Sampler.tensor, _selu, 8),
+    layer("threshold_", lambda s: (s.tensor(), 1, 0), lambda x, *_: x * (x > 1), 0,
+          differs=TAKES_MORE),
+    *[layer(name, lambda s: (s.tensor(), 0.25, 0.25, s.flag()),
+            lambda x, *_: _leaky_relu(x, 0.25), 2, random=True) for name in ("rrelu", "rrelu_")],
+    *[layer(f"{kind}alpha_dropout", lambda s: (s.given(s.rng.normal(size=(64, 64))), 0.25, True),
+            None, 0, holds=lambda y, *_: abs(y.mean()) + abs(y.std() - 1) < 0.15, random=True)
+      for kind in ("", "feature_")],
     layer("threshold", lambda s: (s.tensor(), s.scalar(), s.scalar()),
           lambda x, threshold, value: np.where(x <= threshold, value, x), 0, differs=TAKES_MORE),
     layer("prelu", _with_slopes,

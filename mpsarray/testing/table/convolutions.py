@@ -164,6 +164,34 @@ def _adaptive_windows(x: Any, size: Any) -> Any:
     return np.where(covered, np.arange(covered.shape[1]), np.inf).reshape(*size, -1)
 
 
+def _unpool_sample(rank: int, s: Sampler) -> tuple[Any, ...]:
+    x = s.tensor((2, 3, *[2] * rank))
+    return x, s.index(x.shape[2:], 4**rank, unique=True) + np.zeros(x.shape, int), (2,) * rank
+
+
+def _unpool(x: Any, indices: Any, kernel: Any) -> Any:
+    return _scatter(x[..., None], indices[0, 0, ..., None], (4,) * len(kernel))
+
+
+def _fractional_sample(rank: int, s: Sampler) -> Call:
+    """Three windows of 2 in 8 have a stride of 3, whatever is drawn."""
+    x, draws = s.tensor((1, 2, *[8] * rank)), s.given(np.full((1, 2, rank), 0.5))
+    return Call(x, (2,) * rank, 3, None, True, _random_samples=draws)
+
+
+def _grid_sample(x: Any, grid: Any, align_corners: bool) -> Any:
+    tents = []
+    for n, at in zip(x.shape[2:], (grid[..., 1:], grid[..., :1]), strict=True):
+        pixel = (at * (n - align_corners) + n - 1) / 2
+        tents.append((1 - abs(pixel - np.arange(n))).clip(0))
+    return np.einsum("nchw,nijh,nijw->ncij", x, *tents)
+
+
+def _affine_grid(theta: Any, size: Any, align_corners: bool) -> Any:
+    y, x = np.meshgrid(*[np.linspace(-1, 1, n) for n in size[2:]], indexing="ij")
+    return np.einsum("nij,jhw->nhwi", theta, [x, y, x * 0 + 1])
+
+
 def _of_rank(rank: int) -> list[Row]:
     def adaptive(s: Sampler, **options: Any) -> Call:
         return Call(_image(s, rank, 3), _sizes(s, rank, 1, 4), **s.some(**options))
@@ -185,6 +213,11 @@ def _of_rank(rank: int) -> list[Row]:
         layer(f"adaptive_max_pool{rank}d", partial(adaptive, return_indices=True),
               lambda x, size, return_indices=False:
                   _maximum(x, _adaptive_windows(x, size), return_indices), 0),
+        layer(f"lp_pool{rank}d", lambda s: (_image(s, rank, 3), 2.0, (2,) * rank if rank > 1 else 2),
+              lambda x, p, k: np.sqrt(_avg_pool(x * x, (2,) * rank) * 2**rank), 8),
+        layer(f"max_unpool{rank}d", partial(_unpool_sample, rank), _unpool, 0),
+        *[layer(f"fractional_max_pool{rank}d", partial(_fractional_sample, rank),
+                lambda x, k, *_, **u: _max_pool(x, k, True, stride=3), 0, wrt=(0,))] * (rank > 1),
     ]
     # fmt: on
 
@@ -274,6 +307,17 @@ ROWS = [
     layer("pad", _pad_sample, _pad, 0),
     layer("pad", lambda s: (_image(s, 2, 3), _sizes(s, 4, 0, 2), "constant", 2.0), _pad, 0),
     layer("interpolate", _resize_sample, _interpolate, 32, differs=TAKES_MORE),
+    layer("upsample", _resize_sample, _interpolate, 32, differs=TAKES_MORE),
+    layer("upsample_nearest", lambda s: (s.tensor((2, 1, 3)), None, 2),
+          lambda x, *_: x.repeat(2, 2), 0, differs=TAKES_MORE),
+    layer("upsample_bilinear", lambda s: (s.tensor((2, 1, 3, 4)), (5, 3)),
+          lambda x, size: _interpolate(x, size, "bilinear", True), 32, differs=TAKES_MORE),
+    layer("grid_sample", lambda s: Call(s.tensor((2, 3, 4, 5)), s.tensor((2, 3, 2, 2), -1.3, 1.3),
+                                        align_corners=s.flag()), _grid_sample, 32),
+    layer("affine_grid", lambda s: Call(s.tensor((2, 2, 3)), (2, 1, 3, 4), align_corners=True),
+          _affine_grid, 8),
+    layer("channel_shuffle", lambda s: (s.tensor((2, 6, s.size(False))), 2),
+          lambda x, groups: x[:, [0, 3, 1, 4, 2, 5]], 0, kinds="buifc"),
     layer("pixel_shuffle", lambda s: (_image(s, 2, 1, 8), 2), _pixel_shuffle, 0, kinds="buifc"),
     layer("pixel_unshuffle", lambda s: (s.tensor((*s.shape(1, 2, empty=False), 4, 6)), 2),
           _pixel_unshuffle, 0),

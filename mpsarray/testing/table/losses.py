@@ -114,6 +114,17 @@ def _label_scale(x: Any, *args: Any, **options: Any) -> Any:
     return nll_loss(-4 - abs(x), *args, **options)
 
 
+def _ctc(logs: Any, targets: Any, *lengths: Any) -> Any:
+    """Of the paths of three steps, five spell the target 1, 2."""
+    paths = [1, 1, 2], [1, 2, 2], [0, 1, 2], [1, 0, 2], [1, 2, 0]
+    return -np.log(np.exp(logs[range(3), paths].sum(1)).sum()) / 2
+
+
+def _hinges(x: Any, labels: Any) -> Any:
+    """For rows that have one label each."""
+    return ((1 - np.take_along_axis(x, labels[:, :1], 1) + x).clip(0).sum(1) - 1) / x.shape[1]
+
+
 _OUT_OF_RANGE = [Reject((ones(1, 3), np.array([3])), IndexError, "3")]
 
 # fmt: off
@@ -143,6 +154,22 @@ ROWS = [
     _loss("cosine_embedding_loss", _cosine_sample, _cosine, wrt=(0, 1)),
     _loss("triplet_margin_loss",
           lambda s, _: Call(*_rows(s, 3), **s.some(margin=2.0, p=3.0, swap=True)), _triplet),
+    _loss("triplet_margin_with_distance_loss",
+          lambda s, _: Call(*_rows(s, 3), **s.some(margin=2.0, swap=True)), _triplet),
+    _loss("multi_margin_loss", lambda s, _: (s.tensor((3, 4)), s.index((3,), 4)),
+          lambda x, y: _hinges(x, y[:, None])),
+    _loss("multilabel_margin_loss",
+          lambda s, _: (s.tensor((3, 4)), np.where([0, 1, 0, 0], -1, s.index((3, 4), 4))), _hinges),
+    _loss("multilabel_soft_margin_loss", lambda s, _: (s.tensor((3, 4)), s.tensor((3, 4), 0, 1)),
+          lambda x, y: _with_logits(x, y).mean(1)),
+    _loss("gaussian_nll_loss",
+          lambda s, shape: (s.tensor(shape), s.tensor(shape), s.tensor(shape, 0.5, 2)),
+          lambda x, y, var: (np.log(var) + (x - y) ** 2 / var) / 2, differs=TAKES_MORE),
+    layer("ctc_loss", lambda s: (s.tensor((3, 4), -3, 0), np.array([1, 2]), (3,), (2,)), _ctc, 16,
+          wrt=()),
+    layer("linear_cross_entropy",
+          lambda s: (s.tensor((3, 2), -1, 1), s.tensor((4, 2), -1, 1), s.index((3,), 4)),
+          lambda x, w, y: nll_loss(log_softmax(x @ w.T, 1), y), 16),
     layer("nll_loss", _labelled, nll_loss, 16, scale=_label_scale, wrt=(0,), rejects=_OUT_OF_RANGE),
     layer("cross_entropy", lambda s: _labelled(s, **s.some(label_smoothing=0.25)),
           lambda x, *args, **k: nll_loss(log_softmax(x, 1), *args, **k), 16, scale=_label_scale,
