@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -158,7 +157,6 @@ def upsample(
     align_corners: bool | None = None,
 ) -> Tensor:
     """The deprecated name of `interpolate`."""
-    warnings.warn("upsample and its kin are deprecated. Call interpolate().", stacklevel=2)
     return interpolate(input, size, scale_factor, mode, align_corners)
 
 

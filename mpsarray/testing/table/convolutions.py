@@ -213,7 +213,7 @@ def _of_rank(rank: int) -> list[Row]:
         layer(f"adaptive_max_pool{rank}d", partial(adaptive, return_indices=True),
               lambda x, size, return_indices=False:
                   _maximum(x, _adaptive_windows(x, size), return_indices), 0),
-        layer(f"lp_pool{rank}d", lambda s: (_image(s, rank, 3), 2.0, (2,) * rank if rank > 1 else 2),
+        layer(f"lp_pool{rank}d", lambda s: (_image(s, rank, 3), 2.0, 2),
               lambda x, p, k: np.sqrt(_avg_pool(x * x, (2,) * rank) * 2**rank), 8),
         layer(f"max_unpool{rank}d", partial(_unpool_sample, rank), _unpool, 0),
         *[layer(f"fractional_max_pool{rank}d", partial(_fractional_sample, rank),

@@ -10,7 +10,7 @@ import numpy as np
 from mpsarray.core.dtypes import float32
 from mpsarray.testing.rows import Call, Differs, Function, Reject, Row, ones
 from mpsarray.testing.sampler import Sampler
-from mpsarray.testing.table.activations import FLOATS_ONLY, layer
+from mpsarray.testing.table.activations import FLOATS_ONLY, TAKES_MORE, layer
 from mpsarray.testing.table.functions import sigmoid
 from mpsarray.testing.table.reductions import log_softmax
 
@@ -232,7 +232,8 @@ ROWS = [
     _running_row("batch_norm", "training", 1),
     _running_row("instance_norm", "use_input_stats", 0),
     layer("local_response_norm", lambda s: (s.tensor((2, 2, 3)), 3, 1.5),
-          lambda x, size, alpha: x / (1 + (x * x).sum(1, keepdims=True) / 2) ** 0.75, 8),
+          lambda x, size, alpha: x / (1 + (x * x).sum(1, keepdims=True) / 2) ** 0.75, 8,
+          differs=TAKES_MORE),
     layer("pdist", lambda s: s.tensor((3, s.size(False)), distinct=True),
           lambda x: _norm(x[[0, 0, 1]] - x[[1, 2, 2]], 2, 1, False), 8),
     layer("normalize", lambda s: Call(_vectors(s)[0], **s.some(p=1.0, dim=-1)),
