@@ -113,4 +113,4 @@ def ctc_loss(
     losses = _CtcLoss.apply(wide, labels, lengths.new_tensor(times), 2 * lengths)
     losses = losses.masked_fill(losses == math.inf, 0) if zero_infinity else losses
     losses = losses / lengths.clamp_min(1) if reduction == "mean" else losses
-    return _reduce(losses if logs is log_probs else losses[0], reduction).to(logs.dtype)
+    return _reduce(losses if logs is log_probs else losses.sum(), reduction).to(logs.dtype)

@@ -10,6 +10,7 @@ from mpsarray import Tensor
 from mpsarray.core.autocast import keeps_float32
 from mpsarray.core.bounds import outlier
 from mpsarray.core.dtypes import widened
+from mpsarray.core.graph import untie
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.storage import expect
 from mpsarray.nn.functional.activation import logsigmoid
@@ -195,7 +196,7 @@ def multi_margin_loss(
         if len(weight) != x.shape[1]:
             raise RuntimeError(f"{name}: got {len(weight)} weights for {x.shape[1]} classes")
         losses = losses * weight[labels[:, 0]]
-    return _reduce(losses.view(target.shape), reduction).to(input.dtype)
+    return _reduce(untie(losses.view(target.shape)), reduction).to(input.dtype)
 
 
 @keeps_float32
@@ -216,7 +217,7 @@ def multilabel_margin_loss(
     is_other = mp.zeros_like(x).scatter_add_(1, labels, is_listed.to(x.dtype)) == 0
     hinges = (1 - x.gather(1, labels)[..., None] + x[:, None]).relu()
     losses = hinges.where(is_listed[..., None] & is_other[:, None], 0).sum(1).mean(1)
-    return _reduce(losses.view(input.shape[:-1]), reduction).to(input.dtype)
+    return _reduce(untie(losses.view(input.shape[:-1])), reduction).to(input.dtype)
 
 
 def multilabel_soft_margin_loss(
