@@ -226,3 +226,11 @@ def test_a_gpu_with_too_few_threads_for_a_shader_gives_way_to_plain_ops(on_mlx, 
     monkeypatch.setattr(gpu, "target", launch.Target("metal", lambda **source: launched))
     with pytest.warns(gpu.KernelWarning, match="did not run: Thread group"):
         check_lerp([lie((5, 24), gap=1)] * 3, np.float32)
+
+
+def test_a_view_of_a_convolutions_result_is_read_without_a_copy_of_the_whole(shaders, monkeypatch):
+    image = mp.arange(2.0 * 3 * 8 * 8).view(2, 3, 8, 8)
+    wanted = image[:, 1:, 2:4, ::3].lerp(image[:, :2, :2, :3], 0.5).tolist()
+    result = mp.nn.functional.conv2d(image, mp.eye(3)[..., None, None])
+    monkeypatch.setattr(gpu, "_launch", lambda *args: pytest.fail("a shader was launched"))
+    assert result[:, 1:, 2:4, ::3].lerp(result[:, :2, :2, :3], 0.5).tolist() == wanted

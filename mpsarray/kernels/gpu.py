@@ -11,7 +11,7 @@ import mlx.core as mx
 import numpy as np
 
 from mpsarray.backends.choice import GPU
-from mpsarray.backends.mlx import fusion, memory
+from mpsarray.backends.mlx import channels, fusion, memory
 from mpsarray.backends.mlx.adapter import HOST_TYPES, MLX, MLX_TYPES, primitive
 from mpsarray.backends.protocol import HostType
 from mpsarray.backends.strided import Layout, dense, extent, is_contiguous, stretched
@@ -109,7 +109,9 @@ def _launched(op: str, views: Sequence[View]) -> mx.array:
     """`op` on its shader, or in plain ops if there is none to trust."""
     arrays, layouts = zip(*views, strict=True)
     inputs = tuple([(array.dtype, array.size < _TINY) for array in arrays])
-    launch = None if target is None else _launch(target, op, layouts, inputs)
+    # A shader takes row-major arrays, so MLX would first copy the whole of a layer's result.
+    is_usable = target is not None and not channels.are_last(arrays)
+    launch = _launch(target, op, layouts, inputs) if is_usable else None
     if launch is None:
         return _plain(op, views)
     return launch(*map(_bindable, arrays))
