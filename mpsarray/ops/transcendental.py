@@ -408,12 +408,12 @@ _RESCALE = Elementwise("mul", "a b~", REAL_TO_FLOAT, vjp=(lambda g, b: g * b,))
 
 def deg2rad(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Degrees as radians."""
-    return apply(_RESCALE.named("deg2rad"), input, math.pi / 180, out=out)
+    return apply(_RESCALE.named("deg2rad"), expect("deg2rad", input), math.pi / 180, out=out)
 
 
 def rad2deg(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Radians as degrees."""
-    return apply(_RESCALE.named("rad2deg"), input, 180 / math.pi, out=out)
+    return apply(_RESCALE.named("rad2deg"), expect("rad2deg", input), 180 / math.pi, out=out)
 
 
 arcsin, arccos, arctan, arctan2 = asin, acos, atan, atan2

@@ -420,7 +420,9 @@ class Walk:
         if _is_python(cls):
             self.check(f"{self.constant(cls)}.__mro__ is not {self.constant(cls.__mro__)}", path)
             for label in sorted(names & _LABELS):
-                self.part(cls, label, getattr(cls, label), f"{self.constant(cls)}.{label}", path)
+                get = type.__getattribute__  # A metaclass's own may warn, as `typing`'s does.
+                source = f"{self.constant(get)}({self.constant(cls)}, {label!r})"
+                self.part(cls, label, get(cls, label), source, path)
         for base in bases:
             if _is_python(base) and base is not typing.Generic:
                 if base not in _TENSOR.__mro__[1:]:  # No program can name those.
