@@ -94,6 +94,7 @@ _CHECKS = "_assert _assert_async _check _check_tensor_all _check_tensor_all_with
 _INITS = "constant dirac eye kaiming_normal kaiming_uniform normal orthogonal sparse uniform "
 _INITS += "xavier_normal xavier_uniform"
 SYNONYMS = {
+    "_C._nn._parse_to": "mpsarray.nn.modules.module:parse_to",
     **{name: f"mpsarray._checks:{name}" for name in _CHECKS.split()},
     **{f"nn.init.{name}": f"mpsarray.nn.init:{name}_" for name in _INITS.split()},
     "cuda.random": "mpsarray.cuda",

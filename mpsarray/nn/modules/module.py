@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
 import inspect
 import textwrap
 from collections.abc import Callable, Iterable, Iterator
@@ -34,6 +33,27 @@ def _lacks_persistent(register_buffer: Any) -> bool:
     """Whether this is an override that was written before `register_buffer` had that argument."""
     is_override = getattr(register_buffer, "__func__", None) is not Module.register_buffer
     return is_override and len(inspect.signature(register_buffer).parameters) == 2
+
+
+def parse_to(
+    *targets: Any,
+    device: Any = None,
+    dtype: Any = None,
+    non_blocking: bool = False,
+    memory_format: mp.memory_format | None = None,
+) -> tuple[mp.device | None, mp.dtype | None, bool, mp.memory_format | None]:
+    """The arguments of `Module.to`, each in its own place."""
+    for target in targets:
+        if isinstance(target, Tensor):
+            device, dtype = target.device, target.dtype
+        elif isinstance(target, mp.dtype | type):
+            dtype = target
+        elif isinstance(target, bool):
+            non_blocking = target
+        elif target is not None:
+            device = target
+    device = None if device is None else mp.device(device)
+    return device, None if dtype is None else as_dtype("to", dtype), non_blocking, memory_format
 
 
 class Module(Hooked, Stateful):
@@ -321,15 +341,8 @@ class Module(Hooked, Stateful):
         `targets` are a device, a dtype, or a tensor that has both. `memory_format` applies to the
         tensors of four or five dimensions.
         """
-        for target in targets:
-            if isinstance(target, Tensor):
-                device, dtype = target.device, target.dtype
-            elif isinstance(target, mp.dtype | builtins.type):
-                dtype = target
-            elif target is not None and not isinstance(target, bool):
-                device = target
-        device = None if device is None else mp.device(device)
-        if dtype is not None and (dtype := as_dtype("to", dtype)).category < 2:
+        device, dtype, *_ = parse_to(*targets, device=device, dtype=dtype)
+        if dtype is not None and dtype.category < 2:
             raise TypeError(f"to: a Module takes a floating-point or complex dtype, got {dtype}")
 
         def convert(t: Tensor) -> Tensor:

@@ -45,7 +45,7 @@ def tensor_summary(values: Any, plugin: str) -> Any:
     name, field = _FIELDS[values.dtype.name]
     tensor = {
         "dtype": f"DT_{name or values.dtype.name.upper()}",
-        "tensor_shape": {"dim": [{"size": size} for size in values.shape]},
+        "tensor_shape": {"dim": [{"size": size} for size in values.shape]} if values.ndim else None,
         field: values.ravel().view(values.real.dtype).tolist(),
     }
     return Summary(value=[{"tensor": tensor, "metadata": {"plugin_data": {"plugin_name": plugin}}}])
