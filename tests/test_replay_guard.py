@@ -236,6 +236,15 @@ REPLAYED = {
     "i = mp.tensor([2])\nstep = lambda x: mp.tensor([7]) // i": ["i.zero_()"],
     ROWS + "step = lambda b: (b * 2, b[1])": ["X = X.t().contiguous().t()", "X = -X[1:]"],
     ROWS + "after = lambda: X\nstep = lambda b: b[1].add_(b[0])": ["X = X + 1"],
+    "w.requires_grad_(); after = lambda: (w, w._version, old)\nold = w.detach()\n"
+    "def step(x): (w * w * x).sum().backward(); w.data -= 0.1 * w.grad; w.grad = None": [
+        *["old = w.detach()", "held = (w * w).sum(); after = held.backward"],
+    ],
+    "after = lambda: (w, w._version, old, old._version)\nold = w.detach()\n"
+    "def step(x): d = w.detach(); d += 1; w.data = w + x; w.add_(1); return d, w[1:], w.detach()": [
+        *["old = w.detach()", "x = w", "w = w[:]"],
+    ],
+    "after = lambda: (w, x)\ndef step(x): w.data, x.data = x.data, w.data; return w.add_(1)": ["x = w"],
     # Modes.
     "w.requires_grad_()\nstep = lambda x: x @ w + mp.ones(1)": [
         *["stack.enter_context(mp.no_grad())", "stack.enter_context(mp.inference_mode())"],
@@ -246,7 +255,16 @@ REPLAYED = {
     "g = mp.Generator()\nstep = lambda x: mp.rand(4, generator=g) + mp.randn(4)": [
         *["g.manual_seed(3)", "g = mp.Generator()", "mp.manual_seed(4)", "mp.rand(1)"],
     ],
+    "step = mp.no_grad()(mp.autocast(x.device.type)(lambda x: x[None] @ w * k))\nk = 2": ["k = 3"],
     # Modules.
+    "model = nn.BatchNorm1d(1, momentum=None); after = model.state_dict\n"
+    "step = lambda x: model(x.add_(1)[:, None])": ["model.reset_running_stats()"],
+    MODEL + "swa = mp.optim.swa_utils; after = lambda: (model[0].bias.data.add_(1), ema.state_dict())\n"
+    "ema = swa.AveragedModel(model, multi_avg_fn=swa.get_ema_multi_avg_fn(0.5))\n"
+    "step = lambda x: ema.update_parameters(model)": ["ema.n_averaged.zero_()", "pass"],
+    "class Square(mp.autograd.Function):\n def forward(ctx, w): ctx.save_for_backward(w); return w * w\n"
+    " def backward(ctx, g): return g * k * ctx.saved_tensors[0]\nk = 2; w.requires_grad_()\n"
+    "after = lambda: w\nstep = lambda x: Square.apply(w).sum().backward()": ["k = 3"],
     FORWARD: [
         *["model.eval()", "model[1].p = 0.1", "model[2].negative_slope = 3", "del model[3]"],
         *["model[2] = nn.Tanh()", "model.append(nn.Tanh())", "model[0].bias = None"],
@@ -330,7 +348,7 @@ UNPROVEN = {
     "k = mp.ones((), device='cpu')\nstep = lambda x: x * k.add_(1)": "writes to `k`",
     "k = mp.ones((), device='cpu')\nstep = lambda x: x * k.data.add_(1)": "writes to `k`",
     "step = lambda x: mp.ones(2, device='cpu')": "not on the GPU",
-    "def step(x): w.data = w + 1; return -w": "changes the memory",
+    "def step(x): w.data = w.unsqueeze(0) + 1; return -w": "changes the memory",
     "step = lambda x: (w.add_(1), w._version)": "calls `_version`",
     "w.requires_grad_(); w.register_hook(lambda g: g * next(n)); n = itertools.count()\n"
     "after = lambda: w\nstep = lambda x: (x * w).sum().backward()": "not replayed",
@@ -348,7 +366,7 @@ UNPROVEN = {
     ): "changes an optimizer's options for one step",
     TRAINING.replace("return loss", "return loss * optimizer.state[first]['step']"): "writes to",
     TRAINING.replace("return loss", "schedule.step(); return loss * group['lr']")
-    + "schedule = mp.optim.lr_scheduler.StepLR(optimizer, 7)": "steps a scheduler",
+    + "schedule = mp.optim.lr_scheduler.StepLR(optimizer, 9)": "steps a scheduler",
     TRAINING.replace("optimizer.zero_grad()", "schedule.step(); optimizer.zero_grad()")
     + "schedule = mp.optim.lr_scheduler.StepLR(optimizer, 7)": "before an optimizer",
 }  # fmt: skip

@@ -12,6 +12,7 @@ from typing import Any
 
 import mpsarray as mp
 from mpsarray import Tensor
+from mpsarray.backends.tape import derive
 from mpsarray.core.storage import known_bounds
 from mpsarray.nn import Module
 from mpsarray.nn.modules.batchnorm import _BatchNorm
@@ -39,6 +40,10 @@ def _count(count: Tensor | int) -> int:
     """A count's value. That of a tensor that was last filled is known without waiting for it."""
     bounds = known_bounds(count) if isinstance(count, Tensor) else None
     return bounds[0] if bounds and bounds[0] == bounds[1] else int(count)
+
+
+def _is_positive(bounds: tuple[int, int] | None) -> bool:
+    return bounds is not None and bounds[0] > 0
 
 
 def _ema(decay: float, average: Tensor, current: Tensor, count: Any) -> Tensor:
@@ -132,7 +137,8 @@ class AveragedModel(Module):
         copied = _paired(self.module.buffers(), model.buffers())
         if self.use_buffers:
             averaged, copied = averaged + copied, []
-        if (count := _count(self.n_averaged)) == 0:
+        has_begun = derive(_is_positive, known_bounds(self.n_averaged))  # A replay needs no more.
+        if not has_begun and (count := _count(self.n_averaged)) == 0:
             averaged, copied = [], averaged + copied
         alike: dict[Any, tuple[list[Tensor], list[Tensor]]] = {}
         for average, current in averaged:
@@ -144,7 +150,10 @@ class AveragedModel(Module):
             (function or get_swa_multi_avg_fn())(averages, currents, self.n_averaged)
         for average, current in copied:
             average.copy_(current)
-        self.n_averaged.fill_(count + 1)
+        if has_begun:
+            self.n_averaged.add_(1)
+        else:
+            self.n_averaged.fill_(count + 1)
 
 
 def _paired(ours: Iterable[Tensor], theirs: Iterable[Tensor]) -> list[tuple[Tensor, Tensor]]:

@@ -154,11 +154,13 @@ class Effects:
     def _take_storage(self, own: str, tensors: list[Any]) -> None:
         """Name a storage's array, and let its tensors move together if the graph can follow."""
         walk, (first, _, path) = self.walk, tensors[0]
-        storage = first.tensor._storage
+        storage = first.storage
         self._names[id(storage)] = storage, own
         for then, name, _ in tensors:
-            count = counter(then.tensor)
-            self._names.setdefault(id(count), (count, f"{walk.constant(counter)}({name})"))
+            count, now = f"{walk.constant(counter)}({name})", counter(then.tensor)
+            if now is not then.counter:
+                self._names[id(now)], count = (now, count), walk.bind(count, path)
+            self._names.setdefault(id(then.counter), (then.counter, count))
             if then.node is not None:
                 self._nodes[then.node] = f"{name}._node"
             if (base := then.tensor._base) is not None:
@@ -223,19 +225,27 @@ class Effects:
     def _commit(self) -> None:
         counted = set()
         for own, tensors in self.walk.storages.values():
-            storage = tensors[0][0].tensor._storage
+            storage = tensors[0][0].storage
             if storage.array is not tensors[0][0].array:
                 array, bounds = self._array(storage.array), self._bounds(storage)
                 self.lines.append(
                     f"{own}.array, {own}.bounds, {own}.views = {array}, {bounds}, None"
                 )
             for then, name, _ in tensors:
-                tensor, count = then.tensor, counter(then.tensor)
+                tensor, count = then.tensor, then.counter
                 if count.version != then.version and id(count) not in counted:
                     counted.add(id(count))
                     root = name if tensor._base is None else f"{name}._base"
                     writes = count.version - then.version
                     self.lines.append(f"({root}._counter or {own}).version += {writes}")
+        for then in self.walk.inputs.values():
+            tensor, name = then.tensor, self._express(then.tensor)
+            if (count := counter(tensor)) is not then.counter:
+                data = f"{self._storage(tensor._storage)}, {name}._layout"
+                self.lines.append(f"{name}.data = {self.walk.constant(on)}({data})")
+                self.lines.append(
+                    f"{name}._counter.version += {count.version - then.counter.version}"
+                )
         for then in self.walk.inputs.values():
             if (grad := then.tensor._grad) is not then.grad:
                 self.lines.append(f"{self._express(then.tensor)}._grad = {self._express(grad)}")

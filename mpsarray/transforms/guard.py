@@ -65,7 +65,7 @@ BASES = *_MAPPINGS, *SEQUENCES, *NUMBERS, types.SimpleNamespace, threading.local
 _PURE_CLASSES = {*BASES, *_VALUES, *CONSTANTS, *PARTS, typing.Generic}
 _PURE_CLASSES |= {type, super, zip, map, filter, enumerate, reversed, operator.itemgetter}
 _PURE_CLASSES |= {types.FunctionType, types.GeneratorType, types.MappingProxyType, types.ModuleType}
-_PURE_CLASSES |= {np.ndarray, np.generic, np.integer, np.floating, np.number}
+_PURE_CLASSES |= {weakref.ref, np.ndarray, np.generic, np.integer, np.floating, np.number}
 _PURE_MODULES = {"math", "cmath", "_operator", "itertools", "_functools", "_bisect", "_heapq"}
 _PURE = set(
     """abs all any ascii bin callable chr divmod format hash hex id isinstance issubclass iter len
@@ -450,7 +450,9 @@ class Walk:
             if key in names:
                 used.add(key)
             elif type(function) is types.FunctionType:
-                if self._has_run(function.__code__) and (_is_dunder(key) or EVERY in names):
+                code = function.__code__  # Trusted code may call ours, by a name that is not seen.
+                is_ours = code in self.reads.traced and observer.is_library(code)
+                if is_ours or (self._has_run(code) and (_is_dunder(key) or EVERY in names)):
                     used.add(key)
             elif hasattr(type(value), "__get__") or callable(value) or value is None:
                 used |= {key} if _is_dunder(key) or EVERY in names else set()

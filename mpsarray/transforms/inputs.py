@@ -16,7 +16,7 @@ from mpsarray.core.devices import get_default_device
 from mpsarray.core.graph import history
 from mpsarray.core.modes import mode
 from mpsarray.core.nodes import Node, counter
-from mpsarray.core.storage import Spec, Storage, Tensor
+from mpsarray.core.storage import Counter, Spec, Storage, Tensor
 from mpsarray.kernels import gpu
 from mpsarray.transforms.guard import MAX_ITEMS, Path, Walk, differs
 from mpsarray.transforms.observer import Reads
@@ -57,7 +57,13 @@ def _ties(tensor: Tensor) -> tuple[Any, ...]:
     """What a replay cannot change about a tensor that it did not make."""
     node, leaf = history(tensor), tensor._leaf
     hooks = [(*((each and each.hooks) or ()),) for each in (node, leaf)]
-    own = tensor._storage, tensor._layout, tensor._base, tensor._counter, bool(tensor._sealed)
+    own = (
+        tensor._storage.layout,
+        tensor._storage.place,
+        tensor._layout,
+        tensor._base,
+        bool(tensor._sealed),
+    )
     return type(tensor), *own, node, bool(node and node.owner), *hooks
 
 
@@ -68,9 +74,10 @@ class Input(NamedTuple):
     ties: tuple[Any, ...]
     grad: Tensor | None
     node: Node | None
+    storage: Storage
+    counter: Counter
     version: int
     array: Array
-    bounds: Any
     contents: tuple[Any, ...] | None
 
 
@@ -101,9 +108,9 @@ class Inputs(Walk):
             if storage.bounds is not None:
                 self.tape.ranges.append((None, (storage,)))
                 storage.bounds = self.tape.range(plain(storage.bounds))
-        values = (storage.array, storage.bounds, _contents(tensor)) if is_plain else (None,) * 3
-        version = counter(tensor).version
-        return Input(tensor, _ties(tensor), tensor._grad, history(tensor), version, *values)
+        array, contents = (storage.array, _contents(tensor)) if is_plain else (None, None)
+        count, state = counter(tensor), (_ties(tensor), tensor._grad, history(tensor))
+        return Input(tensor, *state, storage, count, count.version, array, contents)
 
     def open(self, value: Any, name: str, path: Path) -> None:
         if not issubclass(type(value), Tensor):
@@ -113,7 +120,15 @@ class Inputs(Walk):
             self.is_complete = False
             return None
         self.inputs[id(value)] = then
-        if differs(_ties(value), then.ties):
+        if counter(value) is then.counter:
+            is_kept = value._storage is then.storage
+        else:  # It has been given other `.data`, which a replay can do too.
+            is_kept = (
+                value._spec.is_array_of(MLX)
+                and value._base is None
+                and not (then.node and then.node.links)
+            )
+        if not is_kept or differs(_ties(value), then.ties):
             self.refuse(f"changes the memory, the history or the hooks of `{path.text}`", path)
         self.visit_class(type(value), path)
         self.attributes(value, name, self.reads.of(type(value)), path)
@@ -124,7 +139,7 @@ class Inputs(Walk):
         return self.visit(then.grad, f"{name}._grad", path.attribute("grad"))
 
     def _storage(self, then: Input, name: str, path: Path) -> None:
-        tensor, storage = then.tensor, then.tensor._storage
+        tensor, storage = then.tensor, then.storage
         if type(storage) is not Storage:
             self.refuse(f"reads `{path.text}`, a view in another dtype", path)
         elif tensor._spec.mode is not None:
@@ -143,7 +158,7 @@ class Inputs(Walk):
         self.check(failure, path._replace(text=f"{path.text}.shape", hint="use a few fixed sizes"))
         if id(storage) in self.storages:
             own, [(first, other, _), *_] = self.storages[id(storage)]
-            count, is_shared = self.constant(counter), counter(first.tensor) is counter(tensor)
+            count, is_shared = self.constant(counter), first.counter is then.counter
             self.check(f"{name}._storage is not {own}", path)
             self.check(f"({count}({name}) is {count}({other})) is not {is_shared}", path)
         else:
@@ -186,4 +201,4 @@ class Inputs(Walk):
     def release(self) -> None:
         """Undo what `_prepare` has left on the storages."""
         for then in self.inputs.values():
-            then.tensor._storage.bounds = plain(then.tensor._storage.bounds)
+            then.storage.bounds = plain(then.storage.bounds)

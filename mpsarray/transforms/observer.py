@@ -357,6 +357,8 @@ class Observer:
             return False
         if frame.f_code.co_qualname.startswith(("namedtuple.<locals>.", "Enum.__hash__")):
             return True
+        if frame.f_code.co_qualname.startswith("ContextDecorator.__call__."):
+            return False  # Such as `autocast`, on the user's function.
         space = frame.f_globals
         return file.startswith(_HELPERS) or (
             file == "<string>"
