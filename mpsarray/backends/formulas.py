@@ -16,6 +16,22 @@ from mpsarray.backends.protocol import Array, Primitive
 Toolkit = ModuleType | SimpleNamespace
 """An array module, perhaps with some functions added or replaced."""
 
+NATIVE = {
+    **{name: name for name in ("add", "abs", "square", "conj", "floor", "ceil", "trunc")},
+    **{name: name for name in ("maximum", "minimum", "bitwise_and", "bitwise_or", "bitwise_xor")},
+    "sub": "subtract",
+    "mul": "multiply",
+    "eq": "equal",
+    "ne": "not_equal",
+    "lt": "less",
+    "le": "less_equal",
+    "gt": "greater",
+    "ge": "greater_equal",
+    **{f"bitwise_{side}_shift": f"{side}_shift" for side in ("left", "right")},
+    "bitwise_not": "bitwise_invert",
+}
+"""The primitives that are one function of either library, with that function's name."""
+
 
 def bind(formulas: ModuleType, library: ModuleType, **own: Primitive) -> dict[str, Primitive]:
     """A module's public formulas by name, on `library` with `own` among its functions."""

@@ -28,6 +28,7 @@ class MetaBackend(Backend):
 
     name = "meta"
     max_rank = NUMPY.max_rank
+    watched = ()
 
     def __init__(self) -> None:
         self.primitives = NUMPY.primitives  # So that ops are planned as they are for `cpu`.

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def needing_extra(feature: str) -> Iterator[None]:
+def require_extra(feature: str) -> Iterator[None]:
     """Turn a failed import into an error that says what to install."""
     try:
         yield

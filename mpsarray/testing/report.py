@@ -17,7 +17,7 @@ import mpsarray as mp
 from mpsarray.backends.choice import describe_gpu, why_no_gpu
 from mpsarray.testing import table
 from mpsarray.testing.checks import trials
-from mpsarray.testing.extras import needing_extra
+from mpsarray.testing.extras import require_extra
 from mpsarray.testing.layouts import upload
 from mpsarray.testing.rows import Row
 
@@ -109,7 +109,7 @@ def select(names: Sequence[str]) -> list[tuple[str, Row]]:
 
 def check(rows: Sequence[tuple[str, Row]], effort: int, *, wants_gpu: bool) -> bool:
     """Check `rows` on the current backend and print the outcome. True if all is well."""
-    with needing_extra("python -m mpsarray check"):
+    with require_extra("python -m mpsarray check"):
         from tqdm import tqdm
 
     print(_FULL if effort else _QUICK, flush=True)

@@ -25,9 +25,9 @@ from mpsarray.backends.strided import Shape
 from mpsarray.core import dtypes as _dtypes
 from mpsarray.core.dtypes import DType
 from mpsarray.testing import layouts
-from mpsarray.testing.extras import needing_extra
+from mpsarray.testing.extras import require_extra
 
-with needing_extra(__name__):
+with require_extra(__name__):
     from hypothesis import strategies as st
     from hypothesis.extra import numpy as hnp
 
