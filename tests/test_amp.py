@@ -10,7 +10,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 import mpsarray as mp
 from mpsarray.core.storage import host
 from mpsarray.testing import table
-from mpsarray.testing.cases import Case, quietly, realised, tensors_of
+from mpsarray.testing.cases import Case, ignore_warnings, realised, tensors_of
 from mpsarray.testing.rows import find, leaves
 from tests.torch_twin import assert_same, randn, twins
 
@@ -38,7 +38,7 @@ def valueless(array):
 
 def pytorchs_dtypes(case):
     """Without autocast and with it, or None where values are needed to tell."""
-    with FakeTensorMode(), quietly():
+    with FakeTensorMode(), ignore_warnings():
         call = case.call.map(lambda v: getattr(torch, v.name) if isinstance(v, mp.dtype) else v)
         try:
             ops = [on_gpu(find(torch, case.row.name), enabled) for enabled in (False, True)]

@@ -13,7 +13,7 @@ import mpsarray as mp
 from mpsarray import nn
 from mpsarray.core.nested import tensors_of
 from mpsarray.testing import layouts, table
-from mpsarray.testing.cases import Case, quietly, realised
+from mpsarray.testing.cases import Case, ignore_warnings, realised
 
 NEED_VALUES = """
     allclose bincount cov equal histogram linalg.lstsq masked_select nonzero repeat_interleave
@@ -36,7 +36,7 @@ def outcome(case, wants_gradients):
         inputs.append(layouts.upload(array).requires_grad_(is_varied))
         return inputs[-1].clone() if case.row.writes else inputs[-1]
 
-    with quietly():
+    with ignore_warnings():
         results = tensors_of(case.apply(case.op, realised(case.call, make)))
         if outputs := [result for result in results if result.requires_grad]:
             mp.autograd.backward(outputs, [mp.ones_like(output) for output in outputs])

@@ -12,7 +12,7 @@ import mpsarray as mp
 from mpsarray.core import subclasses
 from mpsarray.core.nested import tensors_of
 from mpsarray.testing import layouts, table
-from mpsarray.testing.cases import Case, quietly, realised
+from mpsarray.testing.cases import Case, ignore_warnings, realised
 
 pytestmark = pytest.mark.usefixtures("backend")
 
@@ -76,7 +76,7 @@ def test_every_op_keeps_the_class():
             "Tensor.to_mlx",
         ):
             call = realised(case.call, lambda x: layouts.upload(x).as_subclass(Image))
-            with quietly():
+            with ignore_warnings():
                 results = tensors_of(case.apply(case.op, call))
             lost |= {row.name for result in results if type(result) is not Image}
     assert lost == set()
@@ -119,7 +119,7 @@ def test_a_hook_sees_every_op_of_the_table():
         if case.call.arrays() and not row.via:
             call = realised(case.call, lambda x: layouts.upload(x).as_subclass(cls))
             log.clear()
-            with quietly():
+            with ignore_warnings():
                 case.apply(case.op, call)
             if len(log) != 1:
                 unseen.add(row.name)

@@ -7,7 +7,7 @@ import mpsarray as mp
 from mpsarray.backends.mlx import fusion
 from mpsarray.testing import table
 from mpsarray.testing.accuracy import largest, on_host
-from mpsarray.testing.cases import Case, is_inexact, quietly, realised, tensors_of
+from mpsarray.testing.cases import Case, ignore_warnings, is_inexact, realised, tensors_of
 from mpsarray.testing.layouts import upload
 from mpsarray.testing.rows import leaves
 from tests.table_support import every_row, noting
@@ -23,7 +23,7 @@ def results_and_gradients(case, scale=1):
         inputs.append(tensor.requires_grad_(len(inputs) in wanted))
         return tensor.clone()
 
-    with quietly():
+    with ignore_warnings():
         results = leaves(case.apply(case.op, realised(case.call, make)))
     if tracked := [(y * y).real.sum() for y in tensors_of(results) if y.requires_grad]:
         sum(tracked).backward()
@@ -63,7 +63,7 @@ def test_a_replayed_op_matches_eager_on_other_values(row):
 
         call = realised(case.call, make)
         try:
-            with quietly():
+            with ignore_warnings():
                 return on_host(leaves(case.apply(function, call)) + tensors_of(call.args))
         except RuntimeError as error:  # Halving may leave the op's domain.
             return [str(error)]

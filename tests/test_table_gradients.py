@@ -9,7 +9,7 @@ import torch
 
 import mpsarray as mp
 from mpsarray.core import dtypes
-from mpsarray.testing.accuracy import inner, largest, noise_like, on_host, widened
+from mpsarray.testing.accuracy import inner, largest, noise_like, on_host, upcast
 from mpsarray.testing.cases import Case
 from mpsarray.testing.checks import EFFORT
 from mpsarray.testing.forms import forms_of
@@ -89,9 +89,9 @@ def compare_with_slope(function, point, weights, gradients, rng):
 def compare_gradients(got, wanted, eps):
     for ours, theirs in zip(got, wanted, strict=True):
         assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
-        finite = np.isfinite(widened(theirs))
+        finite = np.isfinite(upcast(theirs))
         slack = max(eps**0.5, 1e-7) * max(1, largest(wanted))
-        np.testing.assert_allclose(widened(ours)[finite], widened(theirs)[finite], 0, slack)
+        np.testing.assert_allclose(upcast(ours)[finite], upcast(theirs)[finite], 0, slack)
 
 
 def torch_result(function, arrays):

@@ -9,8 +9,8 @@ import torch
 import mpsarray as mp
 from mpsarray.core import dtypes
 from mpsarray.testing import table
-from mpsarray.testing.accuracy import largest, on_host, widened
-from mpsarray.testing.cases import Case, described, is_inexact, realised, shares, tensors_of
+from mpsarray.testing.accuracy import largest, on_host, upcast
+from mpsarray.testing.cases import Case, describe_call, is_inexact, realised, shares, tensors_of
 from mpsarray.testing.checks import samples
 from mpsarray.testing.layouts import upload
 from mpsarray.testing.rows import Call, find, leaves
@@ -49,7 +49,7 @@ def compare_leaves(case, got, wanted):
     # NumPy measures accuracy. This shows only that the reference means what PyTorch means.
     if row.reference and not has_lifted_dtype(case.call):
         slack = 1e-3 * max(1, largest(wanted)) if is_inexact(wanted) else 0
-        got, wanted = widened(got), widened(wanted)
+        got, wanted = upcast(got), upcast(wanted)
         finite = np.isfinite(wanted)
         np.testing.assert_array_equal(np.isfinite(got), finite)
         np.testing.assert_allclose(got[finite], wanted[finite], rtol=0, atol=slack)
@@ -114,7 +114,7 @@ def compare_with_torch(row):
             compare_case(case, op)
     for reject in row.rejects:
         call = Call.of(reject.args)
-        with noting(described(row.name, call)):
+        with noting(describe_call(row.name, call)):
             ours = attempt(realised(call, upload).to, find(mp, row.name))
             compare_errors(row, call, ours, attempt(for_torch(call).to, op))
     for dtype in (dtypes.bool, dtypes.int64, dtypes.float32, dtypes.complex64):

@@ -28,9 +28,9 @@ class MetaBackend(Backend):
 
     name = "meta"
     max_rank = NUMPY.max_rank
-    watched = ()
 
     def __init__(self) -> None:
+        super().__init__()
         self.primitives = NUMPY.primitives  # So that ops are planned as they are for `cpu`.
 
     def run(self, name: str, *args: Any) -> Any:

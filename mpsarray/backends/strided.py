@@ -87,7 +87,7 @@ def permuted(layout: Layout, order: Sequence[int]) -> Layout:
 
 
 @lru_cache(maxsize=4096)
-def stretched(layout: Layout, shape: Shape) -> Layout:
+def broadcast_layout(layout: Layout, shape: Shape) -> Layout:
     """`layout` broadcast to `shape`, which has been checked."""
     if layout.shape == shape:
         return layout

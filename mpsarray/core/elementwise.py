@@ -12,7 +12,7 @@ import numpy as np
 from mpsarray.backends.atomic import WRITES
 from mpsarray.backends.numpy.adapter import NUMPY, QUIET
 from mpsarray.backends.protocol import Array, Backend, HostType
-from mpsarray.backends.strided import Layout, Shape, dense, memory_order, permuted, stretched
+from mpsarray.backends.strided import Layout, Shape, broadcast_layout, dense, memory_order, permuted
 from mpsarray.core import dtypes
 from mpsarray.core.bounds import Bounds, carry
 from mpsarray.core.derivatives import Vjp
@@ -123,7 +123,7 @@ def _order(first: Spec, shape: Shape) -> tuple[int, ...] | None:
 
 @lru_cache(maxsize=4096)
 def _in_order(layout: Layout, shape: Shape, order: tuple[int, ...] | None) -> Layout:
-    layout = stretched(layout, shape)
+    layout = broadcast_layout(layout, shape)
     return layout if order is None else permuted(layout, order)
 
 

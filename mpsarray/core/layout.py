@@ -6,7 +6,7 @@ import math
 from functools import lru_cache
 from typing import Any
 
-from mpsarray.backends.strided import Layout, Shape, dense, merge, stretched
+from mpsarray.backends.strided import Layout, Shape, broadcast_layout, dense, merge
 from mpsarray.core.shapes import MAX_RANK, check_shape
 
 _new = tuple.__new__
@@ -119,7 +119,7 @@ def expanded(name: str, layout: Layout, sizes: Shape) -> Layout:
     if extra < 0 or any(new not in (-1, old) and old != 1 for new, old in pairs):
         raise RuntimeError(f"{name}: shape {layout.shape} cannot be broadcast to {sizes}")
     shape = sizes[:extra] + tuple([old if new == -1 else new for new, old in pairs])
-    return stretched(layout, check_shape(name, shape))
+    return broadcast_layout(layout, check_shape(name, shape))
 
 
 def without(layout: Layout, dims: tuple[int, ...]) -> Layout:

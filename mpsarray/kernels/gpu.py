@@ -14,7 +14,7 @@ from mpsarray.backends.choice import GPU
 from mpsarray.backends.mlx import channels, fusion, memory
 from mpsarray.backends.mlx.adapter import HOST_TYPES, MLX, MLX_TYPES, primitive
 from mpsarray.backends.protocol import HostType
-from mpsarray.backends.strided import Layout, dense, extent, is_contiguous, stretched
+from mpsarray.backends.strided import Layout, broadcast_layout, dense, extent, is_contiguous
 from mpsarray.kernels import formula, plans
 from mpsarray.kernels.launch import Launch, Target
 
@@ -144,7 +144,7 @@ def _cast(view: View, dtype: mx.Dtype) -> View:
         [size if stride else min(size, 1) for size, stride in zip(*layout[:2], strict=True)]
     )
     part = gather(array, layout._replace(shape=sizes)).astype(dtype)
-    return part, stretched(dense(sizes), layout.shape)
+    return part, broadcast_layout(dense(sizes), layout.shape)
 
 
 @primitive

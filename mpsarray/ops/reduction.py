@@ -18,10 +18,10 @@ from mpsarray.backends.protocol import Array, Backend
 from mpsarray.backends.strided import (
     Layout,
     Shape,
+    broadcast_layout,
     is_contiguous,
     memory_order,
     permuted,
-    stretched,
 )
 from mpsarray.backends.tape import derive
 from mpsarray.core import dtypes
@@ -172,7 +172,7 @@ def infer_reduction(
 
 def _spread(name: str, own: Layout, dims: Axes, shape: Shape, expands: bool) -> Layout:
     kept = reshaped(own, reduced_shape(shape, dims, True)) or own
-    return stretched(kept, shape) if expands else kept
+    return broadcast_layout(kept, shape) if expands else kept
 
 
 _SPREAD = View("expand", _spread)

@@ -25,7 +25,7 @@ def require(condition: Any, message: str) -> None:
         raise AssertionError(message)
 
 
-def widened(array: HostArray) -> HostArray:
+def upcast(array: HostArray) -> HostArray:
     """A copy in the widest dtype of its kind."""
     dtype = dtypes.FROM_HOST[array.dtype]
     return array.astype(np.uint64 if dtype is dtypes.uint64 else _WIDE[dtype.kind])
@@ -45,7 +45,7 @@ def on_host(result: Any) -> Any:
 def largest(*values: Any) -> float:
     """The largest finite magnitude in the arrays among `values`."""
     arrays = [np.asarray(v) for v in leaves(values) if isinstance(v, np.ndarray | np.generic)]
-    sizes = [np.abs(widened(array).astype(complex)) for array in arrays]
+    sizes = [np.abs(upcast(array).astype(complex)) for array in arrays]
     return max((float(size.max(initial=0, where=np.isfinite(size))) for size in sizes), default=0)
 
 
@@ -83,7 +83,7 @@ def _compare_arrays(row: Row, got: HostArray, wanted: HostArray, scale: Any) -> 
         good, allowed = got == (wanted.astype(got.dtype) if wraps else wanted), np.array(0)
     else:
         require(dtype.is_complex or wanted.dtype.kind != "c", f"{dtype}, expected a complex dtype")
-        rounded, got = widened(wanted.astype(got.dtype)), widened(got)
+        rounded, got = upcast(wanted.astype(got.dtype)), upcast(got)
         wanted = wanted.astype(got.dtype)
         allowed = _allowed(row, dtype, np.fmax(abs(wanted), 0 if scale is None else scale))
         good = (got == rounded) | (np.isnan(got) & np.isnan(wanted))

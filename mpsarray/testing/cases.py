@@ -20,13 +20,13 @@ from mpsarray.core.graph import memory_of
 from mpsarray.core.nested import leaves, tensors_of
 from mpsarray.core.storage import host, known_bounds
 from mpsarray.testing import layouts
-from mpsarray.testing.accuracy import compare, largest, on_host, require, widened
+from mpsarray.testing.accuracy import compare, largest, on_host, require, upcast
 from mpsarray.testing.rows import Call, Function, Raw, Row, find, mapped
 from mpsarray.testing.sampler import Mode, Sampler
 
 
 @contextmanager
-def quietly() -> Iterator[None]:
+def ignore_warnings() -> Iterator[None]:
     """Silence the warnings that references give on special values."""
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore")
@@ -92,7 +92,7 @@ class Case:
         self.row, self.dtype, self.seed, self.mode = row, dtype, seed, mode
         entropy = [zlib.crc32(f"{row.name} {dtype.name} {mode}".encode()), seed]
         sampler = Sampler(dtype, entropy, mode, row.special if mode == "special" else None)
-        with quietly():
+        with ignore_warnings():
             self.call = Call.of(row.sample(sampler))
         self.chance = Sampler(dtype, [*entropy, 1])
         """Draws what is not among the arguments, such as their layouts."""
@@ -160,7 +160,7 @@ class Case:
             if not self.row.widen:
                 return array.copy()
             promoted = floating and self.dtype is dtypes.bool and array.dtype == bool
-            return array.astype(np.float64) if promoted else widened(array)
+            return array.astype(np.float64) if promoted else upcast(array)
 
         return realised(self.call, make).map(on_host)
 
@@ -172,7 +172,7 @@ class Case:
             result = row.reference and call.to(row.reference)
             return call.args[0] if result is None and row.writes else result
 
-        with quietly():
+        with ignore_warnings():
             wanted = reference(self._for_numpy(floating))
             if row.scale == "largest":
                 return wanted, largest(wanted, [a for a in self.call.arrays() if is_inexact(a)])
@@ -190,13 +190,13 @@ class Case:
                 self._expected[floating] = self.expected(floating)
             compare(row, got, *self._expected[floating])
         if row.holds is not None:
-            wide = mapped(lambda x: widened(x) if isinstance(x, np.ndarray) else x, got)
-            with quietly():
+            wide = mapped(lambda x: upcast(x) if isinstance(x, np.ndarray) else x, got)
+            with ignore_warnings():
                 verdict = self._for_numpy(floating).to(partial(row.holds, wide))
             require(np.all(verdict), f"the row's property does not hold of {got}")
 
     def __str__(self) -> str:
-        return described(self.row.name, self.call)
+        return describe_call(self.row.name, self.call)
 
 
 def is_inexact(value: Any) -> bool:
@@ -212,11 +212,11 @@ class _Shown(str):
     __repr__ = str.__str__
 
 
-def described(name: str, call: Call) -> str:
+def describe_call(name: str, call: Call) -> str:
     """A call on one line, with the values of small arrays."""
 
     def show(array: HostArray) -> str:
-        values = f" {widened(array).tolist()}" if 0 < array.size <= 6 else ""
+        values = f" {upcast(array).tolist()}" if 0 < array.size <= 6 else ""
         return _Shown(f"<{array.dtype}{list(array.shape)}{values}>")
 
     shown = realised(call, show)

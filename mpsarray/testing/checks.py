@@ -17,8 +17,8 @@ from mpsarray.backends.protocol import HostArray
 from mpsarray.core import dtypes
 from mpsarray.core.nested import leaves
 from mpsarray.testing import table
-from mpsarray.testing.accuracy import inner, noise_like, on_host, require, widened
-from mpsarray.testing.cases import Case, Operand, described, realised
+from mpsarray.testing.accuracy import inner, noise_like, on_host, require, upcast
+from mpsarray.testing.cases import Case, Operand, describe_call, realised
 from mpsarray.testing.forms import Inapplicable, forms_of
 from mpsarray.testing.layouts import upload
 from mpsarray.testing.rows import Call, Row, find
@@ -81,14 +81,14 @@ def check_gradients(case: Case) -> None:
 
     def height(array: HostArray, step: HostArray) -> float:
         moved = copy.copy(case)
-        moved.call = case.call.map(lambda x: np.array(widened(x) + step) if x is array else x)
+        moved.call = case.call.map(lambda x: np.array(upcast(x) + step) if x is array else x)
         values = leaves(moved.expected(floating=True)[0])
         return inner([values[k] for k in weights], weights.values())
 
     # The first step may cross a jump, and an exact op such as a cast is linear only on a large one.
     steps = 1e-6, 1e-8 if row.eps else 1e3
     for i, input in zip(case.wrt, inputs, strict=True):
-        gradient = widened(0 * arrays[i] if input.grad is None else on_host(input.grad))
+        gradient = upcast(0 * arrays[i] if input.grad is None else on_host(input.grad))
         # Along the gradient's own signs, its errors in size add up and do not cancel.
         direction = np.sign(gradient) + noise_like(rng, gradient) / 2
         got, moved = inner([gradient], [direction]), partial(height, arrays[i])
@@ -156,7 +156,7 @@ class Trial(NamedTuple):
             function(case)
         except Exception as error:
             if call is not None:
-                error.add_note(f"in {described(row.name, call)}")
+                error.add_note(f"in {describe_call(row.name, call)}")
             error.add_note(self.reproducer())
             raise
 

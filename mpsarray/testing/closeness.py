@@ -13,7 +13,7 @@ from mpsarray.backends.protocol import HostArray
 from mpsarray.core import dtypes
 from mpsarray.core.arrays import sharing
 from mpsarray.core.storage import host
-from mpsarray.testing.accuracy import widened
+from mpsarray.testing.accuracy import upcast
 
 _TOLERANCES = {
     dtypes.float16: (1e-3, 1e-5),
@@ -87,7 +87,7 @@ class _Comparison:
     def _value_fault(self, first: Tensor, second: Tensor, what: str) -> str | None:
         defaults = [_TOLERANCES.get(t.dtype.to_real(), (0, 0)) for t in (first, second)]
         rtol, atol = self.tolerances or map(max, *defaults)
-        actual, expected = (widened(host(t)).reshape(-1) for t in (first, second))
+        actual, expected = (upcast(host(t)).reshape(-1) for t in (first, second))
         same = (actual == expected) | (self.equal_nan & np.isnan(actual) & np.isnan(expected))
         places = np.flatnonzero(~same)
         with np.errstate(all="ignore"):

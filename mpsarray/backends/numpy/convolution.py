@@ -206,7 +206,7 @@ def _has_channels_last(array: HostArray) -> bool:
 def max_pool(array: HostArray, window: Sliding, lowest: float, located: bool) -> Any:
     """Each window's maximum and, if `located`, its flat position: the last NaN or first peak."""
     shape, is_last = (*array.shape[:2], *window.steps), _has_channels_last(array)
-    tables = addresses(window) if located else ()
+    tables: Any = addresses(window) if located else ()
     if is_last:  # They become one more dimension to slide along, with one tap.
         array, tables = np.moveaxis(array, 1, -1)[:, None], tuple([t[..., None] for t in tables])
         window = sliding((*window.axes, Axis(shape[1], 1, 1, 1, 0, shape[1])))
