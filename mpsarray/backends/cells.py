@@ -25,6 +25,7 @@ class Ops(NamedTuple):
     concatenate: Primitive
     stack: Primitive
     addmm: Primitive
+    unstack: Primitive = list
 
 
 def _lstm_gates(ops: Ops, wx: Array, wh: Array) -> Any:
@@ -112,7 +113,7 @@ class Loops:
         weight, bias, mode, reverse = args
         step, weight, ops = self.bound(CELLS[mode].step), weight.T, self.ops
         order, whs, hs, cs = -1 if reverse else 1, [], [h], [c]
-        for wx in list(inputs)[::order]:
+        for wx in ops.unstack(inputs)[::order]:
             whs.append(h @ weight if bias is None else ops.addmm(bias, h, weight))
             h, c = step(wx, whs[-1], c)
             hs.append(h)
@@ -123,9 +124,10 @@ class Loops:
         self, gradient: Array, wanted: tuple[bool, ...], results: list[Array], *args: Any
     ) -> tuple[Array, ...]:
         inputs, _, _, weight, _, mode, reverse = args
-        (_, whs, states), count, (*dhs, dc) = results, len(inputs), gradient
         vjp, ops, order = self.bound(CELLS[mode].vjp), self.ops, -1 if reverse else 1
-        steps = zip(list(inputs)[::order], whs, states[count:], dhs[::order], strict=True)
+        (_, whs, states), count, (*dhs, dc) = results, len(inputs), ops.unstack(gradient)
+        wxs, whs, cs = map(ops.unstack, (inputs, whs, states[count:]))
+        steps = zip(wxs[::order], whs, cs, dhs[::order], strict=True)
         dwxs: list[Array] = []
         dwhs: list[Array] = []
         for wx, wh, c, dh in reversed(list(steps)):
