@@ -161,9 +161,7 @@ ABSENT = {
     "RandomUnstructured global_unstructured l1_unstructured ln_structured random_structured "
     "random_unstructured remove",
     "onnx.symbolic_opset11": "select squeeze unsqueeze",
-    "overrides": "TorchFunctionMode",
     "profiler": "ProfilerAction ProfilerActivity profile schedule tensorboard_trace_handler",
-    "utils.flop_counter": "FlopCounterMode",
 }
 """What can be imported, subclassed or named in `isinstance` and annotations, and raises if used."""
 

@@ -20,6 +20,8 @@ class _Mode(threading.local):
     """The pack and unpack hooks of each open `saved_tensors_hooks` block."""
     sees_subclasses = True
     """Whether results keep their operands' class, and `__torch_function__` is called."""
+    function_modes: tuple[Any, ...] = ()
+    """The open `TorchFunctionMode`s, less those whose hooks are running."""
     is_partial_pass = False
     """Whether the running backward pass serves only chosen inputs."""
     outer: Any = None

@@ -42,6 +42,9 @@ _MOVES = frozenset(
 """The kernels that take float8."""
 _new = object.__new__
 
+PLAN_HOOKS: list[Callable[[Plan], None]] = []
+"""Each may change a new plan, to watch its calls. Whoever changes this list clears `plans`."""
+
 
 class Result:
     """What `infer` finds: the result's shape and dtype, and the op's parameters, made canonical.
@@ -380,6 +383,8 @@ def _make_plan(op: Op, args: Sequence[Any], node: Trie) -> Plan:
         plan = op.plan(args)
         if getattr(plan, "device", None) is META:
             plan.omit_kernel()
+        for hook in PLAN_HOOKS:
+            hook(plan)
         if not has_tensor and plan.result.device is None:
             return plan
     node.plan = plan

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, cached_property, lru_cache
 from operator import attrgetter
 from types import CodeType, FunctionType, NoneType
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from mpsarray.backends.strided import dense
 from mpsarray.core import graph
@@ -154,6 +154,13 @@ class _Watch:
             if not holders:
                 self._count_down()
             values = (*args, *kwargs.values()) if kwargs else args
+            if (modes := mode.function_modes) and mode.sees_subclasses:
+                types = tuple(map(type, find_overloaded(values)))
+                try:
+                    mode.function_modes = modes[:-1]
+                    return modes[-1].__torch_function__(func, types, args, kwargs)
+                finally:
+                    mode.function_modes = modes
             if are_plain(map(type, values)) or not find_overloaded(values):
                 return plain(*args, **kwargs)
             try:
@@ -204,6 +211,19 @@ def _is_factory(name: str) -> bool:
 
 
 _FACTORIES, _OPS = _Watch(_is_factory), _Watch(lambda name: not _is_factory(name))
+
+
+class TorchFunctionMode:
+    """A block in which this thread's public calls go to a subclass's `__torch_function__`."""
+
+    def __enter__(self) -> Self:
+        _FACTORIES.hold(self)
+        _OPS.hold(self)
+        mode.function_modes += (self,)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        mode.function_modes = mode.function_modes[:-1]
 
 
 def _facade() -> Any:

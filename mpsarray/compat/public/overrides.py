@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from mpsarray.core.subclasses import TorchFunctionMode as TorchFunctionMode
 from mpsarray.core.subclasses import find_overloaded
 from mpsarray.core.subclasses import handle_torch_function as handle_torch_function
 

@@ -1,0 +1,105 @@
+"""Counts the arithmetic of matrix products, convolutions and attention."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import traceback
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from math import prod
+from typing import Any, Self
+
+from mpsarray.backends.strided import Shape
+from mpsarray.core.cache import plans
+from mpsarray.core.op import PLAN_HOOKS, Plan
+from mpsarray.nn import Module
+
+__all__ = ["FlopCounterMode"]
+
+_PRODUCTS: dict[str, Callable[..., int]] = {
+    "addmm": lambda y, term, a, *_: prod(y) * a[-1],
+    "convolution": lambda y, x, w, *rest: prod(x if rest[-1] else y) * prod(w[1:]),
+    "convolution_weight": lambda w, x, dy, *_: prod(dy) * prod(w[1:]),
+    "linear": lambda y, x, *_: prod(y) * x[-1],
+    "linear_weight_gradient": lambda w, g, x: prod(g) * x[-1],
+    "matmul": lambda y, a, *_: prod(y) * a[-1],
+    "quantized_matmul": lambda y, x, *_: prod(y) * x[-1],
+    "attention": lambda y, q, k, *_: (prod(q) + prod(y)) * k[-2],
+    "attention_backward": lambda _, g, wanted, results, q, k, *rest: (
+        2 * (prod(q) + prod(g)) * k[-2]
+    ),
+    "recurrence": lambda y, x, h, c, w, *_: prod(x[:-1]) * prod(w),
+    "recurrence_backward": lambda _, g, wanted, results, x, h, c, w, *rest: (
+        2 * prod(x[:-1]) * prod(w)
+    ),
+}
+"""For a kernel, its multiplications, from the shapes of its result and operands, and its params."""
+
+
+class FlopCounterMode:
+    """A block that counts a multiplication and an addition for each term of a product.
+
+    A forward pass counts for each module that it runs in, and a backward pass for "Global" alone.
+
+    Args:
+        depth: How many levels of modules the table shows.
+        display: Whether to print the table at the end.
+    """
+
+    def __init__(self, mods: Any = None, depth: int = 2, display: bool = True) -> None:
+        self.depth, self.display = depth, display
+        self.flop_counts: dict[str, Counter[str]] = defaultdict(Counter)
+
+    def __enter__(self) -> Self:
+        self.flop_counts.clear()
+        self._thread, self._names = threading.get_ident(), dict[Module, str]()
+        PLAN_HOOKS.append(self._watch)
+        plans.clear()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        PLAN_HOOKS.remove(self._watch)
+        plans.clear()
+        self._names.clear()
+        if self.display:
+            print(self.get_table())
+
+    def _watch(self, plan: Plan) -> None:
+        if getattr(plan, "kernel", None) not in _PRODUCTS or not hasattr(plan, "run"):
+            return
+        shapes: list[Shape | None] = [getattr(spec, "shape", None) for spec in plan.operands]
+        run = plan.run
+        flops = 2 * _PRODUCTS[plan.kernel](plan.result.shapes[0], *shapes, *plan.params)
+
+        def count(*args: Any) -> Any:
+            result = run(*args)
+            if result is not NotImplemented and threading.get_ident() == self._thread:
+                for name in self._scopes():
+                    self.flop_counts[name][plan.kernel] += flops
+            return result
+
+        plan.run = count
+
+    def _scopes(self) -> set[str]:
+        """The names of the modules that are being called, and "Global"."""
+        frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())][::-1]
+        calls = [f.f_locals["self"] for f in frames if f.f_code is Module.__call__.__code__]
+        for module in calls:
+            if module not in self._names:
+                for name, child in module.named_modules(prefix=type(module).__name__):
+                    self._names.setdefault(child, name)
+        return {"Global", *[self._names[module] for module in calls]}
+
+    def get_total_flops(self) -> int:
+        """The count for the whole block."""
+        return self.flop_counts["Global"].total()
+
+    def get_flop_counts(self) -> dict[str, dict[str, int]]:
+        """For each module's path, and for "Global", the count by kernel."""
+        return {name: dict(counts) for name, counts in self.flop_counts.items()}
+
+    def get_table(self, depth: int | None = None) -> str:
+        """The count for each module, down to `depth` levels."""
+        names = [name for name in self.flop_counts if name.count(".") < (depth or self.depth)]
+        return "\n".join(f"{self.flop_counts[n].total():>20,} FLOP  {n}" for n in sorted(names))
