@@ -15,6 +15,7 @@ from mpsarray.ops.complex_numbers import *
 from mpsarray.ops.contraction import *
 from mpsarray.ops.conversion import *
 from mpsarray.ops.creation import *
+from mpsarray.ops.decompositions import *
 from mpsarray.ops.foreach import *
 from mpsarray.ops.indexing import *
 from mpsarray.ops.interop import *
@@ -27,10 +28,12 @@ from mpsarray.ops.scans import *
 from mpsarray.ops.scatter import *
 from mpsarray.ops.shaping import *
 from mpsarray.ops.sorting import *
+from mpsarray.ops.special import *
 from mpsarray.ops.spectral import *
 from mpsarray.ops.statistics import *
 from mpsarray.ops.storages import *
 from mpsarray.ops.transcendental import *
+from mpsarray.ops.view_copies import *
 from mpsarray.ops.views import *
 from mpsarray.transforms.compile import compile as compile
 
@@ -52,6 +55,7 @@ if _typing.TYPE_CHECKING:
     from mpsarray import nn as nn
     from mpsarray import optim as optim
     from mpsarray import serialization as serialization
+    from mpsarray import signal as signal
     from mpsarray import special as special
     from mpsarray import testing as testing
     from mpsarray import utils as utils
@@ -83,6 +87,8 @@ else:
             return getattr(_importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
         if name.isidentifier() and _importlib.util.find_spec(f"{__name__}.{name}"):
             return _importlib.import_module(f"{__name__}.{name}")
+        if name[:1] != "_" and name[-1:] == "_" and hasattr(Tensor, name):
+            return getattr(Tensor, name)
         if name[:1] != "_" and hasattr(ops := __getattr__("_layer_ops"), name):
             return getattr(ops, name)
         raise AttributeError(f"mpsarray lacks {name!r}", name=name)

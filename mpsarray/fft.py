@@ -9,38 +9,23 @@ the number of points: "backward" (the default), "forward", or "ortho" for its ro
 
 from __future__ import annotations
 
-from typing import Any, Protocol, Unpack, cast
+from typing import Protocol, Unpack
 
 from mpsarray.core.forms import numpy_keywords
 from mpsarray.core.promotion import check_kind
-from mpsarray.core.shapes import Dims, as_dims, as_int, check_shape
+from mpsarray.core.shapes import Dims, as_dims, as_int, as_ints, check_shape
 from mpsarray.core.storage import Tensor, expect
 from mpsarray.core.writes import deliver
 from mpsarray.ops.complex_numbers import conj
 from mpsarray.ops.creation import Factory, Options, ZeroIfEmpty, infer_new
-from mpsarray.ops.rules import as_real
+from mpsarray.ops.rules import as_real, publish
 from mpsarray.ops.spectral import adjoint_norm, transform
 
 __all__ = [
-    "fft",
-    "fft2",
-    "fftfreq",
-    "fftn",
-    "fftshift",
-    "hfft",
-    "ifft",
-    "ifft2",
-    "ifftn",
-    "ifftshift",
-    "ihfft",
-    "irfft",
-    "irfft2",
-    "irfftn",
-    "rfft",
-    "rfft2",
-    "rfftfreq",
-    "rfftn",
-]
+    "fft", "fft2", "fftfreq", "fftn", "fftshift", "hfft", "hfft2", "hfftn", "ifft", "ifft2",
+    "ifftn", "ifftshift", "ihfft", "ihfft2", "ihfftn", "irfft", "irfft2", "irfftn", "rfft", "rfft2",
+    "rfftfreq", "rfftn",
+]  # fmt: skip
 
 
 class _Transform(Protocol):
@@ -67,15 +52,15 @@ class _TransformN(Protocol):
     ) -> Tensor: ...
 
 
-def _publish(function: Any, name: str, doc: str) -> Any:
-    function.__name__ = function.__qualname__ = name.removeprefix("fft.")
-    function.__doc__ = doc
-    return numpy_keywords(function)
+def _run(name: str, kind: str, input: Tensor, s: Dims, dim: Dims, norm: str | None) -> Tensor:
+    """`hfft` and `ihfft` are the adjoints of `kind`, with time and frequency swapped."""
+    if "hfft" not in name:
+        return transform(name, kind, input, s, dim, norm)
+    input = conj(expect(name, input)) if kind == "irfftn" else input
+    return conj(transform(name, kind, input, s, dim, adjoint_norm(name, norm)))
 
 
-def _define_1d(name: str, kind: str, doc: str, *, hermitian: bool = False) -> _Transform:
-    """A `hermitian` transform is the adjoint of `kind`, with time and frequency swapped."""
-
+def _define_1d(name: str, kind: str, doc: str) -> _Transform:
     def function(
         input: Tensor,
         n: int | None = None,
@@ -86,13 +71,9 @@ def _define_1d(name: str, kind: str, doc: str, *, hermitian: bool = False) -> _T
     ) -> Tensor:
         if n is not None and as_int(name, n) < 1:
             raise RuntimeError(f"{name}: invalid number of data points {n}")
-        if hermitian:
-            norm = adjoint_norm(name, norm)
-            input = conj(expect(name, input)) if kind == "irfftn" else input
-        result = transform(name, kind, input, n, as_int(name, dim), norm)
-        return deliver(name, conj(result) if hermitian else result, out)
+        return deliver(name, _run(name, kind, input, n, as_int(name, dim), norm), out)
 
-    return cast(_Transform, _publish(function, name, doc))
+    return numpy_keywords(publish(function, name, doc))
 
 
 def _define_nd(name: str, kind: str, dims: Dims = None) -> _TransformN:
@@ -104,12 +85,17 @@ def _define_nd(name: str, kind: str, dims: Dims = None) -> _TransformN:
         *,
         out: Tensor | None = None,
     ) -> Tensor:
-        return deliver(name, transform(name, kind, input, s, dim, norm), out)
+        result = _run(name, kind, input, s, dim, norm)
+        over = (s or result.shape) if dim is None else dim
+        if out is not None and "ihfft" in name and len(as_ints(name, over)) == 1:
+            # PyTorch leaves `out` unwritten then, so a program would mean something else here.
+            raise RuntimeError(f"{name}: out= needs two or more dimensions. Use ihfft.")
+        return deliver(name, result, out)
 
     over = (
         "two dimensions" if dims else "the dimensions `dim`: by default all, or the last `len(s)`"
     )
-    return cast(_TransformN, _publish(function, name, f"`{kind[:-1]}` over {over}."))
+    return numpy_keywords(publish(function, name, f"`{name[4:-1]}` over {over}."))
 
 
 fft = _define_1d("fft.fft", "fftn", "The Fourier transform along one dimension.")
@@ -117,12 +103,9 @@ ifft = _define_1d("fft.ifft", "ifftn", "The inverse of `fft`.")
 rfft = _define_1d("fft.rfft", "rfftn", "`fft` of a real signal, without the negative frequencies.")
 irfft = _define_1d("fft.irfft", "irfftn", "The inverse of `rfft`. An odd length needs `n`.")
 hfft = _define_1d(
-    "fft.hfft",
-    "irfftn",
-    "The real spectrum of a Hermitian signal, given its first half.",
-    hermitian=True,
+    "fft.hfft", "irfftn", "The real spectrum of a Hermitian signal, given its first half."
 )
-ihfft = _define_1d("fft.ihfft", "rfftn", "The inverse of `hfft`.", hermitian=True)
+ihfft = _define_1d("fft.ihfft", "rfftn", "The inverse of `hfft`.")
 fft2 = _define_nd("fft.fft2", "fftn", (-2, -1))
 ifft2 = _define_nd("fft.ifft2", "ifftn", (-2, -1))
 rfft2 = _define_nd("fft.rfft2", "rfftn", (-2, -1))
@@ -131,6 +114,10 @@ fftn = _define_nd("fft.fftn", "fftn")
 ifftn = _define_nd("fft.ifftn", "ifftn")
 rfftn = _define_nd("fft.rfftn", "rfftn")
 irfftn = _define_nd("fft.irfftn", "irfftn")
+hfft2 = _define_nd("fft.hfft2", "irfftn", (-2, -1))
+ihfft2 = _define_nd("fft.ihfft2", "rfftn", (-2, -1))
+hfftn = _define_nd("fft.hfftn", "irfftn")
+ihfftn = _define_nd("fft.ihfftn", "rfftn")
 
 
 def _shift(name: str, input: Tensor, dim: Dims, sign: int) -> Tensor:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,15 +15,30 @@ from mpsarray.core.forms import numpy_keywords
 from mpsarray.core.graph import untie
 from mpsarray.core.op import Op, Result, apply
 from mpsarray.core.promotion import check_kind
-from mpsarray.core.shapes import Dims, as_dim, as_ints, broadcast
-from mpsarray.core.storage import Spec, Tensor, as_scalar, check_fits, expect
+from mpsarray.core.shapes import Dims, as_dim, as_dims, as_int, as_ints, broadcast
+from mpsarray.core.storage import Spec, Tensor, check_fits, expect
 from mpsarray.core.writes import deliver
 from mpsarray.ops import products
 from mpsarray.ops.comparison import where
 from mpsarray.ops.complex_numbers import conj
+from mpsarray.ops.decompositions import (
+    cholesky_ex,
+    eig,
+    eigvals,
+    householder_product,
+    inv_ex,
+    lu_factor,
+    lu_factor_ex,
+    matrix_exp,
+    solve_ex,
+)
+from mpsarray.ops.decompositions import plu as lu
+from mpsarray.ops.decompositions import solve_factored as lu_solve
 from mpsarray.ops.linalg import (
     LinAlgError,
+    Tolerance,
     as_matrices,
+    as_read,
     check_system,
     cholesky,
     det,
@@ -30,9 +47,11 @@ from mpsarray.ops.linalg import (
     holds_vectors,
     inv,
     matrix_power,
+    pinv,
+    pseudoinverse,
     qr,
     round_like,
-    singular_factors,
+    significant,
     singular_values,
     slogdet,
     solve,
@@ -40,37 +59,19 @@ from mpsarray.ops.linalg import (
     svd,
     svdvals,
 )
-from mpsarray.ops.products import Opaque, adjoint, check_same_dtype, matmul
+from mpsarray.ops.products import check_same_dtype, matmul
 from mpsarray.ops.rules import as_real
+from mpsarray.ops.shaping import powers
 from mpsarray.ops.statistics import norm_of_matrices, vector_norm
 
 __all__ = [
-    "LinAlgError",
-    "cholesky",
-    "cross",
-    "det",
-    "diagonal",
-    "eigh",
-    "eigvalsh",
-    "inv",
-    "lstsq",
-    "matmul",
-    "matrix_norm",
-    "matrix_power",
-    "matrix_rank",
-    "norm",
-    "pinv",
-    "qr",
-    "slogdet",
-    "solve",
-    "solve_triangular",
-    "svd",
-    "svdvals",
-    "vecdot",
+    "LinAlgError", "cholesky", "cholesky_ex", "cond", "cross", "det", "diagonal", "eig", "eigh",
+    "eigvals", "eigvalsh", "householder_product", "inv", "inv_ex", "lstsq", "lu", "lu_factor",
+    "lu_factor_ex", "lu_solve", "matmul", "matrix_exp", "matrix_norm", "matrix_power",
+    "matrix_rank", "multi_dot", "norm", "pinv", "qr", "slogdet", "solve", "solve_ex",
+    "solve_triangular", "svd", "svdvals", "tensorinv", "tensorsolve", "vander", "vecdot",
     "vector_norm",
-]
-
-Tolerance = float | Tensor | None
+]  # fmt: skip
 
 
 class Lstsq(NamedTuple):
@@ -156,90 +157,6 @@ def norm(
     return vector_norm(A, 2 if ord is None else ord, dim, keepdim, dtype=dtype, out=out)
 
 
-def _as_read(name: str, input: Tensor, hermitian: bool) -> Tensor:
-    """Checked matrices without history. A Hermitian one is made from its lower triangle."""
-    A = as_matrices(name, input, square=hermitian).detach()
-    if not hermitian:
-        return A
-    below = A.tril(-1)
-    return below + adjoint(below) + A.diagonal(0, -2, -1).real.diag_embed()
-
-
-def _significant(name: str, A: Tensor, values: Tensor, atol: Tolerance, rtol: Tolerance) -> Tensor:
-    """Which singular `values` of `A` exceed both `atol` and `rtol` times the largest."""
-
-    def column(tolerance: Tolerance) -> Tensor:
-        if isinstance(as_scalar(tolerance), int | float):
-            return values.new_tensor([tolerance])
-        given = expect(name, tolerance)
-        check_kind(name, given.dtype, "buif")
-        broadcast(name, A._layout.shape[:-2], given._layout.shape)
-        return given.detach().unsqueeze(-1)
-
-    absolute = column(0 if atol is None else atol)
-    if rtol is None:
-        usual = float(np.finfo(values.dtype.host).eps) * max(A.shape[-2:])
-        rtol = (absolute <= 0).squeeze(-1).to(values.dtype) * usual
-    return (values > absolute) & (values > column(rtol) * values[..., :1])
-
-
-def _pinv_rule(g: Tensor, A: Tensor, P: Tensor) -> Tensor:
-    if A.shape[-2] < A.shape[-1]:  # So that no square of the longer side is formed.
-        return adjoint(_pinv_rule(adjoint(g), adjoint(A), adjoint(P)))
-    gh, Ph = adjoint(g), adjoint(P)
-    outside_range, outside_rows = gh @ (P @ Ph), Ph @ (P @ gh)
-    return (
-        outside_range
-        - A @ (P @ outside_range)
-        + outside_rows
-        - outside_rows @ (P @ A)
-        - Ph @ (g @ Ph)
-    )
-
-
-def _compose_pinv(A: Tensor, U: Tensor, S: Tensor, Vh: Tensor, kept: Tensor) -> Tensor:
-    return adjoint(Vh) * where(kept, 1 / S, 0).unsqueeze(-2) @ adjoint(U)
-
-
-PINV = Opaque(
-    "pinv",
-    "A U S Vh kept",
-    lambda name, A, U, S, Vh, kept: Result((*kept.shape[:-1], *A.shape[:-3:-1]), A.dtype),
-    composite=_compose_pinv,
-    outputs="P",
-    vjp=(_pinv_rule,),
-)
-
-
-def _pseudoinverse(
-    name: str, input: Tensor, atol: Tolerance, rtol: Tolerance, hermitian: bool = False
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The pseudoinverse in full precision, the singular values, and which of them count."""
-    A = as_matrices(name, input)
-    U, S, Vh = singular_factors(name, _as_read(name, A, hermitian))
-    kept = _significant(name, A, S, atol, rtol)
-    return apply(PINV.named(name), A, U, S, Vh, kept), S, kept
-
-
-@keeps_dtype
-def pinv(
-    A: Tensor,
-    rcond: Tolerance = None,
-    hermitian: bool = False,
-    *,
-    atol: Tolerance = None,
-    rtol: Tolerance = None,
-    out: Tensor | None = None,
-) -> Tensor:
-    """The Moore-Penrose pseudoinverse. Singular values within the tolerances count as zero."""
-    name = "linalg.pinv"
-    if rcond is not None:
-        if atol is not None or rtol is not None:
-            raise TypeError(f"{name}: pass either rcond, or atol and rtol")
-        rtol = rcond
-    return deliver(name, round_like(_pseudoinverse(name, A, atol, rtol, hermitian)[0], A), out)
-
-
 def matrix_rank(
     A: Tensor,
     tol: Tolerance = None,
@@ -255,8 +172,8 @@ def matrix_rank(
         if atol is not None or rtol is not None:
             raise TypeError(f"{name}: pass either tol, or atol and rtol")
         atol, rtol = tol, 0
-    values = singular_values(name, _as_read(name, A, hermitian))
-    return deliver(name, _significant(name, A, values, atol, rtol).sum(-1), out)
+    values = singular_values(name, as_read(name, A, hermitian))
+    return deliver(name, significant(name, A, values, atol, rtol).sum(-1), out)
 
 
 @keeps_dtype
@@ -277,7 +194,7 @@ def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | Non
         rcond = 0
     elif rcond is not None and as_real(name, "rcond", rcond) < 0:
         rcond = float(np.finfo(matrix.dtype.host).eps)
-    inverse, values, kept = _pseudoinverse(name, matrix, None, rcond)
+    inverse, values, kept = pseudoinverse(name, matrix, None, rcond)
     solution = inverse @ columns
     rank, residuals = kept.sum(-1).expand(solution.shape[:-2])._dense_clone(), values.new_zeros(0)
     if driver == "gels" and not kept.all():
@@ -291,3 +208,68 @@ def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | Non
         rank.new_zeros(0) if driver == "gels" else rank,
         round_like(values if driver in ("gelsd", "gelss") else values.new_zeros(0), A),
     )
+
+
+@keeps_dtype
+def cond(A: Tensor, p: float | str | None = None, *, out: Tensor | None = None) -> Tensor:
+    """The condition number in the matrix norm `p`, by default the 2-norm. It is inf if singular."""
+    name, p = "linalg.cond", 2 if p is None else p
+    M = as_matrices(name, A, square=p not in (2, -2))
+    if 0 in M.shape[-2:]:
+        result = norm_of_matrices(name, M, "fro", (-2, -1), False, None)
+    elif p in (2, -2):
+        S = singular_values(name, M)
+        result = S[..., 0] / S[..., -1] if p == 2 else S[..., -1] / S[..., 0]
+    else:
+        inverse, info = inv_ex(M)
+        inverse = where((info == 0)[..., None, None], inverse, 1)
+        result = where(info == 0, matrix_norm(M, p) * matrix_norm(inverse, p), math.inf)
+    return deliver(name, round_like(result, A), out)
+
+
+@lowers
+def multi_dot(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
+    """The product of a chain of matrices, in an order chosen for speed. Its ends may be vectors."""
+    name = "linalg.multi_dot"
+    chain = [expect(name, tensor) for tensor in tensors]
+    ranks = [tensor.ndim for tensor in chain]
+    if len(chain) < 2 or {*ranks} - {1, 2} or 1 in ranks[1:-1]:
+        raise RuntimeError(f"{name}: expected two or more matrices, got tensors of ranks {ranks}")
+
+    def saving(at: int) -> float:
+        """Large for a step that drops a long dimension between two short ones."""
+        (*m, k), n = chain[at].shape, chain[at + 1].shape[1:]
+        return 1 / (math.prod(m) or 1) - 1 / (k or 1) + 1 / (n.numel() or 1)
+
+    while len(chain) > 1:
+        at = max(range(len(chain) - 1), key=saving)
+        chain[at : at + 2] = [products.product(name, chain[at], chain[at + 1])]
+    return deliver(name, chain[0], out)
+
+
+def tensorinv(A: Tensor, ind: int = 2, *, out: Tensor | None = None) -> Tensor:
+    """The inverse under `tensordot`, with the first `ind` dimensions as rows."""
+    name, shape = "linalg.tensorinv", expect("linalg.tensorinv", A).shape
+    if as_int(name, ind) < 1 or (size := shape[:ind].numel()) != shape[ind:].numel():
+        raise RuntimeError(f"{name}: ind={ind} does not make a square matrix of shape {shape}")
+    return deliver(name, inv(A.reshape(size, size)).reshape(shape[ind:] + shape[:ind]), out)
+
+
+def tensorsolve(A: Tensor, B: Tensor, dims: Dims = None, *, out: Tensor | None = None) -> Tensor:
+    """The `X` of `tensordot(A, X, X.ndim) = B`, after moving `dims` of `A` to the end."""
+    name = "linalg.tensorsolve"
+    moved = as_dims(name, () if dims is None else dims, expect(name, A).ndim)
+    A = A.movedim(moved, range(-len(moved), 0))
+    shape, size = A.shape[expect(name, B).ndim :], B.numel()
+    if shape.numel() != size or A.numel() != size * size:
+        raise RuntimeError(f"{name}: shapes {A.shape} and {B.shape} make no square system")
+    return deliver(name, solve(A.reshape(size, size), B.reshape(size)).reshape(shape), out)
+
+
+def vander(x: Tensor, *, N: int | None = None) -> Tensor:
+    """The powers of each element from 0 to `N - 1`, in a new last dimension."""
+    check_kind("linalg.vander", expect("linalg.vander", x).dtype, "uifc")
+    x = x if x.ndim else x[None]
+    if (count := x.shape[-1] if N is None else as_int("linalg.vander", N)) < 2:
+        raise RuntimeError(f"linalg.vander: N must be at least 2, got {count}")
+    return powers(x, count)

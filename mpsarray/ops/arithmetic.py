@@ -475,6 +475,16 @@ def lerp(input: Tensor, end: Operand, weight: Operand, *, out: Tensor | None = N
 absolute, divide, fix, multiply, negative, subtract = abs, div, trunc, mul, neg, sub
 
 
+_abs_in_place = inplace(abs)
+
+
+def abs_(input: Tensor) -> Tensor:
+    """The in-place form of `abs`, for real numbers."""
+    if input.dtype.is_complex:
+        raise RuntimeError(f"abs_: a real result cannot replace a tensor of {input.dtype}")
+    return _abs_in_place(input)
+
+
 class Methods:
     add, add_ = add, inplace(add)
     sub, sub_ = subtract, subtract_ = sub, inplace(sub)
@@ -486,7 +496,7 @@ class Methods:
     neg, neg_ = negative, negative_ = neg, inplace(neg)
     positive = positive
     reciprocal, reciprocal_ = reciprocal, inplace(reciprocal)
-    abs, abs_ = absolute, absolute_ = abs, inplace(abs)
+    abs, abs_ = absolute, absolute_ = abs, abs_
     sign, sign_ = sign, inplace(sign)
     sgn, sgn_ = sgn, inplace(sgn)
     copysign, copysign_ = copysign, inplace(copysign)
@@ -496,6 +506,7 @@ class Methods:
     __sub__, __rsub__, __isub__ = operator(SUB), reflected(SUB), operator(sub_)
     __mul__, __rmul__, __imul__ = operator(MUL), reflected(MUL), operator(mul_)
     __truediv__, __rtruediv__, __itruediv__ = operator(DIV), reflected(DIV), operator(div_)
+    __rdiv__ = __rtruediv__
     __neg__, __pos__, __abs__ = neg, positive, abs
 
     floor, floor_ = floor, inplace(floor)

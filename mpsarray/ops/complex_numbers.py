@@ -24,18 +24,9 @@ from mpsarray.ops.comparison import where
 from mpsarray.ops.rules import COMPLEX, flat
 
 __all__ = [
-    "adjoint",
-    "angle",
-    "complex",
-    "conj",
-    "conj_physical",
-    "imag",
-    "polar",
-    "real",
-    "resolve_conj",
-    "view_as_complex",
-    "view_as_real",
-]
+    "adjoint", "angle", "complex", "conj", "conj_physical", "imag", "polar", "real", "resolve_conj",
+    "resolve_neg", "view_as_complex", "view_as_real",
+]  # fmt: skip
 
 
 def _check_parts(name: str, first: Tensor, second: Tensor) -> None:
@@ -149,6 +140,9 @@ def resolve_conj(input: Tensor) -> Tensor:
     return expect("resolve_conj", input)
 
 
+resolve_neg = resolve_conj
+
+
 def adjoint(input: Tensor) -> Tensor:
     """The conjugate, with the last two dimensions swapped."""
     if len(expect("adjoint", input)._layout.shape) == 1:
@@ -174,6 +168,7 @@ def angle(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 
 class Methods:
     adjoint, angle, conj, resolve_conj = adjoint, angle, conj, resolve_conj
+    resolve_neg = resolve_neg
     conj_physical, conj_physical_ = conj_physical, inplace(conj_physical)
 
     @property

@@ -24,37 +24,12 @@ from mpsarray.ops.creation import construct
 from mpsarray.ops.rules import FLOATS
 
 __all__ = [
-    "BFloat16Tensor",
-    "BoolTensor",
-    "ByteTensor",
-    "CharTensor",
-    "DoubleTensor",
-    "FloatTensor",
-    "HalfTensor",
-    "IntTensor",
-    "LongTensor",
-    "ShortTensor",
-    "channels_last",
-    "channels_last_3d",
-    "clone",
-    "contiguous_format",
-    "e",
-    "finfo",
-    "iinfo",
-    "inf",
-    "is_complex",
-    "is_floating_point",
-    "is_tensor",
-    "layout",
-    "memory_format",
-    "nan",
-    "newaxis",
-    "numel",
-    "pi",
-    "preserve_format",
-    "result_type",
-    "strided",
-]
+    "BFloat16Tensor", "BoolTensor", "ByteTensor", "CharTensor", "DoubleTensor", "FloatTensor",
+    "HalfTensor", "IntTensor", "LongTensor", "ShortTensor", "channels_last", "channels_last_3d",
+    "clone", "contiguous_format", "e", "fill", "finfo", "iinfo", "inf", "is_complex",
+    "is_floating_point", "is_tensor", "layout", "memory_format", "nan", "newaxis", "numel", "pi",
+    "preserve_format", "result_type", "strided",
+]  # fmt: skip
 
 newaxis = None
 strided = layout.strided
@@ -143,6 +118,11 @@ def fill_(input: Tensor, value: Scalar | Tensor) -> Tensor:
     if isinstance(source, Tensor) and source._layout.shape:
         raise RuntimeError(f"fill_: expected a number or a 0-d tensor, got shape {source.shape}")
     return assign("fill_", input, source)
+
+
+def fill(input: Tensor, value: Scalar | Tensor) -> Tensor:
+    """`fill_` on a copy."""
+    return fill_(clone(input), value)
 
 
 def zero_(input: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ import numpy as np
 
 from mpsarray.backends.numpy.adapter import NUMPY, QUIET
 from mpsarray.backends.protocol import HostArray
-from mpsarray.backends.strided import Shape, dense
+from mpsarray.backends.strided import Layout, Shape, dense, extent
 from mpsarray.core import dtypes
 from mpsarray.core.arrays import sharing
 from mpsarray.core.bounds import Bounds, bounded
@@ -59,26 +59,10 @@ from mpsarray.ops.rules import as_exact_real, as_number, as_real
 from mpsarray.ops.views import Ints
 
 __all__ = [
-    "arange",
-    "as_tensor",
-    "asarray",
-    "empty",
-    "empty_like",
-    "eye",
-    "from_numpy",
-    "full",
-    "full_like",
-    "linspace",
-    "logspace",
-    "meshgrid",
-    "ones",
-    "ones_like",
-    "tensor",
-    "tril_indices",
-    "triu_indices",
-    "zeros",
-    "zeros_like",
-]
+    "arange", "as_tensor", "asarray", "empty", "empty_like", "empty_permuted", "empty_strided",
+    "eye", "from_numpy", "full", "full_like", "linspace", "logspace", "meshgrid", "ones",
+    "ones_like", "scalar_tensor", "tensor", "tril_indices", "triu_indices", "zeros", "zeros_like",
+]  # fmt: skip
 
 
 class TensorLayout(Constant):
@@ -719,7 +703,46 @@ def triu_indices(row: int, col: int, offset: int = 0, **options: Unpack[Options]
     return _triangle_indices("triu_indices", row, col, offset, options, lower=False)
 
 
+def scalar_tensor(s: Scalar, **options: Unpack[Options]) -> Tensor:
+    """A 0-d tensor that holds `s`, in the default float unless `dtype` is given."""
+    return Factory("scalar_tensor", options).fill(((),), as_number("scalar_tensor", "s", s))
+
+
+def _strided(new: Factory, size: Sequence[int], stride: Sequence[int]) -> Tensor:
+    shape, strides = check_shape(new.name, as_ints(new.name, size)), as_ints(new.name, stride)
+    if len(shape) != len(strides) or min(strides, default=0) < 0:
+        raise RuntimeError(f"{new.name}: strides {strides} do not fit shape {shape}")
+    count = 0 if 0 in shape else extent(Layout(shape, strides, 0))[1] + 1
+    memory = zeros(count, dtype=new.dtype, device=new.device)
+    return new.finish(memory.as_strided(shape, strides).detach())
+
+
+def empty_strided(size: Sequence[int], stride: Sequence[int], **options: Unpack[Options]) -> Tensor:
+    """`empty`, with these strides."""
+    return _strided(Factory("empty_strided", options), size, stride)
+
+
+def new_empty_strided(
+    input: Tensor, size: Sequence[int], stride: Sequence[int], **options: Unpack[Options]
+) -> Tensor:
+    """`empty_strided`, with the dtype and device of `input`."""
+    return _strided(Factory("new_empty_strided", options, like=input), size, stride)
+
+
+def empty_permuted(
+    size: Sequence[int], physical_layout: Sequence[int], **options: Unpack[Options]
+) -> Tensor:
+    """`empty`, with its dimensions in this order in memory, from the widest stride."""
+    new = Factory("empty_permuted", options)
+    shape, order = as_ints(new.name, size), as_ints(new.name, physical_layout)
+    if sorted(order) != list(range(len(shape))):
+        raise RuntimeError(f"{new.name}: {order} is no order of the dimensions of shape {shape}")
+    stored = dense(tuple([shape[dim] for dim in order])).strides
+    return _strided(new, shape, [stored[order.index(dim)] for dim in range(len(shape))])
+
+
 class Methods:
+    new_empty_strided = new_empty_strided
     new_empty = new_empty
     new_full = new_full
     new_ones = new_ones

@@ -15,23 +15,24 @@ from mpsarray.core.graph import needs_grad
 from mpsarray.core.op import Op, Plan, Result, apply, apply_many
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import as_int, before_empty, broadcast
-from mpsarray.core.storage import Spec, Tensor, check_fits, expect
+from mpsarray.core.storage import Spec, Tensor, as_scalar, check_fits, expect
 from mpsarray.core.writes import deliver, deliver_all
 from mpsarray.ops.comparison import where
 from mpsarray.ops.complex_numbers import conj
-from mpsarray.ops.products import adjoint, check_same_dtype, product
+from mpsarray.ops.products import Opaque, adjoint, check_same_dtype, product
 from mpsarray.ops.products import check_matrices as check_matrices
 from mpsarray.ops.shaping import cat
 
 __all__ = ["cholesky_solve", "det", "inverse", "logdet", "matrix_power", "slogdet", "trace"]
 
+Tolerance = float | Tensor | None
 Outs = Sequence[Tensor] | None
 _Gradients = Sequence[Tensor | None]
 _FAILURES = {
     "cholesky": "is not positive-definite",
     **dict.fromkeys(("inv", "solve"), "is singular"),
     **dict.fromkeys(
-        ("eigh", "eigvalsh", "svd", "svdvals"),
+        ("eig", "eigh", "eigvalsh", "svd", "svdvals"),
         "holds NaN or inf, or the algorithm failed to converge",
     ),
 }
@@ -57,10 +58,11 @@ def as_matrices(name: str, input: Tensor, *, square: bool = False) -> Tensor:
 
 def round_like(result: Tensor, input: Tensor) -> Tensor:
     """Undo the widening of `as_matrices`."""
-    return result.to(input.dtype) if input.dtype in dtypes.HALVES else result
+    is_widened = input.dtype in dtypes.HALVES and result.dtype.is_floating_point
+    return result.to(input.dtype) if is_widened else result
 
 
-class _Lapack(Op):
+class Lapack(Op):
     """An op whose kernel may find its first operand unfit."""
 
     def bind(self, plan: Plan) -> None:
@@ -76,11 +78,11 @@ class _Lapack(Op):
             raise LinAlgError(f"{self.name}: {which} of shape {A.shape} {cause}") from None
 
 
-def _infer_same(name: str, A: Spec) -> Result:
+def infer_same(name: str, A: Spec) -> Result:
     return Result(A.shape, A.dtype)
 
 
-INV = _Lapack("inv", "A", _infer_same, vjp=(lambda g, y: -(adjoint(y) @ g @ adjoint(y)),))
+INV = Lapack("inv", "A", infer_same, vjp=(lambda g, y: -(adjoint(y) @ g @ adjoint(y)),))
 
 
 def _invert(name: str, A: Tensor, out: Tensor | None = None) -> Tensor:
@@ -133,7 +135,7 @@ def _triangular_vjp(
     return gA.triu(int(unit)) if upper else gA.tril(-int(unit)), gB
 
 
-SOLVE = _Lapack("linalg.solve", "A B", _infer_solve, kernel="solve", vjp=_solve_vjp)
+SOLVE = Lapack("linalg.solve", "A B", _infer_solve, kernel="solve", vjp=_solve_vjp)
 SOLVE_TRIANGULAR = Op(
     "linalg.solve_triangular",
     "A B",
@@ -192,9 +194,7 @@ def _cholesky_gradient(g: Tensor, y: Tensor) -> Tensor:
     return solve_triangular(y, half, upper=False, left=False)
 
 
-CHOLESKY = _Lapack(
-    "linalg.cholesky", "A", _infer_same, kernel="cholesky", vjp=(_cholesky_gradient,)
-)
+CHOLESKY = Lapack("linalg.cholesky", "A", infer_same, kernel="cholesky", vjp=(_cholesky_gradient,))
 
 
 def cholesky(A: Tensor, *, upper: bool = False, out: Tensor | None = None) -> Tensor:
@@ -246,7 +246,7 @@ def _total(gs: _Gradients, rules: Sequence[Callable[..., Tensor]], *saved: Tenso
     return [sum(parts[1:], parts[0])]
 
 
-def _deliver_all(
+def deliver_rounded(
     name: str, results: Sequence[Tensor], input: Tensor, out: Outs
 ) -> Sequence[Tensor]:
     """The last step of an op with several results that were computed in full precision."""
@@ -258,7 +258,7 @@ def _diagonal_mask(values: Tensor) -> Tensor:
     return values.new_ones(values.shape[-1]).diag_embed() != 0
 
 
-def _inverse_gaps(values: Tensor) -> Tensor:
+def inverse_gaps(values: Tensor) -> Tensor:
     """The matrix of `1 / (values[j] - values[i])`, with zeros on its diagonal."""
     return 1 / where(_diagonal_mask(values), math.inf, values.unsqueeze(-2) - values.unsqueeze(-1))
 
@@ -269,7 +269,7 @@ def _left_vectors_rule(g: Tensor, U: Tensor, S: Tensor, Vh: Tensor, phase: bool 
     g, U, Vh = g[..., :rank], U[..., :rank], Vh[..., :rank, :]
     inside = adjoint(U) @ g
     skew = inside - adjoint(inside)
-    core = skew * (_inverse_gaps(S * S) * row)
+    core = skew * (inverse_gaps(S * S) * row)
     if phase and g.dtype.is_complex:
         core = core + (skew.diagonal(0, -2, -1) / (2 * S)).diag_embed()
     total = U @ core
@@ -298,14 +298,14 @@ def _infer_values(name: str, A: Spec, **params: Any) -> Result:
 
 
 _SVD_RULES = _left_vectors_rule, _singular_values_rule, _right_vectors_rule
-_SVD = _Lapack(
+_SVD = Lapack(
     "svd",
     "A",
     _infer_svd,
     outputs="U S Vh",
     vjp=lambda gs, U, S, Vh: _total(gs, _SVD_RULES, U, S, Vh),
 )
-_SVDVALS = _Lapack("svdvals", "A", _infer_values)
+_SVDVALS = Lapack("svdvals", "A", _infer_values)
 
 
 def singular_factors(name: str, A: Tensor, full_matrices: bool = False) -> Sequence[Tensor]:
@@ -330,7 +330,7 @@ def svd(
     name = "linalg.svd"
     _check_no_driver(name, driver)
     return SVD(
-        *_deliver_all(name, singular_factors(name, as_matrices(name, A), full_matrices), A, out)
+        *deliver_rounded(name, singular_factors(name, as_matrices(name, A), full_matrices), A, out)
     )
 
 
@@ -347,10 +347,10 @@ def _eigenvalues_rule(g: Tensor, values: Tensor, vectors: Tensor) -> Tensor:
 
 def _eigenvectors_rule(g: Tensor, values: Tensor, vectors: Tensor) -> Tensor:
     inside = adjoint(vectors) @ g
-    return vectors @ ((inside - adjoint(inside)) * (_inverse_gaps(values) / 2)) @ adjoint(vectors)
+    return vectors @ ((inside - adjoint(inside)) * (inverse_gaps(values) / 2)) @ adjoint(vectors)
 
 
-_EIGH = _Lapack(
+_EIGH = Lapack(
     "eigh",
     "A",
     lambda name, A, upper: Result(
@@ -359,7 +359,7 @@ _EIGH = _Lapack(
     outputs="L V",
     vjp=lambda gs, L, V: _total(gs, (_eigenvalues_rule, _eigenvectors_rule), L, V),
 )
-_EIGVALSH = _Lapack("eigvalsh", "A", lambda name, A, upper: _infer_values(name, A, upper=upper))
+_EIGVALSH = Lapack("eigvalsh", "A", lambda name, A, upper: _infer_values(name, A, upper=upper))
 
 
 def _eigen(name: str, input: Tensor, triangle: str, vectors: bool) -> Sequence[Tensor]:
@@ -373,7 +373,7 @@ def _eigen(name: str, input: Tensor, triangle: str, vectors: bool) -> Sequence[T
 
 def eigh(A: Tensor, UPLO: str = "L", *, out: Outs = None) -> Eigh:
     """The ascending eigenvalues and the eigenvectors of a Hermitian matrix, from one triangle."""
-    return Eigh(*_deliver_all("linalg.eigh", _eigen("linalg.eigh", A, UPLO, True), A, out))
+    return Eigh(*deliver_rounded("linalg.eigh", _eigen("linalg.eigh", A, UPLO, True), A, out))
 
 
 def eigvalsh(A: Tensor, UPLO: str = "L", *, out: Tensor | None = None) -> Tensor:
@@ -431,7 +431,7 @@ def qr(A: Tensor, mode: str = "reduced", *, out: Outs = None) -> QR:
     name = "linalg.qr"
     needs_q = mode == "r" and needs_grad(A)
     Q, R = apply_many(_QR, as_matrices(name, A), "reduced" if needs_q else mode)
-    return QR(*_deliver_all(name, (A.new_zeros(0) if needs_q else Q, R), A, out))
+    return QR(*deliver_rounded(name, (A.new_zeros(0) if needs_q else Q, R), A, out))
 
 
 def _det_rule(g: Tensor, A: Tensor, y: Tensor) -> Tensor:
@@ -482,7 +482,7 @@ def _slogdet(name: str, A: Tensor) -> Sequence[Tensor]:
 
 def slogdet(input: Tensor, *, out: Outs = None) -> Slogdet:
     """The sign of the determinant and the logarithm of its magnitude, which cannot overflow."""
-    return Slogdet(*_deliver_all("slogdet", _slogdet("slogdet", input), input, out))
+    return Slogdet(*deliver_rounded("slogdet", _slogdet("slogdet", input), input, out))
 
 
 def logdet(input: Tensor) -> Tensor:
@@ -515,6 +515,90 @@ def trace(input: Tensor) -> Tensor:
         raise RuntimeError(f"trace: expected a matrix, got shape {input._layout.shape}")
     check_kind("trace", input.dtype, "uifc")
     return input.diagonal().sum()
+
+
+def as_read(name: str, input: Tensor, hermitian: bool) -> Tensor:
+    """Checked matrices without history. A Hermitian one is made from its lower triangle."""
+    A = as_matrices(name, input, square=hermitian).detach()
+    if not hermitian:
+        return A
+    below = A.tril(-1)
+    return below + adjoint(below) + A.diagonal(0, -2, -1).real.diag_embed()
+
+
+def significant(name: str, A: Tensor, values: Tensor, atol: Tolerance, rtol: Tolerance) -> Tensor:
+    """Which singular `values` of `A` exceed both `atol` and `rtol` times the largest."""
+
+    def column(tolerance: Tolerance) -> Tensor:
+        if isinstance(as_scalar(tolerance), int | float):
+            return values.new_tensor([tolerance])
+        given = expect(name, tolerance)
+        check_kind(name, given.dtype, "buif")
+        broadcast(name, A._layout.shape[:-2], given._layout.shape)
+        return given.detach().unsqueeze(-1)
+
+    absolute = column(0 if atol is None else atol)
+    if rtol is None:
+        usual = float(np.finfo(values.dtype.host).eps) * max(A.shape[-2:])
+        rtol = (absolute <= 0).squeeze(-1).to(values.dtype) * usual
+    return (values > absolute) & (values > column(rtol) * values[..., :1])
+
+
+def _pinv_rule(g: Tensor, A: Tensor, P: Tensor) -> Tensor:
+    if A.shape[-2] < A.shape[-1]:  # So that no square of the longer side is formed.
+        return adjoint(_pinv_rule(adjoint(g), adjoint(A), adjoint(P)))
+    gh, Ph = adjoint(g), adjoint(P)
+    outside_range, outside_rows = gh @ (P @ Ph), Ph @ (P @ gh)
+    return (
+        outside_range
+        - A @ (P @ outside_range)
+        + outside_rows
+        - outside_rows @ (P @ A)
+        - Ph @ (g @ Ph)
+    )
+
+
+def _compose_pinv(A: Tensor, U: Tensor, S: Tensor, Vh: Tensor, kept: Tensor) -> Tensor:
+    return adjoint(Vh) * where(kept, 1 / S, 0).unsqueeze(-2) @ adjoint(U)
+
+
+PINV = Opaque(
+    "pinv",
+    "A U S Vh kept",
+    lambda name, A, U, S, Vh, kept: Result((*kept.shape[:-1], *A.shape[:-3:-1]), A.dtype),
+    composite=_compose_pinv,
+    outputs="P",
+    vjp=(_pinv_rule,),
+)
+
+
+def pseudoinverse(
+    name: str, input: Tensor, atol: Tolerance, rtol: Tolerance, hermitian: bool = False
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The pseudoinverse in full precision, the singular values, and which of them count."""
+    A = as_matrices(name, input)
+    U, S, Vh = singular_factors(name, as_read(name, A, hermitian))
+    kept = significant(name, A, S, atol, rtol)
+    return apply(PINV.named(name), A, U, S, Vh, kept), S, kept
+
+
+@keeps_dtype
+def pinv(
+    A: Tensor,
+    rcond: Tolerance = None,
+    hermitian: bool = False,
+    *,
+    atol: Tolerance = None,
+    rtol: Tolerance = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The Moore-Penrose pseudoinverse. Singular values within the tolerances count as zero."""
+    name = "linalg.pinv"
+    if rcond is not None:
+        if atol is not None or rtol is not None:
+            raise TypeError(f"{name}: pass either rcond, or atol and rtol")
+        rtol = rcond
+    return deliver(name, round_like(pseudoinverse(name, A, atol, rtol, hermitian)[0], A), out)
 
 
 class Methods:

@@ -16,7 +16,7 @@ from mpsarray.core.forms import inplace, numpy_keywords, operator, reflected
 from mpsarray.core.graph import needs_grad
 from mpsarray.core.layout import expanded
 from mpsarray.core.op import Op, Plan, Result, apply
-from mpsarray.core.promotion import OperandError, as_operand, check_kind
+from mpsarray.core.promotion import OperandError, as_operand, check_kind, common_dtype
 from mpsarray.core.shapes import as_dim, before_empty, broadcast, check_shape
 from mpsarray.core.storage import Spec, Tensor, check_fits, expect
 from mpsarray.core.writes import deliver
@@ -27,25 +27,15 @@ from mpsarray.ops.rules import as_exact_real, as_number
 from mpsarray.ops.shaping import cat
 
 __all__ = [
-    "addmm",
-    "addmv",
-    "baddbmm",
-    "bmm",
-    "cdist",
-    "cross",
-    "dot",
-    "matmul",
-    "mm",
-    "mv",
-    "outer",
-    "vdot",
-]
+    "addbmm", "addmm", "addmv", "addr", "baddbmm", "bmm", "cdist", "cross", "dot", "ger", "matmul",
+    "mm", "mv", "outer", "vdot",
+]  # fmt: skip
 
 _RANKS = {
     **dict.fromkeys(("dot", "vdot"), (1, 1)),
     **dict.fromkeys(("mv", "addmv"), (2, 1)),
     **dict.fromkeys(("mm", "addmm"), (2, 2)),
-    **dict.fromkeys(("bmm", "baddbmm"), (3, 3)),
+    **dict.fromkeys(("bmm", "baddbmm", "addbmm"), (3, 3)),
 }
 """The ranks of the factors, for the products that do not broadcast."""
 
@@ -449,7 +439,49 @@ def cdist(
     return apply(CDIST, a, b, as_exact_real("cdist", "p", p), compute_mode).to(x1.dtype)
 
 
+@lowers
+def addbmm(
+    input: Tensor,
+    batch1: Tensor,
+    batch2: Tensor,
+    *,
+    beta: Scalar = 1,
+    alpha: Scalar = 1,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`addmm`, for the sum of the products of two batches of matrices."""
+    _product_shape("addbmm", expect("addbmm", batch1).shape, expect("addbmm", batch2).shape)
+    factors = batch1.transpose(0, 1).flatten(1), batch2.flatten(0, 1)
+    return _addmm("addmm", (input, *factors), beta, alpha, out)
+
+
+@lowers
+def addr(
+    input: Tensor,
+    vec1: Tensor,
+    vec2: Tensor,
+    *,
+    beta: Scalar = 1,
+    alpha: Scalar = 1,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`beta * input + alpha * outer(vec1, vec2)`. With `beta=0`, NaN in `input` is ignored."""
+    name = "addr"
+    dtype = common_dtype([expect(name, tensor) for tensor in (input, vec1, vec2)])
+    wide = dtypes.widened(dtype)
+    total = outer(vec1.to(wide), vec2.to(wide))
+    first = input.to(wide).expand_as(total)
+    first = where(first.new_zeros((), dtype=dtypes.bool), first, False) if beta == 0 else first
+    scaled = first.new_zeros(()).add(first, alpha=beta)
+    return deliver(name, scaled.add(total, alpha=alpha).to(dtype), out)
+
+
+ger = outer
+
+
 class Methods:
+    addbmm, addbmm_ = addbmm, inplace(addbmm)
+    addr, addr_ = addr, inplace(addr)
     addmm, addmm_ = addmm, inplace(addmm)
     addmv, addmv_ = addmv, inplace(addmv)
     baddbmm, baddbmm_ = baddbmm, inplace(baddbmm)
@@ -459,7 +491,7 @@ class Methods:
     matmul = matmul
     mm = mm
     mv = mv
-    outer = outer
+    outer = ger = outer
     vdot = vdot
 
     # As in PyTorch, `a @= b` binds `a` to a new tensor, whose shape may differ.

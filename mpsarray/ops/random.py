@@ -19,35 +19,21 @@ from mpsarray.core.devices import CPU, Device
 from mpsarray.core.dtypes import DType
 from mpsarray.core.graph import needs_grad
 from mpsarray.core.layout import expanded
-from mpsarray.core.op import Op, Plan, apply
+from mpsarray.core.op import Op, Plan, Result, apply
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import as_int, broadcast
-from mpsarray.core.storage import Tensor, expect, from_host, host, shape_of
+from mpsarray.core.storage import Spec, Tensor, expect, from_host, host, shape_of
 from mpsarray.core.writes import assign, check_writable, deliver
 from mpsarray.ops.creation import Factory, Options, Sizes, ZeroIfEmpty, as_sizes, infer_new
-from mpsarray.ops.rules import FLOATS, LARGEST, as_exact_real, as_real
+from mpsarray.ops.rules import FLOATS, LARGEST, as_exact_real, as_real, flat
 from mpsarray.ops.sorting import searchsorted
 from mpsarray.ops.views import Ints
 
 __all__ = [
-    "Generator",
-    "bernoulli",
-    "default_generator",
-    "get_rng_state",
-    "initial_seed",
-    "manual_seed",
-    "multinomial",
-    "normal",
-    "rand",
-    "rand_like",
-    "randint",
-    "randint_like",
-    "randn",
-    "randn_like",
-    "randperm",
-    "seed",
-    "set_rng_state",
-]
+    "Generator", "bernoulli", "binomial", "default_generator", "get_rng_state", "initial_seed",
+    "manual_seed", "multinomial", "normal", "poisson", "rand", "rand_like", "randint",
+    "randint_like", "randn", "randn_like", "randperm", "seed", "set_rng_state",
+]  # fmt: skip
 
 
 _DEFAULT_SEED = 67280421310721
@@ -583,7 +569,68 @@ def random_(
     return assign("random_", input, draws.integers(as_int("random_", low), as_int("random_", high)))
 
 
+def _fill_from(name: str, input: Tensor, generator: Generator | None, kinds: str) -> Draws:
+    """Draws in full precision, from which values to write over `input` are computed."""
+    check_kind(name, input.dtype, kinds)
+    draws = _draws_over(name, input, generator)
+    draws.dtype = dtypes.promote_types(input.dtype, dtypes.float32)
+    return draws
+
+
+def _as_positive(name: str, keyword: str, value: float, limit: float = math.inf) -> float:
+    if not 0 < (number := as_real(name, keyword, value)) < limit:
+        raise RuntimeError(f"{name}: {keyword} must lie in (0, {limit}), got {value}")
+    return number
+
+
+def cauchy_(
+    input: Tensor, median: float = 0.0, sigma: float = 1.0, *, generator: Generator | None = None
+) -> Tensor:
+    """Fill with Cauchy draws, half of which lie within `sigma` of `median`."""
+    centre, scale = as_real("cauchy_", "median", median), _as_positive("cauchy_", "sigma", sigma)
+    angles = _fill_from("cauchy_", input, generator, "f").uniform(-math.pi / 2, math.pi / 2)
+    return assign("cauchy_", input, angles.tan() * scale + centre)
+
+
+def log_normal_(
+    input: Tensor, mean: float = 1.0, std: float = 2.0, *, generator: Generator | None = None
+) -> Tensor:
+    """Fill with the exponentials of normal draws."""
+    name, std = "log_normal_", _as_positive("log_normal_", "std", std)
+    return assign(name, input, _fill_from(name, input, generator, "f").normal(mean, std).exp())
+
+
+def geometric_(input: Tensor, p: float, *, generator: Generator | None = None) -> Tensor:
+    """Fill with the number of trials up to the first success, each with probability `p`."""
+    name, rate = "geometric_", -math.log1p(-_as_positive("geometric_", "p", p, 1))
+    return assign(name, input, _fill_from(name, input, generator, "uif").exponential(rate).ceil())
+
+
+def _infer_counts(name: str, generator: Generator, *specs: Spec) -> Result:
+    if not isinstance(generator, Generator):
+        raise TypeError(f"{name}: expected a Generator, got {type(generator).__name__}")
+    return Result(broadcast(name, *[spec.shape for spec in specs]), specs[0].dtype)
+
+
+POISSON = Draw("poisson", "generator~ rate", _infer_counts, vjp=(None, flat))
+BINOMIAL = Draw("binomial", "generator~ count p", _infer_counts)
+
+
+def poisson(input: Tensor, generator: Generator | None = None) -> Tensor:
+    """Poisson draws with the rates in `input`. They are made on the CPU."""
+    _check_within("poisson", "a rate", expect("poisson", input), 2**62)
+    return apply(POISSON, default_generator if generator is None else generator, input)
+
+
+def binomial(count: Tensor, prob: Tensor, generator: Generator | None = None) -> Tensor:
+    """The successes in `count` trials, each with probability `prob`. They are drawn on the CPU."""
+    _check_within("binomial", "count", expect("binomial", count), 2**62)
+    _check_within("binomial", "prob", expect("binomial", prob), 1)
+    return apply(BINOMIAL, default_generator if generator is None else generator, count, prob)
+
+
 class Methods:
+    cauchy_, geometric_, log_normal_ = cauchy_, geometric_, log_normal_
     bernoulli = bernoulli
     bernoulli_ = bernoulli_
     exponential_ = exponential_

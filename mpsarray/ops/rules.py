@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections import namedtuple
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeVar
+
 import ml_dtypes
 import numpy as np
 
@@ -12,6 +16,9 @@ from mpsarray.core.elementwise import Elementwise
 from mpsarray.core.promotion import Promotion, common_dtype
 from mpsarray.core.storage import Spec, Tensor, as_scalar
 
+Results = Any
+"""A tuple of tensors, which has their names as fields if `named_results` made it."""
+_F = TypeVar("_F", bound=Callable[..., Any])
 REAL_TO_FLOAT = Promotion("buif", to_float=True)
 FLOATING = Promotion("f")
 FLOATS = {
@@ -28,6 +35,24 @@ COMPLEX = Elementwise(
 def flat(g: Tensor) -> Tensor:
     """The derivative rule of a step function."""
     return filled("zeros", g._layout.shape, 0, g.dtype, g.device)
+
+
+def no_derivative(g: object, name: str) -> NoReturn:
+    """The rule for an operand whose derivative PyTorch lacks too."""
+    raise NotImplementedError(f"{name}: the derivative by its first operand is not implemented")
+
+
+def publish(function: _F, name: str, doc: str) -> _F:
+    """Give a generated function its name and docstring."""
+    function.__name__ = function.__qualname__ = name.rpartition(".")[2]
+    function.__doc__ = doc
+    return function
+
+
+def named_results(name: str, fields: str) -> Any:
+    """The type of an op's several results. Pickle finds it under this module."""
+    globals()[name] = kind = namedtuple(name, fields)  # type: ignore[misc]
+    return kind
 
 
 def like(value: Tensor | Scalar, model: Tensor) -> Tensor:

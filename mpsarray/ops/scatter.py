@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any, Literal, overload
 
 from mpsarray.backends.atomic import WRITES, uninterrupted
 from mpsarray.backends.keys import ALONG
+from mpsarray.backends.strided import dense
 from mpsarray.core import dtypes
 from mpsarray.core.autocast import widens
 from mpsarray.core.bounds import outlier
@@ -18,7 +20,7 @@ from mpsarray.core.layout import expanded
 from mpsarray.core.moves import STACK
 from mpsarray.core.op import Result, apply
 from mpsarray.core.promotion import as_operand, check_kind
-from mpsarray.core.shapes import as_dim, broadcast
+from mpsarray.core.shapes import as_dim, as_int, as_ints, broadcast, check_shape
 from mpsarray.core.storage import Spec, Tensor, expect
 from mpsarray.core.writes import check_writable, deliver, replace
 from mpsarray.ops import indexing
@@ -34,29 +36,16 @@ from mpsarray.ops.indexing import (
     key_at,
     match,
     nonzero_indices,
-    put,
     resolve_masks,
     write_uncounted,
 )
 from mpsarray.ops.rules import LARGEST, as_number
 
 __all__ = [
-    "argwhere",
-    "gather",
-    "index_add",
-    "index_copy",
-    "index_fill",
-    "index_select",
-    "masked_fill",
-    "masked_scatter",
-    "masked_select",
-    "nonzero",
-    "scatter",
-    "scatter_add",
-    "scatter_reduce",
-    "take",
-    "take_along_dim",
-]
+    "argwhere", "gather", "index_add", "index_copy", "index_fill", "index_reduce", "index_select",
+    "masked_fill", "masked_scatter", "masked_select", "nonzero", "nonzero_static", "put", "scatter",
+    "scatter_add", "scatter_reduce", "take", "take_along_dim", "unravel_index",
+]  # fmt: skip
 
 _KINDS = {"sum": "buifc", "prod": "buifc", "mean": "uifc", "amax": "buif", "amin": "buif"}
 
@@ -219,7 +208,7 @@ def masked_scatter_(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
         raise RuntimeError(
             f"{name}: the mask needs {count} values, but source has {source.numel()}"
         )
-    put(name, target, key, source.reshape(-1)[:count])
+    indexing.put(name, target, key, source.reshape(-1)[:count])
     return input
 
 
@@ -471,7 +460,85 @@ def index_fill(input: Tensor, dim: int, index: Tensor, value: Scalar | Tensor) -
     return index_fill_(copy_for("index_fill", input, index, value), dim, index, value)
 
 
+@numpy_keywords
+def index_reduce_(
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    source: Tensor,
+    reduce: str,
+    *,
+    include_self: bool = True,
+) -> Tensor:
+    """`scatter_reduce_` of the slices of `source` into those at `index`."""
+    name = "index_reduce"
+    target, index, source = [_at_least_1d(name, tensor) for tensor in (input, index, source)]
+    check_kind(name, target.dtype, "uif")
+    _across(name, target._spec, index._spec, source._spec, dim)
+    spread = index.view(-1, *[1] * (target.ndim - 1 - dim % target.ndim)).expand_as(source)
+    scatter_reduce_(target, dim, spread, source, reduce, include_self=include_self)
+    return input
+
+
+@numpy_keywords
+def index_reduce(
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    source: Tensor,
+    reduce: str,
+    *,
+    include_self: bool = True,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`index_reduce_` on a copy."""
+    copy = copy_for("index_reduce", input, index, source)
+    index_reduce_(copy, dim, index, source, reduce, include_self=include_self)
+    return deliver("index_reduce", copy, out)
+
+
+def put_(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
+    """Store or add the elements of `source` where `take` would read."""
+    if expect("put", index).numel() != expect("put", source).numel() or index.dtype.category != 1:
+        raise BadIndexError(
+            f"put: expected {source.numel()} integers, got {index.numel()} of {index.dtype}"
+        )
+    flat = expect("put", input).reshape(-1)
+    flat.index_put_((index.reshape(-1),), source.reshape(-1), accumulate)
+    return input if flat._storage is input._storage else input.copy_(flat.view_as(input))
+
+
+def put(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
+    """`put_` on a copy."""
+    return put_(copy_for("put", input, index, source), index, source, accumulate)
+
+
+def nonzero_static(
+    input: Tensor, *, size: int, fill_value: int = -1, out: Tensor | None = None
+) -> Tensor:
+    """`nonzero`, cut or filled up to `size` rows."""
+    name = "nonzero_static"
+    rows = expect(name, input).new_full(
+        (size, input.ndim), as_int(name, fill_value), dtype=dtypes.int64
+    )
+    if not input.is_meta:
+        found = nonzero(input)[:size]
+        rows[: len(found)] = found
+    return deliver(name, rows, out)
+
+
+def unravel_index(indices: Tensor, shape: int | Sequence[int]) -> tuple[Tensor, ...]:
+    """The coordinates in `shape` of row-major positions, which wrap around."""
+    name, sizes = "unravel_index", as_ints("unravel_index", shape)
+    if expect(name, indices).dtype.category != 1:
+        raise TypeError(f"{name}: expected integers, got {indices.dtype}")
+    steps = dense(check_shape(name, sizes)).strides
+    return tuple([indices.long() // step % n for step, n in zip(steps, sizes, strict=True)])
+
+
 class Methods:
+    index_reduce, index_reduce_ = index_reduce, index_reduce_
+    nonzero_static, put, put_ = nonzero_static, put, put_
     gather = gather
     index_select = index_select
     take = take

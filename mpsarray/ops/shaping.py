@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,39 +15,27 @@ from mpsarray.backends.strided import Layout, Shape, dense
 from mpsarray.core import dtypes, graph
 from mpsarray.core.copies import filled
 from mpsarray.core.devices import CPU, place
-from mpsarray.core.dtypes import Scalar
+from mpsarray.core.dtypes import Scalar, get_default_dtype
 from mpsarray.core.forms import inplace, numpy_keywords
-from mpsarray.core.layout import indexed, shifted
+from mpsarray.core.layout import expanded, indexed, shifted
 from mpsarray.core.moves import CAT, STACK, Move
 from mpsarray.core.nodes import Patch
 from mpsarray.core.op import Plan, Result, apply
-from mpsarray.core.promotion import check_kind
-from mpsarray.core.shapes import as_dim, as_dims, as_int, as_ints, check_shape, given_ints
+from mpsarray.core.promotion import check_kind, common_dtype
+from mpsarray.core.shapes import MAX_RANK, as_dim, as_dims, as_int, as_ints, check_shape, given_ints
 from mpsarray.core.storage import Spec, Tensor, check_fits, expect, from_host, host, shape_of
 from mpsarray.core.writes import assign, deliver
+from mpsarray.ops.creation import meshgrid
 from mpsarray.ops.indexing import key_at, take
 from mpsarray.ops.scatter import as_filler
-from mpsarray.ops.views import Ints, atleast_1d, atleast_2d
+from mpsarray.ops.views import Ints, atleast_1d, atleast_2d, atleast_3d
 
 __all__ = [
-    "cat",
-    "concat",
-    "concatenate",
-    "diag",
-    "diag_embed",
-    "flip",
-    "fliplr",
-    "flipud",
-    "hstack",
-    "repeat_interleave",
-    "roll",
-    "rot90",
-    "stack",
-    "tile",
-    "tril",
-    "triu",
+    "block_diag", "cartesian_prod", "cat", "column_stack", "combinations", "concat", "concatenate",
+    "diag", "diag_embed", "diagflat", "dstack", "flip", "fliplr", "flipud", "hstack",
+    "repeat_interleave", "roll", "rot90", "row_stack", "stack", "tile", "tril", "triu", "vander",
     "vstack",
-]
+]  # fmt: skip
 
 
 def _as_list(
@@ -378,7 +368,88 @@ def extend(name: str, input: Tensor, dim: int, before: int, after: int, mode: st
     return apply(CAT.named(name), [ends[0], input, ends[1]], axis)
 
 
+def dstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
+    """Join tensors along their third dimension, with each matrix as a layer."""
+    return apply(CAT.named("dstack"), list(atleast_3d(_as_list("dstack", tensors))), 2, out=out)
+
+
+def column_stack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
+    """Join tensors along their second dimension, with each vector as a column."""
+    parts = atleast_1d(_as_list("column_stack", tensors))
+    return hstack([part.unsqueeze(1) if part.ndim == 1 else part for part in parts], out=out)
+
+
+def diagflat(input: Tensor, offset: int = 0) -> Tensor:
+    """The matrix with all elements of `input` on a diagonal."""
+    return diag_embed(expect("diagflat", input).reshape(-1), offset)
+
+
+def block_diag(*tensors: Tensor) -> Tensor:
+    """The matrix with these matrices along its diagonal. A vector counts as a row."""
+    blocks = atleast_2d(tensors) or [filled("block_diag", (1, 0), 0, get_default_dtype(), CPU)]
+    if any(block.ndim > 2 for block in blocks):
+        raise RuntimeError(f"block_diag: expected matrices, got {[b.shape for b in blocks]}")
+    shape = tuple([sum(block.shape[dim] for block in blocks) for dim in (0, 1)])
+    device = next((block.device for block in blocks if block.device is not CPU), CPU)
+    result = rest = blocks[0].new_zeros(shape, dtype=common_dtype(blocks), device=device)
+    for block in blocks:
+        rows, columns = block.shape
+        assign("block_diag", rest[:rows, :columns], block)
+        rest = rest[rows:, columns:]
+    return result
+
+
+def cartesian_prod(*tensors: Tensor) -> Tensor:
+    """A row for each way to take one element from each vector. A single vector is returned."""
+    if any(expect("cartesian_prod", tensor).ndim != 1 for tensor in tensors):
+        raise RuntimeError(f"cartesian_prod: expected vectors, got {[t.shape for t in tensors]}")
+    grids = meshgrid(*tensors, indexing="ij")
+    return graph.own(stack(grids, -1).flatten(0, -2)) if len(grids) > 1 else tensors[0]
+
+
+def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> Tensor:
+    """A row for each way to choose `r` elements of a vector."""
+    name, r = "combinations", as_int("combinations", r)
+    if expect(name, input).ndim != 1 or not 0 <= r <= MAX_RANK:
+        raise RuntimeError(f"{name}: cannot choose {r} elements from shape {input.shape}")
+    if not r:
+        return input.new_zeros(0)
+    span = len(input) + (r - 1) * bool(with_replacement)
+    check_fits(name, check_shape(name, (math.comb(span, r), r)), place(CPU, dtypes.int64))
+    chosen = itertools.chain.from_iterable(itertools.combinations(range(span), r))
+    rows = np.fromiter(chosen, np.int64).reshape(-1, r) - np.arange(r) * bool(with_replacement)
+    return input[from_host(rows, CPU)]
+
+
+def powers(x: Tensor, count: int) -> Tensor:
+    """The powers from 0 to `count - 1`, in a new last dimension."""
+    factors = x.unsqueeze(-1).expand(*x.shape, max(count - 1, 0))
+    return cat([x.new_ones(*x.shape, min(count, 1)), factors], -1).cumprod(-1)
+
+
+def vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Tensor:
+    """The Vandermonde matrix of a vector: `N` of its powers, by default descending to 0."""
+    if expect("vander", x).ndim != 1:
+        raise RuntimeError(f"vander: expected a vector, got shape {x.shape}")
+    result = powers(x, len(x) if N is None else as_int("vander", N))
+    return result if increasing else result.flip(1)
+
+
+def sum_to_size(input: Tensor, *sizes: Ints, size: Ints | None = None) -> Tensor:
+    """Sum over the dimensions along which `size` broadcasts to the shape of `input`."""
+    name, own = "sum_to_size", shape_of("sum_to_size", input)
+    shape = check_shape(name, given_ints(name, sizes, size))
+    expanded(name, dense(shape), own)
+    padded = (0,) * (len(own) - len(shape)) + shape
+    dims = [dim for dim, n in enumerate(padded) if n != own[dim] or dim < len(own) - len(shape)]
+    return graph.own(input.sum(dims).reshape(shape)) if dims or not shape else input
+
+
+row_stack = vstack
+
+
 class Methods:
+    diagflat, sum_to_size = diagflat, sum_to_size
     diag = diag
     diag_embed = diag_embed
     fill_diagonal_ = fill_diagonal_

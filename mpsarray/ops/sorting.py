@@ -10,20 +10,20 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 
 from mpsarray.backends.lanes import reduced_shape
-from mpsarray.backends.protocol import HostArray
 from mpsarray.core import dtypes
 from mpsarray.core.bounds import bounded, outlier
 from mpsarray.core.copies import filled
 from mpsarray.core.devices import place
 from mpsarray.core.forms import numpy_keywords
-from mpsarray.core.graph import needs_grad
+from mpsarray.core.graph import needs_grad, own
 from mpsarray.core.op import Op, Plan, Result, apply, apply_many
 from mpsarray.core.promotion import ORDERING, Operand, as_operand, check_kind
 from mpsarray.core.shapes import as_dim, as_int, check_shape
 from mpsarray.core.storage import Spec, Tensor, check_fits, expect, from_host, host, known_bounds
 from mpsarray.core.writes import deliver, deliver_all
-from mpsarray.ops.arithmetic import lerp
+from mpsarray.ops.arithmetic import ceil, floor, lerp, round
 from mpsarray.ops.comparison import where
+from mpsarray.ops.creation import arange
 from mpsarray.ops.reduction import (
     Pair,
     Reduction,
@@ -43,24 +43,12 @@ from mpsarray.ops.reduction import (
 from mpsarray.ops.rules import as_real
 
 __all__ = [
-    "argsort",
-    "bincount",
-    "bucketize",
-    "histc",
-    "histogram",
-    "isin",
-    "kthvalue",
-    "median",
-    "nanmedian",
-    "quantile",
-    "searchsorted",
-    "sort",
-    "topk",
-    "unique",
+    "argsort", "bincount", "bucketize", "histc", "histogram", "isin", "kthvalue", "median", "mode",
+    "msort", "nanmedian", "nanquantile", "quantile", "searchsorted", "sort", "topk", "unique",
     "unique_consecutive",
-]
+]  # fmt: skip
 
-_ROUNDINGS = {"lower": np.floor, "higher": np.ceil, "nearest": np.rint}
+_ROUNDINGS = {"lower": floor, "higher": ceil, "nearest": round}
 
 
 class Histogram(NamedTuple):
@@ -211,23 +199,53 @@ def nanmedian(
     return _median("nanmedian", input, dim, keepdim, out)
 
 
-def _read_fractions(q: float | Tensor, input: Tensor) -> HostArray:
-    dtype = input.dtype
+def _read_fractions(name: str, q: float | Tensor, input: Tensor, dtype: dtypes.DType) -> Tensor:
     if not isinstance(q, Tensor):
-        fractions = np.array(as_real("quantile", "q", q))
-    elif q.ndim > 1 or q.dtype is not dtype:
+        fractions = np.array(as_real(name, "q", q))
+    elif q.ndim > 1 or q.dtype is not input.dtype:
         raise RuntimeError(
-            f"quantile: q must be a number, or a scalar or vector of {dtype}, "
+            f"{name}: q must be a number, or a scalar or vector of {input.dtype}, "
             f"got {q.dtype} of shape {tuple(q.shape)}"
         )
     else:
-        check_fits("quantile", q._spec.shape, q._spec.place)
-        if q.is_meta and input.is_meta:
-            return np.zeros(q.shape)
-        fractions = host(q).astype(np.float64)
+        check_fits(name, q._spec.shape, q._spec.place)
+        fractions = np.zeros(()) if q.is_meta else host(q)
     if not ((fractions >= 0) & (fractions <= 1)).all():
-        raise RuntimeError(f"quantile: q must be in the range [0, 1], got {fractions}")
-    return fractions
+        raise RuntimeError(f"{name}: q must be in the range [0, 1], got {fractions}")
+    return q.to(dtype) if isinstance(q, Tensor) else input.new_full((), q, dtype=dtype)
+
+
+def _quantile(name: str, input: Tensor, q: Any, dim: Any, keepdim: bool, how: str) -> Tensor:
+    spec = expect(name, input)._spec
+    dims = check_dims(name, spec, dim if dim is None else as_int(name, dim))
+    shape = reduced_shape(spec.shape, dims, as_flag(name, "keepdim", keepdim))
+    refuse_kinds(name, spec.dtype, "buic")
+    if how not in ("linear", "midpoint", *_ROUNDINGS):
+        raise RuntimeError(f"{name}: there is no interpolation {how!r}")
+    if not input.numel():
+        raise RuntimeError(f"{name}: a tensor of shape {spec.shape} has no quantiles")
+    lanes = input.movedim(dims[0], -1) if len(dims) == 1 else input.reshape(-1)
+    last, wide = lanes.shape[-1] - 1, dtypes.widened(input.dtype)
+    # Ranks round as PyTorch's do, for as long as float32 can count them.
+    q = _read_fractions(name, q, input, wide if last < 2**24 else dtypes.float64)
+    check_fits(name, check_shape(name, (q.numel(), *shape)), spec.place)
+    ordered = (
+        sort(lanes).values if needs_grad(input) else apply(_SORT_VALUES, lanes, lanes.ndim - 1)
+    )
+    if name == "nanquantile":
+        ranks = q.reshape(-1) * ((lanes == lanes).sum(-1, True) - 1).clamp_min(0)
+    else:
+        ranks = where(ordered[..., -1:].isnan(), last, q.reshape(-1) * last)
+
+    def at(whole: Tensor) -> Tensor:
+        return ordered.gather(-1, bounded(whole.long(), (0, last)))
+
+    if how in _ROUNDINGS:
+        result = at(_ROUNDINGS[how](ranks))
+    else:
+        weight = 0.5 if how == "midpoint" else ranks.frac().to(wide)
+        result = lerp(at(ranks.floor()), at(ranks.ceil()), weight).to(input.dtype)
+    return result.movedim(-1, 0).reshape((*q.shape, *shape))
 
 
 @numpy_keywords
@@ -244,39 +262,43 @@ def quantile(
 
     `interpolation` is "linear", "midpoint", "lower", "higher" or "nearest".
     """
-    spec = expect("quantile", input)._spec
-    dims = check_dims("quantile", spec, dim if dim is None else as_int("quantile", dim))
-    shape = reduced_shape(spec.shape, dims, as_flag("quantile", "keepdim", keepdim))
-    refuse_kinds("quantile", spec.dtype, "buic")
-    if interpolation not in ("linear", "midpoint", *_ROUNDINGS):
-        raise RuntimeError(f"quantile: there is no interpolation {interpolation!r}")
-    if not input.numel():
-        raise RuntimeError(f"quantile: a tensor of shape {spec.shape} has no quantiles")
-    lanes = input.movedim(dims[0], -1) if len(dims) == 1 else input.reshape(-1)
-    fractions, last = _read_fractions(q, input), lanes.shape[-1] - 1
-    check_fits("quantile", check_shape("quantile", (fractions.size, *shape)), spec.place)
-    wide = dtypes.widened(input.dtype)
-    # Ranks round as PyTorch's do, for as long as float32 can count them.
-    ranks = fractions.reshape(-1).astype(wide.host if last < 2**24 else np.float64) * last
-    ordered = (
-        sort(lanes).values if needs_grad(input) else apply(_SORT_VALUES, lanes, lanes.ndim - 1)
-    )
-    top = ordered[..., -1:]
+    return deliver("quantile", _quantile("quantile", input, q, dim, keepdim, interpolation), out)
 
-    def at(rounding: np.ufunc) -> Tensor:
-        picked = ordered.index_select(-1, from_host(rounding(ranks).astype(np.int64), input.device))
-        return where(top == top, picked, top)
 
-    if interpolation in _ROUNDINGS:
-        result = at(_ROUNDINGS[interpolation])
-    elif interpolation == "midpoint":
-        result = lerp(at(np.floor), at(np.ceil), 0.5)
-    else:
-        weight = from_host((ranks % 1).astype(wide.host), input.device)
-        if isinstance(q, Tensor) and needs_grad(q):
-            weight = weight + (q - q.detach()).to(wide) * last
-        result = lerp(at(np.floor), at(np.ceil), weight).to(input.dtype)
-    return deliver("quantile", result.movedim(-1, 0).reshape((*fractions.shape, *shape)), out)
+@numpy_keywords
+def nanquantile(
+    input: Tensor,
+    q: float | Tensor,
+    dim: int | None = None,
+    keepdim: bool = False,
+    *,
+    interpolation: str = "linear",
+    out: Tensor | None = None,
+) -> Tensor:
+    """`quantile` of the elements that are not NaN."""
+    result = _quantile("nanquantile", input, q, dim, keepdim, interpolation)
+    return deliver("nanquantile", result, out)
+
+
+def msort(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The elements in order along the first dimension."""
+    return deliver("msort", sort(input, 0).values, out)
+
+
+@numpy_keywords
+def mode(
+    input: Tensor, dim: int = -1, keepdim: bool = False, *, out: Pair | None = None
+) -> Selection:
+    """The least of the most frequent elements along `dim`, and its last index."""
+    shape, _ = check_choice("mode", expect("mode", input)._spec, as_int("mode", dim), keepdim)
+    check_kind("mode", input.dtype, "buif")
+    lanes = input.movedim(dim, -1) if input.ndim else input[None]
+    ordered, order = sort(lanes.detach())
+    places = arange(lanes.shape[-1], dtype=dtypes.int32, device=input.device)
+    starts = where(ordered != ordered.roll(1, -1), places, 0).cummax(-1).values
+    index = order.gather(-1, (places - starts).argmax(-1, True))
+    results = [own(t.reshape(shape)) for t in (lanes.gather(-1, index), index)]
+    return Selection._make(deliver_all("mode", results, out))
 
 
 def _promote(name: str, first: Operand, second: Operand) -> list[Tensor]:
@@ -562,7 +584,7 @@ class Methods:
     kthvalue = kthvalue
     median = median
     nanmedian = nanmedian
-    quantile = quantile
+    mode, msort, nanquantile, quantile = mode, msort, nanquantile, quantile
     sort = sort
     topk = topk
     bincount = bincount

@@ -2,27 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Unpack
 
+import numpy as np
+
+from mpsarray.backends.numpy.adapter import QUIET
+from mpsarray.backends.protocol import HostArray
 from mpsarray.backends.strided import Shape
 from mpsarray.core import dtypes
 from mpsarray.core.autocast import keeps_float32
+from mpsarray.core.devices import CPU, place
 from mpsarray.core.dtypes import Scalar
 from mpsarray.core.forms import numpy_keywords
 from mpsarray.core.graph import untie
 from mpsarray.core.op import Result, apply
 from mpsarray.core.promotion import as_operand, check_kind, common_dtype
 from mpsarray.core.shapes import Dims, as_dim, as_dims, as_int, as_ints, broadcast, check_shape
-from mpsarray.core.storage import Spec, Tensor, expect
+from mpsarray.core.storage import Spec, Tensor, check_fits, expect, from_host
 from mpsarray.ops.complex_numbers import view_as_real
 from mpsarray.ops.creation import Factory, Options, ZeroIfEmpty, infer_new
 from mpsarray.ops.rules import as_real, floating
 from mpsarray.ops.shaping import cat, extend
 
-__all__ = ["gradient", "hamming_window", "hann_window", "stft", "trapezoid"]
+__all__ = [
+    "bartlett_window", "blackman_window", "cumulative_trapezoid", "gradient", "hamming_window",
+    "hann_window", "istft", "kaiser_window", "stft", "trapezoid", "trapz",
+]  # fmt: skip
 
 
+Taper = Callable[[HostArray, int], Any]
+"""Maps distances from the middle of a window, and the distance between its ends, to values."""
+BLACKMAN = 0.42, 0.5, 0.08
 _ADJOINT_NORM = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
 _ADJOINT = {"fftn": "ifftn", "ifftn": "fftn", "rfftn": "ifftn", "irfftn": "rfftn"}
 
@@ -122,6 +134,69 @@ def hamming_window(
     return _window("hamming_window", window_length, periodic, alpha, beta, options)
 
 
+def make_window(name: str, length: int, periodic: bool, taper: Taper, options: Options) -> Tensor:
+    """A window that is computed on the CPU in double precision, and rounded once."""
+    new = Factory(name, options)
+    check_kind(name, new.dtype, "f")
+    [count] = check_shape(name, (as_int(name, length),))
+    check_fits(name, (count,), place(CPU, dtypes.float64))
+    n = count - 1 + bool(periodic)
+    values = QUIET.copy().run(taper, np.arange(count) - n / 2, n) if count > 1 else np.ones(count)
+    return new.finish(from_host(values, CPU).to(new.device, new.dtype))
+
+
+def triangle(t: HostArray, n: int) -> Any:
+    return 1 - abs(2 * t / n)
+
+
+def cosine_sum(weights: Sequence[float], t: HostArray, n: int) -> Any:
+    return sum(weight * np.cos(2 * np.pi * k / n * t) for k, weight in enumerate(weights))
+
+
+def kaiser_taper(beta: float, t: HostArray, n: int) -> Any:
+    return np.i0(beta * np.sqrt(1 - (2 * t / n) ** 2)) / np.i0(beta)
+
+
+def bartlett_window(
+    window_length: int, periodic: bool = True, **options: Unpack[Options]
+) -> Tensor:
+    """A triangle from 0 up to 1 and back. A `periodic` one leaves out the closing 0."""
+    return make_window("bartlett_window", window_length, periodic, triangle, options)
+
+
+def blackman_window(
+    window_length: int, periodic: bool = True, **options: Unpack[Options]
+) -> Tensor:
+    """The Blackman window. A `periodic` one leaves out the closing 0."""
+    taper = partial(cosine_sum, BLACKMAN)
+    return make_window("blackman_window", window_length, periodic, taper, options)
+
+
+def kaiser_window(
+    window_length: int, periodic: bool = True, beta: float = 12.0, **options: Unpack[Options]
+) -> Tensor:
+    """The Kaiser window, which a larger `beta` makes narrower."""
+    taper = partial(kaiser_taper, as_real("kaiser_window", "beta", beta))
+    return make_window("kaiser_window", window_length, periodic, taper, options)
+
+
+def _read_framing(
+    name: str, n_fft: int, hop_length: int | None, win_length: int | None, window: Tensor | None
+) -> tuple[int, int, int]:
+    """The length of a frame, the step between frames, and the length of the window."""
+    n_fft = as_int(name, n_fft)
+    hop = n_fft // 4 if hop_length is None else as_int(name, hop_length)
+    width = n_fft if win_length is None else as_int(name, win_length)
+    if hop < 1 or not 0 < width <= n_fft:
+        raise RuntimeError(
+            f"{name}: expected hop_length > 0 and 0 < win_length <= n_fft, got "
+            f"hop_length={hop}, win_length={width} and n_fft={n_fft}"
+        )
+    if window is not None and expect(name, window).shape != (width,):
+        raise RuntimeError(f"{name}: expected a window of shape ({width},), got {window.shape}")
+    return n_fft, hop, width
+
+
 def stft(
     input: Tensor,
     n_fft: int,
@@ -137,16 +212,9 @@ def stft(
 ) -> Tensor:
     """The Fourier transform of each windowed frame, in shape `(batch?, frequency, frame)`."""
     check_kind("stft", expect("stft", input).dtype, "fc")
-    n_fft = as_int("stft", n_fft)
-    hop = n_fft // 4 if hop_length is None else as_int("stft", hop_length)
-    width = n_fft if win_length is None else as_int("stft", win_length)
-    if input.ndim not in (1, 2) or hop < 1 or not 0 < width <= n_fft:
-        raise RuntimeError(
-            "stft: expected 1 or 2 dimensions, hop_length > 0 and 0 < win_length <= n_fft, got "
-            f"shape {input.shape}, hop_length={hop}, win_length={width} and n_fft={n_fft}"
-        )
-    if window is not None and expect("stft", window).shape != (width,):
-        raise RuntimeError(f"stft: expected a window of shape ({width},), got {window.shape}")
+    n_fft, hop, width = _read_framing("stft", n_fft, hop_length, win_length, window)
+    if input.ndim not in (1, 2):
+        raise RuntimeError(f"stft: expected 1 or 2 dimensions, got shape {input.shape}")
     is_complex = input.dtype.is_complex or (window is not None and window.dtype.is_complex)
     if return_complex is None and not is_complex:
         raise RuntimeError("stft: real input needs the argument return_complex=True")
@@ -169,6 +237,53 @@ def stft(
     kind = "fftn" if is_complex or (onesided is not None and not onesided) else "rfftn"
     result = transform("stft", kind, frames, None, -1, "ortho" if normalized else None).mT
     return untie(result) if return_complex in (None, True) else view_as_real(result)
+
+
+def _overlap_add(frames: Tensor, hop: int) -> Tensor:
+    """The sum of frames that start `hop` apart: one addition for each `hop` of their length."""
+    *batch, count, size = frames.shape
+    parts = frames.split(hop, -1)
+    total = frames.new_zeros(*batch, count + len(parts) - 1, hop)
+    for at, part in enumerate(parts):
+        total[..., at : at + count, : part.shape[-1]] += part
+    return total.flatten(-2)[..., : size + hop * (count - 1)]
+
+
+def istft(
+    input: Tensor,
+    n_fft: int,
+    hop_length: int | None = None,
+    win_length: int | None = None,
+    window: Tensor | None = None,
+    center: bool = True,
+    normalized: bool = False,
+    onesided: bool | None = None,
+    length: int | None = None,
+    return_complex: bool = False,
+) -> Tensor:
+    """The inverse of `stft`, by overlap-add. It waits to check that the windows leave no gap."""
+    name = "istft"
+    check_kind(name, expect(name, input).dtype, "c")
+    n_fft, hop, width = _read_framing(name, n_fft, hop_length, win_length, window)
+    if input.ndim not in (2, 3) or not input.numel() or hop > width:
+        raise RuntimeError(f"{name}: no signal has frames of shape {input.shape}, {hop} apart")
+    onesided = input.shape[-2] != n_fft if onesided is None else onesided
+    if input.shape[-2] != (n_fft // 2 + 1 if onesided else n_fft):
+        raise RuntimeError(f"{name}: {input.shape[-2]} frequencies do not fit n_fft={n_fft}")
+    if onesided if return_complex else (window is not None and window.dtype.is_complex):
+        raise RuntimeError(f"{name}: a complex signal needs return_complex=True and onesided=False")
+    kind = "ifftn" if return_complex else "irfftn"
+    frames = transform(name, kind, input.mT, n_fft, -1, "ortho" if normalized else None)
+    window = frames.real.new_ones(width) if window is None else _to_inexact(window)
+    window = extend(name, window, -1, (n_fft - width) // 2, (n_fft - width + 1) // 2, "constant")
+    signal = _overlap_add(frames * window, hop)
+    envelope = _overlap_add((window * window).expand(frames.shape[-2:]), hop)
+    start = n_fft // 2 if center else 0
+    count = len(envelope) - 2 * start if length is None else as_int(name, length)
+    signal, envelope = signal[..., start : start + count], envelope[start : start + count]
+    if count < 1 or (not envelope.is_meta and envelope.abs().min() < 1e-11):
+        raise RuntimeError(f"{name}: the windows do not cover a signal of {count} samples")
+    return _resize(signal / envelope, -1, count)
 
 
 def _to_inexact(tensor: Tensor) -> Tensor:
@@ -237,6 +352,29 @@ def gradient(
     return tuple(results)
 
 
+def _trapezoids(name: str, y: Tensor, x: Tensor | None, dx: float | None, dim: int) -> Tensor:
+    """The area under each pair of neighbours along `dim`, which is moved to the end."""
+    check_kind(name, expect(name, y).dtype, "uifc")
+    if not y.ndim:
+        raise IndexError(f"{name}: a 0-d tensor has no dimension to integrate over")
+    back = as_dim(name, dim, y.ndim) - y.ndim
+    heights = _to_inexact(y).movedim(back, -1)
+    pairs = heights[..., 1:] + heights[..., :-1]
+    if x is None:
+        return pairs * (as_real(name, "dx", 1 if dx is None else dx) / 2)
+    if dx is not None:
+        raise TypeError(f"{name}: pass either x or dx")
+    if expect(name, x).ndim != 1:
+        x = x.reshape((1,) * (y.ndim - x.ndim) + x.shape).movedim(back, -1)
+    if x.shape[-1] != heights.shape[-1]:
+        raise RuntimeError(f"{name}: x has {x.shape[-1]} points, but y has {heights.shape[-1]}")
+    broadcast(name, heights._layout.shape, x._layout.shape)
+    steps = _steps(x, -1)
+    if x.dtype is dtypes.uint8 and not x.is_meta and (steps < 0).any():
+        raise RuntimeError(f"{name}: descending points of uint8 wrap around. Convert them first.")
+    return pairs * (steps / 2)
+
+
 @numpy_keywords
 @keeps_float32
 def trapezoid(
@@ -247,24 +385,22 @@ def trapezoid(
     >>> mp.trapezoid(mp.tensor([1, 5, 10])).item()
     10.5
     """
-    check_kind("trapezoid", expect("trapezoid", y).dtype, "uifc")
-    if not y.ndim:
-        raise IndexError("trapezoid: a 0-d tensor has no dimension to integrate over")
-    back = as_dim("trapezoid", dim, y.ndim) - y.ndim
-    heights = _to_inexact(y).movedim(back, -1)
-    pairs = heights[..., 1:] + heights[..., :-1]
-    if x is None:
-        step = as_real("trapezoid", "dx", 1 if dx is None else dx)
-        return _round_half(pairs.sum(-1) * (step / 2), y)
-    if dx is not None:
-        raise TypeError("trapezoid: pass either x or dx")
-    if expect("trapezoid", x).ndim != 1:
-        x = x.reshape((1,) * (y.ndim - x.ndim) + x.shape).movedim(back, -1)
-    if x.shape[-1] != heights.shape[-1]:
-        raise RuntimeError(f"trapezoid: x has {x.shape[-1]} points, but y has {heights.shape[-1]}")
-    broadcast("trapezoid", heights._layout.shape, x._layout.shape)
-    return _round_half((pairs * _steps(x, -1)).sum(-1) / 2, y, x)
+    return _round_half(_trapezoids("trapezoid", y, x, dx, dim).sum(-1), y, y if x is None else x)
+
+
+@numpy_keywords
+@keeps_float32
+def cumulative_trapezoid(
+    y: Tensor, x: Tensor | None = None, *, dx: float | None = None, dim: int = -1
+) -> Tensor:
+    """`trapezoid` from the first point up to each later one."""
+    areas = _trapezoids("cumulative_trapezoid", y, x, dx, dim)
+    totals = areas.movedim(-1, back := dim % y.ndim - y.ndim).cumsum(back)
+    return _round_half(totals, y, y if x is None else x)
+
+
+trapz = trapezoid
 
 
 class Methods:
-    stft = stft
+    istft, stft = istft, stft

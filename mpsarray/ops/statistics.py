@@ -9,10 +9,10 @@ from mpsarray.backends.lanes import count_of
 from mpsarray.core import dtypes
 from mpsarray.core.autocast import keeps_dtype, keeps_float32
 from mpsarray.core.dtypes import DType
-from mpsarray.core.forms import numpy_keywords
+from mpsarray.core.forms import inplace, numpy_keywords
 from mpsarray.core.op import Op, Result, apply
 from mpsarray.core.promotion import check_kind
-from mpsarray.core.shapes import Dims, as_dims, as_int
+from mpsarray.core.shapes import Dims, as_dim, as_dims, as_int
 from mpsarray.core.storage import Spec, Tensor, expect
 from mpsarray.core.writes import deliver
 from mpsarray.ops.arithmetic import conj_of
@@ -34,7 +34,7 @@ from mpsarray.ops.reduction import (
 )
 from mpsarray.ops.rules import as_real, floating
 
-__all__ = ["corrcoef", "cov", "norm", "std", "std_mean", "var", "var_mean"]
+__all__ = ["corrcoef", "cov", "dist", "norm", "renorm", "std", "std_mean", "var", "var_mean"]
 
 
 def ratio(top: Tensor, bottom: Tensor) -> Tensor:
@@ -272,6 +272,8 @@ def cov(
     aweights: Tensor | None = None,
 ) -> Tensor:
     """The covariance of the rows. `fweights` repeat the columns and `aweights` weigh them."""
+    if isinstance(aweights, Tensor) and expect("cov", input).dtype.category > 0:
+        input = input.to(dtypes.promote_types(input.dtype, aweights.dtype))
     rows, correction = _as_rows("cov", input), as_int("cov", correction)
     count, real = rows.shape[1], rows.dtype.to_real()
     weights = (
@@ -308,7 +310,32 @@ def corrcoef(input: Tensor) -> Tensor:
     return matrix.clamp(-1, 1).to(floating(input.dtype))
 
 
+@keeps_float32
+def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
+    """The `p`-norm of `input - other`."""
+    return _vector_norm("dist", expect("dist", input) - expect("dist", other), p, None, False, None)
+
+
+@numpy_keywords
+@keeps_float32
+def renorm(
+    input: Tensor, p: float, dim: int, maxnorm: float, *, out: Tensor | None = None
+) -> Tensor:
+    """Each slice along `dim`, scaled down if its `p`-norm exceeds `maxnorm`."""
+    name, rank = "renorm", expect("renorm", input).ndim
+    if not (as_real(name, "p", p) > 0 and as_real(name, "maxnorm", maxnorm) >= 0 and rank > 1):
+        raise RuntimeError(
+            f"{name}: expected p > 0, maxnorm >= 0 and 2 or more dimensions, "
+            f"got {p}, {maxnorm} and shape {input.shape}"
+        )
+    others = [d for d in range(rank) if d != as_dim(name, dim, rank)]
+    norms = _vector_norm(name, input, p, others, True, dtypes.widened(input.dtype))
+    scales = where(norms > maxnorm, maxnorm / (norms + 1e-7), 1)
+    return deliver(name, (input * scales).to(input.dtype), out)
+
+
 class Methods:
+    dist, renorm, renorm_ = dist, renorm, inplace(renorm)
     corrcoef = corrcoef
     cov = cov
     norm = norm

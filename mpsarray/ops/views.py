@@ -31,34 +31,12 @@ from mpsarray.core.views import View
 from mpsarray.core.writes import check_writable
 
 __all__ = [
-    "as_strided",
-    "atleast_1d",
-    "atleast_2d",
-    "atleast_3d",
-    "broadcast_shapes",
-    "broadcast_tensors",
-    "broadcast_to",
-    "chunk",
-    "diagonal",
-    "flatten",
-    "moveaxis",
-    "movedim",
-    "narrow",
-    "permute",
-    "ravel",
-    "reshape",
-    "select",
-    "split",
-    "squeeze",
-    "swapaxes",
-    "swapdims",
-    "t",
-    "tensor_split",
-    "transpose",
-    "unbind",
-    "unflatten",
-    "unsqueeze",
-]
+    "as_strided", "atleast_1d", "atleast_2d", "atleast_3d", "broadcast_shapes", "broadcast_tensors",
+    "broadcast_to", "chunk", "diagonal", "dsplit", "flatten", "hsplit", "moveaxis", "movedim",
+    "narrow", "permute", "ravel", "reshape", "select", "split", "split_with_sizes", "squeeze",
+    "swapaxes", "swapdims", "t", "tensor_split", "transpose", "unbind", "unflatten", "unsafe_chunk",
+    "unsafe_split", "unsqueeze", "vsplit",
+]  # fmt: skip
 
 Ints = int | Sequence[int]
 _P = ParamSpec("_P")
@@ -263,6 +241,10 @@ NARROW = View("narrow", _narrow, dynamic=3)
 
 def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     """`length` elements along `dim`, from `start`."""
+    if type(start) is not int and isinstance(start, Tensor):
+        if start.dtype.category != 1 or start.numel() != 1:
+            raise RuntimeError(f"narrow: start is {start.dtype} of {start.shape}, not one integer")
+        start = as_int("narrow", start)
     return apply(NARROW, input, dim, start, length)
 
 
@@ -535,8 +517,43 @@ def _in_place(
 swapdims, moveaxis = transpose, movedim
 
 
+@numpy_keywords
+def split_with_sizes(input: Tensor, split_sizes: Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+    """Views of the listed sizes along `dim`."""
+    return split(input, as_ints("split_with_sizes", split_sizes), dim)
+
+
+def _split_evenly(name: str, input: Tensor, cuts: Ints, dim: int, rank: int) -> tuple[Tensor, ...]:
+    if len(shape := shape_of(name, input)) < rank:
+        raise RuntimeError(f"{name}: expected {rank} or more dimensions, got shape {shape}")
+    dim = min(dim, len(shape) - 1)
+    if not isinstance(cuts, Sequence) and shape[dim] % _as_count(name, cuts):
+        raise RuntimeError(f"{name}: {cuts} sections do not divide a dimension of {shape[dim]}")
+    return apply_many(TENSOR_SPLIT.named(name), input, cuts, dim)
+
+
+def vsplit(input: Tensor, indices_or_sections: Ints) -> tuple[Tensor, ...]:
+    """`tensor_split` along the first dimension. Sections have to be equal."""
+    return _split_evenly("vsplit", input, indices_or_sections, 0, 2)
+
+
+def hsplit(input: Tensor, indices_or_sections: Ints) -> tuple[Tensor, ...]:
+    """`vsplit` along the second dimension, or along a vector."""
+    return _split_evenly("hsplit", input, indices_or_sections, 1, 1)
+
+
+def dsplit(input: Tensor, indices_or_sections: Ints) -> tuple[Tensor, ...]:
+    """`vsplit` along the third dimension."""
+    return _split_evenly("dsplit", input, indices_or_sections, 2, 3)
+
+
+unsafe_chunk, unsafe_split = chunk, split
+
+
 class Methods:
-    as_strided = as_strided
+    dsplit, hsplit, vsplit, split_with_sizes = dsplit, hsplit, vsplit, split_with_sizes
+    unsafe_chunk, unsafe_split = chunk, split
+    as_strided, as_strided_ = as_strided, _in_place(as_strided)
     broadcast_to = broadcast_to
     chunk = chunk
     diagonal = diagonal

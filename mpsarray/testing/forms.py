@@ -88,7 +88,7 @@ def forms_of(row: Row) -> list[Form]:
         names[name] = "method" if name.startswith("Tensor.") else "alias"
         if "." not in name.removeprefix("Tensor."):
             method = f"Tensor.{name.removeprefix('Tensor.')}"
-            names |= {method: "method", f"{method}_": "in place", f"{name}_": "in place"}
+            names |= {method: "method", f"{method}_": "in place"}
     if row.operator:
         require(find(mp, f"Tensor.__{row.operator}__"), f"Tensor has no __{row.operator}__")
         names |= {f"Tensor.__{side}{row.operator}__": "operator" for side in ("", "r")}

@@ -63,6 +63,8 @@ _REAL = {
     "logaddexp": precise.logaddexp,
     "sin": _keep_signed_zero(mx.sin),
     "hypot": _hypot,
+    "sinc": lambda a: mx.where(a == 0, 1, mx.sin(a * math.pi) / (a * math.pi)),
+    "xlog1py": lambda a, b: mx.where((a == 0) & (b == b), 0, a * precise.log1p(b)),
     "erf": _erf,
     "erfinv": _keep_signed_zero(mx.erfinv),
 }

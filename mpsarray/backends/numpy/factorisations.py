@@ -83,3 +83,67 @@ def solve_triangular(matrix: HostArray, values: HostArray, upper: bool, unit: bo
             left, right = matrix[at].T, solution[at].T
             right[...] = trsm(1, left, right, side=1, lower=upper, diag=unit, overwrite_b=True)
     return solution
+
+
+def _routine(name: str, array: HostArray) -> Any:
+    from scipy.linalg import get_lapack_funcs
+
+    return get_lapack_funcs(name, dtype=array.dtype)
+
+
+@primitive
+def lu_factor(array: HostArray) -> Any:
+    batch, getrf = array.shape[:-2], _routine("getrf", array)
+    factors, info = np.empty(array.shape, array.dtype), np.zeros(batch, np.int32)
+    pivots = np.empty((*batch, min(array.shape[-2:])), np.int32)
+    for at in np.ndindex(batch) if array.size else ():
+        factors[at], pivots[at], info[at] = getrf(array[at])
+    return factors, pivots + 1, info
+
+
+@primitive
+def pivoted_rows(factors: HostArray, pivots: HostArray) -> HostArray:
+    """The order of the rows after LAPACK's swaps."""
+    size = factors.shape[-2]
+    if ((pivots < 1) | (pivots > size)).any():
+        raise RuntimeError(f"pivots must be from 1 to {size}, got {pivots.min()} to {pivots.max()}")
+    rows = np.tile(np.arange(size), (*pivots.shape[:-1], 1))
+    batch = np.indices(pivots.shape[:-1], sparse=True)
+    for row, swap in enumerate(np.moveaxis(pivots - 1, -1, 0)):
+        rows[*batch, swap], rows[..., row] = rows[..., row].copy(), rows[*batch, swap]
+    return rows
+
+
+@primitive
+def failed_minor(array: HostArray) -> HostArray:
+    """The order of the first leading minor that is not positive, or 0."""
+    info, potrf = np.zeros(array.shape[:-2], np.int32), _routine("potrf", array)
+    for at in np.ndindex(info.shape):
+        factor, order = potrf(array[at], lower=True)
+        unknown = np.flatnonzero(np.isnan(factor.diagonal()[: order or None]))
+        info[at] = unknown[0] + 1 if unknown.size else order
+    return info
+
+
+@primitive
+def eig(array: HostArray, vectors: bool) -> Any:
+    """NumPy's works in double precision, and so picks other signs than PyTorch far more often."""
+    from scipy import linalg
+
+    if vectors:
+        return tuple((linalg if array.size else np.linalg).eig(_finite(array)))
+    return (linalg if array.size else np.linalg).eigvals(_finite(array)), np.empty(0, array.dtype)
+
+
+@primitive
+def geqrf(array: HostArray) -> Any:
+    packed, tau = np.linalg.qr(array, "raw")
+    return packed.mT, tau
+
+
+@primitive
+def matrix_exp(array: HostArray) -> Any:
+    from scipy.linalg import expm
+
+    is_finite = np.isfinite(array).all((-2, -1), keepdims=True) | (array.shape[-1] == 1)
+    return np.where(is_finite, expm(np.where(is_finite, array, 0)), np.nan)

@@ -63,3 +63,13 @@ def randint(
 @primitive
 def randperm(rng: np.random.Generator, shape: Shape, dtype: HostType) -> HostArray:
     return rng.permutation(shape[0]).astype(dtype, copy=False)
+
+
+@primitive
+def poisson(rng: np.random.Generator, rate: HostArray) -> Any:
+    return rng.poisson(rate.astype(np.float64))
+
+
+@primitive
+def binomial(rng: np.random.Generator, count: HostArray, p: HostArray) -> Any:
+    return rng.binomial(count.astype(np.int64), p.astype(np.float64))

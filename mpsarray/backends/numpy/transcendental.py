@@ -2,34 +2,20 @@
 
 from __future__ import annotations
 
-import importlib
 import math
-from functools import cache
-from types import ModuleType
 
 import numpy as np
 
 from mpsarray.backends.formulas import integer_power
 from mpsarray.backends.numpy.adapter import NUMPY, primitive
+from mpsarray.backends.numpy.special import special
 from mpsarray.backends.numpy.tangents import tabulate
-from mpsarray.backends.protocol import Array, Primitive
-
-
-@cache
-def _special() -> ModuleType:
-    return importlib.import_module("scipy.special")
-
-
-def _from_scipy(name: str) -> Primitive:
-    return lambda a: getattr(_special(), name)(a)
-
+from mpsarray.backends.protocol import Array
 
 _SAME_NAME = ("exp", "exp2", "log", "log2", "log10", "sqrt", "hypot", "atan2")
 _CIRCULAR = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
 for _name in (*_SAME_NAME, *_CIRCULAR, *[f"a{name}" for name in _CIRCULAR]):
     NUMPY.primitives[_name] = getattr(np, _name)
-for _name in ("erfc", "digamma", "i0", "i1"):
-    NUMPY.primitives[_name] = _from_scipy(_name)
 
 
 @primitive
@@ -60,7 +46,7 @@ _erf = tabulate(math.erf, -4, 4)
 
 @primitive
 def erf(a: Array) -> Array:
-    return _erf(a) if a.dtype == np.float32 else _special().erf(a)
+    return _erf(a) if a.dtype == np.float32 else special().erf(a)
 
 
 @primitive
@@ -106,17 +92,17 @@ def logaddexp(a: Array, b: Array) -> Array:
 
 @primitive
 def erfinv(a: Array) -> Array:
-    return np.copysign(_special().erfinv(a), a)  # SciPy drops the sign of -0.
+    return np.copysign(special().erfinv(a), a)  # SciPy drops the sign of -0.
 
 
 @primitive
 def lgamma(a: Array) -> Array:
-    return np.where(np.isinf(a), np.inf, _special().gammaln(a))
+    return np.where(np.isinf(a), np.inf, special().gammaln(a))
 
 
 @primitive
 def polygamma(a: Array, n: Array) -> Array:
     """For `n` above 0."""
     order = float(n)
-    scale = (-1) ** (order + 1) * _special().gamma(order + 1)
-    return (scale * _special().zeta(order + 1, a.astype(np.float64))).astype(a.dtype)
+    scale = (-1) ** (order + 1) * special().gamma(order + 1)
+    return (scale * special().zeta(order + 1, a.astype(np.float64))).astype(a.dtype)

@@ -17,42 +17,42 @@ _ORDERS = ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
 _NAN = np.full((3, 3), np.nan, np.float32)
 
 
-def _square(s: Sampler, positive: bool = False) -> HostArray:
+def square(s: Sampler, positive: bool = False) -> HostArray:
     return s.matrix((*s.shape(0, 2), *[s.size()] * 2), positive=positive)
 
 
-def _oblong(s: Sampler) -> HostArray:
+def oblong(s: Sampler) -> HostArray:
     return s.matrix(s.shape(2))
 
 
-def _hermitian(op: Function, a: Any, *args: Any, **kwargs: Any) -> Any:
+def hermitian(op: Function, a: Any, *args: Any, **kwargs: Any) -> Any:
     """Calls `op` on the Hermitian part, so that its gradient is what differences measure."""
     return op((a + a.mT.conj()) / 2, *args, **kwargs)
 
 
-def _values_for(s: Sampler, a: HostArray, left: bool = True) -> HostArray:
+def values_for(s: Sampler, a: HostArray, left: bool = True) -> HostArray:
     """A right-hand side that is never mistaken for a batch of vectors."""
     sides = (a.shape[-2], s.choice(1, 6, 6)) if left else (6, a.shape[-1])
     b = s.tensor((*s.choice(s.broadcasts_to(a.shape[:-2]), (2, *a.shape[:-2])), *sides))
     return b[None] if b.shape == a.shape[:-1] else b
 
 
-def _system(s: Sampler) -> Call:
-    a, left = _square(s), s.flag(0.7)
+def system(s: Sampler) -> Call:
+    a, left = square(s), s.flag(0.7)
     if left and s.flag(0.3):
         return Call(a, s.tensor(s.choice(a.shape[:-1], a.shape[-1:])))
-    return Call(a, _values_for(s, a, left), left=left)
+    return Call(a, values_for(s, a, left), left=left)
 
 
-def _solve(a: HostArray, b: HostArray, left: bool = True) -> Any:
+def solve(a: HostArray, b: HostArray, left: bool = True) -> Any:
     if b.shape == a.shape[:-1]:
         return np.linalg.solve(a, b[..., None])[..., 0]
     return np.linalg.inv(a) @ b if left else b @ np.linalg.inv(a)
 
 
 def _triangular_system(s: Sampler) -> Call:
-    a, left = _square(s, positive=True), s.flag()
-    b = _values_for(s, a, left)
+    a, left = square(s, positive=True), s.flag()
+    b = values_for(s, a, left)
     return Call(a, b, upper=s.flag(), left=left, **s.some(unitriangular=True))
 
 
@@ -60,17 +60,17 @@ def _solve_triangular(
     a: HostArray, b: HostArray, upper: bool, left: bool, unitriangular: bool = False
 ) -> Any:
     a = np.triu(a) if upper else np.tril(a)
-    return _solve(np.where(np.eye(a.shape[-1]) * unitriangular, 1, a), b, left)
+    return solve(np.where(np.eye(a.shape[-1]) * unitriangular, 1, a), b, left)
 
 
 def _factored_system(s: Sampler) -> tuple[Any, ...]:
-    a = _square(s, positive=True)
-    return _values_for(s, a), a, s.flag()
+    a = square(s, positive=True)
+    return values_for(s, a), a, s.flag()
 
 
 def _cholesky_solve(b: HostArray, factor: HostArray, upper: bool) -> Any:
     lower = np.triu(factor).mT.conj() if upper else np.tril(factor)
-    return _solve(lower @ lower.mT.conj(), b)
+    return solve(lower @ lower.mT.conj(), b)
 
 
 def _logdet(a: HostArray) -> Any:
@@ -85,17 +85,17 @@ def _svd_parts(op: Function, a: Any, full_matrices: bool) -> tuple[Any, ...]:
 
 
 def _eigh_parts(op: Function, a: Any, triangle: str) -> tuple[Any, ...]:
-    values, vectors = _hermitian(op, a, triangle)
+    values, vectors = hermitian(op, a, triangle)
     return values, abs(vectors) ** 2, vectors * values[..., None, :] ** 2 @ vectors.mT.conj()
 
 
-def _qr_parts(op: Function, a: Any, mode: str) -> tuple[Any, ...]:
+def qr_parts(op: Function, a: Any, mode: str) -> tuple[Any, ...]:
     q, r = op(a, mode)
     return q @ r, abs(q[..., : a.shape[-1]]) ** 2, abs(r) ** 2
 
 
 def _qr_sample(s: Sampler) -> tuple[HostArray, str]:
-    a = _oblong(s)
+    a = oblong(s)
     return a, "reduced" if a.shape[-2] > a.shape[-1] else s.choice("reduced", "complete")
 
 
@@ -143,26 +143,29 @@ def _norm(x: HostArray, ord: Any = None, dim: Any = None, keepdim: bool = False)
     return np.linalg.norm(x, ord, dim, keepdim)
 
 
-def _row(name: str, sample: Function, reference: Function, *rejects: Reject, **more: Any) -> Row:
+def matrix_row(
+    name: str, sample: Function, reference: Function, *rejects: Reject, **more: Any
+) -> Row:
     """The row of an op on well-conditioned matrices."""
     more = {"kinds": "fc", "eps": 64, "scale": "largest", "special": None, **more}
     return Row(name, sample, reference, rejects=rejects, **more)
 
 
-_NOT_MATRIX = Reject(ones(3), RuntimeError, r"matrix.*\(3,\)")
-_NOT_SQUARE = Reject(ones(2, 3), RuntimeError, r"square.*\(2, 3\)")
-_SINGULAR = Reject(ones(2, 2), RuntimeError, "singular")
-_NOT_FINITE = Reject(_NAN, RuntimeError, "NaN or inf")
+_row = matrix_row
+NOT_MATRIX = Reject(ones(3), RuntimeError, r"matrix.*\(3,\)")
+NOT_SQUARE = Reject(ones(2, 3), RuntimeError, r"square.*\(2, 3\)")
+SINGULAR = Reject(ones(2, 2), RuntimeError, "singular")
+NOT_FINITE = Reject(_NAN, RuntimeError, "NaN or inf")
 _CUT_OFF = Differs("slope", "the formula takes the dropped singular values to be zero")
 
 ROWS = [
-    _row("inverse", _square, np.linalg.inv, _NOT_SQUARE, _SINGULAR, aliases=["linalg.inv"]),
-    _row("det", _square, np.linalg.det, _NOT_SQUARE, aliases=["linalg.det"]),
-    _row("slogdet", _square, np.linalg.slogdet, _NOT_SQUARE, aliases=["linalg.slogdet"]),
-    _row("logdet", _square, _logdet, _NOT_SQUARE),
+    _row("inverse", square, np.linalg.inv, NOT_SQUARE, SINGULAR, aliases=["linalg.inv"]),
+    _row("det", square, np.linalg.det, NOT_SQUARE, aliases=["linalg.det"]),
+    _row("slogdet", square, np.linalg.slogdet, NOT_SQUARE, aliases=["linalg.slogdet"]),
+    _row("logdet", square, _logdet, NOT_SQUARE),
     _row(
         "matrix_power",
-        lambda s: (_square(s), s.integer(-3, 6)),
+        lambda s: (square(s), s.integer(-3, 6)),
         np.linalg.matrix_power,
         Reject((ones(2, 3), 2), RuntimeError, "square"),
         Reject((ones(2, 2), -1), RuntimeError, "singular"),
@@ -171,8 +174,8 @@ ROWS = [
     ),
     _row(
         "linalg.solve",
-        _system,
-        _solve,
+        system,
+        solve,
         Reject((ones(2, 2), ones(2)), RuntimeError, "singular"),
         Reject((ones(2, 2), ones(3, 1)), RuntimeError, "do not fit A @ X = B"),
         Reject((ones(1, 1), ones(1, dtype=np.float16)), RuntimeError, "same dtype"),
@@ -192,52 +195,52 @@ ROWS = [
     ),
     _row(
         "linalg.cholesky",
-        lambda s: Call(_square(s, positive=True), **s.some(upper=True)),
-        partial(_hermitian, np.linalg.cholesky),
-        _NOT_SQUARE,
+        lambda s: Call(square(s, positive=True), **s.some(upper=True)),
+        partial(hermitian, np.linalg.cholesky),
+        NOT_SQUARE,
         *[Reject(a, RuntimeError, "positive-definite") for a in (-ones(2, 2), ones(2, 2), _NAN)],
-        via=_hermitian,
+        via=hermitian,
     ),
     _row(
         "linalg.svd",
-        lambda s: (_oblong(s), s.flag()),
+        lambda s: (oblong(s), s.flag()),
         lambda *args: _svd_parts(np.linalg.svd, *args),
-        _NOT_MATRIX,
-        _NOT_FINITE,
+        NOT_MATRIX,
+        NOT_FINITE,
         via=_svd_parts,
         half_eps=8,
     ),
-    _row("linalg.svdvals", _oblong, np.linalg.svdvals, _NOT_MATRIX, _NOT_FINITE),
+    _row("linalg.svdvals", oblong, np.linalg.svdvals, NOT_MATRIX, NOT_FINITE),
     _row(
         "linalg.eigh",
-        lambda s: (_square(s, positive=True), s.choice("L", "U")),
+        lambda s: (square(s, positive=True), s.choice("L", "U")),
         lambda *args: _eigh_parts(np.linalg.eigh, *args),
-        _NOT_SQUARE,
-        _NOT_FINITE,
+        NOT_SQUARE,
+        NOT_FINITE,
         Reject((ones(2, 2), "X"), RuntimeError, "UPLO"),
         via=_eigh_parts,
         half_eps=8,
     ),
     _row(
         "linalg.eigvalsh",
-        lambda s: (_square(s, positive=True), s.choice("L", "U")),
-        partial(_hermitian, np.linalg.eigvalsh),
-        _NOT_SQUARE,
-        _NOT_FINITE,
-        via=_hermitian,
+        lambda s: (square(s, positive=True), s.choice("L", "U")),
+        partial(hermitian, np.linalg.eigvalsh),
+        NOT_SQUARE,
+        NOT_FINITE,
+        via=hermitian,
     ),
     _row(
         "linalg.qr",
         _qr_sample,
-        lambda *args: _qr_parts(np.linalg.qr, *args),
-        _NOT_MATRIX,
+        lambda *args: qr_parts(np.linalg.qr, *args),
+        NOT_MATRIX,
         Reject((ones(2, 2), "raw"), RuntimeError, "mode"),
-        via=_qr_parts,
+        via=qr_parts,
         half_eps=8,
     ),
-    _row("linalg.pinv", _oblong, _pinv, _NOT_MATRIX, _NOT_FINITE),
+    _row("linalg.pinv", oblong, _pinv, NOT_MATRIX, NOT_FINITE),
     _row("linalg.pinv", _cut, _pinv, differs=[_CUT_OFF]),
-    _row("linalg.matrix_rank", lambda s: _cut(s) if s.flag() else _oblong(s), _rank, _NOT_MATRIX),
+    _row("linalg.matrix_rank", lambda s: _cut(s) if s.flag() else oblong(s), _rank, NOT_MATRIX),
     _row(
         "linalg.lstsq",
         _fitted,
@@ -249,7 +252,7 @@ ROWS = [
         "linalg.matrix_norm",
         _normed,
         _norm,
-        _NOT_MATRIX,
+        NOT_MATRIX,
         Reject((ones(2, 2), 3), RuntimeError, "ord"),
         Reject((ones(2, 2), 1, (0, -2)), RuntimeError, "repeated"),
     ),

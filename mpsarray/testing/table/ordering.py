@@ -75,6 +75,15 @@ def _quantile(
     return np.quantile(x, q, dim, keepdims=keepdim, method=interpolation)
 
 
+def _gapped(s: Sampler) -> Call:
+    x = s.given(np.where([0, 1, 0, 0, 1], np.nan, s.tensor((3, 5), distinct=True)))
+    return Call(x, s.given([0.125, 0.75]), 1, interpolation=s.choice("linear", "lower", "midpoint"))
+
+
+def _nanquantile(x: HostArray, q: HostArray, dim: int, interpolation: Any) -> Any:
+    return np.nanquantile(x, q, dim, method=interpolation)
+
+
 def _searched(s: Sampler) -> Call:
     batch = s.choice((), s.shape(1, 2))
     rows = s.tensor((*batch, s.size()), special=False)
@@ -215,6 +224,7 @@ ROWS = [
             Reject(Call(ones(2), 0.5, interpolation="cubic"), RuntimeError, "quantile: .*cubic"),
         ],
     ),
+    Row("nanquantile", _gapped, _nanquantile, "f", 4, scale="largest", special=None),
     Row(
         "searchsorted",
         _searched,

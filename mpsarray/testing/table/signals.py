@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from functools import partial
 from typing import Any
 
@@ -17,11 +18,13 @@ _FAST_SINES = 8 * 2**10
 
 
 def _signal(name: str, s: Sampler) -> Call:
-    x = s.tensor([size + 1 for size in s.shape(2 if "2" in name else 1, empty=False)])
+    x = s.tensor(
+        [size + 1 for size in s.shape(2 if "2" in name or name == "ihfftn" else 1, empty=False)]
+    )
     options = s.some(norm=s.choice("backward", "ortho", "forward"))
     if name.endswith("fft"):
         return Call(x, **s.some(n=s.integer(1, 9), dim=s.dim(x)), **options)
-    dims = s.dims(x, 2 if "2" in name else None)
+    dims = s.dims(x, 2 if "2" in name or name == "ihfftn" else None)
     return Call(x, **s.some(s=[s.integer(1, 6) for _ in dims], dim=dims), **options)
 
 
@@ -30,7 +33,9 @@ def _transform(name: str, x: HostArray, dim: Any = None, **options: Any) -> Any:
         dim = range(-len(options["s"]), 0)
     if dim is not None:
         options["axis" if name.endswith("fft") else "axes"] = dim
-    return getattr(np.fft, name)(x, **options)
+    return getattr(importlib.import_module("scipy.fft") if "h" in name else np.fft, name)(
+        x, **options
+    )
 
 
 def _transform_row(name: str) -> Row:
@@ -123,7 +128,8 @@ def _integrand(s: Sampler) -> Call:
     dim = s.dim(y)
     if s.flag():
         return Call(y, dim=dim, **s.some(dx=0.25))
-    return Call(y, dim=dim, x=s.tensor(s.choice(y.shape, (y.shape[dim],))))
+    x = s.tensor(s.choice(y.shape, (y.shape[dim],)))
+    return Call(y, dim=dim, x=np.sort(x, dim if x.ndim > 1 else 0) if x.dtype == np.uint8 else x)
 
 
 def _trapezoid(y: HostArray, dim: int, x: Any = None, dx: float = 1) -> Any:
@@ -139,11 +145,9 @@ _NEGATIVE = [Reject(-1, RuntimeError, "-1")]
 ROWS = [
     *[
         _transform_row(f"{kind}fft{rank}")
-        for kind in ("", "i", "r", "ir")
+        for kind in ("", "i", "r", "ir", "h", "ih")
         for rank in ("", "2", "n")
     ],
-    _transform_row("hfft"),
-    _transform_row("ihfft"),
     Row("fft.fftshift", _shifted, np.fft.fftshift),
     Row("fft.ifftshift", _shifted, np.fft.ifftshift),
     Row(

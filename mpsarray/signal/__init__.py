@@ -1,0 +1,3 @@
+"""Signal processing, as in `torch.signal`."""
+
+from mpsarray.signal import windows as windows
