@@ -102,7 +102,8 @@ def test_a_fault_in_any_kernel_is_caught(backend):
         warnings.simplefilter("ignore")
         for name in sorted(backend.primitives.keys() - NEVER_RUN[backend.name]):
             # A few random draws cannot show an error of 2%.
-            factor = -1e3 if all(trial.row.reference is None for trial in reaching[name]) else 1.02
+            is_random = all(t.row.random or t.row.reference is None for t in reaching[name])
+            factor = -1e3 if is_random else 1.02
             with planted(backend, [name], partial(spoil, factor)):
                 if not any(map(fails, reaching[name])):
                     missed.append(name if reaching[name] else f"{name} (never run)")
