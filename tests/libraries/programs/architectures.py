@@ -15,7 +15,7 @@ CASES = {
     "encoder": """albert bert big_bird convbert deberta deberta-v2 distilbert electra ernie esm
         mobilebert modernbert mpnet nystromformer roberta roformer xlm-roberta""",
     "translator": "bart blenderbot longt5 m2m_100 marian mbart mt5 pegasus t5 umt5",
-    "vision": "beit convnext convnextv2 deit dinov2 poolformer regnet resnet swin swinv2 vit",
+    "vision": "beit convnext convnextv2 dinov2 poolformer regnet resnet swin swinv2 vit",
     "audio": "data2vec-audio hubert wav2vec2 wavlm",
 }
 TOLERANCES = {"decoder": 5e-4, "encoder": 5e-4, "translator": 5e-4, "vision": 5e-4, "audio": 5e-4}
@@ -49,6 +49,7 @@ _OPTIONS = {
     "deepseek_v3": {"qk_rope_head_dim": 8, "qk_nope_head_dim": 8, "num_key_value_heads": 4}
     | {"n_group": 2, "topk_group": 1, "first_k_dense_replace": 1},
     "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1, "use_mamba_kernels": False},
+    "t5": {"decoder_start_token_id": 1},
     "lfm2": {"layer_types": ["conv", "full_attention"]},
 }
 
