@@ -172,6 +172,10 @@ class Tensor(
 
     is_xpu = is_sparse = is_nested = is_quantized = False
 
+    def to_dense(self) -> Tensor:
+        """The tensor itself, since none is sparse."""
+        return self
+
     def __len__(self) -> int:
         if not self._layout.shape:
             raise TypeError("len() of a 0-d tensor")

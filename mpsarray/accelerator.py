@@ -133,8 +133,10 @@ def set_rng_state(new_state: Tensor, device: _Device = None) -> None:
 class Event:
     """A point in the accelerator's work. `record` waits for that work, and reads the clock."""
 
-    def __init__(self, enable_timing: bool = False, blocking: bool = False) -> None:
-        self._enable_timing = enable_timing
+    def __init__(
+        self, enable_timing: bool = False, blocking: bool = False, *, device: _Device = None
+    ) -> None:
+        self.device, self._enable_timing = devices.as_device(device, ACCELERATOR), enable_timing
         self._time: float | None = None
 
     def record(self, stream: None = None) -> None:

@@ -106,6 +106,22 @@ def test_skip_init_draws_nothing():
     assert mp.equal(state, mp.get_rng_state())
 
 
+def test_a_generator_state_crosses_to_pytorch_and_back():
+    ours, theirs = mp.Generator().manual_seed(3), torch.Generator()
+    state, wanted = ours.get_state(), mp.rand(2, generator=ours).tolist()
+    theirs.set_state(torch.tensor(state.numpy()))
+    assert theirs.initial_seed() == 3
+    assert torch.rand(999, generator=theirs).mean().item() == pytest.approx(0.5, abs=0.05)
+    assert (
+        mp.rand(2, generator=ours.set_state(state[24:104])).tolist() == wanted
+    )  # As 0.1 saved it.
+    draws = []
+    for seed in 4, 4, 5:
+        ours.set_state(mp.tensor(theirs.manual_seed(seed).get_state().numpy()))
+        draws.append((ours.initial_seed(), mp.rand(2, generator=ours).tolist()))
+    assert draws[0] == draws[1] and draws[2][0] == 5 and draws[2][1] != draws[0][1]
+
+
 def test_spawn_passes_the_rank_and_reports_a_failure():
     mp.multiprocessing.spawn(sys.exit, nprocs=1)
     with pytest.raises(RuntimeError, match="process 1 ended with status 1"):

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import hashlib
 import os
+import struct
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, Self, Unpack
@@ -41,6 +43,15 @@ _FIELDS = 5
 _FIELD_BYTES = 16
 
 
+_TWISTER = struct.Struct("<QiiQ4992s40x")
+"""PyTorch's state: the seed, the words left, a flag, a position and the Mersenne Twister's words."""
+
+
+def _stretch(fields: bytes) -> bytes:
+    """Our state and then its hash, which marks it as ours and fills the Twister's words."""
+    return fields + hashlib.shake_128(fields).digest(4992 - len(fields))
+
+
 class Generator:
     """A stream of random numbers, which serves tensors on any device.
 
@@ -74,7 +85,7 @@ class Generator:
         return self._seed
 
     def get_state(self) -> Tensor:
-        """The position in the stream, as a `cpu` tensor of bytes."""
+        """The position in the stream, as a `cpu` tensor of bytes that PyTorch accepts too."""
         with self._stream.bit_generator.lock:  # Another thread may be halfway through a draw.
             now = self._stream.bit_generator.state
         fields = (
@@ -85,18 +96,27 @@ class Generator:
             now["uinteger"],
         )
         packed = b"".join(field.to_bytes(_FIELD_BYTES) for field in fields)
-        return from_host(np.frombuffer(packed, np.uint8), CPU)
+        state = _TWISTER.pack(self._seed, 1, 1, 0, _stretch(packed))
+        return from_host(np.frombuffer(state, np.uint8), CPU)
 
     def set_state(self, new_state: Tensor) -> Self:
-        """Go back to a position that `get_state` gave."""
+        """Go back to a position that `get_state` gave. One from PyTorch seeds a stream of ours."""
         if not isinstance(new_state, Tensor) or new_state.dtype is not dtypes.uint8:
             raise TypeError("set_state: expected a tensor of uint8, as get_state returns")
-        if new_state.shape != (_FIELDS * _FIELD_BYTES,):
+        size, packed = _FIELDS * _FIELD_BYTES, host(new_state).tobytes()
+        if new_state.shape == (_TWISTER.size,):
+            seed, left, is_seeded, _, words = _TWISTER.unpack(packed)
+            packed = words[:size]
+            if words != _stretch(packed):
+                if is_seeded != 1 or not 0 < left <= 624:
+                    raise RuntimeError("set_state: these bytes are no state of a generator")
+                self._seed, self._stream = seed, np.random.default_rng([left, *words])
+                return self
+        elif new_state.shape != (size,):  # Version 0.1 saved the fields alone.
             raise RuntimeError(
-                f"set_state: expected {_FIELDS * _FIELD_BYTES} bytes, "
-                f"got shape {tuple(new_state.shape)}"
+                f"set_state: expected {_TWISTER.size} bytes, got shape {tuple(new_state.shape)}"
             )
-        fields = host(new_state).reshape(_FIELDS, _FIELD_BYTES)
+        fields = np.frombuffer(packed, np.uint8).reshape(_FIELDS, _FIELD_BYTES)
         seed, state, increment, has_spare, spare = (int.from_bytes(f.tobytes()) for f in fields)
         if seed >= 2**64 or increment % 2 == 0 or has_spare > 1 or spare >= 2**32:
             raise RuntimeError("set_state: these bytes are no state that get_state returned")

@@ -138,8 +138,8 @@ def job_accelerate(device, folder):
     accelerator.save_state(folder / "state")
     accelerator.load_state(folder / "state")
     with accelerate.init_empty_weights():
-        huge = torch.nn.Linear(2**20, 2**20)
-    return [model.state_dict(), accelerator.gather_for_metrics(batch), huge.weight.is_meta]
+        empty = torch.nn.Linear(64, 64)
+    return [model.state_dict(), accelerator.gather_for_metrics(batch), empty.weight.is_meta]
 
 
 def load_accelerate(folder):
