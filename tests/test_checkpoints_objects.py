@@ -445,3 +445,12 @@ def test_files_saved_under_the_alias_open_with_and_without_it(tmp_path):
         assert (type(optimizer), type(shape), dtype) == (lib.optim.SGD, lib.Size, lib.float32)
         assert model(lib.ones(1, 2, device="cpu")).max().item() == pytest.approx(best.values.item())
         assert lib.load(plain, weights_only=True)[0] == "2.13.0"
+
+
+@pytest.mark.parametrize(("writer", "reader"), [(mp, mp), (mp, torch), (torch, mp)])
+def test_the_state_of_a_lazy_module_before_its_first_call(writer, reader):
+    state = writer.nn.LazyBatchNorm1d().state_dict()
+    back = reader.load(io.BytesIO(saved(state, writer)), weights_only=reader is mp)
+    assert type(back["weight"]) is reader.nn.UninitializedParameter
+    assert type(back["running_mean"]) is reader.nn.UninitializedBuffer
+    assert back["weight"].requires_grad and not back["running_mean"].requires_grad

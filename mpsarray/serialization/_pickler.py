@@ -167,6 +167,8 @@ class PickledObject:
         return NotImplemented
 
     def _tensor(self, tensor: Tensor) -> Any:
+        if nn.parameter.is_lazy(tensor):
+            return type(tensor), (tensor.requires_grad,)
         state, cls = tensor.__getstate__(), type(tensor)
         if isinstance(tensor, nn.Parameter):
             name, rest = ("_with_state", [state]) if state else ("", [])

@@ -49,7 +49,8 @@ _VALUES: dict[str, tuple[Callable[..., Any], tuple[type, ...]]] = {
 _REBUILDS = {f"torch._utils._rebuild_tensor{version}" for version in ("", "_v2", "_v3")}
 _PARAMETERS = {f"torch._utils._rebuild_parameter{suffix}" for suffix in ("", "_with_state")}
 _PARAMETERS.add("torch.nn.parameter.Parameter")
-_TORCH = {*_REBUILDS, *_PARAMETERS, "torch.Size", "torch.device", "torch.compile"}
+_LAZY = {f"torch.nn.parameter.Uninitialized{kind}" for kind in ("Parameter", "Buffer")}
+_TORCH = {*_REBUILDS, *_PARAMETERS, *_LAZY, "torch.Size", "torch.device", "torch.compile"}
 BUILT_IN = {
     *(*_VALUES, "builtins.getattr", "_codecs.encode", "functools.partial", "numpy.ndarray"),
     *("numpy.dtype", "numpy._core.multiarray._reconstruct", "numpy._core.multiarray.scalar"),
@@ -195,6 +196,8 @@ class Builder(Machine):
             case _, [Tensor() as data, *rest] if name in _PARAMETERS:
                 parameter = make_leaf(data, None, rest[0] if rest else True, parameter=True)
                 return self._with_state(parameter, nn.Parameter, rest[2] if rest[2:] else None)
+            case _, [bool(requires_grad)] if name in _LAZY:
+                return getattr(nn.parameter, function.name)(requires_grad)
             case "torch.Size", [tuple(sizes)]:
                 return mp.Size(sizes)
             case "torch.device", [str(kind), *_]:
