@@ -50,6 +50,7 @@ if _typing.TYPE_CHECKING:
     from mpsarray import distributed as distributed
     from mpsarray import distributions as distributions
     from mpsarray import fft as fft
+    from mpsarray import func as func
     from mpsarray import library as library
     from mpsarray import linalg as linalg
     from mpsarray import nn as nn
@@ -69,6 +70,7 @@ if _typing.TYPE_CHECKING:
     from mpsarray.compat.public import onnx as onnx
     from mpsarray.compat.public import random as random
     from mpsarray.compat.public.cpu import get_device_module as get_device_module
+    from mpsarray.func import vmap as vmap
     from mpsarray.serialization import load as load
     from mpsarray.serialization import save as save
 else:
@@ -79,6 +81,7 @@ else:
         "get_device_module": "cpu",
         "load": "serialization",
         "save": "serialization",
+        "vmap": "func",
     }
 
     def __getattr__(name: str) -> object:

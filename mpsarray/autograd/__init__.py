@@ -1,6 +1,6 @@
 """Reverse-mode differentiation."""
 
-from mpsarray.autograd import function, functional, graph
+from mpsarray.autograd import forward_ad, function, functional, graph
 from mpsarray.autograd.checks import GradcheckError, gradcheck, gradgradcheck
 from mpsarray.autograd.function import Function
 from mpsarray.autograd.passes import grad
@@ -14,6 +14,7 @@ __all__ = [
     "Variable",
     "backward",
     "enable_grad",
+    "forward_ad",
     "function",
     "functional",
     "grad",

@@ -76,7 +76,7 @@ def _survey(
         _describe([numbers[node], Saved(gradient, False)], recorder, signature)
     for node in nodes:  # It grows as the walk goes.
         links = node.links
-        if node.hooks or (links and node.owner):
+        if node.hooks or (links and node.owner) or node.place.levels:
             raise _Opaque
         signature += node.shape, node.place, len(links)
         if type(node) is not Node:

@@ -15,6 +15,7 @@ from mpsarray.core import autocast
 from mpsarray.core.copies import filled
 from mpsarray.core.graph import link, memory_of, pick
 from mpsarray.core.layout import without
+from mpsarray.core.levels import lift, settle
 from mpsarray.core.modes import mode
 from mpsarray.core.nodes import Combined, Hole, Node, Patch, Share, freed, unchanged, unpack
 from mpsarray.core.storage import Tensor, is_whole, on
@@ -31,7 +32,7 @@ def _conformed(gradient: Tensor, node: Node) -> Tensor:
         if gradient._layout.shape != node.shape:
             gradient = gradient.reshape(node.shape)
     if gradient._storage.place is not where:
-        gradient = gradient.to(where.device, where.dtype)
+        gradient = settle(gradient, where).to(where.device, where.dtype)
     return gradient
 
 
@@ -70,6 +71,8 @@ def deposit(tensor: Tensor, gradient: Tensor, private: bool) -> None:
             f"shape {tuple(own)}. Was .data reassigned?"
         )
     if gradient._storage.place is not tensor._storage.place:
+        if gradient._spec.place.levels:
+            raise RuntimeError("vmap: .grad cannot hold a batch, so use func.grad, not backward()")
         gradient = gradient.to(tensor)
     with WRITES:
         if tensor._grad is None:
@@ -160,6 +163,9 @@ class _Pass:
             total = filled(node.name, node.shape, 0, node.place.dtype, node.place.device)
         elif node not in self.private or not is_whole(total):
             total = total._dense_clone()
+        if values._spec.place.levels:
+            values = settle(values, node.place)
+            total = lift(total, values)
         store(node.name, on(total._storage, layout), values, accumulate=True)
         if mode.enabled:
             # The gradient goes on dense, or each of n patches would copy it to pick its own.
@@ -233,9 +239,9 @@ def run_backward(
     walk, found = _Pass(wanted, retain_graph), {}
     queue, sums, owned = walk.queue, walk.sums, walk.private
     previous, low, was_partial = mode.enabled, autocast.state.low, mode.is_partial_pass
-    saw_subclasses = mode.sees_subclasses
+    saw_subclasses, was_in_rule = mode.sees_subclasses, mode.in_rule
     try:
-        mode.sees_subclasses = False
+        mode.sees_subclasses, mode.in_rule = False, True
         mode.enabled, autocast.state.low = create_graph, None
         mode.is_partial_pass = targets is not None
         for node, gradient in roots:
@@ -249,11 +255,12 @@ def run_backward(
                 continue
             gradient = walk.joined(node, total) if type(total) is Strips else total
             private = node in owned and not create_graph
-            if node.hooks:
+            if node.hooks and not mode.is_transposing:
                 gradient, private = _hooked(node, gradient), False
             if not accumulate and targets is not None and node in targets:
                 found[node], private = gradient, False
-            if node.owner and (accumulate or node.links) and (owner := node.owner()) is not None:
+            is_kept = node.owner and (accumulate or (node.links and not mode.is_transposing))
+            if is_kept and node.owner and (owner := node.owner()) is not None:
                 deposit(owner, gradient, private and not node.links)
                 private = False
             if type(node) is Node or not isinstance(node, Combined):
@@ -263,5 +270,5 @@ def run_backward(
                 walk.hand_out(node, node.backward(gradient, retain_graph))
     finally:
         mode.enabled, autocast.state.low, mode.is_partial_pass = previous, low, was_partial
-        mode.sees_subclasses = saw_subclasses
+        mode.sees_subclasses, mode.in_rule = saw_subclasses, was_in_rule
     return found

@@ -17,6 +17,7 @@ from mpsarray.backends.strided import Layout
 from mpsarray.backends.tape import current, derive
 from mpsarray.core.devices import META
 from mpsarray.core.dtypes import INTEGER_RANGE
+from mpsarray.core.levels import plain
 from mpsarray.core.storage import Tensor, host, known_bounds, on, read
 
 Bounds = tuple[int, int]
@@ -93,6 +94,7 @@ def unproven(tensor: Tensor, proves: Callable[[int, int], bool]) -> HostArray | 
 
     What an expanded tensor repeats is given once.
     """
+    tensor = plain(tensor)
     storage = tensor._storage
     if 0 in tensor._layout.shape or storage.place.device is META:
         return None
@@ -104,6 +106,7 @@ def check_values(
     tensor: Tensor, proves: Callable[[int, int], bool], check: Callable[[HostArray], None]
 ) -> None:
     """Have `check` raise for the values, unless their range is enough. A replay does so too."""
+    tensor = plain(tensor)
     spec, tape = tensor._spec, current()
     recorder = spec.place.backend.recorder
     if tape is None or recorder is None or 0 in spec.shape:

@@ -89,10 +89,12 @@ _blocks = _Blocks()
 class Place:
     """A device, a dtype and the backend that keeps such data. Interned, for one quick test."""
 
-    __slots__ = ("backend", "device", "dtype")
+    __slots__ = ("backend", "device", "dtype", "levels")
 
     def __init__(self, device: Device, dtype: DType, backend: Backend) -> None:
         self.device, self.dtype, self.backend = device, dtype, backend
+        self.levels: tuple[tuple[int, int], ...] = ()
+        """The calls of `vmap` over which a tensor here is batched."""
 
 
 _backend: Backend = NUMPY

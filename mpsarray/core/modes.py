@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import inspect
 import threading
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
 from functools import partial, wraps
 from typing import Any, Self, TypeVar, cast, overload
 
@@ -24,11 +25,32 @@ class _Mode(threading.local):
     """The open `TorchFunctionMode`s, less those whose hooks are running."""
     is_partial_pass = False
     """Whether the running backward pass serves only chosen inputs."""
+    levels: tuple[Any, ...] = ()
+    """The open calls of `vmap`."""
+    watchers: tuple[Any, ...] = ()
+    """The functions that see each op."""
+    duals: Any = None
+    """The innermost open `dual_level`."""
+    is_transposing: Any = None
+    """The `dual_level` for whose tangents the running backward pass is made, if it is."""
+    in_rule = False
+    """Whether the running code is part of an op or a backward pass, and not the program's own."""
     outer: Any = None
     """What the open blocks restore, as a linked list. Here, so that threads can share a switch."""
 
 
 mode = _Mode()
+
+
+@contextmanager
+def setting(**values: Any) -> Iterator[None]:
+    """A block in which these attributes of `mode` have other values."""
+    before = {name: getattr(mode, name) for name in values}
+    try:
+        vars(mode).update(values)
+        yield
+    finally:
+        vars(mode).update(before)
 
 
 def is_grad_enabled() -> bool:

@@ -21,6 +21,7 @@ from mpsarray.core.cache import Trie, plans
 from mpsarray.core.derivatives import Derivative, Vjp
 from mpsarray.core.devices import CPU, META, Device, Place, get_default_device, place, serving
 from mpsarray.core.dtypes import FLOAT8, FROM_HOST, DType
+from mpsarray.core.levels import level_of
 from mpsarray.core.modes import mode
 from mpsarray.core.shapes import Size
 from mpsarray.core.storage import (
@@ -370,15 +371,18 @@ def _check_meta(op: Op, operands: list[Any], device: Device) -> None:
 
 def _make_plan(op: Op, args: Sequence[Any], node: Trie) -> Plan:
     """The plan for a new signature, which `node` keeps unless the default device decides it."""
-    modes, has_tensor = [], False
+    modes, has_tensor, keys = [], False, list[tuple[int, int]]()
     for operand in _flatten(args[: op.arity]):
         if isinstance(operand, Tensor):
             has_tensor, own = True, operand._spec.mode
             if own and own.level < op.level:
                 modes.append(own)
+            keys += operand._spec.place.levels
     if modes:
         plan = _new(Plan)
         plan.detour = partial(max(modes, key=lambda mode: mode.level).handle, op)
+    elif keys:
+        plan = level_of(max(keys)).plan(op, args, max(keys))
     else:
         plan = op.plan(args)
         if getattr(plan, "device", None) is META:

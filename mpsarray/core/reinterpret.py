@@ -9,9 +9,13 @@ from mpsarray.backends.protocol import Array
 from mpsarray.backends.strided import Layout, Shape, dense
 from mpsarray.core.devices import Place, place
 from mpsarray.core.dtypes import DType
-from mpsarray.core.graph import counter, history, memory_of
+from mpsarray.core.graph import counter, history
+from mpsarray.core.levels import Batched
 from mpsarray.core.modes import mode
 from mpsarray.core.storage import Storage, Tensor, on, read
+
+_NOTHING = Layout((0,), (-1,), 0)
+"""A layout that no tensor has."""
 
 
 def _recast(array: Array, source: Place, target: Place, shape: Shape) -> Array:
@@ -62,10 +66,30 @@ class Alias(Storage):
     views = bounds = property(lambda self: None, lambda self, value: None)
 
 
+class _BatchedAlias(Batched):
+    """The same for a batched storage."""
+
+    def __init__(self, parent: Batched, dtype: DType) -> None:
+        inner, step = parent.inner, parent.stride * parent.place.dtype.itemsize
+        if step % dtype.itemsize:
+            raise RuntimeError(f"vmap: the samples do not lie whole elements of {dtype} apart")
+        self.parent, tracked = parent, parent.tracked
+        super().__init__(_read_as(inner, dtype), parent.level, step // dtype.itemsize, _NOTHING)
+        self.tracked = tracked
+
+    tracked = vars(Alias)["tracked"]
+
+
+def _read_as(storage: Storage, dtype: DType) -> Storage:
+    storage = getattr(storage, "parent", storage)
+    if dtype is storage.place.dtype:
+        return storage
+    return _BatchedAlias(storage, dtype) if isinstance(storage, Batched) else Alias(storage, dtype)
+
+
 def alias(tensor: Tensor, dtype: DType, layout: Layout) -> Tensor:
     """The view at `layout`, counted in elements of `dtype`, of the storage of `tensor`."""
-    storage = memory_of(tensor)
-    result = on(storage if dtype is storage.place.dtype else Alias(storage, dtype), layout)
+    result = on(_read_as(tensor._storage, dtype), layout)
     result._counter = counter(tensor)
     return result
 

@@ -32,6 +32,7 @@ from mpsarray.core.formats import (
     in_memory_order,
     order_for,
 )
+from mpsarray.core.levels import lift
 from mpsarray.core.op import Op, Plan, Result, apply
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import (
@@ -123,7 +124,16 @@ def as_sizes(name: str, sizes: Sizes, size: Ints | None) -> Sizes:
 class Factory:
     """One call's checked options. Those left out follow `like` or `out`, then the defaults."""
 
-    __slots__ = ("device", "dtype", "like", "memory_format", "name", "out", "requires_grad")
+    __slots__ = (
+        "device",
+        "dtype",
+        "like",
+        "memory_format",
+        "model",
+        "name",
+        "out",
+        "requires_grad",
+    )
 
     def __init__(
         self,
@@ -137,7 +147,7 @@ class Factory:
         if model is not None:
             where = expect(name, model)._storage.place
             dtype, device = where.dtype, where.device
-        self.name, self.out = name, out
+        self.name, self.out, self.model = name, out, like
         self.like = like if name.endswith("_like") else None
         self.memory_format = options.get("memory_format")
         if not options:
@@ -192,6 +202,8 @@ class Factory:
         return self._deliver(result)
 
     def _deliver(self, result: Tensor) -> Tensor:
+        if self.model is not None and self.model._spec.place.levels and self.name != "new_tensor":
+            result = lift(result, self.model)
         if self.out is not None:
             result = deliver(self.name, result, self.out)
         return result.requires_grad_() if self.requires_grad else result

@@ -29,6 +29,7 @@ from mpsarray.core.derivatives import Vjp
 from mpsarray.core.devices import ACCELERATOR, CPU, place
 from mpsarray.core.dtypes import Scalar
 from mpsarray.core.layout import AdvancedIndex, expanded, indexed, reshaped, without
+from mpsarray.core.levels import lift
 from mpsarray.core.moves import Move
 from mpsarray.core.nodes import counter, unchanged
 from mpsarray.core.op import Op, Plan, Result, apply, apply_many
@@ -138,7 +139,8 @@ def _try_take(*args: Any) -> Any:
 def take_vjp(g: Tensor, index: Any, pattern: Pattern) -> Tensor:
     """The derivative of a `Take`, in which every repeat of an index counts."""
     zeros = filled(pattern.name, pattern.shape, 0, g.dtype, g.device)
-    return put(pattern.name, zeros, pattern.fill(index), g, "sum", wraps=pattern.picks.wraps)
+    key = pattern.fill(index)
+    return put(pattern.name, lift(zeros, g, *key), key, g, "sum", wraps=pattern.picks.wraps)
 
 
 class Take(Move):
@@ -188,7 +190,8 @@ def _pick(g: Tensor, index: Any, pattern: Pattern) -> Tensor:
 def _merge(
     target: Tensor, index: Any, values: Tensor | int, reduce: str | None, pattern: Pattern
 ) -> Tensor:
-    return put(pattern.name, target._dense_clone(), pattern.fill(index), values, reduce)
+    key = pattern.fill(index)
+    return put(pattern.name, lift(target._dense_clone(), values, *key), key, values, reduce)
 
 
 def _values_vjp(g: Tensor, index: Any, pattern: Pattern, values_spec: Spec) -> Tensor:
@@ -446,8 +449,8 @@ def copy_for(name: str, input: Tensor, *operands: Any) -> Tensor:
     """A copy of `input` for an in-place op to change, on the device that the operands call for."""
     for operand in operands if expect(name, input).device is CPU else ():
         if isinstance(operand, Tensor) and operand.device is ACCELERATOR:
-            return input.to(operand.device)
-    return input._dense_clone()
+            return lift(input.to(operand.device), *operands)
+    return lift(input._dense_clone(), *operands)
 
 
 def _infer_nonzero(name: str, input: Spec) -> Result:
@@ -521,7 +524,7 @@ def _item(item: Any) -> Any:
                 )
             return operator.index(item)
         item = _from_host(item)
-    if item._layout.shape or item._storage.place.dtype.category != 1:
+    if item._layout.shape or item._spec.dtype.category != 1 or item._spec.place.levels:
         return _as_indices("index", item)
     values = unproven(item, operator.eq)
     return min(known_bounds(item) or ()) if values is None else int(values)

@@ -11,6 +11,7 @@ from mpsarray.backends.strided import Layout
 from mpsarray.core import dtypes
 from mpsarray.core.devices import get_default_device
 from mpsarray.core.graph import history
+from mpsarray.core.levels import plain
 from mpsarray.core.shapes import as_int
 from mpsarray.core.storage import Tensor, check_fits, host, on
 from mpsarray.core.subclasses import STOCK_CLASSES
@@ -158,6 +159,8 @@ def _remarks(tensor: Tensor) -> list[str]:
 
 class Methods:
     def __repr__(self: Any) -> str:
+        if self._spec.place.levels:
+            return f"BatchedTensor(shape={tuple(self.shape)}, samples=\n{plain(self)!r})"
         cls, is_empty = type(self), 0 in self._layout.shape
         opening = "tensor(" if cls in STOCK_CLASSES else f"{cls.__name__}("
         text = opening + (

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import math
 import hashlib
+import math
 import os
 import struct
 from collections.abc import Sequence
@@ -15,15 +15,16 @@ import numpy as np
 from mpsarray.backends.numpy.adapter import NUMPY, QUIET
 from mpsarray.backends.protocol import Backend
 from mpsarray.backends.tape import current
-from mpsarray.core import dtypes
+from mpsarray.core import dtypes, levels
 from mpsarray.core.bounds import bounded
 from mpsarray.core.devices import CPU, Device
 from mpsarray.core.dtypes import DType
 from mpsarray.core.graph import needs_grad
 from mpsarray.core.layout import expanded
+from mpsarray.core.modes import mode
 from mpsarray.core.op import Op, Plan, Result, apply
 from mpsarray.core.promotion import check_kind
-from mpsarray.core.shapes import as_int, broadcast
+from mpsarray.core.shapes import as_int, as_ints, broadcast
 from mpsarray.core.storage import Spec, Tensor, expect, from_host, host, shape_of
 from mpsarray.core.writes import assign, check_writable, deliver
 from mpsarray.ops.creation import Factory, Options, Sizes, ZeroIfEmpty, as_sizes, infer_new
@@ -226,9 +227,18 @@ class Draws:
         self.generator = generator or default_generator
 
     def _run(self, op: Op, *numbers: float) -> Tensor:
-        return apply(
-            op.named(self.name), self.generator, *numbers, self.dtype, self.device, *self.shape
-        )
+        args = op.named(self.name), self.generator, *numbers, self.dtype, self.device
+        if not mode.levels:
+            return apply(*args, *self.shape)
+        shape = as_ints(self.name, self.shape)
+
+        def make(sizes: tuple[int, ...]) -> Tensor:
+            if op is RANDPERM and sizes:
+                keys = apply(RANDINT, args[1], 0, 2**62, dtypes.int64, self.device, *sizes, *shape)
+                return keys.argsort(-1).to(self.dtype)
+            return apply(*args, *sizes, *shape)
+
+        return levels.draw(self.name, make)
 
     def uniform(self, low: float = 0.0, high: float = 1.0) -> Tensor:
         check_kind(self.name, self.dtype, "fc")
@@ -405,7 +415,9 @@ def _check_within(name: str, what: str, values: Any, most: float) -> None:
     if isinstance(values, Tensor):
         check_kind(name, values.dtype, "f")
         has_values = values.numel() and not values.is_meta
-        extremes = [end.item() for end in values.detach().aminmax()] if has_values else []
+        extremes = (
+            [end.item() for end in levels.plain(values).detach().aminmax()] if has_values else []
+        )
     for value in extremes:
         if not 0 <= value <= most:
             raise RuntimeError(f"{name}: {what} must lie in [0, {most}], got {value}")
@@ -481,7 +493,7 @@ def _normalize_weights(input: Tensor) -> Tensor:
     if weights.is_meta:
         return weights
     least, most = weights.aminmax(dim=-1, keepdim=True)
-    lows, highs = host(least), host(most)
+    lows, highs = host(levels.plain(least)), host(levels.plain(most))
     if not ((lows >= 0) & (highs > 0) & (highs < math.inf)).all():
         raise RuntimeError(
             "multinomial: weights must be finite, not negative, and not all zero in any row. "

@@ -31,6 +31,7 @@ from mpsarray.core.copies import filled
 from mpsarray.core.dtypes import DType
 from mpsarray.core.forms import numpy_keywords
 from mpsarray.core.layout import reshaped
+from mpsarray.core.levels import lift
 from mpsarray.core.modes import mode
 from mpsarray.core.op import Op, Plan, Result, apply, apply_many
 from mpsarray.core.promotion import check_kind
@@ -445,7 +446,7 @@ def argmin(
 def _scatter_back(g: Tensor, indices: Tensor, name: str, dim: int, input_spec: Spec) -> Tensor:
     if indices.ndim < input_spec.ndim:
         g, indices = g.unsqueeze(dim), indices.unsqueeze(dim)
-    zeros = filled(name, input_spec.shape, 0, g.dtype, g.device)
+    zeros = lift(filled(name, input_spec.shape, 0, g.dtype, g.device), g, indices)
     repeats = name in ("cummax", "cummin")
     return zeros.scatter_add_(dim, indices, g) if repeats else zeros.scatter_(dim, indices, g)
 

@@ -10,6 +10,7 @@ from mpsarray.core import dtypes
 from mpsarray.core.autocast import keeps_float32
 from mpsarray.core.dtypes import DType
 from mpsarray.core.forms import inplace, numpy_keywords
+from mpsarray.core.graph import needs_grad
 from mpsarray.core.layout import sliced
 from mpsarray.core.modes import mode
 from mpsarray.core.op import Result, apply
@@ -102,7 +103,11 @@ def _logcumsumexp_vjp(g: Tensor, input: Tensor, y: Tensor, dim: int, wide: DType
         logs = where(g > 0, where(g > 0, g, 1).log() - y, float(np.finfo(wide.host).min))
         return (_scan_backward(logcumsumexp, logs, dim) + input).exp()
 
-    return share(g.to(wide)) - share(-g.to(wide))
+    found = share(g.to(wide)) - share(-g.to(wide))
+    if not needs_grad(g):
+        return found
+    ones = where(g == 0, g, 0).to(wide) + 1  # So that a gradient of zero has a derivative too.
+    return found + (share(ones) - share(ones.detach()))
 
 
 LOGCUMSUMEXP = Reduction("logcumsumexp", _infer_logcumsumexp, vjp=(_logcumsumexp_vjp,))

@@ -17,6 +17,7 @@ from mpsarray.core.dtypes import Scalar
 from mpsarray.core.forms import inplace, numpy_keywords
 from mpsarray.core.graph import needs_grad
 from mpsarray.core.layout import expanded
+from mpsarray.core.levels import lift
 from mpsarray.core.moves import STACK
 from mpsarray.core.op import Result, apply
 from mpsarray.core.promotion import as_operand, check_kind
@@ -450,7 +451,7 @@ def index_fill_(input: Tensor, dim: int, index: Tensor, value: Scalar | Tensor) 
     # Through a mask, a repeated index adds to the gradient of the value only once.
     dim = as_dim(name, dim, input.ndim)
     sizes = tuple([size if d == dim else 1 for d, size in enumerate(input.shape)])
-    mask = filled(name, sizes, False, dtypes.bool, input.device)
+    mask = lift(filled(name, sizes, False, dtypes.bool, input.device), index)
     return input.masked_fill_(index_fill_(mask, dim, index, True), filler)
 
 

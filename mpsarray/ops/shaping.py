@@ -18,6 +18,7 @@ from mpsarray.core.devices import CPU, place
 from mpsarray.core.dtypes import Scalar, get_default_dtype
 from mpsarray.core.forms import inplace, numpy_keywords
 from mpsarray.core.layout import expanded, indexed, shifted
+from mpsarray.core.levels import lift
 from mpsarray.core.moves import CAT, STACK, Move
 from mpsarray.core.nodes import Patch
 from mpsarray.core.op import Plan, Result, apply
@@ -299,7 +300,7 @@ def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -
     sizes = list(shape[:-1])
     for dim in sorted(as_dims(name, (dim1, dim2), len(shape) + 1)):
         sizes.insert(dim, shape[-1] + abs(offset))
-    result = filled(name, tuple(sizes), 0, input.dtype, input.device)
+    result = lift(filled(name, tuple(sizes), 0, input.dtype, input.device), input)
     assign(name, result.diagonal(offset, dim1, dim2), input)
     return result
 

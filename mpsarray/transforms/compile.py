@@ -47,7 +47,8 @@ class Compiled(Generic[_P, _R]):
         return Replayer(self._function, self.statistics)
 
     def __call__(self, /, *args: _P.args, **kwargs: _P.kwargs) -> _R:
-        if PLAN_HOOKS or mode.function_modes or backend_name() != "mlx":
+        is_watched = PLAN_HOOKS or mode.function_modes or mode.levels or mode.watchers
+        if is_watched or backend_name() != "mlx":
             return self._function(*args, **kwargs)
         return self._replayer(*args, **kwargs)  # type: ignore[no-any-return]
 

@@ -107,7 +107,7 @@ def ctc_loss(
     padded = padded.long().where(places < lengths, blank)
     if (label := outlier(padded, 0, classes - 1)) is not None:
         raise RuntimeError(f"{name}: target {label} is out of range for {classes} classes")
-    labels = lengths.new_full((2 * max(sizes) + 1, batch), blank)
+    labels = padded.new_full((2 * max(sizes) + 1, batch), blank)
     labels[1::2] = padded
     wide = logs.to(widened(logs.dtype))
     losses = _CtcLoss.apply(wide, labels, lengths.new_tensor(times), 2 * lengths)

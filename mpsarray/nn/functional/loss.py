@@ -18,6 +18,7 @@ from mpsarray.core.bounds import check_values
 from mpsarray.core.derivatives import Derivative
 from mpsarray.core.elementwise import Elementwise
 from mpsarray.core.graph import history, needs_grad, set_history
+from mpsarray.core.levels import plain
 from mpsarray.core.nodes import Link
 from mpsarray.core.op import Op, Plan, Result, apply, apply_many
 from mpsarray.core.promotion import check_kind
@@ -253,8 +254,9 @@ def binary_cross_entropy(
 
     losses = apply(BINARY_CROSS_ENTROPY, input, target)
     result = _reduce(_scale(name, losses, weight), reduction)
-    if not result.is_meta and math.isnan((result.detach().sum() if result.ndim else result).item()):
-        for what, tensor in (("input", input.detach()), ("target", target.detach())):
+    total = plain(result)
+    if not total.is_meta and math.isnan((total.detach().sum() if total.ndim else total).item()):
+        for what, tensor in (("input", plain(input.detach())), ("target", plain(target.detach()))):
             if len(strays := tensor[~((tensor >= 0) & (tensor <= 1))]):
                 raise RuntimeError(
                     f"{name}: all elements of {what} should be between 0 and 1, "
@@ -349,8 +351,8 @@ def gaussian_nll_loss(
     others = [m for m, n in zip(var.shape, shape, strict=False) if m != n]
     if var.ndim != len(shape) or others not in ([], [1]):
         raise ValueError(f"{name}: var of shape {tuple(var.shape)} does not fit shape {shape}")
-    if not var.is_meta and (var < 0).any():
-        raise ValueError(f"{name}: var must not be negative, got {var.min().item()}")
+    if not var.is_meta and (plain(var) < 0).any():
+        raise ValueError(f"{name}: var must not be negative, got {plain(var).min().item()}")
     var = var.clone()
     var.detach().clamp_min_(eps)  # The gradient passes the floor.
     losses = (var.log() + (input - target).square() / var) / 2

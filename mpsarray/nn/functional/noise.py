@@ -7,6 +7,7 @@ import warnings
 import mpsarray as mp
 from mpsarray import Tensor
 from mpsarray.core.dtypes import widened
+from mpsarray.core.modes import mode
 from mpsarray.core.op import Op, Result, apply
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.storage import Spec, expect
@@ -68,6 +69,9 @@ def _dropout(
         check_writable(name, input)
     if p == 1 and not input.is_floating_point():
         result = input * input.new_zeros(())
+    elif mode.levels:  # Each sample may want a mask of its own.
+        how = _infer_dropout(name, input._spec, default_generator, p, dims).params
+        result = input * (mp.rand(how["mask"], device=input.device) >= p) * how["scale"]
     else:
         result = apply(DROPOUT.named(name), input, default_generator, float(p), dims)
     return replace(name, input, result) if inplace else result

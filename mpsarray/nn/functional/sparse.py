@@ -99,7 +99,7 @@ def _sum_rows(
     rows = apply(EMBEDDING, table, index) * weights[..., None]
     if bags is None:
         return rows.sum(0)
-    return rows.new_zeros(count, table.shape[1]).index_add_(0, bags, rows)
+    return rows.new_zeros(count, table.shape[1]).index_add(0, bags, rows)
 
 
 def _table_vjp(
@@ -132,7 +132,11 @@ def _find_bags(offsets: Tensor, size: int) -> Tensor:
     """The bag of each of `size` tokens."""
 
     def check(values: HostArray) -> None:
-        if values[0] or values[-1] > size or (values[1:] < values[:-1]).any():
+        if (
+            values[..., 0].any()
+            or values.max() > size
+            or (values[..., 1:] < values[..., :-1]).any()
+        ):
             raise RuntimeError(f"embedding_bag: offsets must rise from 0, up to {size}: {values}")
 
     if offsets.dtype not in (mp.int64, mp.int32):
@@ -215,7 +219,7 @@ def embedding_bag(
     shares = table.new_ones(len(tokens)) if shares is None else shares.flatten().to(table.dtype)
     sums = apply(SUM_ROWS, table, tokens, shares, bags, count + 1)
     if mode == "mean":
-        sums = sums / shares.new_zeros(count + 1).index_add_(0, bags, shares).clamp_min(1)[:, None]
+        sums = sums / shares.new_zeros(count + 1).index_add(0, bags, shares).clamp_min(1)[:, None]
     return untie(sums[:count].to(weight.dtype))
 
 
