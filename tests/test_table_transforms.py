@@ -5,7 +5,7 @@ import pytest
 
 import mpsarray as mp
 from mpsarray.core.nested import tensors_of
-from mpsarray.testing.accuracy import largest, noise_like, on_host, widened
+from mpsarray.testing.accuracy import largest, noise_like, on_host, upcast
 from mpsarray.testing.cases import Case, is_inexact, realised
 from mpsarray.testing.checks import EFFORT
 from mpsarray.testing.layouts import upload
@@ -26,7 +26,7 @@ def assert_alike(got, wanted):
     for ours, theirs in zip(got, wanted, strict=True):
         slack = (2e-2 if theirs.itemsize == 2 else 1e-3) * max(1, largest([theirs]))
         np.testing.assert_allclose(
-            widened(ours), widened(theirs), 0, slack if is_inexact(theirs) else 0
+            upcast(ours), upcast(theirs), 0, slack if is_inexact(theirs) else 0
         )
 
 
@@ -124,7 +124,7 @@ def check_jvp(case):
     assert_alike(again, outputs)
     assert [(t.shape, t.dtype) for t in tangents] == [(y.shape, y.dtype) for y in outputs]
     sides = [
-        [(widened(a).conj() * widened(b)).real for a, b in zip(*pair, strict=True)]
+        [(upcast(a).conj() * upcast(b)).real for a, b in zip(*pair, strict=True)]
         for pair in ((on_host(tangents), weights), (gradients, on_host(direction)))
     ]
     ours, theirs = [sum(terms.sum() for terms in side) for side in sides]
