@@ -8,6 +8,9 @@ from mpsarray.backends.choice import load_mlx
 
 load_mlx()  # The tests run on both backends, whichever is the default.
 
+# Any name in `torch.ops` is a namespace, also the ones that pytest looks for.
+collect_ignore = ["mpsarray/compat/public/_op_namespaces.py"]
+
 settings.register_profile(
     "quick", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )

@@ -8,7 +8,7 @@ import torch
 
 import mpsarray as mp
 from mpsarray.core.bounds import bounded
-from mpsarray.core.graph import track
+from mpsarray.core.op import Op, Result, apply
 from mpsarray.core.storage import Storage, on
 from mpsarray.core.writes import deliver
 from mpsarray.testing.checks import trials
@@ -180,7 +180,8 @@ def test_a_difference_from_pytorch_is_found_unless_stated(plant, op, aspect, mes
 
 
 def with_rule(rule):
-    return lambda x: track("planted", square(x.detach()), (x, rule, x))
+    op = Op("square", "x", lambda name, x: Result(x.shape, x.dtype), vjp=(rule,))
+    return lambda x: apply(op, x)
 
 
 @pytest.mark.parametrize("in_pytorch", [True, False])
