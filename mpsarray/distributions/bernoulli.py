@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from typing import Any
 
 import mpsarray as mp
 from mpsarray import Tensor
 from mpsarray.distributions import constraints
-from mpsarray.distributions.distribution import Choice, broadcast_all, clamped
+from mpsarray.distributions.distribution import Choice
+from mpsarray.distributions.utils import broadcast_all, clamp_probs, lazy_property
 from mpsarray.nn.functional import binary_cross_entropy_with_logits
 
 
@@ -17,7 +18,7 @@ class Bernoulli(Choice):
     """1 with the probability `probs`, or with the log-odds `logits`, and otherwise 0."""
 
     support = constraints.boolean
-    arg_constraints: Mapping[str, constraints.Constraint] = {
+    arg_constraints: Mapping[str, Any] = {
         "probs": constraints.unit_interval,
         "logits": constraints.real,
     }
@@ -28,20 +29,17 @@ class Bernoulli(Choice):
         logits: Tensor | float | None = None,
         validate_args: bool | None = None,
     ) -> None:
-        [param] = broadcast_all(self, self._choose(probs, logits))
+        [param] = broadcast_all(self._choose(probs, logits))
         setattr(self, self._given, param)
         super().__init__(param.shape, validate_args=validate_args)
 
-    # What is kept has to have a history, even if it is first asked for under `no_grad`.
-    @cached_property
-    @mp.enable_grad()
+    @lazy_property
     def probs(self) -> Tensor:
         return self._param.sigmoid()
 
-    @cached_property
-    @mp.enable_grad()
+    @lazy_property
     def logits(self) -> Tensor:
-        return clamped(self._param).logit()
+        return clamp_probs(self._param).logit()
 
     @property
     def mean(self) -> Tensor:

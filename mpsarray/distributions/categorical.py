@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from typing import Any
 
 import mpsarray as mp
 from mpsarray import Tensor
 from mpsarray.core.dtypes import widened
 from mpsarray.core.storage import expect
 from mpsarray.distributions import constraints
-from mpsarray.distributions.distribution import Choice, clamped
+from mpsarray.distributions.distribution import Choice
+from mpsarray.distributions.utils import clamp_probs, lazy_property
 
 
 class Categorical(Choice):
@@ -21,7 +22,7 @@ class Categorical(Choice):
     [1, 1]
     """
 
-    arg_constraints: Mapping[str, constraints.Constraint] = {
+    arg_constraints: Mapping[str, Any] = {
         "probs": constraints.simplex,
         "logits": constraints.real_vector,
     }
@@ -41,15 +42,13 @@ class Categorical(Choice):
             self.probs = param / param.sum(-1, keepdim=True)
         super().__init__(param.shape[:-1], validate_args=validate_args)
 
-    @cached_property
-    @mp.enable_grad()
+    @lazy_property
     def probs(self) -> Tensor:
         return self._param.softmax(-1)
 
-    @cached_property
-    @mp.enable_grad()
+    @lazy_property
     def logits(self) -> Tensor:
-        return clamped(self._param).log()
+        return clamp_probs(self._param).log()
 
     @property
     def _num_events(self) -> int:

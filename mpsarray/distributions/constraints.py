@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from mpsarray import Tensor, finfo
+from mpsarray import Tensor, finfo, linalg
 
 __all__ = [
     "Constraint",
     "boolean",
     "greater_than",
+    "greater_than_eq",
+    "independent",
     "integer_interval",
     "interval",
     "less_than",
+    "lower_cholesky",
+    "nonnegative",
+    "nonnegative_integer",
+    "one_hot",
     "positive",
+    "positive_definite",
     "real",
     "real_vector",
     "simplex",
@@ -40,6 +47,27 @@ def greater_than(lower_bound: Tensor | float) -> Constraint:
     return Constraint(f"above {_shown(lower_bound)}", lambda x: x > lower_bound)
 
 
+def greater_than_eq(lower_bound: Tensor | float) -> Constraint:
+    return Constraint(f"at least {_shown(lower_bound)}", lambda x: x >= lower_bound)
+
+
+def independent(base_constraint: Constraint, reinterpreted_batch_ndims: int) -> Constraint:
+    base, rank = base_constraint, reinterpreted_batch_ndims
+    if not rank:
+        return base
+    return replace(
+        base, check=lambda x: base.check(x).flatten(-rank).all(-1), event_dim=base.event_dim + rank
+    )
+
+
+def _is_cholesky(x: Tensor) -> Tensor:
+    return ((x == x.tril()).all(-1) & (x.diagonal(0, -2, -1) > 0)).all(-1)
+
+
+def _is_positive_definite(x: Tensor) -> Tensor:
+    return x.isclose(x.mT, atol=1e-6).flatten(-2).all(-1) & (linalg.cholesky_ex(x)[1] == 0)
+
+
 def less_than(upper_bound: Tensor | float) -> Constraint:
     return Constraint(f"below {_shown(upper_bound)}", lambda x: x < upper_bound)
 
@@ -57,10 +85,15 @@ def integer_interval(lower_bound: Tensor | int, upper_bound: Tensor | int) -> Co
 boolean = Constraint("0 or 1", lambda x: (x == 0) | (x == 1), is_discrete=True)
 positive = greater_than(0)
 real = Constraint("a number", lambda x: x == x)
-real_vector = Constraint("numbers", lambda x: (x == x).all(-1), event_dim=1)
+real_vector = independent(real, 1)
 unit_interval = interval(0, 1)
 simplex = Constraint(
     "probabilities that sum to 1",
     lambda x: (x >= 0).all(-1) & ((x.sum(-1) - 1).abs() < max(1e-5, 4 * finfo(x.dtype).eps)),
     event_dim=1,
 )
+nonnegative = greater_than_eq(0)
+nonnegative_integer = Constraint("a count", lambda x: (x % 1 == 0) & (x >= 0), is_discrete=True)
+one_hot = Constraint("one-hot", lambda x: boolean.check(x).all(-1) & (x.sum(-1) == 1), True, 1)
+lower_cholesky = Constraint("lower triangular with a positive diagonal", _is_cholesky, event_dim=2)
+positive_definite = Constraint("positive definite", _is_positive_definite, event_dim=2)

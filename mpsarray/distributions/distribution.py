@@ -9,36 +9,34 @@ from typing import Any, Self
 import mpsarray as mp
 from mpsarray import Size, Tensor
 from mpsarray.core.bounds import outlier
-from mpsarray.core.storage import as_scalar
 from mpsarray.distributions.constraints import Constraint
 
 __all__ = ["Distribution"]
 
 
-def broadcast_all(owner: object, *values: Tensor | float) -> Sequence[Tensor]:
-    """Tensors of one shape. Numbers take the dtype and the device of the first tensor."""
-    tensors = [value for value in values if isinstance(value, Tensor)]
-    for value in values:
-        if not isinstance(value, Tensor) and as_scalar(value) is None:
-            raise ValueError(
-                f"{type(owner).__name__}: expected tensors or numbers, got {type(value).__name__}"
-            )
-    like = tensors[0] if tensors else mp.empty(0)
-    return mp.broadcast_tensors(
-        *[v if isinstance(v, Tensor) else like.new_tensor(v) for v in values]
-    )
+Param = Tensor | float
 
 
-def clamped(probs: Tensor) -> Tensor:
-    """Probabilities away from 0 and 1, so that their logarithms are finite."""
-    eps = mp.finfo(probs.dtype).eps
-    return probs.clamp(eps, 1 - eps)
+def _undefined(name: str) -> property:
+    def refuse(self: Distribution) -> None:
+        raise self._lacks(name)
+
+    return property(refuse)
 
 
 class Distribution:
     """A batch of distributions. Validation waits for the GPU; `validate_args=False` does not."""
 
-    has_rsample = has_enumerate_support = False
+    has_rsample: Any = False
+    has_enumerate_support = False
+    arg_constraints: Mapping[str, Constraint] = {}
+    support: Any = None
+    mean: Any = _undefined("mean")
+    mode: Any = _undefined("mode")
+    variance: Any = _undefined("variance")
+    stddev: Any = property(lambda self: self.variance.sqrt())
+    _parts: tuple[str, ...] = ()
+    """The attributes that hold other distributions, whose batch may have further dimensions."""
     _validate_args = __debug__
 
     @staticmethod
@@ -59,14 +57,6 @@ class Distribution:
             self._validate_args = validate_args
         for name in self._parameters() if self._validate_args else ():
             self._check(name, getattr(self, name), self.arg_constraints[name])
-
-    @property
-    def arg_constraints(self) -> Mapping[str, Constraint]:
-        return {}
-
-    @property
-    def support(self) -> Constraint | None:
-        return None
 
     @property
     def batch_shape(self) -> Size:
@@ -124,6 +114,9 @@ class Distribution:
         for name in self._parameters():
             value = getattr(self, name)
             setattr(new, name, value.expand((*batch_shape, *value.shape[rank:])))
+        for name in self._parts:
+            part = getattr(self, name)
+            setattr(new, name, part.expand((*batch_shape, *part.batch_shape[rank:])))
         return new
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
@@ -154,17 +147,10 @@ class Distribution:
     def perplexity(self) -> Tensor:
         return self.entropy().exp()
 
-    @property
-    def variance(self) -> Tensor:
-        raise self._lacks("variance")
-
-    @property
-    def stddev(self) -> Tensor:
-        return self.variance.sqrt()
-
     def __repr__(self) -> str:
         values = {name: getattr(self, name) for name in self._parameters()}
         shown = [f"{name}: {v if v.numel() == 1 else v.shape}" for name, v in values.items()]
+        shown += [repr(getattr(self, name)) for name in self._parts]
         return f"{type(self).__name__}({', '.join(shown)})"
 
 

@@ -8,7 +8,8 @@ from collections.abc import Mapping, Sequence
 import mpsarray as mp
 from mpsarray import Tensor
 from mpsarray.distributions import constraints
-from mpsarray.distributions.distribution import Distribution, broadcast_all
+from mpsarray.distributions.distribution import Distribution
+from mpsarray.distributions.utils import broadcast_all
 
 
 class Uniform(Distribution):
@@ -19,7 +20,7 @@ class Uniform(Distribution):
     def __init__(
         self, low: Tensor | float, high: Tensor | float, validate_args: bool | None = None
     ) -> None:
-        self.low, self.high = broadcast_all(self, low, high)
+        self.low, self.high = broadcast_all(low, high)
         super().__init__(self.low.shape, validate_args=validate_args)
 
     @property

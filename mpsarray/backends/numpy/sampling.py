@@ -73,3 +73,8 @@ def poisson(rng: np.random.Generator, rate: HostArray) -> Any:
 @primitive
 def binomial(rng: np.random.Generator, count: HostArray, p: HostArray) -> Any:
     return rng.binomial(count.astype(np.int64), p.astype(np.float64))
+
+
+@primitive
+def standard_gamma(rng: np.random.Generator, concentration: HostArray) -> Any:
+    return rng.standard_gamma(concentration, dtype=concentration.dtype)

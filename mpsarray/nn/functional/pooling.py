@@ -15,7 +15,7 @@ from mpsarray.autograd.fused import Layer
 from mpsarray.backends.sliding import Axis, Sliding, sliding
 from mpsarray.backends.strided import Shape
 from mpsarray.core.bounds import bounded
-from mpsarray.core.dtypes import INTEGER_RANGE, fitted, widened
+from mpsarray.core.dtypes import INTEGER_RANGE, widened
 from mpsarray.core.formats import nearest_format
 from mpsarray.core.graph import needs_grad, untie
 from mpsarray.core.op import Op, Result, apply, apply_many
@@ -163,8 +163,8 @@ def _infer_avg_pool(name: str, input: Spec, *args: Any) -> Result:
     kernel, stride, padding, ceil, with_padding, divisor = args
     if input.dtype is not mp.int64:
         check_kind(name, input.dtype, "f")
-    if divisor is not None and not fitted(name, divisor := as_int(name, divisor), mp.int64):
-        raise RuntimeError(f"{name}: divisor_override must not be 0")
+    if divisor is not None and not 0 < abs(divisor := as_int(name, divisor)) < 2**63:
+        raise RuntimeError(f"{name}: divisor_override must not be 0, and has to fit int64")
     window = _window(name, input.shape[2:], kernel, stride, padding, 1, ceil)
     check_room(name, input, input.shape[1], window.padded)
     divisor = divisor or window.taps
