@@ -151,7 +151,7 @@ def test_a_gamma_draw_has_pytorchs_gradient_and_small_concentrations_stay_inside
 
 
 FAMILIES = {
-    **{name: make for name, (make, _) in MORE.items() if name[:3] not in ("mix", "neg", "stu")},
+    **{name: make for name, (make, _) in MORE.items() if name[:3] not in ("mix", "neg", "inv")},
     "normal": CASES["normal"][0],
     "uniform": lambda D, a, b: D.Uniform(a.sigmoid() / 3, 0.5 + b.sigmoid() / 3),
     "wide uniform": CASES["uniform"][0],
