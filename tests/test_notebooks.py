@@ -9,13 +9,12 @@ import pytest
 from nbclient import NotebookClient
 
 ROOT = Path(__file__).parent.parent
+NOTEBOOKS = sorted(ROOT.glob("notebooks/*.ipynb"))
+CHAT = ROOT / "notebooks" / "07_chat_quantise_finetune.ipynb"
+"""It is run by `make libraries`."""
 
-each_notebook = pytest.mark.parametrize(
-    "file", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda file: file.stem
-)
 
-
-@each_notebook
+@pytest.mark.parametrize("file", NOTEBOOKS, ids=lambda file: file.stem)
 def test_notebook_is_clean_and_its_links_lead_somewhere(file):
     notebook = nbformat.read(file, as_version=4)
     nbformat.validate(notebook)
@@ -37,7 +36,7 @@ def execute(file, tmp_path, monkeypatch):
     NotebookClient(notebook, timeout=600, kernel_name="python3", resources=resources).execute()
 
 
-@each_notebook
+@pytest.mark.parametrize("file", [f for f in NOTEBOOKS if f != CHAT], ids=lambda file: file.stem)
 def test_notebook_runs(file, tmp_path, monkeypatch):
     execute(file, tmp_path, monkeypatch)
 
