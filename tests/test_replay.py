@@ -394,6 +394,16 @@ def test_another_thread_in_the_same_code_hides_no_read():
     assert step.statistics.replays and step(mp.ones(1), 2000).item() == 3
 
 
+def test_a_function_that_was_replayed_follows_vmap():
+    def program(compile):
+        draw = compile(lambda: mp.rand(2))
+        yield from (draw() for _ in range(CALM))
+        for _ in range(CALM):
+            yield mp.func.vmap(lambda x: x + draw(), randomness="different")(mp.zeros(3, 2))
+
+    assert compare(program)[0].statistics.replays == CALM - 3
+
+
 def test_a_debugger_sees_every_call():
     calls, step = [], mp.compile(function := lambda x: x + 1)
     for _ in range(CALM):

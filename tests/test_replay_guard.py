@@ -256,6 +256,17 @@ REPLAYED = {
         *["g.manual_seed(3)", "g = mp.Generator()", "mp.manual_seed(4)", "mp.rand(1)"],
     ],
     "step = mp.no_grad()(mp.autocast(x.device.type)(lambda x: x[None] @ w * k))\nk = 2": ["k = 3"],
+    "from mpsarray.utils.flop_counter import FlopCounterMode\nstep = lambda x: x[None] @ w[:, None]": [
+        "after = stack.enter_context(FlopCounterMode(display=False)).get_total_flops"
+    ],
+    "class Count(mp.overrides.TorchFunctionMode):\n n = 0\n"
+    " def __torch_function__(s, f, types, a=(), k=None): s.n += f is mp.sin; return f(*a, **k or {})\n"
+    "step = lambda x: mp.sin(x) * isinstance(x, Count)": [
+        "c = Count(); args = lambda: (c.__enter__() and 0 or x,); after = lambda: (c.__exit__(0, 0, 0), c.n)[1]"
+    ],
+    "k = 2\nstep = lambda x: mp.func.vmap(lambda v: v * k + w)(x)": ["k = 3"],
+    "k = 2\nstep = lambda x: mp.func.grad(lambda v: (v * v * k).sum())(x)": ["k = 3"],
+    "k = 2\nstep = lambda x: mp.func.jvp(lambda v: v.sin() * k, (x,), (w,))": ["k = 3"],
     # Modules.
     "model = nn.BatchNorm1d(1, momentum=None); after = model.state_dict\n"
     "step = lambda x: model(x.add_(1)[:, None])": ["model.reset_running_stats()"],

@@ -16,12 +16,14 @@ from mpsarray.core.devices import get_default_device
 from mpsarray.core.graph import history
 from mpsarray.core.modes import mode
 from mpsarray.core.nodes import Node, counter
+from mpsarray.core.op import PLAN_HOOKS
 from mpsarray.core.storage import Counter, Spec, Storage, Tensor
 from mpsarray.kernels import gpu
 from mpsarray.transforms.guard import MAX_ITEMS, Path, Walk, differs
 from mpsarray.transforms.observer import Reads
 
-_flags = operator.attrgetter(*[name for name in vars(type(mode)) if name[0] != "_"])
+_FLAGS = [name for name in vars(type(mode)) if name[0] != "_"]
+_flags = operator.attrgetter(*_FLAGS)
 _fields = operator.attrgetter("place", "shape", "strides", "is_whole", "mode")
 _SETTINGS = Path("the mode of gradients or of autocast, or a default")
 
@@ -29,14 +31,16 @@ _SETTINGS = Path("the mode of gradients or of autocast, or a default")
 def modes() -> tuple[Any, ...]:
     """The settings on which an op may depend."""
     state = autocast.state
+    casts = state.low and state.low.copy(), state.preferred.copy()
+    defaults = dtypes.get_default_dtype(), get_default_device()
+    kernels = determinism.enabled, determinism.warn_only, fusion.COMPILES, gpu.target
     return (
-        *(_flags(mode), state.low and state.low.copy(), state.preferred.copy()),
-        *(
-            dtypes.get_default_dtype(),
-            get_default_device(),
-            autocast.get_float32_matmul_precision(),
-        ),
-        *(determinism.enabled, determinism.warn_only, fusion.COMPILES, gpu.target),
+        _flags(mode),
+        casts,
+        defaults,
+        kernels,
+        autocast.get_float32_matmul_precision(),
+        *PLAN_HOOKS,
     )
 
 
@@ -97,6 +101,9 @@ class Inputs(Walk):
         """The library's functions that have run."""
         if before is not None and before.modes != self.modes:
             self.refuse(f"changes {_SETTINGS.text}", _SETTINGS)
+        objects = [getattr(mode, name) for name in _FLAGS if name != "outer"]
+        if PLAN_HOOKS or any(each and each is not True for each in objects):
+            self.refuse("runs inside a block that transforms or watches its ops", _SETTINGS)
         self.check(f"{self.constant(modes)}() != {self.constant(self.modes)}", _SETTINGS)
 
     def _prepare(self, tensor: Tensor) -> Input:

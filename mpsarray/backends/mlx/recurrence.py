@@ -18,7 +18,7 @@ def _stack(steps: list[mx.array]) -> mx.array:
 
 
 def _unstack(array: mx.array) -> list[mx.array]:
-    return mx.split(array.flatten(0, 1), len(array))
+    return [*mx.split(array.flatten(0, 1), len(array))]
 
 
 _split, _relu = partial(mx.split, axis=-1), partial(mx.maximum, 0)
