@@ -45,7 +45,7 @@ _FIELD_BYTES = 16
 
 
 _TWISTER = struct.Struct("<QiiQ4992s40x")
-"""PyTorch's state: the seed, the words left, a flag, a position and the Mersenne Twister's words."""
+"""PyTorch's state: the seed, the words left, a flag, a position, the Mersenne Twister's words."""
 
 
 def _stretch(fields: bytes) -> bytes:
