@@ -28,7 +28,7 @@ test-mac: .venv/dev
 
 # Other people's libraries under the alias, beside PyTorch. ARGS go to pytest.
 libraries: .venv-libraries/installed
-	.venv-libraries/bin/pytest -q -n 2 --dist loadgroup tests/libraries/test_*.py $(ARGS)
+	.venv-libraries/bin/pytest -q --noconftest -n 2 --dist loadgroup tests/libraries/test_*.py $(ARGS)
 
 LIBRARIES ?= tests/libraries/requirements.txt
 .venv-libraries/installed: pyproject.toml $(LIBRARIES)

@@ -10,10 +10,13 @@ import gc
 import itertools
 import math
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -21,6 +24,7 @@ import torch
 
 import mpsarray as mp
 from benchmarks import models, ops
+from benchmarks.generation import ALIAS
 from benchmarks.harness import Report, Work, microseconds
 from benchmarks.libraries import MLX, Library, Mlx, Mpsarray, Torch
 from benchmarks.networks import toys
@@ -118,6 +122,26 @@ def llama_token(library: Library, static: bool, compiled: bool = False) -> Work:
     return decode
 
 
+def transformers_token() -> list[float]:
+    """Seconds for a token of transformers' own Llama: eager, compiled and in PyTorch."""
+    script = Path(toys.__file__).with_name("llama_token.py")
+    start = partial(subprocess.Popen, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    with (
+        start([*ALIAS, "--backend", "mlx", script]) as ours,
+        start([sys.executable, script]) as theirs,
+    ):
+
+        def ask(process: subprocess.Popen, way: str) -> float:
+            print(way, file=process.stdin, flush=True)
+            return float(process.stdout.readline())
+
+        turns = [(ours, "eager"), (ours, "compiled"), (theirs, "eager")]
+        rounds = [[ask(*turn) for turn in turns] for _ in range(ROUNDS)]
+    if ours.returncode:
+        raise RuntimeError("the compiled forward pass was not replayed")
+    return [min(column) for column in zip(*rounds, strict=True)]
+
+
 def _cells(times: list[float]) -> list[str]:
     """All the times, and then each but the last over the last."""
     return [*map(microseconds, times), *[f"{seconds / times[-1]:.2f}" for seconds in times[:-1]]]
@@ -138,6 +162,7 @@ def _beside_pytorch(ours: Library, theirs: Library) -> None:
         rows.add(f"Training step: {name}", partial(three_ways, training_step, build))
     rows.add("Llama token, growing cache", growing)
     rows.add("Llama token, static cache", partial(three_ways, llama_token, True))
+    rows.add("transformers' Llama token, static cache", lambda: _cells(transformers_token()))
 
 
 def _beside_others(ours: Library, theirs: Library, by_hand: Library) -> None:

@@ -126,3 +126,14 @@ def test_spawn_passes_the_rank_and_reports_a_failure():
     mp.multiprocessing.spawn(sys.exit, nprocs=1)
     with pytest.raises(RuntimeError, match="process 1 ended with status 1"):
         mp.multiprocessing.spawn(sys.exit, nprocs=2)
+
+
+def test_a_token_of_unknown_range_is_replayed_and_checked(on_mlx):
+    table = mp.nn.Embedding(3, 2).requires_grad_(False)
+    look_up = mp.compile(lambda token: table(token) * 2)
+    for token in [0, 1, 2] * 2:
+        assert mp.equal(look_up(mp.tensor([token + 0.5]).long()), table.weight[token, None] * 2)
+    assert look_up.statistics.replays == 3
+    for token in 3.0, -1.0:
+        with pytest.raises(IndexError, match=str(int(token))):
+            look_up(mp.tensor([token]).long())

@@ -18,12 +18,14 @@ from mpsarray.backends import keys
 from mpsarray.backends.atomic import WRITES
 from mpsarray.backends.keys import ALONG, WHOLE, Key, Picks
 from mpsarray.backends.numpy.adapter import NUMPY
+from mpsarray.backends.numpy.indexing import extremes
 from mpsarray.backends.protocol import Array, Backend
 from mpsarray.backends.strided import Layout, Shape
+from mpsarray.backends.tape import current
 from mpsarray.core import dtypes
 from mpsarray.core.arrays import sharing
 from mpsarray.core.autocast import widens
-from mpsarray.core.bounds import bounded, outlier, unproven
+from mpsarray.core.bounds import bounded, check_values, outlier, unproven
 from mpsarray.core.copies import filled, read_value
 from mpsarray.core.derivatives import Vjp
 from mpsarray.core.devices import ACCELERATOR, CPU, place
@@ -100,9 +102,17 @@ def match(name: str, shape: Shape, key: Key, wraps: bool, message: str = _OUT_OF
 
 def _check(pattern: Pattern, dim: int, index: Tensor) -> None:
     name, shape, _, picks, message = pattern
-    found = outlier(index, -shape[dim] if picks.wraps else 0, shape[dim] - 1)
-    if found is not None:
-        raise BadIndexError(f"{name}: {message.format(index=found, dim=dim, shape=shape)}")
+    low, high = -shape[dim] if picks.wraps else 0, shape[dim] - 1
+
+    def check(*found: int | None) -> None:
+        for value in found:
+            if value is not None and not low <= value <= high:
+                raise BadIndexError(f"{name}: {message.format(index=value, dim=dim, shape=shape)}")
+
+    if current() is None:
+        check(outlier(index, low, high))
+    else:  # A sampled token has no range that proves it, so a replay has to look at it.
+        check_values(index, lambda a, b: low <= a and b <= high, lambda v: check(*extremes(v)))
 
 
 def _key_reader(pattern: Pattern, backend: Backend, checks: bool) -> Callable[[Any, None], Key]:
