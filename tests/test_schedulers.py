@@ -37,6 +37,10 @@ SINGLE = [
     ("OneCycleLR", [1.0, 2.0], 20),
     ("OneCycleLR", 1.0, None, 4, 5, 0.25, "linear", True, 0.5, [0.8, 0.9], 10, 100, True),
     ("OneCycleLR", 1.0, 20, None, None, 0.3, "cos", False),
+    ("CyclicLR", [0.1, 0.2], 1.0, 3),
+    ("CyclicLR", 0.1, [1.0, 2.0], 2, 3, "triangular2"),
+    ("CyclicLR", 0.1, 1.0, 4, 1, "exp_range", 0.9, None, "cycle", False),
+    ("CyclicLR", 0.1, 1.0, 2, None, "own", 1.0, Decay(0.8), "iterations", True, [0.5, 0.6]),
 ]
 COMBINED = {
     "warm-up": lambda s, o: s.SequentialLR(

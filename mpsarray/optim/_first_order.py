@@ -67,10 +67,26 @@ def _regularize(
     return g if weight_decay is None else g + theta * weight_decay
 
 
-class _Elementwise(Optimizer):
+class _Atomic(Optimizer):
+    def _update(self) -> None:
+        raise NotImplementedError
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update each parameter that has a gradient, after calling `closure` for the loss."""
+        loss = None
+        if closure is not None:
+            with mp.enable_grad():
+                loss = closure()
+        _atomically(self._update)
+        return loss
+
+
+class _Elementwise(_Atomic):
     _rule: Callable[..., None]
     """See `_fused_update`. An option that is off has no argument."""
     _counts_steps = True
+    _carries: tuple[str, ...] = ()
+    """Numbers in each parameter's state. `_numbers` finds them in the group, and gives the next."""
 
     def __init__(self, params: ParamsT, **defaults: Any) -> None:
         sizes = "lr", "lr_decay", "eps", "weight_decay", "momentum", "alpha", "rho"
@@ -84,8 +100,8 @@ class _Elementwise(Optimizer):
         raise NotImplementedError
 
     def _initial_state(self, group: Group, param: Tensor, key: str) -> Tensor:
-        if key == "step":
-            return mp.zeros((), dtype=mp.float32, device="cpu")
+        if key == "step" or key in self._carries:
+            return mp.full((), key != "step", dtype=mp.float32, device="cpu")
         return mp.zeros(param.shape, dtype=param.dtype, device=param.device)
 
     def _numbers(self, group: Group, t: float) -> dict[str, Any]:
@@ -97,33 +113,31 @@ class _Elementwise(Optimizer):
         numbers = {"lr": group["lr"]} | self._numbers(group, t)
         if group["maximize"]:
             numbers["sign"] = -1
-        if _is_on(decay := group["weight_decay"]):
+        if _is_on(decay := group.get("weight_decay", 0)):
             if group.get("decoupled_weight_decay"):
                 numbers["shrink"] = 1 - group["lr"] * decay
             else:
                 numbers["weight_decay"] = decay
         return numbers
 
-    def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Update each parameter that has a gradient, after calling `closure` for the loss."""
-        loss = None
-        if closure is not None:
-            with mp.enable_grad():
-                loss = closure()
-        _atomically(self._update)
-        return loss
-
     def _update(self) -> None:
         """Take one step. Nothing changes until all of it is known to be valid."""
         with mp.no_grad():
             updates, counters = [], []
             created: dict[Tensor, State] = {}
+            ahead: dict[tuple[Tensor, str], float] = {}  # For a parameter that is listed twice.
             for group in self.param_groups:
                 symbols = self._symbols(group)
-                for t, params, owns in self._by_step(group, [*symbols], created):
+                for t, params, owns in self._by_step(group, [*symbols, *self._carries], created):
                     grads: list[Any] = [param._grad for param in params]
                     states = {name: [own[key] for own in owns] for key, name in symbols.items()}
-                    numbers = self._all_numbers(group, t)
+                    carried = {
+                        k: ahead.get((params[0], k), float(owns[0][k])) for k in self._carries
+                    }
+                    numbers = self._all_numbers(group | carried if carried else group, t)
+                    for key in carried:
+                        ahead[params[0], key] = value = float(numbers.pop(key))
+                        counters.append(([own[key] for own in owns], value))
                     if not created and (tape := current()) is not None:
                         numbers = self._mark(tape, group, params, t, numbers)
                     updates.append(Update(params, grads, states, numbers))
@@ -153,6 +167,9 @@ class _Elementwise(Optimizer):
             isinstance(number, Tensor) for number in numbers.values()
         ):
             tape.refuse("steps an optimizer whose options or counts are on the GPU")
+            return numbers
+        if self._carries:
+            tape.refuse(f"steps {type(self).__name__}")
             return numbers
         places = {id(param): place for place, param in enumerate(group["params"])}
         ahead = t - min([tape.counts.setdefault(id(step), t - 1) for step in steps], default=0)
@@ -202,9 +219,10 @@ class _Elementwise(Optimizer):
                 yield latest[param], [param], [own]
             return
         indices = defaultdict(list)
-        for index, count in enumerate(counts):
-            indices[count].append(index)
-        for count, chosen in indices.items():
+        carried = [_read_counts([own[key] for own in owns]) for key in self._carries]
+        for index, numbers in enumerate(zip(counts, *carried, strict=True)):
+            indices[numbers].append(index)
+        for (count, *_), chosen in indices.items():
             yield count + 1, [params[i] for i in chosen], [owns[i] for i in chosen]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -217,9 +235,15 @@ class _Elementwise(Optimizer):
                 raise ValueError(f"{name}: a saved group lacks the option {key}") from None
             for param in group["params"]:
                 own = state["state"].get(param, {})
-                if self._counts_steps and own and (lacks := {"step", *keys} - own.keys()):
+                if (
+                    self._counts_steps
+                    and own
+                    and (lacks := {"step", *keys, *self._carries} - own.keys())
+                ):
                     raise ValueError(f"{name}: the state of a parameter lacks {sorted(lacks)}")
                 float(own.get("step", 0))
+                for entry in self._carries if own else ():
+                    own[entry] = mp.tensor(float(own[entry]), dtype=mp.float32, device="cpu")
                 for entry in keys:
                     if own.get(entry) is not None:
                         _check_state(name, entry, param, own[entry])
@@ -295,7 +319,34 @@ def _arguments(scope: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in scope.items() if key not in ("self", "__class__")}
 
 
-class Adam(_Elementwise):
+def _advance(theta: Array, g: Array, m: Array, v: Array, n: dict[str, Array]) -> Array:
+    """Move Adam's running means, and return the regularized gradient."""
+    g = _regularize(theta, g, n.get("sign"), n.get("weight_decay"), n.get("shrink"))
+    _average(m, n["beta1"], g * n["gain1"])
+    _average(v, n["beta2"], g * n["gain2"] * g)
+    return g
+
+
+class _Moments(_Elementwise):
+    """Keeps running means of the gradient and of its square, which decay by `betas`."""
+
+    def __init__(self, params: ParamsT, **defaults: Any) -> None:
+        betas = defaults["betas"]
+        if len(betas) != 2 or isinstance(betas[0], Tensor) != isinstance(betas[1], Tensor):
+            raise ValueError(f"{type(self).__name__}: expected two betas of one type, got {betas}")
+        check_range(self, below=1, beta1=betas[0], beta2=betas[1])
+        super().__init__(params, **defaults | {"betas": (betas[0], betas[1])})
+
+    def _symbols(self, group: Group) -> dict[str, str]:
+        peak = {"max_exp_avg_sq": "v_max"} if group.get("amsgrad") else {}
+        return {"exp_avg": "m", "exp_avg_sq": "v", **peak}
+
+    def _numbers(self, group: Group, t: float) -> dict[str, Any]:
+        beta1, beta2 = map(_plain, group["betas"])
+        return {"beta1": beta1, "gain1": 1 - beta1, "beta2": beta2, "gain2": 1 - beta2}
+
+
+class Adam(_Moments):
     """Adam (Kingma and Ba, 2015): `theta -= lr * m / (sqrt(v) + eps)`.
 
     `m` and `v` are running means of the gradient and of its square, which decay by `betas` and are
@@ -318,51 +369,22 @@ class Adam(_Elementwise):
         fused: bool | None = None,
         decoupled_weight_decay: bool = False,
     ) -> None:
-        if len(betas) != 2:
-            raise ValueError(f"{type(self).__name__}: expected two betas, got {betas}")
-        check_range(self, below=1, beta1=betas[0], beta2=betas[1])
-        betas = betas[0], betas[1]
         super().__init__(**_arguments(locals()))
-
-    def _symbols(self, group: Group) -> dict[str, str]:
-        peak = {"max_exp_avg_sq": "v_max"} if group["amsgrad"] else {}
-        return {"exp_avg": "m", "exp_avg_sq": "v", **peak}
 
     def _numbers(self, group: Group, t: float) -> dict[str, Any]:
         """The bias corrections go into `lr` and `eps`, as at the end of the paper's section 2."""
-        beta1, beta2 = map(_plain, group["betas"])
-        correction = (1 - beta2**t) ** 0.5
-        return {
-            "lr": group["lr"] * (correction / (1 - beta1**t)),
-            "eps": group["eps"] * correction,
-            "beta1": beta1,
-            "gain1": 1 - beta1,
-            "beta2": beta2,
-            "gain2": 1 - beta2,
-        }
+        n = super()._numbers(group, t)
+        correction = (1 - n["beta2"] ** t) ** 0.5
+        n["lr"] = group["lr"] * (correction / (1 - n["beta1"] ** t))
+        n["eps"] = group["eps"] * correction
+        return n
 
     @staticmethod
-    def _rule(
-        xp: ModuleType,
-        theta: Array,
-        g: Array,
-        m: Array,
-        v: Array,
-        lr: Array,
-        eps: Array,
-        beta1: Array,
-        gain1: Array,
-        beta2: Array,
-        gain2: Array,
-        v_max: Array = None,
-        **decay: Array,
-    ) -> None:
-        g = _regularize(theta, g, **decay)
-        _average(m, beta1, g * gain1)
-        _average(v, beta2, g * gain2 * g)
-        if v_max is not None:
+    def _rule(xp: ModuleType, theta: Array, g: Array, m: Array, v: Array, **n: Array) -> None:
+        _advance(theta, g, m, v, n)
+        if (v_max := n.get("v_max")) is not None:
             v_max[...] = v = xp.maximum(v_max, v)
-        theta -= m / (xp.sqrt(v) + eps) * lr
+        theta -= m / (xp.sqrt(v) + n["eps"]) * n["lr"]
 
 
 class AdamW(Adam):

@@ -26,6 +26,7 @@ __all__ = [
     "ConstantLR",
     "CosineAnnealingLR",
     "CosineAnnealingWarmRestarts",
+    "CyclicLR",
     "ExponentialLR",
     "LRScheduler",
     "LambdaLR",
@@ -283,6 +284,92 @@ class CosineAnnealingWarmRestarts(LRScheduler):
         self._update_lr(math.floor(epoch))
 
 
+def _has_betas(scheduler: LRScheduler, optimizer: Optimizer) -> bool:
+    """Whether the momentum to cycle is the first of `betas`."""
+    valid = "betas" in optimizer.defaults or "momentum" in optimizer.defaults
+    _require(scheduler, valid, "an optimizer with a momentum to cycle", type(optimizer).__name__)
+    return "betas" in optimizer.defaults
+
+
+def _set_momentum(group: dict[str, Any], use_beta1: bool, value: float) -> None:
+    group.update({"betas": (value, *group["betas"][1:])} if use_beta1 else {"momentum": value})
+
+
+class CyclicLR(LRScheduler):
+    """Moves the rate between `base_lr` and `max_lr` (Smith, 2017). Momentum does the opposite."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        base_lr: Floats,
+        max_lr: Floats,
+        step_size_up: int = 2000,
+        step_size_down: int | None = None,
+        mode: str = "triangular",
+        gamma: float = 1.0,
+        scale_fn: Factor | None = None,
+        scale_mode: str = "cycle",
+        cycle_momentum: bool = True,
+        base_momentum: Floats = 0.8,
+        max_momentum: Floats = 0.9,
+        last_epoch: int = -1,
+    ) -> None:
+        modes = "triangular", "triangular2", "exp_range"
+        _require(self, mode in modes or scale_fn is not None, f"a mode in {modes}", mode)
+        self.total_size = step_size_up + (
+            step_size_up if step_size_down is None else step_size_down
+        )
+        _require(self, 0 < step_size_up <= self.total_size, "positive step sizes", step_size_up)
+        self.step_ratio, self.mode, self.gamma = step_size_up / self.total_size, mode, gamma
+        self._scale_fn_custom, self.scale_mode = scale_fn, scale_mode
+        if scale_fn is None:
+            self.scale_mode = "iterations" if mode == "exp_range" else "cycle"
+        lows = per_group(self, optimizer, "base_lr", base_lr)
+        self.max_lrs = per_group(self, optimizer, "max_lr", max_lr)
+        self.optimizer, self.cycle_momentum = optimizer, cycle_momentum
+        if cycle_momentum:
+            self.use_beta1 = _has_betas(self, optimizer)
+            self.base_momentums = per_group(self, optimizer, "base_momentum", base_momentum)
+            self.max_momentums = per_group(self, optimizer, "max_momentum", max_momentum)
+        if last_epoch == -1:
+            self._set(lows)
+            for n, group in enumerate(optimizer.param_groups if cycle_momentum else ()):
+                group.update(
+                    max_momentum=self.max_momentums[n], base_momentum=self.base_momentums[n]
+                )
+        super().__init__(optimizer, last_epoch)
+        self.base_lrs = lows
+
+    def scale_fn(self, x: int) -> float:
+        """The share of the full height, in a cycle or at a step."""
+        if self._scale_fn_custom is not None:
+            return self._scale_fn_custom(x)
+        return (
+            self.gamma**x
+            if self.mode == "exp_range"
+            else 0.5 ** ((x - 1) * (self.mode == "triangular2"))
+        )
+
+    def get_lr(self) -> list[Rate]:
+        cycles, x = divmod(self.last_epoch / self.total_size, 1)
+        height = x / self.step_ratio if x <= self.step_ratio else (1 - x) / (1 - self.step_ratio)
+        height *= self.scale_fn(int(cycles) + 1 if self.scale_mode == "cycle" else self.last_epoch)
+        for n, group in enumerate(self.optimizer.param_groups if self.cycle_momentum else ()):
+            low, high = self.base_momentums[n], self.max_momentums[n]
+            _set_momentum(group, self.use_beta1, high - (high - low) * height)
+        return [a + (b - a) * height for a, b in zip(self.base_lrs, self.max_lrs, strict=True)]
+
+    def state_dict(self) -> StateDict:
+        """The attributes of a callable `scale_fn` are saved, but a function is not."""
+        own = dict(getattr(self._scale_fn_custom, "__dict__", {})) or None
+        return super().state_dict() | {"_scale_fn_custom": own}
+
+    def load_state_dict(self, state_dict: StateDict) -> None:
+        super().load_state_dict(state_dict | {"_scale_fn_custom": self._scale_fn_custom})
+        if attributes := state_dict["_scale_fn_custom"]:
+            vars(self._scale_fn_custom).update(attributes)
+
+
 class OneCycleLR(LRScheduler):
     """Raises the rate to `max_lr` and then takes it almost to zero. Momentum does the opposite."""
 
@@ -317,9 +404,7 @@ class OneCycleLR(LRScheduler):
         limits = {"max_lr": peaks, "initial_lr": [peak / div_factor for peak in peaks]}
         limits["min_lr"] = [first / final_div_factor for first in limits["initial_lr"]]
         if cycle_momentum:
-            self.use_beta1 = "betas" in optimizer.defaults
-            valid = self.use_beta1 or "momentum" in optimizer.defaults
-            _require(self, valid, "an optimizer with a momentum to cycle", type(optimizer).__name__)
+            self.use_beta1 = _has_betas(self, optimizer)
             for name, value in ("max_momentum", max_momentum), ("base_momentum", base_momentum):
                 limits[name] = per_group(self, optimizer, name, value)
         for number, group in enumerate(groups if last_epoch == -1 else ()):
@@ -352,10 +437,7 @@ class OneCycleLR(LRScheduler):
             return first + (last - first) * progress
 
         for group in self.optimizer.param_groups if self.cycle_momentum else ():
-            if self.use_beta1:
-                group["betas"] = annealed(group, "momentum"), *group["betas"][1:]
-            else:
-                group["momentum"] = annealed(group, "momentum")
+            _set_momentum(group, self.use_beta1, annealed(group, "momentum"))
         return [annealed(group, "lr") for group in self.optimizer.param_groups]
 
 
