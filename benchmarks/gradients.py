@@ -1,4 +1,4 @@
-"""Forward plus backward, and how the cost of slices grows."""
+"""Forward plus backward, how the cost of slices grows, and gradients by sample."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import numpy as np
 from benchmarks import libraries
 from benchmarks.harness import Table, Times, race
 from benchmarks.libraries import Library
+from benchmarks.networks import portable
 
 
 def _chain(x):
@@ -64,9 +65,53 @@ def _table(where: str, entrants: list[Library]) -> None:
     )
 
 
+def _per_sample(library: Library, build, shape, is_looped: bool):
+    """The work of finding the gradient of each of 64 samples."""
+    xp, rng = library.xp, np.random.default_rng(0)
+    model = build(xp)
+    parameters = {
+        name: library.array(rng.normal(0, 0.05, tuple(p.shape)).astype(np.float32))
+        for name, p in model.named_parameters()
+    }
+    x, y = library.array(rng.random((64, *shape), np.float32)), library.array(np.arange(64) % 10)
+
+    def loss(parameters, x, y):
+        scores = xp.func.functional_call(model, parameters, x[None])
+        return xp.nn.functional.cross_entropy(scores, y[None])
+
+    def looped():
+        leaves = {name: p.detach().requires_grad_() for name, p in parameters.items()}
+        rows = [xp.autograd.grad(loss(leaves, x[i], y[i]), [*leaves.values()]) for i in range(64)]
+        return [xp.stack(column) for column in zip(*rows, strict=True)]
+
+    mapped = xp.vmap(xp.func.grad(loss), (None, 0, 0))
+    return looped if is_looped else lambda: [*mapped(parameters, x, y).values()]
+
+
+NETWORKS = {
+    "small MLP": (partial(portable.mlp, inputs=16, width=32), (16,)),
+    "MLP": (portable.mlp, (784,)),
+    "small CNN": (partial(portable.cnn, width=2), (1, 28, 28)),
+    "CNN": (portable.cnn, (1, 28, 28)),
+}
+
+
+def _per_sample_table(where: str, entrants: list[Library]) -> None:
+    rows = Table(f"{where}, gradients of each of 64 samples", entrants)
+
+    def both_ways(*case) -> Times:
+        return race({L: _per_sample(L, *case) for L in entrants}, 1e-3)
+
+    for name, network in NETWORKS.items():
+        rows.time(f"{name}, `vmap(grad)`", partial(both_ways, *network, False))
+        rows.time(f"{name}, a loop", partial(both_ways, *network, True))
+
+
 def gpu() -> None:
     _table("GPU", libraries.on_gpu()[:2])
+    _per_sample_table("GPU", libraries.on_gpu()[:2])
 
 
 def cpu() -> None:
     _table("CPU", libraries.on_cpu()[:2])
+    _per_sample_table("CPU", libraries.on_cpu()[:2])

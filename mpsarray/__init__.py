@@ -7,6 +7,7 @@ import typing as _typing
 from mpsarray._determinism import *
 from mpsarray._tensor import Tensor as Tensor
 from mpsarray._types import *
+from mpsarray.autograd.anomaly import is_anomaly_enabled as is_anomaly_enabled
 from mpsarray.autograd.tensors import *
 from mpsarray.core.autocast import *
 from mpsarray.ops.arithmetic import *
@@ -55,6 +56,7 @@ if _typing.TYPE_CHECKING:
     from mpsarray import linalg as linalg
     from mpsarray import nn as nn
     from mpsarray import optim as optim
+    from mpsarray import profiler as profiler
     from mpsarray import serialization as serialization
     from mpsarray import signal as signal
     from mpsarray import special as special

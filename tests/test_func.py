@@ -1,5 +1,7 @@
 """The transforms of `mp.func` and forward mode, composed, against PyTorch's."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +9,7 @@ import torch.autograd.forward_ad
 
 import mpsarray as mp
 from mpsarray.core.nested import leaves
+from mpsarray.utils.checkpoint import checkpoint
 
 pytestmark = pytest.mark.filterwarnings("ignore:There is a performance drop", "ignore:.torch.jit")
 PROGRAMS = []
@@ -177,6 +180,48 @@ def dual_tensors(t):
     return primal, tangent, absent, model[0].weight.grad
 
 
+@program
+def functional_products(t):
+    f, point = t.autograd.functional, (values(t, 3), values(t, 2, 3))
+    v = point[0].cos(), point[1].sin()
+    found = [it(lambda x, w: (w @ x).sin().prod(), point, v) for it in (f.jvp, f.hvp, f.vhp)]
+    return found, f.jvp(written, point[0], v[0]), f.jvp(t.exp, t.tensor(1.0))
+
+
+@program
+def custom_functions(t):
+    class Scale(t.autograd.Function):
+        """Its rules differ from those of its `forward`, to show which of them ran."""
+
+        @staticmethod
+        def forward(x, factor):
+            return x * factor
+
+        @staticmethod
+        def setup_context(ctx, inputs, output):
+            ctx.save_for_backward(inputs[0])
+            ctx.save_for_forward(inputs[0])
+
+        @staticmethod
+        def backward(ctx, g):
+            return g * ctx.saved_tensors[0], None
+
+        @staticmethod
+        def jvp(ctx, tangent, _):
+            return tangent * ctx.saved_tensors[0].sin()
+
+        @staticmethod
+        def vmap(info, in_dims, x, factor):
+            return Scale.apply(x, factor) + info.batch_size, in_dims[0]
+
+    f, x = t.func, values(t, 2, 3)
+
+    def scaled(x):
+        return Scale.apply(x.exp(), 2.0).square()
+
+    return t.vmap(scaled)(x), f.jacrev(scaled)(x), f.jacfwd(scaled)(x), t.vmap(f.jacrev(scaled))(x)
+
+
 @pytest.mark.parametrize("function", PROGRAMS, ids=lambda function: function.__name__)
 def test_program_gives_pytorchs_results(function, backend):
     for ours, theirs in zip(leaves(function(mp)), leaves(function(torch)), strict=True):
@@ -214,6 +259,7 @@ def test_transforms_compose_with_compile(backend):
         lambda x: mp.randn(32),
         lambda x: mp.randperm(32),
         lambda x: x.clone().uniform_(),
+        lambda x: mp.poisson(mp.full((32,), 9.0)),
         mp.nn.functional.dropout,
     ],
 )
@@ -250,6 +296,21 @@ def test_refusals(call, error, match, backend):
     with pytest.raises(error, match=match):
         call(mp.ones(2, 3))
     assert mp.randn(1).shape == (1,)
+
+
+@pytest.mark.parametrize("use_reentrant", [False, True])
+def test_checkpoints_inside_vmap(use_reentrant, backend):
+    model, x = network(mp), values(mp, 3, 4).requires_grad_()
+    mp.vmap(partial(checkpoint, model, use_reentrant=use_reentrant))(x).square().sum().backward()
+    wanted = mp.autograd.grad(model(x).square().sum(), [x, model[0].weight])
+    mp.testing.assert_close((x.grad, model[0].weight.grad), wanted, rtol=1e-4, atol=1e-4)
+
+
+def test_shared_weights_get_no_gradient_for_each_sample(backend):
+    model = network(mp)
+    with mp.profiler.profile(record_shapes=True) as profiler:
+        mp.vmap(model)(values(mp, 7, 4)).sum().backward()
+    assert not [event for event in profiler.events() if "[7, 5, 4]" in event.input_shapes]
 
 
 def test_gradient_through_vmap_does_not_alias_its_seed(backend):

@@ -32,6 +32,7 @@ NOT_OPS = {
     "where a tensor is": "Tensor.device Tensor.is_cpu Tensor.is_cuda Tensor.is_meta Tensor.is_mps",
     "its class and layout": "Tensor.as_subclass Tensor.to_dense",
     "autograd's controls": """
+        is_anomaly_enabled
         is_grad_enabled is_inference_mode_enabled Tensor.backward Tensor.data Tensor.detach_
         Tensor.grad Tensor.grad_fn Tensor.is_leaf Tensor.register_hook Tensor.requires_grad
         Tensor.requires_grad_ Tensor.retain_grad Tensor.retains_grad""",

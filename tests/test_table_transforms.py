@@ -15,6 +15,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 REFUSED = """
     __bool__ __complex__ __contains__ __float__ __index__ __int__ allclose equal from_mlx item numpy
     to_mlx tolist cov lstsq repeat_interleave bincount masked_select nonzero unique
+    binomial poisson nonzero_static
     unique_consecutive Adadelta Adagrad Adam AdamW RMSprop SGD compile""".split()  # noqa: SIM905
 """Ops that read values on the host, or whose result's shape depends on them, and training steps."""
 WRITES_STATISTICS = "nn.functional.batch_norm", "nn.functional.instance_norm"
@@ -67,6 +68,8 @@ def check_vmap(case):
         # How many elements a mask picks must not depend on the sample.
         is_mask = [i > 0 and x.dtype in (bool, np.uint8) for i, x in enumerate(arrays)]
         dims = [0, *[None if it else d for it, d in zip(is_mask[1:], dims[1:], strict=True)]]
+    if case.row.name.endswith("quantile"):  # The fractions are read on the host.
+        dims = [0] + [None] * len(dims[1:])
     wrt = case.wrt if case.mode == "smooth" else []
 
     def results_and_gradients(*tensors):

@@ -1,6 +1,7 @@
-"""Reverse-mode differentiation."""
+"""Automatic differentiation."""
 
 from mpsarray.autograd import forward_ad, function, functional, graph
+from mpsarray.autograd.anomaly import detect_anomaly, set_detect_anomaly
 from mpsarray.autograd.checks import GradcheckError, gradcheck, gradgradcheck
 from mpsarray.autograd.function import Function
 from mpsarray.autograd.passes import grad
@@ -13,6 +14,7 @@ __all__ = [
     "GradcheckError",
     "Variable",
     "backward",
+    "detect_anomaly",
     "enable_grad",
     "forward_ad",
     "function",
@@ -23,5 +25,6 @@ __all__ = [
     "graph",
     "inference_mode",
     "no_grad",
+    "set_detect_anomaly",
     "set_grad_enabled",
 ]

@@ -17,9 +17,9 @@ from mpsarray.core.graph import history, needs_grad, set_history
 from mpsarray.core.modes import Switch, mode, setting
 from mpsarray.core.nested import tensors_of
 from mpsarray.core.nodes import Node, detached, unchanged
-from mpsarray.core.op import Op
 from mpsarray.core.storage import Tensor, expect
-from mpsarray.core.watching import watch
+from mpsarray.core.watching import Call, watch
+from mpsarray.core.writes import Write
 
 __all__ = ["UnpackedDualTensor", "dual_level", "make_dual", "unpack_dual"]
 
@@ -117,12 +117,16 @@ class Duals(Inputs):
                 known.setdefault(stack.pop(), any(known[source] for source in sources))
         return root is not None and known[root]
 
-    def check(self, op: Op, args: Sequence[Any], run: Callable[[], Any]) -> Any:
+    def check(self, call: Call, args: Sequence[Any], run: Callable[[], Any]) -> Any:
         """Refuse an op that loses a tangent because the program has turned recording off."""
         if mode.enabled or mode.in_rule or not any(map(self._is_dual, tensors_of([*args]))):
             return run()
+        if not isinstance(call.op, Write):
+            result = run()
+            if all(t._spec.dtype.category < 2 for t in tensors_of(result)):
+                return result
         raise NotImplementedError(
-            f"{op.name}: forward mode cannot follow a tangent under no_grad(). Put no_grad() "
+            f"{call.op.name}: forward mode cannot follow a tangent under no_grad(). Put no_grad() "
             "around the whole transform, or detach() the tensor."
         )
 

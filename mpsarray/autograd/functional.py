@@ -11,7 +11,7 @@ from mpsarray.core.nested import as_tuple
 from mpsarray.core.storage import Tensor, expect
 from mpsarray.ops.creation import arange
 
-__all__ = ["hessian", "jacobian", "vjp"]
+__all__ = ["hessian", "hvp", "jacobian", "jvp", "vhp", "vjp"]
 
 Tensors = Tensor | tuple[Tensor, ...]
 Func = Callable[..., Any]
@@ -82,6 +82,69 @@ def vjp(
     if not create_graph:
         outputs, products = [y.detach() for y in outputs], [g.detach() for g in products]
     return _like(result, outputs), _like(inputs, products)
+
+
+def _directions(name: str, v: Tensors | None, inputs: list[Tensor]) -> list[Tensor]:
+    if v is None and len(inputs) == 1 and inputs[0].numel() == 1:
+        return [inputs[0].new_ones(inputs[0].shape)]
+    directions = [] if v is None else _tensors(name, v)
+    if [t.shape for t in directions] != (shapes := [x.shape for x in inputs]):
+        raise RuntimeError(f"{name}: v must have the shapes of the inputs, {shapes}")
+    return directions
+
+
+@enable_grad()
+def _product(
+    name: str, func: Func, inputs: Tensors, v: Tensors | None, create_graph: bool, strict: bool
+) -> tuple[Any, Any]:
+    """`jvp`, `hvp` or `vhp`. A product from the right is the derivative of one from the left."""
+    arguments = _arguments(name, inputs, create_graph)
+    directions, result = _directions(name, v, arguments), func(*arguments)
+    outputs = ys = _tensors(name, result)
+    if name != "jvp":
+        if not isinstance(result, Tensor) or result.numel() != 1:
+            raise RuntimeError(f"{name}: the function must return a tensor of a single element")
+        ys = _pullback(name, outputs, arguments, [None], True, strict)
+    if name != "vhp":
+        seeds = [y.new_zeros(y.shape).requires_grad_() for y in ys]
+        ys, arguments = _pullback(name, ys, arguments, seeds, True, strict), seeds
+    products = _pullback(name, ys, arguments, directions, create_graph, strict)
+    if not create_graph:
+        outputs, products = [y.detach() for y in outputs], [g.detach() for g in products]
+    return _like(result, outputs), _like(result if name == "jvp" else inputs, products)
+
+
+def jvp(
+    func: Func,
+    inputs: Tensors,
+    v: Tensors | None = None,
+    create_graph: bool = False,
+    strict: bool = False,
+) -> tuple[Any, Any]:
+    """`func(*inputs)`, and the product of its Jacobian with `v`."""
+    return _product("jvp", func, inputs, v, create_graph, strict)
+
+
+def hvp(
+    func: Func,
+    inputs: Tensors,
+    v: Tensors | None = None,
+    create_graph: bool = False,
+    strict: bool = False,
+) -> tuple[Any, Any]:
+    """`func(*inputs)`, and the product of its Hessian with `v`."""
+    return _product("hvp", func, inputs, v, create_graph, strict)
+
+
+def vhp(
+    func: Func,
+    inputs: Tensors,
+    v: Tensors | None = None,
+    create_graph: bool = False,
+    strict: bool = False,
+) -> tuple[Any, Any]:
+    """`func(*inputs)`, and the product of `v` with its Hessian, which takes one pass less."""
+    return _product("vhp", func, inputs, v, create_graph, strict)
 
 
 def _blocks(

@@ -21,6 +21,8 @@ class FunctionCtx:
     needs_input_grad: tuple[Any, ...] = ()
     """For each argument, whether it needs a gradient."""
 
+    _for_forward: Sequence[Tensor | None] = ()
+
     def __init__(self, name: str) -> None:
         self._name = name
         self._to_save: Sequence[Tensor | None] = ()
@@ -32,6 +34,11 @@ class FunctionCtx:
     def save_for_backward(self, *tensors: Tensor | None) -> None:
         """Keep tensors for `saved_tensors`, which refuses any that has changed by then."""
         self._to_save = [t if t is None else expect("save_for_backward", t) for t in tensors]
+
+    def save_for_forward(self, *tensors: Tensor | None) -> None:
+        """Keep tensors for `saved_tensors` in `jvp`."""
+        if graph.mode.duals is not None:
+            self._for_forward = tensors
 
     def mark_dirty(self, *tensors: Tensor) -> None:
         """Declare that these inputs were changed in place. Each must be returned."""

@@ -97,6 +97,10 @@ SYNONYMS = {
     "_C._nn._parse_to": "mpsarray.nn.modules.module:parse_to",
     **{name: f"mpsarray._checks:{name}" for name in _CHECKS.split()},
     **{f"nn.init.{name}": f"mpsarray.nn.init:{name}_" for name in _INITS.split()},
+    **{
+        f"autograd.profiler.{name}": f"mpsarray.profiler:{name}"
+        for name in ("EventList", "profile", "record_function")
+    },
     "cuda.random": "mpsarray.cuda",
     "_dynamo.OptimizedModule": "mpsarray.nn._compiled:CompiledModule",
     "_dynamo.eval_frame.OptimizedModule": "mpsarray.nn._compiled:CompiledModule",
@@ -135,7 +139,7 @@ ABSENT = {
     "_dynamo._trace_wrapped_higher_order_op": "TransformGetItemToIndex",
     "_higher_order_ops.associative_scan": "associative_scan",
     "ao.quantization": "DeQuantStub QuantStub",
-    "autograd.profiler": "EventList emit_nvtx profile record_function",
+    "autograd.profiler": "emit_nvtx",
     "cuda": "CUDAGraph Stream StreamContext graph",
     "distributed": "DeviceMesh all_gather_into_tensor all_to_all_single get_process_group_ranks",
     "distributed._composable.fsdp": "FSDPModule fully_shard",
@@ -164,7 +168,7 @@ ABSENT = {
     "RandomUnstructured global_unstructured l1_unstructured ln_structured random_structured "
     "random_unstructured remove",
     "onnx.symbolic_opset11": "select squeeze unsqueeze",
-    "profiler": "ProfilerAction ProfilerActivity profile schedule tensorboard_trace_handler",
+    "profiler": "tensorboard_trace_handler",
 }
 """What can be imported, subclassed or named in `isinstance` and annotations, and raises if used."""
 

@@ -66,7 +66,26 @@ class Node:
         self.cut = False
         """Whether its tensor gave it up without a write, so that views of it may keep it."""
 
+    @property
+    def next_functions(self) -> tuple[tuple[Node, int], ...]:
+        """The node of each input that needs a gradient, with its position among several outputs."""
+        links = self.links[0][0].links if self._position() is not None else self.links
+        return tuple([(source, source._position() or 0) for source, _, _ in links])
+
+    def _position(self) -> int | None:
+        is_share = self.links and isinstance(self.links[0][0], Joint)
+        return self.links[0][1].__self__ if is_share else None  # type: ignore[attr-defined]
+
+    @property
+    def variable(self) -> Tensor | None:
+        """The tensor of a leaf. Other nodes lack this attribute."""
+        if self.links:
+            raise AttributeError("variable")
+        return self.owner() if self.owner else None
+
     def __repr__(self) -> str:
+        if not self.links:
+            return "<AccumulateGrad>"
         words = [word[:1].upper() + word[1:] for word in self.name.split("::")[-1].split("_")]
         return f"<{''.join(words)}Backward>"
 

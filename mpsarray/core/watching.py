@@ -12,26 +12,29 @@ from mpsarray.core import op as ops
 from mpsarray.core.cache import plans
 from mpsarray.core.modes import mode
 
-Watcher = Callable[[ops.Op, Sequence[Any], Callable[[], Any]], Any]
-"""Is given an op, its arguments and a function that runs it, and returns the result."""
+Watcher = Callable[["Call", Sequence[Any], Callable[[], Any]], Any]
+"""Is given a call, its arguments and a function that runs it, and returns the result."""
 _lock = threading.Lock()
 _threads: list[int] = []
 _next = threading.local()
 
 
-class _Detour:
-    """Stands in for all of an op's cached plans, whatever the signature."""
+class Call:
+    """Stands in for the plans of `op`, and follows the signature to the real one's `node`."""
 
     def __init__(self, op: ops.Op) -> None:
-        self.op, self.plan = op, self
+        self.op, self.node = op, plans[op]
 
-    def __getitem__(self, key: Any) -> _Detour:
+    plan = property(lambda self: self)
+
+    def __getitem__(self, key: Any) -> Call:
+        self.node = self.node[key]
         return self
 
     def detour(self, args: Sequence[Any]) -> Any:
         run = partial(self._run, args)
         for watcher in mode.watchers:
-            run = partial(watcher, self.op, args, run)
+            run = partial(watcher, self, args, run)
         return run()
 
     def _run(self, args: Sequence[Any]) -> Any:
@@ -45,7 +48,7 @@ class _Detour:
 class _Watched:
     def __getitem__(self, op: ops.Op) -> Any:
         is_seen = vars(_next).pop("op", None) is op
-        return plans[op] if is_seen or not mode.watchers else _Detour(op)
+        return plans[op] if is_seen or not mode.watchers else Call(op)
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from functools import partial
 from mpsarray.core import dtypes
 from mpsarray.core.autocast import keeps_dtype
 from mpsarray.core.graph import needs_grad, own
+from mpsarray.core.levels import plain
 from mpsarray.core.op import Op, Result, apply, apply_many
 from mpsarray.core.shapes import as_int
 from mpsarray.core.storage import Spec, Tensor, expect
@@ -87,7 +88,7 @@ def _factor(name: str, A: Tensor, pivot: bool, check_errors: bool) -> Sequence[T
     if not pivot:
         raise RuntimeError(f"{name}: there is no LU without pivoting")
     LU, _, info = results = apply_many(_LU.named(name), as_matrices(name, A))
-    if check_errors and not LU.is_meta and info.any():
+    if check_errors and not LU.is_meta and plain(info).any():
         raise LinAlgError(f"{name}: a matrix of shape {A.shape} is singular")
     return results
 
@@ -233,7 +234,7 @@ _INVERSE_OF_FACTOR = Opaque(
 def cholesky_inverse(input: Tensor, upper: bool = False, *, out: Tensor | None = None) -> Tensor:
     """The inverse of a matrix, given its Cholesky factor."""
     name, factor = "cholesky_inverse", as_matrices("cholesky_inverse", input, square=True)
-    if not factor.is_meta and not factor.diagonal(0, -2, -1).all():
+    if not factor.is_meta and not plain(factor).diagonal(0, -2, -1).all():
         raise LinAlgError(f"{name}: a factor of shape {factor.shape} has a zero on its diagonal")
     result = apply(_INVERSE_OF_FACTOR, adjoint(factor) if upper else factor)
     return deliver(name, round_like(result, input), out)

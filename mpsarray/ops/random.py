@@ -648,17 +648,26 @@ POISSON = Draw("poisson", "generator~ rate", _infer_counts, vjp=(None, flat))
 BINOMIAL = Draw("binomial", "generator~ count p", _infer_counts)
 
 
+def _draw_counts(op: Op, generator: Generator | None, first: Tensor, *others: Tensor) -> Tensor:
+    if mode.levels:
+        shared = {level.key for level in mode.levels if level.randomness == "same"}
+        if any(shared.intersection(t._spec.place.levels) for t in (first, *others)):
+            raise RuntimeError(f"vmap: {op.name} cannot draw the same for each sample's parameters")
+        first = levels.lift(first, levels.draw(op.name, first.new_tensor(0).expand))
+    return apply(op, default_generator if generator is None else generator, first, *others)
+
+
 def poisson(input: Tensor, generator: Generator | None = None) -> Tensor:
     """Poisson draws with the rates in `input`. They are made on the CPU."""
     _check_within("poisson", "a rate", expect("poisson", input), 2**62)
-    return apply(POISSON, default_generator if generator is None else generator, input)
+    return _draw_counts(POISSON, generator, input)
 
 
 def binomial(count: Tensor, prob: Tensor, generator: Generator | None = None) -> Tensor:
     """The successes in `count` trials, each with probability `prob`. They are drawn on the CPU."""
     _check_within("binomial", "count", expect("binomial", count), 2**62)
     _check_within("binomial", "prob", expect("binomial", prob), 1)
-    return apply(BINOMIAL, default_generator if generator is None else generator, count, prob)
+    return _draw_counts(BINOMIAL, generator, count, prob)
 
 
 class Methods:

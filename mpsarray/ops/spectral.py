@@ -17,6 +17,7 @@ from mpsarray.core.devices import CPU, place
 from mpsarray.core.dtypes import Scalar
 from mpsarray.core.forms import numpy_keywords
 from mpsarray.core.graph import untie
+from mpsarray.core.levels import plain
 from mpsarray.core.op import Result, apply
 from mpsarray.core.promotion import as_operand, check_kind, common_dtype
 from mpsarray.core.shapes import Dims, as_dim, as_dims, as_int, as_ints, broadcast, check_shape
@@ -281,7 +282,7 @@ def istft(
     start = n_fft // 2 if center else 0
     count = len(envelope) - 2 * start if length is None else as_int(name, length)
     signal, envelope = signal[..., start : start + count], envelope[start : start + count]
-    if count < 1 or (not envelope.is_meta and envelope.abs().min() < 1e-11):
+    if count < 1 or (not envelope.is_meta and plain(envelope).abs().min() < 1e-11):
         raise RuntimeError(f"{name}: the windows do not cover a signal of {count} samples")
     return _resize(signal / envelope, -1, count)
 

@@ -10,6 +10,7 @@ from mpsarray.core import dtypes
 from mpsarray.core.autocast import keeps_dtype, keeps_float32
 from mpsarray.core.dtypes import DType
 from mpsarray.core.forms import inplace, numpy_keywords
+from mpsarray.core.levels import plain
 from mpsarray.core.op import Op, Result, apply
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import Dims, as_dim, as_dims, as_int
@@ -248,7 +249,7 @@ def _check_weights(keyword: str, weights: Tensor, count: int, kinds: str) -> Ten
         )
     if weights.dtype.kind not in kinds:
         raise RuntimeError(f"cov: {keyword} cannot be of dtype {weights.dtype}")
-    if count and not weights.amin() >= 0:
+    if count and not plain(weights).amin() >= 0:
         raise RuntimeError(f"cov: {keyword} cannot be negative, got {weights.amin().item()}")
     return weights
 
