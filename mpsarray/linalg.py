@@ -61,7 +61,7 @@ from mpsarray.ops.linalg import (
 )
 from mpsarray.ops.products import check_same_dtype, matmul
 from mpsarray.ops.rules import as_real
-from mpsarray.ops.shaping import powers
+from mpsarray.ops.shaping import as_list, powers
 from mpsarray.ops.statistics import norm_of_matrices, vector_norm
 
 __all__ = [
@@ -231,7 +231,7 @@ def cond(A: Tensor, p: float | str | None = None, *, out: Tensor | None = None) 
 def multi_dot(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
     """The product of a chain of matrices, in an order chosen for speed. Its ends may be vectors."""
     name = "linalg.multi_dot"
-    chain = [expect(name, tensor) for tensor in tensors]
+    chain = [expect(name, tensor) for tensor in as_list(name, tensors)]
     ranks = [tensor.ndim for tensor in chain]
     if len(chain) < 2 or {*ranks} - {1, 2} or 1 in ranks[1:-1]:
         raise RuntimeError(f"{name}: expected two or more matrices, got tensors of ranks {ranks}")

@@ -38,6 +38,7 @@ __all__ = [
     "ormqr", "pca_lowrank", "pinverse", "qr", "svd", "svd_lowrank", "triangular_solve",
 ]  # fmt: skip
 
+_MAX_ITERATIONS = 10_000
 _PLU = named_results("lu", "P L U")
 _Factor = named_results("lu_factor", "LU pivots")
 _FactorEx = named_results("lu_factor_ex", "LU pivots info")
@@ -109,7 +110,8 @@ def lu_factor_ex(
 
 def lu(A: Tensor, pivot: bool = True, get_infos: bool = False, out: Outs = None) -> Results:
     """`linalg.lu_factor_ex`, without its `info` unless `get_infos`."""
-    return tuple(deliver_rounded("lu", _factor("lu", A, pivot, False)[: 2 + get_infos], A, out))
+    results = _factor("lu", A, pivot, False)
+    return tuple(deliver_rounded("lu", results if get_infos else results[:2], A, out))
 
 
 def _permutation(name: str, LU: Tensor, pivots: Tensor) -> Tensor:
@@ -278,10 +280,12 @@ def svd_lowrank(
 ) -> Results:
     """`U`, `S` and `V` of rank `q` for `A - M`, by subspace iteration (Halko et al., 2009)."""
     name = "svd_lowrank"
-    X = as_matrices(name, A if M is None else expect(name, A) - M)
+    X = as_matrices(name, A if M is None else expect(name, A) - expect(name, M))
     rank = min(6 if q is None else as_int(name, q), *X.shape[-2:])
+    if not 0 <= (steps := 2 if niter is None else as_int(name, niter)) <= _MAX_ITERATIONS:
+        raise ValueError(f"{name}: niter must be from 0 to {_MAX_ITERATIONS}, got {niter}")
     Q = linalg.qr(X @ randn(X.shape[-1], rank, dtype=X.dtype, device=X.device)).Q
-    for _ in range(2 if niter is None else as_int(name, niter)):
+    for _ in range(steps):
         Q = linalg.qr(X @ linalg.qr(X.mH @ Q).Q).Q
     U, S, V = svd(Q.mH @ X)
     return tuple(deliver_rounded(name, (Q @ U, S, V), A, None))
@@ -290,8 +294,8 @@ def svd_lowrank(
 def pca_lowrank(A: Tensor, q: int | None = None, center: bool = True, niter: int = 2) -> Results:
     """`svd_lowrank` of the centred rows: the columns of `V` are the principal directions."""
     most = min(as_matrices("pca_lowrank", A).shape[-2:])
-    if not 0 <= (q or 0) <= most or niter < 0:
-        raise ValueError(f"pca_lowrank: expected q in [0, {most}] and niter >= 0, got {q}, {niter}")
+    if q is not None and not 0 <= as_int("pca_lowrank", q) <= most:
+        raise ValueError(f"pca_lowrank: q must be from 0 to {most}, got {q}")
     return svd_lowrank(A, q, niter, A.mean(-2, True) if center else None)
 
 

@@ -39,7 +39,7 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _as_list(
+def as_list(
     name: str, tensors: Sequence[Tensor], error: type[Exception] = RuntimeError
 ) -> list[Tensor]:
     if not isinstance(tensors, (tuple, list)):
@@ -58,24 +58,24 @@ def cat(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None) -
     >>> mp.cat([mp.zeros(2, 3), mp.zeros(2, 1)], dim=1).shape
     mpsarray.Size([2, 4])
     """
-    return apply(CAT, _as_list("cat", tensors, ValueError), dim, out=out)
+    return apply(CAT, as_list("cat", tensors, ValueError), dim, out=out)
 
 
 @numpy_keywords
 def stack(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None) -> Tensor:
     """Join tensors of one shape along a new dimension."""
-    return apply(STACK, _as_list("stack", tensors), dim, out=out)
+    return apply(STACK, as_list("stack", tensors), dim, out=out)
 
 
 def hstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
     """Join vectors end to end, and other tensors along their second dimension."""
-    parts = [atleast_1d(expect("hstack", tensor)) for tensor in _as_list("hstack", tensors)]
+    parts = [atleast_1d(expect("hstack", tensor)) for tensor in as_list("hstack", tensors)]
     return apply(CAT.named("hstack"), parts, int(parts[0].ndim > 1), out=out)
 
 
 def vstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
     """Join tensors along their first dimension, with each vector as a row."""
-    parts = [atleast_2d(expect("vstack", tensor)) for tensor in _as_list("vstack", tensors)]
+    parts = [atleast_2d(expect("vstack", tensor)) for tensor in as_list("vstack", tensors)]
     return apply(CAT.named("vstack"), parts, 0, out=out)
 
 
@@ -371,12 +371,12 @@ def extend(name: str, input: Tensor, dim: int, before: int, after: int, mode: st
 
 def dstack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
     """Join tensors along their third dimension, with each matrix as a layer."""
-    return apply(CAT.named("dstack"), list(atleast_3d(_as_list("dstack", tensors))), 2, out=out)
+    return apply(CAT.named("dstack"), list(atleast_3d(as_list("dstack", tensors))), 2, out=out)
 
 
 def column_stack(tensors: Sequence[Tensor], *, out: Tensor | None = None) -> Tensor:
     """Join tensors along their second dimension, with each vector as a column."""
-    parts = atleast_1d(_as_list("column_stack", tensors))
+    parts = atleast_1d(as_list("column_stack", tensors))
     return hstack([part.unsqueeze(1) if part.ndim == 1 else part for part in parts], out=out)
 
 

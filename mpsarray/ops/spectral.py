@@ -9,6 +9,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from mpsarray.backends.numpy.adapter import QUIET
+from mpsarray.backends.numpy.special import special
 from mpsarray.backends.protocol import HostArray
 from mpsarray.backends.strided import Shape
 from mpsarray.core import dtypes
@@ -155,7 +156,7 @@ def cosine_sum(weights: Sequence[float], t: HostArray, n: int) -> Any:
 
 
 def kaiser_taper(beta: float, t: HostArray, n: int) -> Any:
-    return np.i0(beta * np.sqrt(1 - (2 * t / n) ** 2)) / np.i0(beta)
+    return special().i0(beta * np.sqrt(1 - (2 * t / n) ** 2)) / special().i0(beta)
 
 
 def bartlett_window(

@@ -514,6 +514,15 @@ def _in_place(
     return method
 
 
+def as_strided_(
+    input: Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None
+) -> Tensor:
+    """The in-place form of `as_strided`."""
+    if graph.needs_grad(input) and graph.base_of(input) is not None:
+        raise RuntimeError("as_strided_: a view that needs gradients is refused. Use as_strided().")
+    return _in_place(as_strided)(input, size, stride, storage_offset)
+
+
 swapdims, moveaxis = transpose, movedim
 
 
@@ -553,7 +562,7 @@ unsafe_chunk, unsafe_split = chunk, split
 class Methods:
     dsplit, hsplit, vsplit, split_with_sizes = dsplit, hsplit, vsplit, split_with_sizes
     unsafe_chunk, unsafe_split = chunk, split
-    as_strided, as_strided_ = as_strided, _in_place(as_strided)
+    as_strided, as_strided_ = as_strided, as_strided_
     broadcast_to = broadcast_to
     chunk = chunk
     diagonal = diagonal

@@ -59,6 +59,8 @@ def general_cosine(
     M: int, *, a: Sequence[float], sym: bool = True, **options: Unpack[Options]
 ) -> Tensor:
     """The sum of the harmonics of a cosine, with the weights `a`."""
+    if not isinstance(a, Sequence | np.ndarray):
+        raise TypeError(f"general_cosine: expected a sequence for a, got {type(a).__name__}")
     if not (weights := [as_real("general_cosine", "a", weight) for weight in a]):
         raise ValueError("general_cosine: expected at least one coefficient")
     return _make("general_cosine", M, sym, partial(cosine_sum, weights), options)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -85,14 +86,36 @@ def solve_triangular(matrix: HostArray, values: HostArray, upper: bool, unit: bo
     return solution
 
 
+def _is_many(array: HostArray) -> bool:
+    """Whether the batch is too long for a loop in Python."""
+    return math.prod(array.shape[:-2]) > 64
+
+
 def _routine(name: str, array: HostArray) -> Any:
     from scipy.linalg import get_lapack_funcs
 
     return get_lapack_funcs(name, dtype=array.dtype)
 
 
+def _eliminate(array: HostArray) -> Any:
+    """LAPACK's elimination on a whole batch at once, which lies in the last dimension meanwhile."""
+    m, n = array.shape[-2:]
+    a = np.moveaxis(array.reshape(-1, m, n), 0, -1).copy()
+    each, pivots = np.arange(a.shape[-1]), []
+    for k in range(min(m, n)):
+        swap = k + (abs(a[k:, k].real) + abs(a[k:, k].imag)).argmax(0)
+        a[swap, :, each], a[k] = a[k].T.copy(), a[swap, :, each].T
+        a[k + 1 :, k] /= np.where(a[k, k] == 0, 1, a[k, k])
+        a[k + 1 :, k + 1 :] -= a[k + 1 :, k, None] * a[k, k + 1 :]
+        pivots.append(swap + 1)
+    is_zero = a.diagonal() == 0
+    return np.moveaxis(a, -1, 0), np.stack(pivots, -1), (is_zero.argmax(1) + 1) * is_zero.any(1)
+
+
 @primitive
 def lu_factor(array: HostArray) -> Any:
+    if array.size and max(array.shape[-2:]) <= 8 and _is_many(array):
+        return _eliminate(array)
     batch, getrf = array.shape[:-2], _routine("getrf", array)
     factors, info = np.empty(array.shape, array.dtype), np.zeros(batch, np.int32)
     pivots = np.empty((*batch, min(array.shape[-2:])), np.int32)
@@ -127,12 +150,13 @@ def failed_minor(array: HostArray) -> HostArray:
 
 @primitive
 def eig(array: HostArray, vectors: bool) -> Any:
-    """NumPy's works in double precision, and so picks other signs than PyTorch far more often."""
+    """SciPy's loops in Python, but keeps the precision, and so mostly picks PyTorch's signs."""
     from scipy import linalg
 
+    library: Any = np.linalg if _is_many(array) or not array.size else linalg
     if vectors:
-        return tuple((linalg if array.size else np.linalg).eig(_finite(array)))
-    return (linalg if array.size else np.linalg).eigvals(_finite(array)), np.empty(0, array.dtype)
+        return tuple(library.eig(_finite(array)))
+    return library.eigvals(_finite(array)), np.empty(0, array.dtype)
 
 
 @primitive
