@@ -25,6 +25,10 @@ def _answer(value: object) -> Callable[..., Any]:
     return lambda *args, **kwargs: value
 
 
+def _sample_dirichlet(concentration: mp.Tensor) -> mp.Tensor:
+    return mp.distributions.Dirichlet(concentration, validate_args=False).sample()
+
+
 class _Sized:
     """TorchScript's annotation for one number or several."""
 
@@ -105,6 +109,7 @@ SYNONYMS = {
     "_dynamo.OptimizedModule": "mpsarray.nn._compiled:CompiledModule",
     "_dynamo.eval_frame.OptimizedModule": "mpsarray.nn._compiled:CompiledModule",
     "_dynamo.is_compiling": "mpsarray.transforms.compile:is_compiling",
+    "_sample_dirichlet": "mpsarray.compat.table:_sample_dirichlet",
     "compiler.compile": "mpsarray:compile",
     "compiler.is_compiling": "mpsarray.transforms.compile:is_compiling",
     "compiler.is_dynamo_compiling": "mpsarray.transforms.compile:is_compiling",
