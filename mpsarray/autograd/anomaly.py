@@ -53,28 +53,28 @@ class _CheckedPass(_Pass):
 
 def is_anomaly_enabled() -> bool:
     """Whether anomaly mode is on."""
-    return state.anomaly[0]
+    return bool(state.anomaly)
 
 
-def _switch(is_on: bool, check_nan: bool) -> None:
+def _switch(anomaly: tuple[bool, ...]) -> None:
     """For all threads. The checks replace ordinary code, which so pays nothing for them."""
-    type(state).anomaly = is_on, check_nan
-    Node.__init__ = _init_with_origin if is_on else _init  # type: ignore[method-assign,assignment]
-    vars(engine)["_Pass"] = _CheckedPass if is_on and check_nan else _Pass
+    type(state).anomaly = anomaly
+    Node.__init__ = _init_with_origin if anomaly else _init  # type: ignore[method-assign,assignment]
+    vars(engine)["_Pass"] = _CheckedPass if any(anomaly) else _Pass
 
 
 class detect_anomaly(ContextDecorator):
     """In this block, a backward pass raises at the first NaN, and names the op's forward call."""
 
     def __init__(self, check_nan: bool = True) -> None:
-        self._check_nan, self._before = check_nan, list[tuple[bool, bool]]()
+        self._check_nan, self._before = check_nan, list[tuple[bool, ...]]()
 
     def __enter__(self) -> None:
         self._before.append(state.anomaly)
-        _switch(True, self._check_nan)
+        _switch((self._check_nan,))
 
     def __exit__(self, *error: object) -> None:
-        _switch(*self._before.pop())
+        _switch(self._before.pop())
 
 
 class set_detect_anomaly:
@@ -82,10 +82,10 @@ class set_detect_anomaly:
 
     def __init__(self, mode: bool, check_nan: bool = True) -> None:
         self._before = state.anomaly
-        _switch(bool(mode), check_nan)
+        _switch((check_nan,) if mode else ())
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, *error: object) -> None:
-        _switch(*self._before)
+        _switch(self._before)

@@ -33,8 +33,8 @@ class _Mode(threading.local):
     """The innermost open `dual_level`."""
     is_transposing: Any = None
     """The `dual_level` for whose tangents the running backward pass is made, if it is."""
-    anomaly = False, True
-    """Whether anomaly mode is on, for all threads, and whether it then looks for NaN."""
+    anomaly: tuple[bool, ...] = ()
+    """While anomaly mode is on, which is for all threads, it holds whether to look for NaN."""
     in_rule = False
     """Whether the running code is part of an op or a backward pass, and not the program's own."""
     outer: Any = None

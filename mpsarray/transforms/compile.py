@@ -48,7 +48,7 @@ class Compiled(Generic[_P, _R]):
 
     def __call__(self, /, *args: _P.args, **kwargs: _P.kwargs) -> _R:
         is_watched = PLAN_HOOKS or mode.function_modes or mode.levels or mode.watchers
-        if is_watched or mode.anomaly[0] or backend_name() != "mlx":
+        if is_watched or mode.anomaly or backend_name() != "mlx":
             return self._function(*args, **kwargs)
         return self._replayer(*args, **kwargs)  # type: ignore[no-any-return]
 
