@@ -111,13 +111,14 @@ ndtr = _unary("ndtr", "The distribution function of the standard normal distribu
 ndtri = _unary("ndtri", "The inverse of `ndtr`.", lambda g, y: g * (y * y / 2).exp() * _ROOT_2PI)
 log_ndtr = _unary("log_ndtr", "The logarithm of `ndtr`, accurate in both tails.",
                   lambda g, a: g * 2 / (erfcx(a / -math.sqrt(2)) * _ROOT_2PI))
-i0e = _unary("i0e", "`exp(-abs(input)) * i0(input)`.", lambda g, a, y: g * (i1e(a) - a.sign() * y))
-i1e = _unary("i1e", "`exp(-abs(input)) * i1(input)`.", _i1e_slope)
+i0e = _unary("i0e", "`exp(-abs(input)) * i0(input)`.",
+             lambda g, a, y: g * (i1e(a) - a.sign() * y))
+i1e: _Unary = _unary("i1e", "`exp(-abs(input)) * i1(input)`.", _i1e_slope)
 xlog1py = _binary("xlog1py", "`input * log1p(other)`, and zero where `input` is zero.",
                   lambda g, a, b: g * log1p(where((a == 0) & (like(b, g) <= -1), 0, like(b, g))),
                   lambda g, a, b: g * a / (like(b, g) + 1))
-zeta = _binary("zeta", "The Hurwitz zeta function: the sum of `(k + other) ** -input` from k = 0.",
-               no_derivative, lambda g, a, b: -g * a * zeta(like(a, g) + 1, b))
+zeta: _Binary = _binary("zeta", "The Hurwitz zeta function: the sum of `(k + other) ** -input`.",
+                        no_derivative, lambda g, a, b: -g * a * zeta(like(a, g) + 1, b))
 # fmt: on
 
 airy_ai = _unary("airy_ai", "The Airy function Ai.")

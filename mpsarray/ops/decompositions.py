@@ -28,7 +28,7 @@ from mpsarray.ops.linalg import (
     round_like,
     solve_triangular,
 )  # fmt: skip
-from mpsarray.ops.products import Opaque, adjoint, check_matrices, check_same_dtype
+from mpsarray.ops.products import Opaque, adjoint, check_matrices, check_same_dtype, matmul
 from mpsarray.ops.random import randn
 from mpsarray.ops.rules import Results, named_results, no_derivative
 from mpsarray.ops.shaping import cat
@@ -64,7 +64,7 @@ def _lu_rule(g: Tensor, LU: Tensor, pivots: Tensor) -> Tensor:
     square, wide, tall = g[..., :k, :k], left(g[..., :k, k:]), right(g[..., k:, :k])
     gL, gU = (square - wide @ Uh[..., k:, :]).tril(-1), (square - Lh[..., k:] @ tall).triu()
     core = right(left((Lh[..., :k] @ gL).tril(-1) + (gU @ Uh[..., :k, :]).triu()))
-    return P @ (cat([core, wide], -1) if wide.shape[-1] else cat([core, tall], -2))
+    return matmul(P, cat([core, wide], -1) if wide.shape[-1] else cat([core, tall], -2))
 
 
 def _infer_lu(name: str, A: Spec) -> Result:
@@ -190,7 +190,7 @@ def _with_info(
 
 
 def _zero_pivot(A: Tensor) -> Tensor:
-    return lu_factor_ex(A)[2]
+    return apply_many(_LU, A)[2]
 
 
 def inv_ex(A: Tensor, *, check_errors: bool = False, out: Outs = None) -> Results:

@@ -51,7 +51,7 @@ def publish(function: _F, name: str, doc: str) -> _F:
 
 def named_results(name: str, fields: str) -> Any:
     """The type of an op's several results. Pickle finds it under this module."""
-    globals()[name] = kind = namedtuple(name, fields)  # type: ignore[misc]
+    globals()[name] = kind = namedtuple(name, fields)
     return kind
 
 

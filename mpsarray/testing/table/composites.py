@@ -93,11 +93,11 @@ def _istft(
 ) -> Any:
     frames, window = np.fft.irfft(x.mT, n) * n ** (normalized / 2), np.pad(window, 1)
     margins = [(k * hop, (3 - k) * hop) for k in range(4)]
-    total = sum(
+    total: Any = sum(
         np.apply_along_axis(np.pad, -1, frames[..., k, :] * window, m)
         for k, m in enumerate(margins)
     )
-    envelope = sum(np.pad(window**2, m) for m in margins)
+    envelope: Any = sum(np.pad(window**2, m) for m in margins)
     return (total / envelope)[..., 4 : 4 + (length or 3 * hop)]
 
 

@@ -68,7 +68,7 @@ def _periodic_window(name: str, **shape: Any) -> Row:
 
 _BESSEL = {"bessel": "j0 j1 y0 y1", "modified_bessel": "i0 i1 k0 k1"}
 _BASES = {"hermite_polynomial_h": Hermite, "hermite_polynomial_he": HermiteE}
-_BASES |= {"laguerre_polynomial_l": Laguerre, "legendre_polynomial_p": Legendre}  # type: ignore[dict-item]
+_BASES |= {"laguerre_polynomial_l": Laguerre, "legendre_polynomial_p": Legendre}
 _GAMMA: Any = {"count": 2, "kinds": "f", "wrt": [1]}
 
 # fmt: off
