@@ -33,6 +33,7 @@ libraries: .venv-libraries/installed
 LIBRARIES ?= tests/libraries/requirements.txt
 .venv-libraries/installed: pyproject.toml $(LIBRARIES)
 	$(PYTHON) -m venv .venv-libraries
+	echo '*' > .venv-libraries/.gitignore
 	.venv-libraries/bin/python -m pip install --quiet --no-compile --editable ".[libraries]" -r $(LIBRARIES)
 	touch $@
 
@@ -58,6 +59,7 @@ bench: .venv/dev
 
 docs: .venv/dev
 	$(BIN)/python -m docs.generate_ops
+	$(BIN)/python -m docs.generate_libraries
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("mpsarray needs Python 3.11 or later. Name one: make PYTHON=python3.13 ...")'

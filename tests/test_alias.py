@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import mpsarray as mp
+from docs import generate_libraries
 from mpsarray.__main__ import main
 from mpsarray.compat import table
 from mpsarray.compat.alias import FOLLOWS
@@ -104,6 +105,10 @@ def test_run_ends_with_what_we_lack_though_a_library_wraps_it(tmp_path, target, 
 def test_each_row_of_the_table_is_a_name_in_pytorch():
     for path in sorted(table.PATHS):
         pkgutil.resolve_name(f"torch.{path}")
+
+
+def test_the_page_of_libraries_is_current():
+    assert generate_libraries.PAGE.read_text() == generate_libraries.render(), "run: make docs"
 
 
 SPAWNING = """

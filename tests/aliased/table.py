@@ -14,6 +14,8 @@ import mpsarray as mp
 def check_rows(torch):
     from mpsarray.compat import table
 
+    for path in table.list_paths(table.ABSENT):  # A row must not outlive the lack that it names.
+        assert operator.attrgetter(path)(torch).__new__.__name__ == "refuse", path
     for path in table.MODULES:
         assert importlib.import_module(f"torch.{path}") is operator.attrgetter(path)(torch)
         assert not hasattr(sys.modules[f"torch.{path}"], "made_on_demand")

@@ -42,6 +42,11 @@ class Program:
             for node in tree.body
             if isinstance(node, ast.FunctionDef) and node.name.startswith("job_")
         }
+        self.loads = {
+            node.name.removeprefix("load_")
+            for node in tree.body
+            if isinstance(node, ast.FunctionDef) and node.name.startswith("load_")
+        }
         self.jobs = [
             f"{name}-{case}" if case else name
             for name in self.summaries

@@ -41,8 +41,6 @@ def read(request, tmp_path_factory):
                 jobs = dict.fromkeys(t["job"] for t in own if each in (t["setting"], "pytorch"))
                 errors[program, each] = run(program, each, jobs, folder).stderr[-6000:]
         path = folders[program] / setting / job / file
-        if file == "loaded" and not (folders[program] / "pytorch" / job / file).exists():
-            return None
         if not path.exists():
             pytest.fail(f"{setting} ended early:\n{errors[program, setting]}", pytrace=False)
         outcome, value = pickle.loads(path.read_bytes())
@@ -63,8 +61,9 @@ def read(request, tmp_path_factory):
     ],
 )
 def test_a_job_matches_pytorch(read, program, job, setting):
-    tolerance = program.tolerances.get(job.partition("-")[0], 1e-4)
-    for file in "result", "loaded":
+    name = job.partition("-")[0]
+    tolerance = program.tolerances.get(name, 1e-4)
+    for file in ["result", "loaded"] if name in program.loads else ["result"]:
         ours, theirs = (read(program, each, job, file) for each in (setting, "pytorch"))
-        assert theirs is not None or file == "loaded", "the job returns nothing"
+        assert theirs is not None, "the job returns nothing"
         compare(ours, theirs, tolerance, file)
