@@ -146,7 +146,7 @@ def test_pickled_code_never_runs(theirs, tmp_path):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: torch.empty(1, dtype=torch.bits8), "lacks .torch.bits8"),
+        (lambda: torch.empty(1, dtype=torch.bits8), "torch.bits8, which mpsarray lacks"),
         (lambda: torch.eye(2).to_sparse(), "mpsarray lacks"),
         (lambda: torch.zeros(1, device="meta"), "lacks .*meta"),
         (lambda: torch.ones(1).untyped_storage(), "storage"),
