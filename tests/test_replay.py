@@ -351,6 +351,21 @@ def test_a_replay_keeps_no_argument_alive():
     assert step.statistics.replays and [ref() for ref in held] == [None] * 5
 
 
+@pytest.mark.parametrize("logs", [False, True])
+def test_an_observed_call_frees_its_arguments_without_the_garbage_collector(logs):
+    calls = []
+    step = mp.compile(lambda batch: (logs and calls.append(0), getattr(batch, "x") + 1))  # noqa: B009
+    gc.disable()
+    try:
+        for _ in range(CALM):
+            held = weakref.ref(batch := Batch(mp.ones(1)))
+            step(batch)
+            del batch
+            assert held() is None
+    finally:
+        gc.enable()
+
+
 def test_replays_from_several_threads_lose_no_write():
     total = mp.zeros(1)
     step = mp.compile(lambda x: total.add_(x))

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import inspect
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -125,17 +125,15 @@ class Replayer:
             self._credit, self._rest, self._next_rest = 4, self._next_rest, 2 * self._next_rest
         observer = Observer(self._recorder.drop_tape)
         tape = Tape(observer.refuse, observer.unobserved)
-        before, twin = Inputs(self._reads, tape), None
+        before = Inputs(self._reads, tape)
         try:
-            with WRITES, self._judging():
+            with WRITES:
                 twin = uninterrupted(self._match, args, kwargs)
-                self._walk(before, args, kwargs)
+                self._attempt(self._walk, before, args, kwargs)
             self._recorder.tape = tape
             result = observer.call(call)
-            with WRITES, MLX.lock, self._judging():
-                if observer.refusal is not None:
-                    raise Refusal(*observer.refusal)
-                self._conclude(Inputs(observer.reads, tape, before), args, kwargs, result, twin)
+            with WRITES, MLX.lock:
+                self._attempt(self._conclude, observer, before, args, kwargs, result, twin)
             return result
         finally:
             self._recorder.drop_tape()
@@ -143,11 +141,10 @@ class Replayer:
             before.release()
             vars(tape).clear()  # A `Range` may outlive the call.
 
-    @contextmanager
-    def _judging(self) -> Iterator[None]:
+    def _attempt(self, function: Callable[..., None], *args: Any) -> None:
         """Whatever goes wrong in a walk, such as a dict that another thread changes, is a doubt."""
         try:
-            yield
+            function(*args)
         except Exception as error:
             self._reason = str(error) if type(error) is Refusal else f"a walk met {error!r}"
             self._credit -= 2 * (self._reason != _WARMING)
@@ -176,10 +173,18 @@ class Replayer:
         walk.finish()
 
     def _conclude(
-        self, walk: Inputs, args: Any, kwargs: Any, result: Any, twin: Replay | None
+        self,
+        observer: Observer,
+        before: Inputs,
+        args: Any,
+        kwargs: Any,
+        result: Any,
+        twin: Replay | None,
     ) -> None:
         """Make a candidate of a call that has been observed, or confirm its twin."""
-        self._walk(walk, args, kwargs)
+        if observer.refusal is not None:
+            raise Refusal(*observer.refusal)
+        self._walk(walk := Inputs(observer.reads, before.tape, before), args, kwargs)
         while walk.has_new_names:
             self._walk(walk := Inputs(walk.reads, walk.tape, walk.before), args, kwargs)
         if not walk.is_complete:
