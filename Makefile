@@ -59,6 +59,7 @@ bench: .venv/dev
 
 docs: .venv/dev
 	$(BIN)/python -m docs.generate_ops
+	$(BIN)/python -m docs.generate_missing
 	$(BIN)/python -m docs.generate_libraries
 
 $(BIN)/python:
