@@ -469,7 +469,7 @@ def test_every_setting_of_the_library_is_known_to_the_guard():
             r"(?:^ +global |^class (?=\w+\(threading.local))(\w+)", path.read_text(), re.M
         )
     }
-    guarded = {"autocast._State", "autocast._matmul_precision", "modes._Mode"}
+    guarded = {"autocast._State", "autocast._matmul_precision", "modes._Mode", "printing._options"}
     guarded |= {"devices._default", "dtypes._default", "devices._backend", "devices._Blocks"}
-    harmless = {"cache._grown", "choice.MLX", "fusion._Worker", "printing._options"}
+    harmless = {"cache._grown", "choice.MLX", "fusion._Worker"}
     assert found - {"storage._facade", "threads._threads"} - harmless == guarded

@@ -63,8 +63,9 @@ def derive(function: Callable[..., Any], *operands: Any) -> Any:
 class Tape:
     """What one observed call has done, beside its primitives."""
 
-    def __init__(self, refuse: Callable[[str], None], unobserved: Callable[..., Any]) -> None:
-        self.refuse, self.unobserved = refuse, unobserved
+    def __init__(self, observer: Any) -> None:
+        self.refuse: Callable[[str], None] = observer.refuse
+        self.unobserved, self.defer = observer.unobserved, observer.defer
         self.constants: dict[int, tuple[Array, object]] = {}
         """By `id`, the inputs of the graph that the call has made, each with its value.
 
@@ -79,8 +80,8 @@ class Tape:
         self.generators: dict[int, Any] = {}
         """By `id`, those that have given keys."""
         self.preludes: list[tuple[Any, Prepare]] = []
-        self.options: list[tuple[dict[str, Any], dict[str, Any]]] = []
-        """The dicts that preludes read, each with a copy from when the call did."""
+        self.options: list[tuple[Any, int, dict[str, Any], dict[str, Any]]] = []
+        """The groups that preludes read: optimizer, index, group, and a copy from the step."""
         self.counts: dict[int, float] = {}
         """By `id`, the value that each step counter had before the call."""
         self.epilogues: list[tuple[Any, Callable[[Any], None]]] = []
@@ -124,7 +125,7 @@ def deferred(step: _F) -> _F:
         tape.epilogues.append((self, step))
         tape.is_deferring = True
         try:
-            return tape.unobserved(step, self)
+            return tape.defer(step, self)
         except BaseException:
             tape.refuse("catches a scheduler's error")
             raise

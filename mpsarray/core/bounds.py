@@ -114,7 +114,11 @@ def check_values(
             check(values)
     elif not derive(lambda ends: proves(*ends), _range(tensor)):
         array = read(tensor, spec.place.backend)
-        check(recorder.peek(array))
+        try:
+            check(recorder.peek(array))
+        except Exception:
+            tape.refuse("catches an error that depends on a tensor's value")
+            raise
         tape.checks.append((array, check))
 
 

@@ -173,7 +173,7 @@ class _Elementwise(_Atomic):
             return numbers
         places = {id(param): place for place, param in enumerate(group["params"])}
         ahead = t - min([tape.counts.setdefault(id(step), t - 1) for step in steps], default=0)
-        tape.options.append((group, dict(group)))
+        tape.options.append((self, indices[0], group, dict(group)))
         how = indices[0], [places[id(param)] for param in params], ahead, [*numbers]
         return tape.prelude(self, lambda optimizer: optimizer._prepare(*how), numbers)
 

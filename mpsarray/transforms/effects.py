@@ -6,7 +6,7 @@ import threading
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from functools import partial
-from types import ModuleType
+from types import MemberDescriptorType, ModuleType
 from typing import Any
 
 from mpsarray.backends.mlx.adapter import MLX
@@ -17,6 +17,7 @@ from mpsarray.backends.tape import Range, plain
 from mpsarray.core.dtypes import INTEGER_RANGE
 from mpsarray.core.graph import history
 from mpsarray.core.layout import shifted
+from mpsarray.core.nested import leaves
 from mpsarray.core.nodes import Node, Version, counter
 from mpsarray.core.storage import Storage, Tensor, on
 from mpsarray.transforms import guard
@@ -87,7 +88,7 @@ class Effects:
         self._tracked: list[tuple[Tensor, str, Node]] = []
         self._is_saving = False
         self.values: list[object] = []
-        """Those of the graph's constant inputs."""
+        """Those of the graph's constant inputs, and others that each call has to repeat."""
 
     def write(self, result: Any) -> tuple[str, str]:
         """Add the lines. It returns the expressions for the graph's inputs and for the result."""
@@ -136,9 +137,15 @@ class Effects:
         walk, tape = self.walk, self.tape
         if any(id(owner) not in walk.variables for owner, _ in [*tape.preludes, *tape.epilogues]):
             raise Refusal("makes an optimizer or a scheduler")
-        for options, used in tape.options:
-            if id(options) in walk.variables and differs((*options.items(),), (*used.items(),)):
+        for optimizer, index, group, used in tape.options:
+            is_changed = id(group) in walk.variables and differs(
+                (*group.items(),), (*used.items(),)
+            )
+            if is_changed or differs((*optimizer.param_groups[index : index + 1],), (group,)):
                 raise Refusal("changes an optimizer's options for one step")
+            options = [value for key, value in used.items() if key not in ("params", "param_names")]
+            if any(id(value) in walk.variables for value in [*options, *leaves(options)]):
+                raise Refusal("reads an optimizer's option that can change in place")
         for scheduler, _ in tape.epilogues:
             own = getattr(scheduler, "optimizer", None)
             if any(id(group) in walk.variables for group in getattr(own, "param_groups", ())):
@@ -266,7 +273,9 @@ class Effects:
             if (name := self._names[id(value)][1]) is None:
                 raise Refusal(f"returns a {kind.__name__} that holds itself")
             return name
-        if issubclass(kind, (type, ModuleType)) or guard.is_constant(value):
+        if issubclass(kind, (type, ModuleType, MemberDescriptorType)) or guard.is_constant(value):
+            if kind is object or issubclass(kind, (type, ModuleType)):
+                self.values.append(value)  # The call may have made it.
             return walk.constant(value)
         if issubclass(kind, Tensor):
             return self._tensor(value)

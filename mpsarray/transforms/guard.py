@@ -42,8 +42,8 @@ _VALUES = {int, str, bytes, float, complex, range}
 _VALUES |= {np.dtype(code).type for code in "?bhilqBHILQefdFD"}
 CONSTANTS: tuple[type, ...] = (
     *(bool, type(None), type(...), type(NotImplemented), type(MISSING), object),
-    *(types.CodeType, types.UnionType, types.GenericAlias, typing.TypeVar, re.Pattern),
-    *(type(vars(abc.ABC)["_abc_impl"]), type(Site.file), np.ufunc),
+    *(types.CodeType, typing.TypeVar, re.Pattern, type(vars(abc.ABC)["_abc_impl"])),
+    type(Site.file),
 )
 """Their instances are known by identity."""
 _FROZEN = np.dtype, DType, Device, Place, Spec, Op
@@ -55,6 +55,8 @@ PARTS: dict[type, tuple[str, ...]] = {
     staticmethod: ("__func__",),
     classmethod: ("__func__",),
     slice: ("start", "stop", "step"),
+    types.GenericAlias: ("__origin__", "__args__"),
+    types.UnionType: ("__args__",),
 }
 """All that their instances do follows from these attributes."""
 _MAPPINGS = OrderedDict, defaultdict, dict
@@ -74,6 +76,8 @@ _PURE = set(
 )
 _DESCRIPTORS = types.WrapperDescriptorType, types.MethodDescriptorType
 _TENSOR = Tensor.__subclasses__()[0]
+_IMPLICIT = {"keys", "__array_interface__"}
+"""What `dict(x)` and `tensor(x)` ask of `x`."""
 _LABELS = {"__name__", "__qualname__", "__doc__", "__module__"}
 
 
@@ -114,6 +118,7 @@ def is_constant(value: Any, depth: int = 0) -> bool:
     if kind is types.FunctionType:
         cells = [cell for cell in map(cell_value, value.__closure__ or ()) if cell is not value]
         is_ours = observer.is_trusted(value.__code__) and not observer.is_backend(value.__code__)
+        is_ours &= all(map(_is_dunder, vars(value)))
         return is_ours and all(
             issubclass(type(cell), type) or (depth < 8 and is_constant(cell, depth + 1))
             for cell in cells
@@ -129,7 +134,7 @@ def is_constant(value: Any, depth: int = 0) -> bool:
         )
     if kind in _DESCRIPTORS:
         return value.__objclass__ in _PURE_CLASSES and value.__name__ not in DYNAMIC
-    return kind is types.MemberDescriptorType
+    return kind is np.ufunc and not value.__name__.endswith("(vectorized)")
 
 
 def is_readable(cls: type) -> bool:
@@ -170,7 +175,7 @@ def cell_value(cell: types.CellType) -> Any:
 
 def _variable_value(variable: contextvars.ContextVar[Any]) -> Any:
     try:
-        return variable.get()
+        return variable.get(MISSING), variable.get()  # Unset, it may have a default.
     except LookupError:
         return MISSING
 
@@ -204,8 +209,8 @@ class Walk:
         self._constants: dict[int, str] = {}
         self._snapshots: dict[tuple[int, str], tuple[Any, Any]] = {}
         self._queue: deque[tuple[Any, str, Path]] = deque()
-        self.distinct: dict[str, int | None] = {}
-        """The names of objects that have to differ, each with its `id` if a call can ask that."""
+        self.distinct: dict[str, None] = {}
+        """The names of objects that have to differ."""
         self._opened: dict[int, set[str]] = {}
         self._codes: set[types.CodeType] = set()
         self.reads_addresses = False
@@ -258,7 +263,7 @@ class Walk:
             self.variables[id(value)] = name
             self._snapshots[id(value), "itself"] = value, None
             if self._is_users(path) or kind is not dict:
-                self.distinct[name] = id(value)
+                self.distinct[name] = None
         return self._queue.append((value, name, path))
 
     def _is_users(self, path: Path) -> bool:
@@ -287,9 +292,8 @@ class Walk:
             raise Refusal(f"runs `{code.co_qualname}` as a hook or a callback", site)
         self.check(f"{self.constant(abc.get_cache_token)}() != {abc.get_cache_token()}", Path(""))
         if self.reads_addresses:
-            known = {name: address for name, address in self.distinct.items() if address}
-            addresses = self.constant([*known.values()])
-            self.check(f"[*map(id, [{', '.join(known)}])] != {addresses}", Path("an object's id"))
+            known, addresses = ", ".join(self.variables.values()), self.constant([*self.variables])
+            self.check(f"[*map(id, [{known}])] != {addresses}", Path("an object's id"))
         failure = f"len({{*map(id, [{', '.join(self.distinct)}])}}) != {len(self.distinct)}"
         self.check(failure, Path("which objects are the same, or share memory,"))
 
@@ -312,6 +316,8 @@ class Walk:
         kind = type(value)
         if issubclass(kind, type):
             self.visit_class(value, path)
+            if not self._has_finalized(value):
+                self.refuse(f"uses `{path.text}`, which has a finalizer", path)
         elif issubclass(kind, types.ModuleType):
             self._module(value, name, path)
         elif kind is types.FunctionType:
@@ -339,6 +345,8 @@ class Walk:
             getter = self.constant(gc.get_referents)
             self.visit(gc.get_referents(value)[0], f"{getter}({name})[0]", path)
         elif kind is types.BuiltinFunctionType and type(value.__self__) in BASES[:-3]:
+            if value.__name__ in DYNAMIC:
+                self.refuse(f"calls `{path.text}`", path)
             self.check(f"{name}.__name__ != {value.__name__!r}", path)
             self.visit(value.__self__, f"{name}.__self__", path)
         elif is_readable(kind):
@@ -347,6 +355,11 @@ class Walk:
             self.refuse(f"calls `{path.text}`", path)
         else:
             self.refuse(f"uses `{path.text}`, whose type is {kind.__name__}", path)
+
+    def _has_finalized(self, cls: type) -> bool:
+        """Whether no `__del__` is left for the garbage collector to run after the call."""
+        finalizers = [vars(base)["__del__"] for base in cls.__mro__ if "__del__" in vars(base)]
+        return all(getattr(f, "__code__", None) in self.reads.traced for f in finalizers[:1])
 
     def _getter(self, getter: Any, name: str, path: Path) -> None:
         """An `attrgetter` has names that no instruction shows. New ones call for another walk."""
@@ -371,9 +384,16 @@ class Walk:
                 self.refuse(f"assigns to `{where.text}`", where)
             if value is MISSING:
                 self.check(f"{key!r} in {name}", where)
-            elif space is vars(builtins) and key in observer.ACCESSORS:
+            elif key == "__array_interface__":
+                self.refuse(f"uses `{path.text}`, which lends memory", path)
+            elif (space is vars(builtins) and key in observer.ACCESSORS) or (
+                type(value) is types.MemberDescriptorType
+                and (value.__objclass__.__name__, value.__name__) == (path.text, key)
+            ):
                 self.check(f"{name}[{key!r}] is not {self.constant(value)}", where)
-            elif type(value) is dict and not value and not self._is_users(where):
+            elif (
+                type(value) is dict and not value and "_hooks" in key and not self._is_users(where)
+            ):
                 self._items(value, dict, "", where)  # A module's hooks, of which most have none.
                 self.check(f"{name}[{key!r}]", where)
             else:
@@ -399,7 +419,7 @@ class Walk:
             self.check(f"type({name}) is not {self.constant(type(module))}", path)
             if type(module) is not types.ModuleType:
                 self.visit_class(type(module), path)
-            if observer.is_own(module):
+            if observer.is_own(module) and EVERY not in self.reads.names.get(id(module), ()):
                 names.discard(EVERY)
             elif EVERY in names and len(vars(module)) > _SMALL_MODULE:
                 return self.refuse(f"may read any attribute of `{path.text}`", path)
@@ -416,7 +436,7 @@ class Walk:
         if id(cls) in self._opened:
             return
         bases = *cls.__mro__, *type(cls).__mro__  # A call can get at each of them from `cls`.
-        self._opened[id(cls)] = names = {"keys"}.union(*map(self.reads.of, bases))
+        self._opened[id(cls)] = names = _IMPLICIT.union(*map(self.reads.of, bases))
         if _is_python(cls):
             self.check(f"{self.constant(cls)}.__mro__ is not {self.constant(cls.__mro__)}", path)
             for label in sorted(names & _LABELS):
@@ -468,7 +488,7 @@ class Walk:
 
     def _function(self, function: types.FunctionType, name: str, path: Path) -> None:
         code, names = function.__code__, self.reads.of(types.FunctionType)
-        parts = ["__code__", *sorted(names & _LABELS)]
+        parts = ["__code__", *sorted(names & {*_LABELS, "__annotations__"})]
         if observer.is_backend(code):
             self.refuse(f"calls `{path.text}`", path)
         if self._has_run(code) or not names.isdisjoint(["__defaults__", "__kwdefaults__"]):
@@ -504,7 +524,7 @@ class Walk:
 
     def _instance(self, value: Any, name: str, path: Path) -> None:
         kind = type(value)
-        base, names = base_of(kind), self.reads.of(kind) | {"keys"}  # `dict(x)` asks for that.
+        base, names = base_of(kind), self.reads.of(kind) | _IMPLICIT
         self.visit_class(kind, path)
         # Trusted code reads only this of an object that has such a method.
         readers = [

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import warnings
 from typing import Any, NamedTuple
 
 from mpsarray.backends import determinism
@@ -19,6 +20,7 @@ from mpsarray.core.nodes import Node, counter
 from mpsarray.core.op import PLAN_HOOKS
 from mpsarray.core.storage import Counter, Spec, Storage, Tensor
 from mpsarray.kernels import gpu
+from mpsarray.ops import printing
 from mpsarray.transforms.guard import MAX_ITEMS, Path, Walk, differs
 from mpsarray.transforms.observer import Reads
 
@@ -40,7 +42,7 @@ def modes() -> tuple[Any, ...]:
         defaults,
         kernels,
         autocast.get_float32_matmul_precision(),
-        *PLAN_HOOKS,
+        *(printing._options, *warnings.filters, *PLAN_HOOKS),
     )
 
 
@@ -166,14 +168,14 @@ class Inputs(Walk):
         if id(storage) in self.storages:
             own, [(first, other, _), *_] = self.storages[id(storage)]
             count, is_shared = self.constant(counter), first.counter is then.counter
+            self.distinct[other] = None
             self.check(f"{name}._storage is not {own}", path)
             self.check(f"({count}({name}) is {count}({other})) is not {is_shared}", path)
         else:
             own = f"s{name}"
             self.storages[id(storage)] = own, []
             self.check(f"type({own} := {name}._storage) is not {self.constant(Storage)}", path)
-            if not self.reads_addresses:
-                del self.distinct[name]  # It follows from that of the storages.
+            del self.distinct[name]  # While it is alone there, that of the storage will do.
             self.distinct[own] = None
         if not tensor._spec.is_whole:
             self.check(f"{own}.layout != {self.constant(storage.layout)}", path)

@@ -14,6 +14,7 @@ import gc
 import os
 import sys
 import threading
+import traceback
 from collections import defaultdict
 from collections.abc import Callable
 from types import CodeType, FrameType, FunctionType, ModuleType
@@ -50,16 +51,11 @@ ESCAPES = {"__globals__", "__builtins__", "__closure__", "__subclasses__", "tb_f
 ESCAPES |= {"cr_frame", "ag_frame", "tofile", "dump", "grad_fn", "_base", "_storage", "_node"}
 """In the user's code, these lead to state that no guard follows."""
 _IMPURE = {"data_ptr", "untyped_storage", "storage", "_version", "get_num_threads"}
-_IMPURE |= {
-    "numpy",
-    "__array__",
-    "__dlpack__",
-    "manual_seed",
-    "initial_seed",
-    "get_state",
-    "set_state",
-}
+_IMPURE |= {"numpy", "__array__", "__dlpack__", "from_file"}
+_IMPURE |= {"manual_seed", "initial_seed", "get_state", "set_state"}
 """Trusted functions that read or change such state."""
+_LAST = {"step", "zero_grad", "detach"}
+"""The methods that may follow a scheduler that runs the user's code, which may change anything."""
 MAX_INSTRUCTIONS = 1 << 22
 EVERY = "*"
 """Among an object's names, it stands for all of them."""
@@ -121,6 +117,15 @@ def site_of(frame: FrameType | None) -> Site | None:
     while frame is not None and (frame.f_trace is None or is_library(frame.f_code)):
         frame = frame.f_back
     return frame and Site(frame.f_code.co_filename, frame.f_lineno)
+
+
+def _find_handler(start: FrameType) -> FrameType | None:
+    """A traced frame, from `start` outward, that is inside `try` or `with`."""
+    for frame, _ in traceback.walk_stack(start):
+        blocks = vars(dis.Bytecode(frame.f_code))["exception_entries"] if frame.f_trace else ()
+        if any(block.start <= frame.f_lasti < block.end for block in blocks):
+            return frame
+    return None
 
 
 def is_library(code: CodeType) -> bool:
@@ -228,7 +233,9 @@ class Observer:
         self.refusal: tuple[str, Site | None] | None = None
         self._thread = threading.get_ident()
         self._accessors = {name: vars(builtins)[name] for name in ACCESSORS}
-        self._is_paused = self._is_collecting = False
+        self._is_paused = self._is_collecting = self._is_foreign = False
+        self._is_late = False
+        """Whether the user's code has run in a step that a replay defers."""
         self._instructions = 0
         self._monitored: dict[int, CodeType] = {}
 
@@ -239,6 +246,15 @@ class Observer:
             self._on_refusal()
         if sys.gettrace() == self._enter:
             sys.settrace(None)
+
+    def defer(self, step: Callable[[Any], Any], scheduler: Any) -> Any:
+        """Run what a replay runs last. So nothing in the call may catch its errors."""
+        if frame := self.unobserved(_find_handler, sys._getframe()):
+            self.refuse("steps a scheduler inside `try` or `with`", frame)
+        self._is_foreign = False
+        result = self.unobserved(step, scheduler)
+        self._is_late |= self._is_foreign
+        return result
 
     def unobserved(self, function: Callable[..., Any], *args: Any) -> Any:
         before = self._is_paused
@@ -330,6 +346,7 @@ class Observer:
     def _enter(self, frame: FrameType, event: str, arg: Any) -> Any:
         code, reads = frame.f_code, self.reads
         if self._is_paused or self._is_collecting:
+            self._is_foreign |= not (is_library(code) or self._is_helper(frame))
             return None
         if code.co_filename.startswith(_TRUSTED):
             if code not in reads.untraced:
@@ -371,11 +388,11 @@ class Observer:
         table = _instructions(code)
         names = reads.globals.setdefault(id(space), (space, frame.f_builtins, set()))[2]
         top: Any = _UNKNOWN
-        last, local, is_proxy = -1, "", False
+        last, local, late, is_proxy = -1, "", "", False
         values: Any = None
 
         def follow(frame: FrameType, event: str, arg: Any) -> Any:
-            nonlocal top, last, local, values, is_proxy
+            nonlocal top, last, local, late, values, is_proxy
             if event != "opcode":
                 if event == "return" and last < 0 and not code.co_flags & 0x2A0:  # No generator.
                     self.refuse("runs code that Python does not trace", frame)
@@ -388,6 +405,12 @@ class Observer:
             if self._instructions > MAX_INSTRUCTIONS:
                 self.refuse(f"runs over {MAX_INSTRUCTIONS:,} instructions", frame)
             owner = values.get(local, _UNKNOWN) if local else top
+            if self._is_late:
+                late = local if isinstance(owner, list | dict) else late
+                if late and late not in _LAST and kind != "attribute":
+                    self.refuse(f"reads `{late}` after it steps a scheduler: step that last", frame)
+                is_named = kind != "local" or name in code.co_freevars
+                late = str(name) if kind and is_named else ""
             top, last, local, values = _UNKNOWN, offset, "", None
             if kind == "attribute" or kind == "other attribute":
                 self._note(_UNKNOWN if name == "__match_args__" else owner, name, frame)

@@ -124,7 +124,7 @@ class Replayer:
         if self._credit <= 0:
             self._credit, self._rest, self._next_rest = 4, self._next_rest, 2 * self._next_rest
         observer = Observer(self._recorder.drop_tape)
-        tape = Tape(observer.refuse, observer.unobserved)
+        tape = Tape(observer)
         before = Inputs(self._reads, tape)
         try:
             with WRITES:
