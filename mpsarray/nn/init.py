@@ -77,7 +77,14 @@ def uniform_(
 def normal_(
     tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Generator | None = None
 ) -> Tensor:
-    """Draw from a normal distribution."""
+    """Fill `tensor` with normal draws, in place and unseen by autograd, and return it.
+
+    Args:
+        mean, std: The mean and the standard deviation.
+
+    >>> round(mp.nn.init.normal_(mp.empty(100, 100), std=0.02).std().item(), 2)
+    0.02
+    """
     return tensor.normal_(mean, std, generator=generator)
 
 
@@ -109,17 +116,17 @@ def trunc_normal_(
 
 @mp.no_grad()
 def constant_(tensor: Tensor, val: float) -> Tensor:
-    """Fill with one value."""
+    """Fill `tensor` with `val`, in place."""
     return tensor.fill_(val)
 
 
 def ones_(tensor: Tensor) -> Tensor:
-    """Fill with ones."""
+    """Fill `tensor` with ones, in place."""
     return constant_(tensor, 1)
 
 
 def zeros_(tensor: Tensor) -> Tensor:
-    """Fill with zeros."""
+    """Fill `tensor` with zeros, in place."""
     return constant_(tensor, 0)
 
 
@@ -158,13 +165,21 @@ def _kaiming_std(tensor: Tensor, a: float, mode: str, nonlinearity: str) -> floa
 def xavier_uniform_(
     tensor: Tensor, gain: float = 1.0, generator: Generator | None = None
 ) -> Tensor:
-    """Draw uniformly, with a variance of `gain**2` over the mean of both fans."""
+    """Glorot initialization: uniform within `gain * sqrt(6 / (fan_in + fan_out))` of zero.
+
+    Args:
+        tensor: A weight `(out, in, *kernel)`. Each fan is `in` or `out` times the kernel's size.
+        gain: A factor for the nonlinearity, as from `calculate_gain`.
+
+    >>> mp.nn.init.xavier_uniform_(mp.empty(12, 12)).abs().max().item() <= 0.5
+    True
+    """
     bound = math.sqrt(3) * _xavier_std(tensor, gain)
     return uniform_(tensor, -bound, bound, generator)
 
 
 def xavier_normal_(tensor: Tensor, gain: float = 1.0, generator: Generator | None = None) -> Tensor:
-    """Draw normally, with a variance of `gain**2` over the mean of both fans."""
+    """Glorot initialization: normal, with `std = gain * sqrt(2 / (fan_in + fan_out))`."""
     return normal_(tensor, 0.0, _xavier_std(tensor, gain), generator)
 
 
@@ -175,7 +190,7 @@ def kaiming_uniform_(
     nonlinearity: str = "leaky_relu",
     generator: Generator | None = None,
 ) -> Tensor:
-    """Draw uniformly, with a variance of the nonlinearity's squared gain over one fan."""
+    """He initialization: uniform within `gain * sqrt(3 / fan)` of zero. See `kaiming_normal_`."""
     bound = math.sqrt(3) * _kaiming_std(tensor, a, mode, nonlinearity)
     return uniform_(tensor, -bound, bound, generator)
 
@@ -187,7 +202,16 @@ def kaiming_normal_(
     nonlinearity: str = "leaky_relu",
     generator: Generator | None = None,
 ) -> Tensor:
-    """Draw normally, with a variance of the nonlinearity's squared gain over one fan."""
+    """He initialization: normal, with `std = calculate_gain(nonlinearity, a) / sqrt(fan)`.
+
+    Args:
+        tensor: A weight `(out, in, *kernel)`. Each fan is `in` or `out` times the kernel's size.
+        a: The negative slope, for "leaky_relu".
+        mode: "fan_in" keeps the variance of activations, and "fan_out" that of gradients.
+
+    >>> round(mp.nn.init.kaiming_normal_(mp.empty(100, 200)).std().item(), 2)
+    0.1
+    """
     return normal_(tensor, 0.0, _kaiming_std(tensor, a, mode, nonlinearity), generator)
 
 

@@ -24,9 +24,15 @@ class _ParameterType(type):
 
 
 class Parameter(Tensor, metaclass=_ParameterType):
-    """A weight: a leaf on the memory of `data`, which requires gradients unless told otherwise.
+    """A tensor that a module trains: assigned to an attribute, it appears in `parameters()`.
 
-    If `data` is of another subclass of `Tensor`, the result keeps that, and counts as both.
+    Args:
+        data: The values, whose memory it shares. If that is of another subclass of `Tensor`, the
+            result keeps the class, and counts as both.
+        requires_grad: False freezes it.
+
+    >>> mp.nn.Parameter(mp.zeros(3)).requires_grad
+    True
     """
 
     __torch_function__: Any = no_hook

@@ -6,7 +6,7 @@ import inspect
 import math
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ParamSpec
 
 import mpsarray as mp
 from mpsarray import Tensor
@@ -57,6 +57,8 @@ __all__ = [
     "threshold",
     "threshold_",
 ]
+
+_P = ParamSpec("_P")
 
 SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
@@ -136,22 +138,29 @@ _softplus = curve("softplus", lambda x, beta, limit: (x * beta < limit) * _bell(
 
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
-    """Zero in place of what is negative. NaN is kept."""
+    """Rectified linear unit: `max(x, 0)` for each element. NaN is kept.
+
+    Args:
+        inplace: Overwrite the input.
+
+    >>> mp.nn.functional.relu(mp.tensor([-1.0, 2.0])).tolist()
+    [0.0, 2.0]
+    """
     return expect("relu", input).relu_() if inplace else mp.relu(input)
 
 
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
-    """What is negative, scaled by `negative_slope`."""
+    """Leaky rectified linear unit: `x if x > 0 else negative_slope * x`."""
     return _leaky_relu(input, inplace, negative_slope)
 
 
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
-    """`alpha * (exp(x) - 1)` in place of what is negative."""
+    """Exponential linear unit: `x if x > 0 else alpha * (exp(x) - 1)`."""
     return _elu(input, inplace, alpha, 1.0, 1.0)
 
 
 def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
-    """`alpha * (exp(x / alpha) - 1)` in place of what is negative."""
+    """Continuously differentiable ELU: `x if x > 0 else alpha * (exp(x / alpha) - 1)`."""
     if not as_real("celu", "alpha", alpha):
         raise RuntimeError("celu: alpha cannot be 0")
     return _elu(input, inplace, alpha, 1.0, 1 / alpha)
@@ -163,21 +172,21 @@ def selu(input: Tensor, inplace: bool = False) -> Tensor:
 
 
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:
-    """The input times the normal distribution's CDF, or times an approximation by "tanh"."""
+    """Gaussian error linear unit: `x * (1 + erf(x / sqrt(2))) / 2`, or its "tanh" approximation."""
     if approximate not in ("none", "tanh"):
         raise RuntimeError(f"gelu: approximate must be 'none' or 'tanh', got {approximate!r}")
     return (_gelu if approximate == "none" else _gelu_tanh)(input, False)
 
 
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
-    """`x * sigmoid(x)`."""
+    """Sigmoid linear unit, or swish: `x * sigmoid(x)`."""
     if isinstance(input, Tensor) and input._spec.dtype.is_complex:
         return input.mul_(input.sigmoid()) if inplace else input * input.sigmoid()
     return _silu(input, inplace)
 
 
 def mish(input: Tensor, inplace: bool = False) -> Tensor:
-    """`x * tanh(softplus(x))`."""
+    """The Mish activation: `x * tanh(softplus(x))`."""
     return _mish(input, inplace)
 
 
@@ -209,17 +218,29 @@ def relu6(input: Tensor, inplace: bool = False) -> Tensor:
 
 
 def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
-    """`relu6(x + 3) / 6`."""
+    """Piecewise linear sigmoid: `relu6(x + 3) / 6`."""
     return _hardsigmoid(input, inplace)
 
 
 def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
-    """`x * hardsigmoid(x)`."""
+    """Piecewise approximation of swish: `x * hardsigmoid(x)`."""
     return _hardswish(input, inplace)
 
 
-def always_in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    return lambda *args, **kwargs: function(*args, **kwargs, inplace=True)
+def always_in_place(function: Callable[_P, Tensor]) -> Callable[_P, Tensor]:
+    """`function` with `inplace=True`, which is its last parameter."""
+    call: Callable[..., Tensor] = function
+
+    def form(*args: _P.args, **kwargs: _P.kwargs) -> Tensor:
+        return call(*args, **kwargs, inplace=True)
+
+    signature = inspect.signature(function)
+    vars(form)["__signature__"] = signature.replace(
+        parameters=[*signature.parameters.values()][:-1]
+    )
+    form.__name__ = form.__qualname__ = f"{function.__name__}_"
+    form.__doc__ = f"The in-place form of `{function.__name__}`."
+    return form
 
 
 elu_, hardtanh_ = always_in_place(elu), always_in_place(hardtanh)
@@ -227,7 +248,7 @@ leaky_relu_, relu_ = always_in_place(leaky_relu), always_in_place(relu)
 
 
 def sigmoid(input: Tensor) -> Tensor:
-    """`1 / (1 + exp(-x))`."""
+    """The logistic function: `1 / (1 + exp(-x))`."""
     return mp.sigmoid(input)
 
 
@@ -237,35 +258,35 @@ def tanh(input: Tensor) -> Tensor:
 
 
 def softsign(input: Tensor) -> Tensor:
-    """`x / (1 + |x|)`."""
+    """The softsign activation: `x / (1 + abs(x))`."""
     return input / (mp.abs(input) + 1)
 
 
 def tanhshrink(input: Tensor) -> Tensor:
-    """`x - tanh(x)`."""
+    """The tanhshrink activation: `x - tanh(x)`."""
     return input - mp.tanh(input)
 
 
 def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
-    """Zero in place of what is within `lambd` of it."""
+    """Hard shrinkage: `x if abs(x) > lambd else 0`."""
     check_kind("hardshrink", expect("hardshrink", input).dtype, "f")
     return mp.where(input.abs() <= as_real("hardshrink", "lambd", lambd), 0, input)
 
 
 def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
-    """The input moved by `lambd` toward zero, and no further."""
+    """Soft shrinkage: `sign(x) * max(abs(x) - lambd, 0)`."""
     if not 0 <= as_real("softshrink", "lambd", lambd) < math.inf:
         raise RuntimeError(f"softshrink: lambd cannot be negative or infinite, got {lambd}")
     return hardshrink(input, lambd) - input.detach().clamp(-lambd, lambd) * (input.abs() > lambd)
 
 
 def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
-    """`value` in place of what is not over `threshold`."""
+    """Thresholding: `x if x > threshold else value`."""
     below = mp.le(expect("threshold", input), threshold)
     return (input.masked_fill_ if inplace else input.masked_fill)(below, value)
 
 
-celu_, selu_, threshold_ = map(always_in_place, (celu, selu, threshold))
+celu_, selu_, threshold_ = always_in_place(celu), always_in_place(selu), always_in_place(threshold)
 
 
 @lowers
@@ -282,7 +303,7 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
 
 
 def glu(input: Tensor, dim: int = -1) -> Tensor:
-    """The first half along `dim`, gated by the sigmoid of the second."""
+    """Gated linear unit: `a * sigmoid(b)`, for the two halves of the input along `dim`."""
     if not expect("glu", input).ndim or input.shape[as_dim("glu", dim, input.ndim)] % 2:
         raise RuntimeError(f"glu: cannot halve dimension {dim} of shape {tuple(input.shape)}")
     check_kind("glu", input.dtype, "f")
@@ -301,28 +322,44 @@ def _class_dim(name: str, input: Tensor, dim: int | None, stacklevel: int) -> in
 def softmax(
     input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: mp.dtype | None = None
 ) -> Tensor:
-    """The exponentials, scaled to sum to one along `dim`."""
+    """Turn logits into probabilities of the same shape: `exp(x) / exp(x).sum(dim)`.
+
+    Args:
+        dim: The dimension along which the result sums to 1.
+        dtype: The input is cast to this first.
+
+    >>> mp.nn.functional.softmax(mp.tensor([3.0, 3.0]), dim=-1).tolist()
+    [0.5, 0.5]
+    """
     return mp.softmax(input, _class_dim("softmax", input, dim, _stacklevel), dtype)
 
 
 def softmin(
     input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: mp.dtype | None = None
 ) -> Tensor:
-    """`softmax(-input)`."""
+    """The softmax of the negated input, which favours the smallest values."""
     return mp.softmax(mp.neg(input), _class_dim("softmin", input, dim, _stacklevel), dtype)
 
 
 def log_softmax(
     input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: mp.dtype | None = None
 ) -> Tensor:
-    """The logarithm of `softmax`, which stays finite where that underflows."""
+    """Turn logits into log-probabilities: `x - logsumexp(x, dim)`, finite where softmax underflows.
+
+    Args:
+        dim: The dimension of the classes.
+        dtype: The input is cast to this first.
+
+    >>> mp.nn.functional.log_softmax(mp.tensor([0.0, -200.0]), dim=-1).tolist()
+    [0.0, -200.0]
+    """
     return mp.log_softmax(input, _class_dim("log_softmax", input, dim, _stacklevel), dtype)
 
 
 def gumbel_softmax(
     logits: Tensor, tau: float = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1
 ) -> Tensor:
-    """A differentiable draw of a class. If `hard` it is one-hot, with the soft draw's gradient."""
+    """Gumbel-softmax sample of a class. If `hard` it is one-hot, with the soft one's gradient."""
     soft = (logits - mp.empty_like(logits).exponential_().log()).div(tau).softmax(dim)
     if not hard:
         return soft

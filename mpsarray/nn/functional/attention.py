@@ -176,14 +176,20 @@ def scaled_dot_product_attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    """`softmax(query @ key.mT * scale + attn_mask) @ value`, where `scale` is `E ** -0.5` if None.
+    """Attention: `softmax(query @ key.mT * scale + attn_mask) @ value`.
 
-    A boolean mask is true where attention is allowed, and a query that may see no key gives zeros.
-    With `is_causal`, query `i` sees keys `0` to `i`. With `enable_gqa`, consecutive heads of the
-    query (dimension -3) share one of the key and value.
+    Args:
+        attn_mask: Broadcasts to `(*, L, S)`. A boolean one is true where attention is allowed, and
+            a query that may see no key gives zeros.
+        dropout_p: Dropout of the attention weights. Pass 0 in evaluation.
+        is_causal: Query `i` sees keys `0` to `i`.
+        scale: By default `E ** -0.5`.
+        enable_gqa: Consecutive heads of the query (dimension -3) share one of the key and value.
+
+    Shape: query `(*, L, E)`, key `(*, S, E)` and value `(*, S, Ev)` in, `(*, L, Ev)` out.
 
     >>> q, v = mp.zeros(2, 1), mp.tensor([[2.0], [4.0]])
-    >>> scaled_dot_product_attention(q, q, v, is_causal=True).tolist()
+    >>> mp.nn.functional.scaled_dot_product_attention(q, q, v, is_causal=True).tolist()
     [[2.0], [3.0]]
     """
     noise = None

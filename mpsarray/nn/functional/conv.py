@@ -158,7 +158,17 @@ def _conv(
     dilation: Sizes = 1,
     groups: int = 1,
 ) -> Tensor:
-    """Correlate `input` with each filter of `weight`. `padding` may be "same" or "valid"."""
+    """Convolution (strictly, cross-correlation) over 1, 2 or 3 spatial dimensions.
+
+    Args:
+        weight, bias: Of shapes `(out_channels, in_channels // groups, *kernel)`, `(out_channels,)`.
+        stride, padding, dilation, groups: As in `nn.Conv2d`. `padding` may be "same" or "valid".
+
+    Shape: `(N, in_channels, *spatial)` in, `(N, out_channels, *spatial_out)` out, `N` optional.
+
+    >>> mp.nn.functional.conv1d(mp.tensor([[1.0, 2.0, 4.0]]), mp.tensor([[[-1.0, 1.0]]])).tolist()
+    [[1.0, 2.0]]
+    """
     batch = batched(name, input, rank)
     result = apply(CONVOLUTION.named(name), batch, weight, bias, stride, padding, dilation, groups)
     return result if batch is input else result[0]
@@ -177,7 +187,7 @@ def _conv_transpose(
     groups: int = 1,
     dilation: Sizes = 1,
 ) -> Tensor:
-    """The gradient of a convolution with respect to its input, as a layer that enlarges."""
+    """Transposed convolution, which upsamples: the gradient of a convolution for its input."""
     batch, options = batched(name, input, rank), (stride, padding, dilation, groups, output_padding)
     result = apply(CONVOLUTION.named(name), batch, weight, bias, *options)
     return result if batch is input else result[0]

@@ -52,13 +52,22 @@ LINEAR = Op(
 
 @lowers
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`input @ weight.T + bias`."""
+    """Affine map: `input @ weight.T + bias`.
+
+    Args:
+        weight, bias: Of shapes `(out_features, in_features)` and `(out_features,)`.
+
+    Shape: `(*, in_features)` in, `(*, out_features)` out.
+
+    >>> mp.nn.functional.linear(mp.tensor([1.0, 2.0]), mp.tensor([[10.0, 1.0]])).tolist()
+    [12.0]
+    """
     return apply(LINEAR, input, weight, bias)
 
 
 @widens
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`input1 @ weight[k] @ input2 + bias[k]` for each output `k`."""
+    """Bilinear map: `input1 @ weight[k] @ input2 + bias[k]` for each output `k`."""
     first, second, own = [tuple(expect("bilinear", t).shape) for t in (input1, input2, weight)]
     fits = len(own) == 3 and first[:-1] == second[:-1] and first[-1:] + second[-1:] == own[1:]
     if (bias is not None and expect("bilinear", bias).shape != own[:1]) or not fits:

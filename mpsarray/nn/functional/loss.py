@@ -159,7 +159,14 @@ def mse_loss(
     reduction: str = "mean",
     weight: Tensor | None = None,
 ) -> Tensor:
-    """The squared error."""
+    """Mean squared error: `mean((input - target) ** 2)`, for tensors of one shape.
+
+    Args:
+        reduction: "mean", "sum", or "none" for the loss of each element.
+
+    >>> mp.nn.functional.mse_loss(mp.tensor([1.0, 3.0]), mp.zeros(2)).item()
+    5.0
+    """
     reduction = _as_reduction("mse_loss", reduction, size_average, reduce)
     errors = _subtract("mse_loss", input, target, weight)
     check_kind("mse_loss", errors.dtype, "f")
@@ -175,7 +182,7 @@ def l1_loss(
     reduction: str = "mean",
     weight: Tensor | None = None,
 ) -> Tensor:
-    """The absolute error."""
+    """Mean absolute error: `abs(input - target)`, reduced by `reduction`."""
     reduction = _as_reduction("l1_loss", reduction, size_average, reduce)
     return _reduce_weighted(_subtract("l1_loss", input, target, weight).abs(), weight, reduction)
 
@@ -189,7 +196,7 @@ def smooth_l1_loss(
     reduction: str = "mean",
     beta: float = 1.0,
 ) -> Tensor:
-    """The absolute error less `beta / 2`, rounded off by a parabola below `beta`."""
+    """Smooth L1 loss: quadratic for errors below `beta`, and `abs(error) - beta / 2` beyond."""
     reduction = _as_reduction("smooth_l1_loss", reduction, size_average, reduce)
     if not as_real("smooth_l1_loss", "beta", beta) >= 0:
         raise RuntimeError(f"smooth_l1_loss: beta cannot be negative, got {beta}")
@@ -205,7 +212,7 @@ def huber_loss(
     delta: float = 1.0,
     weight: Tensor | None = None,
 ) -> Tensor:
-    """Half the squared error up to `delta`, and a straight line from there."""
+    """Huber loss: half the squared error up to `delta`, and linear beyond."""
     reduction = _as_reduction("huber_loss", reduction)
     if not as_real("huber_loss", "delta", delta) > 0:
         raise RuntimeError(f"huber_loss: delta must be positive, got {delta}")
@@ -245,7 +252,7 @@ def binary_cross_entropy(
     reduce: Legacy = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """The cross entropy of probabilities. Checking that they are such waits for their values."""
+    """Binary cross entropy of probabilities. It waits for the GPU to check their range."""
     name = "binary_cross_entropy"
     reduction = _as_reduction(name, reduction, size_average, reduce)
     if problem := _mismatch(name, input, target):
@@ -275,7 +282,7 @@ def binary_cross_entropy_with_logits(
     reduction: str = "mean",
     pos_weight: Tensor | None = None,
 ) -> Tensor:
-    """`binary_cross_entropy` of the input's sigmoid, without its loss of precision."""
+    """Binary cross entropy of `sigmoid(input)`, computed stably from the logits."""
     name = "binary_cross_entropy_with_logits"
     reduction = _as_reduction(name, reduction, size_average, reduce)
     if problem := _mismatch(name, input, target):
@@ -296,7 +303,7 @@ def kl_div(
     reduction: str = "mean",
     log_target: bool = False,
 ) -> Tensor:
-    """The Kullback-Leibler divergence of log-probabilities. "batchmean" is that of a sample."""
+    """KL divergence `target * (log(target) - input)`. "batchmean" gives the mean per sample."""
     reduction = modern_reduction(reduction, size_average, reduce)
     per_sample = reduction == "batchmean"
     reduction = _as_reduction("kl_div", "sum" if per_sample else reduction)
@@ -323,7 +330,7 @@ def poisson_nll_loss(
     reduce: Legacy = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """The negative log-likelihood of counts. `full` adds Stirling's `log(target!)`."""
+    """Poisson negative log-likelihood of counts. `full` adds Stirling's `log(target!)`."""
     reduction = _as_reduction("poisson_nll_loss", reduction, size_average, reduce)
     input, target = expect("poisson_nll_loss", input), expect("poisson_nll_loss", target)
     losses = input.exp() - target * input if log_input else input - target * input.add(eps).log()
@@ -342,7 +349,7 @@ def gaussian_nll_loss(
     eps: float = 1e-6,
     reduction: str = "mean",
 ) -> Tensor:
-    """The negative log-likelihood under a normal of mean `input`. Checking `var` waits for it."""
+    """Gaussian negative log-likelihood, for the mean `input`. It waits to check that `var >= 0`."""
     name, shape = "gaussian_nll_loss", tuple(expect("gaussian_nll_loss", input).shape)
     reduction = _as_reduction(name, reduction)
     if not isinstance(var, Tensor):
@@ -529,7 +536,7 @@ def nll_loss(
     reduce: Legacy = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """The negated log-probability of each label. Classes are dimension 1 of a batch."""
+    """Negative log-likelihood of labels `(N, *)`, given log-probabilities `(N, C, *)`."""
     reduction = _as_reduction("nll_loss", reduction, size_average, reduce)
     return _label_loss(NLL_LOSS, input, target, weight, ignore_index, reduction)
 
@@ -545,7 +552,12 @@ def cross_entropy(
     reduction: str = "mean",
     label_smoothing: float = 0.0,
 ) -> Tensor:
-    """`nll_loss` of the input's `log_softmax`. A target of its shape holds probabilities.
+    """Cross entropy of logits: `-log_softmax(input)[target]`, averaged over the batch.
+
+    Args:
+        weight, ignore_index, reduction, label_smoothing: As in `nn.CrossEntropyLoss`.
+
+    Shape: logits `(N, C, *)`, and labels `(N, *)` or probabilities `(N, C, *)` in, a scalar out.
 
     >>> round(mp.nn.functional.cross_entropy(mp.zeros(1, 2), mp.tensor([1])).item(), 4)
     0.6931

@@ -63,7 +63,7 @@ def margin_ranking_loss(
     reduce: Legacy = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """How far `input1` is from leading by `margin`, or for a target of -1 from trailing by it."""
+    """Ranking loss: `max(0, margin - target * (input1 - input2))`, for targets of 1 and -1."""
     reduction = _as_reduction("margin_ranking_loss", reduction, size_average, reduce)
     _check_ranks("margin_ranking_loss", input1, input2, target)
     margin = as_real("margin_ranking_loss", "margin", margin)
@@ -79,7 +79,7 @@ def hinge_embedding_loss(
     reduce: Legacy = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """A distance itself for a target of 1, and what it lacks of `margin` for -1."""
+    """Hinge embedding loss: `x` for a target of 1, and `max(0, margin - x)` for -1."""
     name = "hinge_embedding_loss"
     reduction = _as_reduction(name, reduction, size_average, reduce)
     lacking = as_real(name, "margin", margin) - expect(name, input)
@@ -97,7 +97,7 @@ def cosine_embedding_loss(
     reduce: Legacy = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """One less the cosine for a target of 1, and the cosine's excess over `margin` for -1."""
+    """Cosine embedding loss: `1 - cos` for a target of 1, and `max(0, cos - margin)` for -1."""
     name = "cosine_embedding_loss"
     reduction = _as_reduction(name, reduction, size_average, reduce)
     _check_ranks(name, input1, input2, expect(name, target).unsqueeze(-1))
@@ -120,7 +120,7 @@ def triplet_margin_loss(
     reduce: Legacy = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """How far `positive` is from being nearer to `anchor` than `negative` is, by `margin`."""
+    """Triplet loss: `max(0, d(anchor, positive) - d(anchor, negative) + margin)`."""
     reduction = _as_reduction("triplet_margin_loss", reduction, size_average, reduce)
     distance = partial(pairwise_distance, p=p, eps=eps)
     triplet = anchor, positive, negative
@@ -181,7 +181,7 @@ def multi_margin_loss(
     reduce: Legacy = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """The multi-class hinge loss: how far the label's score is from leading each by `margin`."""
+    """Multi-class hinge loss: `sum(max(0, margin - x[y] + x[i]) ** p for i != y) / C`."""
     name = "multi_margin_loss"
     reduction = _as_reduction(name, reduction, size_average, reduce)
     if p not in (1, 2) or (weight is not None and expect(name, weight).ndim != 1):

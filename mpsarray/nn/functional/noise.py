@@ -78,7 +78,15 @@ def _dropout(
 
 
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
-    """Zero each element with probability `p`, and scale the others to keep the mean."""
+    """Zero elements at random, and divide the others by `1 - p`, which keeps the mean.
+
+    Args:
+        p: The probability that an element is zeroed.
+        training: If False, the input is returned. In a module, pass `self.training`.
+
+    >>> sorted(set(mp.nn.functional.dropout(mp.ones(1000), p=0.5).tolist()))
+    [0.0, 2.0]
+    """
     return _dropout("dropout", input, p, training, inplace)
 
 

@@ -99,7 +99,7 @@ def layer_norm(
     bias: Tensor | None = None,
     eps: float = 1e-5,
 ) -> Tensor:
-    """Give the last dimensions zero mean and unit variance, then scale and shift them."""
+    """Layer normalization: standardize the last dimensions, then scale and shift them."""
     return apply(LAYER_NORM, input, weight, bias, normalized_shape, eps)
 
 
@@ -110,7 +110,7 @@ def rms_norm(
     weight: Tensor | None = None,
     eps: float | None = None,
 ) -> Tensor:
-    """Divide the last dimensions by their root mean square, then scale them."""
+    """RMS normalization: divide the last dimensions by their root mean square, then scale them."""
     if eps is None:
         eps = 2.0**-52 if expect("rms_norm", input).dtype.to_real() is mp.float64 else 2.0**-23
     if expect("rms_norm", input).is_complex():  # As in PyTorch, of squares and not of magnitudes.
@@ -193,7 +193,7 @@ def group_norm(
     bias: Tensor | None = None,
     eps: float = 1e-5,
 ) -> Tensor:
-    """Standardise each group of channels of each sample, then scale and shift each channel."""
+    """Group normalization: standardize each sample's groups of channels, then scale and shift."""
     return apply(GROUP_NORM, input, weight, bias, None, None, num_groups, False, eps)
 
 
@@ -233,7 +233,7 @@ def batch_norm(
     momentum: float | Tensor = 0.1,
     eps: float = 1e-5,
 ) -> Tensor:
-    """Standardise each channel, then scale and shift it.
+    """Batch normalization: standardize each channel over the batch, then scale and shift it.
 
     Training uses the batch's statistics, and moves the running ones toward them by `momentum`.
     """
@@ -251,7 +251,7 @@ def instance_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Tensor:
-    """`batch_norm`, with the statistics of each sample by itself."""
+    """Instance normalization: standardize each channel of each sample, then scale and shift it."""
     args = running_mean, running_var, weight, bias, use_input_stats, momentum, eps
     return _normalize_channels("instance_norm", input, *args)
 

@@ -67,9 +67,15 @@ PAD = _Pad("pad", "input value~", _infer_pad, vjp=(_pad_vjp,), composite=_pad_by
 def pad(
     input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None
 ) -> Tensor:
-    """Extend the last dimensions by pairs `(before, after)`, of which the first is for the last.
+    """Pad the last dimensions of a tensor.
 
-    Negative amounts cut. The modes are constant, reflect, replicate and circular.
+    Args:
+        pad: `(left, right, top, bottom, ...)`: pairs from the last dimension back. Negatives crop.
+        mode: "constant", "reflect", "replicate" or "circular".
+        value: The constant, by default 0.
+
+    >>> mp.nn.functional.pad(mp.tensor([[1, 2]]), (1, 0, 0, 1)).tolist()
+    [[0, 1, 2], [0, 0, 0]]
     """
     shape, amounts = shape_of("pad", input), as_ints("pad", pad)
     if mode == "constant":

@@ -149,7 +149,7 @@ def _max_pool(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Tensor | Any:
-    """The maximum of each window, and with `return_indices` its flat position in its channel."""
+    """Max pooling: each window's maximum, and with `return_indices` its flat position."""
     batch, options = batched(name, input, rank), (kernel_size, stride, padding, dilation, ceil_mode)
     return _unbatch(_peaks(name, batch, return_indices, *options), batch is input)
 
@@ -206,7 +206,7 @@ def _avg_pool(
     count_include_pad: bool = True,
     divisor_override: int | None = None,
 ) -> Tensor:
-    """The mean of each window, or its sum over `divisor_override`."""
+    """Average pooling: the mean of each window, or its sum over `divisor_override`."""
     batch = batched(name, input, rank)
     options = kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override
     result = apply(AVG_POOL.named(name), batch, *options)
@@ -252,7 +252,7 @@ def _adaptive_batch(name: str, rank: int, input: Tensor, sizes: Targets) -> Tens
 
 
 def _adaptive_avg_pool(name: str, rank: int, input: Tensor, output_size: Targets) -> Tensor:
-    """The means of windows that are chosen to give a result of `output_size`."""
+    """Average pooling, with windows chosen to give a result of `output_size`."""
     batch = _adaptive_batch(name, rank, input, output_size)
     result = apply(ADAPTIVE_AVG_POOL.named(name), batch, output_size)
     return result if batch is input else untie(result[0])
@@ -261,7 +261,7 @@ def _adaptive_avg_pool(name: str, rank: int, input: Tensor, output_size: Targets
 def _adaptive_max_pool(
     name: str, rank: int, input: Tensor, output_size: Targets, return_indices: bool = False
 ) -> Tensor | Any:
-    """The maxima of windows that are chosen to give a result of `output_size`."""
+    """Max pooling, with windows chosen to give a result of `output_size`."""
     batch = _adaptive_batch(name, rank, input, output_size)
     size, targets = batch.shape[2:], _targets(name, batch, output_size)
     check_room(name, batch._spec, batch.shape[1], tuple(map(max, size, targets)))
@@ -292,7 +292,7 @@ def _lp_pool(
     stride: Sizes | None = None,
     ceil_mode: bool = False,
 ) -> Tensor:
-    """The sum of the powers `norm_type` in each window, to the power `1 / norm_type`."""
+    """Power-average pooling: `sum(x ** norm_type) ** (1 / norm_type)` over each window."""
     if not (p := as_real(name, "norm_type", norm_type)):
         raise ValueError(f"{name}: norm_type must not be 0")
     if math.isinf(p):
@@ -313,7 +313,7 @@ def _max_unpool(
     padding: Sizes = 0,
     output_size: Sequence[int] | None = None,
 ) -> Tensor:
-    """Zeros, with each value put back where the `indices` of a max pool say that it was."""
+    """Undo max pooling: put each value back at its position in `indices`, among zeros."""
     check_kind(name, batched(name, input, rank).dtype, "f")
     if expect(name, indices).shape != input.shape or indices.dtype is not mp.int64:
         raise RuntimeError(f"{name}: expected int64 indices of shape {tuple(input.shape)}")

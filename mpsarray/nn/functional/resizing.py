@@ -141,9 +141,18 @@ def interpolate(
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
 ) -> Tensor:
-    """Resize the dimensions after the batch and the channels, to `size` or by `scale_factor`.
+    """Resize sequences, images or volumes.
 
-    The modes are nearest, nearest-exact, linear, bilinear, trilinear, bicubic and area.
+    Args:
+        size, scale_factor: The spatial size of the output, or its ratio to the input's. Give one.
+        mode: "nearest", "nearest-exact", "linear", "bilinear", "trilinear", "bicubic" or "area".
+        align_corners: Match the centres of the corner pixels, instead of their outer edges.
+        antialias: Filter when shrinking, for "bilinear" and "bicubic".
+
+    Shape: `(N, C, *spatial)` in, `(N, C, *size)` out.
+
+    >>> mp.nn.functional.interpolate(mp.tensor([[[0.0, 4.0]]]), size=4, mode="linear").tolist()
+    [[[0.0, 1.0, 3.0, 4.0]]]
     """
     options = size, scale_factor, mode, align_corners, recompute_scale_factor, antialias
     return apply(INTERPOLATE, input, *options)

@@ -224,7 +224,16 @@ def embedding_bag(
 
 
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
-    """A last dimension that is 1 at each label and else 0. By default the largest label ends it."""
+    """One-hot encode integer labels: 1 at each label's position, and 0 elsewhere.
+
+    Args:
+        num_classes: By default, the largest label plus one.
+
+    Shape: `(*)` in, `(*, num_classes)` out.
+
+    >>> mp.nn.functional.one_hot(mp.tensor([0, 2])).tolist()
+    [[1, 0, 0], [0, 0, 1]]
+    """
     if expect("one_hot", tensor).dtype is not mp.int64:
         raise RuntimeError(f"one_hot: expected labels of int64, got {tensor.dtype}")
     count = as_int("one_hot", num_classes)

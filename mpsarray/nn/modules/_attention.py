@@ -14,7 +14,23 @@ from mpsarray.nn.parameter import Parameter
 
 
 class MultiheadAttention(Module):
-    """Projects queries, keys and values, attends with each head, and projects the joined heads."""
+    """Multi-head attention (Vaswani et al., 2017): `softmax(q @ k.mT / sqrt(head_dim)) @ v`.
+
+    Each head has its own projections `q`, `k` and `v`. The heads are joined and projected again.
+
+    Args:
+        embed_dim, num_heads: The width `E`, and the number of heads that share it equally.
+        dropout: Applied to the attention weights in training.
+        kdim, vdim: The widths of keys and values, if not `E`.
+        batch_first: Inputs and output are `(N, length, E)`.
+
+    Shape: query `(L, N, E)`, key and value `(S, N, E)` in, `(L, N, E)` and weights `(N, L, S)` out.
+
+    >>> x = mp.ones(2, 5, 8)
+    >>> output, weights = mp.nn.MultiheadAttention(8, 2, batch_first=True)(x, x, x)
+    >>> tuple(output.shape), tuple(weights.shape)
+    ((2, 5, 8), (2, 5, 5))
+    """
 
     def __init__(
         self,

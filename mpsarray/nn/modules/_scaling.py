@@ -25,6 +25,7 @@ class _Norm(Module):
         _Norm.reset_parameters(self)
 
     def reset_parameters(self) -> None:
+        """Set the weight to ones and the bias to zeros."""
         for name, value in ("weight", 1), ("bias", 0):
             if (parameter := getattr(self, name, None)) is not None:
                 init.constant_(parameter, value)

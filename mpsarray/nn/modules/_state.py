@@ -97,7 +97,15 @@ class Stateful:
     def state_dict(
         self, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
     ) -> dict[str, Any]:
-        """The parameters and persistent buffers by path. They share the module's memory."""
+        """The parameters and persistent buffers by dotted name. They share the module's memory.
+
+        Args:
+            prefix: Put before each name.
+            keep_vars: Give the parameters themselves, and not detached aliases.
+
+        >>> list(mp.nn.Sequential(mp.nn.Linear(2, 2)).state_dict())
+        ['0.weight', '0.bias']
+        """
         state: Any = destination
         if state is None:
             state = OrderedDict()
@@ -188,10 +196,15 @@ class Stateful:
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
     ) -> IncompatibleKeys:
-        """Copy in the tensors of `state_dict`, or with `assign` adopt them.
+        """Copy the tensors of `state_dict` into the module, and return the keys that did not match.
 
-        If `strict`, the keys have to be the module's, and a failure leaves the module as it was.
-        Otherwise all that fits is loaded, even if a wrong shape then raises.
+        Args:
+            strict: The keys have to be the module's, and a failure leaves the module as it was.
+                Otherwise all that fits is loaded, even if a wrong shape then raises.
+            assign: Adopt the tensors instead of copying their values.
+
+        >>> mp.nn.Linear(2, 2).load_state_dict({"bias": mp.zeros(2)}, strict=False).missing_keys
+        ['weight']
         """
         if not isinstance(state_dict, Mapping):
             raise TypeError(f"load_state_dict: expected a dict, got {type(state_dict).__name__}")

@@ -52,11 +52,34 @@ class CELU(Applied, function=F.celu):
 
 
 class ELU(Applied, function=F.elu):
+    """Exponential linear unit: `x if x > 0 else alpha * (exp(x) - 1)`.
+
+    Args:
+        alpha: The output tends to `-alpha` for very negative input.
+
+    Shape: any in, and the same out.
+
+    >>> mp.nn.ELU()(mp.tensor([-100.0, 2.0])).tolist()
+    [-1.0, 2.0]
+    """
+
     alpha: float = 1.0
     inplace: bool = False
 
 
 class GELU(Applied, function=F.gelu):
+    """Gaussian error linear unit: `x * (1 + erf(x / sqrt(2))) / 2`.
+
+    Args:
+        approximate: "none", or "tanh", which has `tanh(sqrt(2 / pi) * (x + 0.044715 * x**3))`
+            in place of the `erf`.
+
+    Shape: any in, and the same out.
+
+    >>> round(mp.nn.GELU()(mp.tensor(1.0)).item(), 4)
+    0.8413
+    """
+
     approximate: str = "none"
 
 
@@ -65,6 +88,17 @@ class GLU(Applied, function=F.glu):
 
 
 class LeakyReLU(Applied, function=F.leaky_relu):
+    """Leaky rectified linear unit: `x if x > 0 else negative_slope * x`.
+
+    Args:
+        negative_slope: The slope below zero.
+
+    Shape: any in, and the same out.
+
+    >>> mp.nn.LeakyReLU(0.25)(mp.tensor([-2.0, 2.0])).tolist()
+    [-0.5, 2.0]
+    """
+
     negative_slope: float = 0.01
     inplace: bool = False
 
@@ -77,6 +111,17 @@ class Mish(Applied, function=F.mish):
 
 
 class ReLU(Applied, function=F.relu):
+    """Rectified linear unit: `max(x, 0)`.
+
+    Args:
+        inplace: Overwrite the input.
+
+    Shape: any in, and the same out.
+
+    >>> mp.nn.ReLU()(mp.tensor([-1.0, 2.0])).tolist()
+    [0.0, 2.0]
+    """
+
     inplace: bool = False
 
 
@@ -85,16 +130,41 @@ class SELU(Applied, function=F.selu):
 
 
 class SiLU(Applied, function=F.silu):
+    """Sigmoid linear unit, or swish: `x * sigmoid(x)`.
+
+    Args:
+        inplace: Overwrite the input.
+
+    Shape: any in, and the same out.
+
+    >>> round(mp.nn.SiLU()(mp.tensor(1.0)).item(), 4)
+    0.7311
+    """
+
     inplace: bool = False
 
 
-class Sigmoid(Applied, function=F.sigmoid): ...
+class Sigmoid(Applied, function=F.sigmoid):
+    """The logistic function: `1 / (1 + exp(-x))`, between 0 and 1.
+
+    Shape: any in, and the same out.
+
+    >>> mp.nn.Sigmoid()(mp.tensor([0.0, 100.0])).tolist()
+    [0.5, 1.0]
+    """
 
 
 class Softsign(Applied, function=F.softsign): ...
 
 
-class Tanh(Applied, function=F.tanh): ...
+class Tanh(Applied, function=F.tanh):
+    """The hyperbolic tangent: `(exp(x) - exp(-x)) / (exp(x) + exp(-x))`, between -1 and 1.
+
+    Shape: any in, and the same out.
+
+    >>> round(mp.nn.Tanh()(mp.tensor(1.0)).item(), 4)
+    0.7616
+    """
 
 
 class Tanhshrink(Applied, function=F.tanhshrink): ...
@@ -122,10 +192,32 @@ class Hardswish(Applied, function=F.hardswish):
 
 
 class LogSoftmax(Applied, function=F.log_softmax):
+    """Turns logits into log-probabilities, as `NLLLoss` takes them: `x - logsumexp(x, dim)`.
+
+    Args:
+        dim: The dimension of the classes.
+
+    Shape: any in, and the same out.
+
+    >>> mp.nn.LogSoftmax(dim=0)(mp.tensor([0.0, -200.0])).tolist()
+    [0.0, -200.0]
+    """
+
     dim: int | None = None
 
 
 class Softmax(Applied, function=F.softmax):
+    """Turns logits into probabilities: `exp(x) / exp(x).sum(dim)`.
+
+    Args:
+        dim: The dimension along which the output sums to 1.
+
+    Shape: any in, and the same out.
+
+    >>> mp.nn.Softmax(dim=1)(mp.tensor([[3.0, 3.0]])).tolist()
+    [[0.5, 0.5]]
+    """
+
     dim: int | None = None
 
 
@@ -179,6 +271,7 @@ class PReLU(Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Set each slope to `init`."""
         constant_(self.weight, self.init)
 
     def forward(self, input: Tensor) -> Tensor:
@@ -204,6 +297,9 @@ class RReLU(Module):
 
 class Softmax2d(Module):
     """`Softmax` over the channels of each pixel."""
+
+    def __init__(self) -> None:
+        super().__init__()
 
     def forward(self, input: Tensor) -> Tensor:
         if input.ndim not in (3, 4):

@@ -49,6 +49,7 @@ class _NormBase(_Norm):
             self.register_buffer(name, buffer if track_running_stats else None)
 
     def reset_running_stats(self) -> None:
+        """Set the running mean and the count of batches to 0, and the running variance to 1."""
         for buffer, value in (
             (self.running_mean, 0),
             (self.running_var, 1),
@@ -58,6 +59,7 @@ class _NormBase(_Norm):
                 buffer.fill_(value)
 
     def reset_parameters(self) -> None:
+        """Reset the running statistics, the weight and the bias."""
         self.reset_running_stats()
         super().reset_parameters()
 
@@ -95,19 +97,44 @@ class _BatchNorm(_NormBase):
 
 
 class BatchNorm1d(_BatchNorm):
-    """Standardises each channel of `(N, C)` or `(N, C, L)`, by running statistics in evaluation."""
+    """Batch normalization of vectors or sequences: `(x - mean) / sqrt(var + eps) * weight + bias`.
+
+    Args:
+        num_features: `C`. Each channel has its own statistics, taken over `N` and `L`.
+        momentum, affine, track_running_stats: As in `BatchNorm2d`.
+
+    Shape: `(N, C)` or `(N, C, L)` in, and the same out.
+
+    >>> mp.nn.BatchNorm1d(1)(mp.tensor([[1.0], [3.0]])).round().tolist()
+    [[-1.0], [1.0]]
+    """
 
     _ranks = 2, 3
 
 
 class BatchNorm2d(_BatchNorm):
-    """Standardises each channel of `(N, C, H, W)`, by running statistics in evaluation."""
+    """Batch normalization (Ioffe et al., 2015): `(x - mean) / sqrt(var + eps) * weight + bias`.
+
+    Training uses each channel's statistics over the batch, and `eval()` their running averages.
+
+    Args:
+        num_features: `C`, the number of channels.
+        momentum: The weight of a new batch in the running averages. None weighs all alike.
+        affine: Whether to learn a `weight` and a `bias` for each channel.
+        track_running_stats: If False, the batch's statistics serve in evaluation too.
+
+    Shape: `(N, C, H, W)` in, and the same out.
+
+    >>> norm = mp.nn.BatchNorm2d(1, momentum=0.5)
+    >>> norm(mp.full((2, 1, 4, 4), 6.0)).shape, norm.running_mean.tolist()
+    (mpsarray.Size([2, 1, 4, 4]), [3.0])
+    """
 
     _ranks = (4,)
 
 
 class BatchNorm3d(_BatchNorm):
-    """Standardises each channel of `(N, C, D, H, W)`, by running statistics in evaluation."""
+    """Batch normalization of `(N, C, D, H, W)`, with the arguments of `BatchNorm2d`."""
 
     _ranks = (5,)
 

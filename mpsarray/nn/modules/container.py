@@ -112,7 +112,15 @@ class _List(Module):
 
 
 class Sequential(_List):
-    """Passes its input through each module in turn. One `OrderedDict` gives them names."""
+    """A chain of modules: `Sequential(f, g)(x)` is `g(f(x))`. It is indexed and sliced as a list.
+
+    Args:
+        args: The modules in order, or one `OrderedDict` that also names them.
+
+    >>> model = mp.nn.Sequential(mp.nn.Linear(4, 8), mp.nn.ReLU(), mp.nn.Linear(8, 2))
+    >>> model(mp.ones(5, 4)).shape, model[1]
+    (mpsarray.Size([5, 2]), ReLU())
+    """
 
     def __init__(self, *args: Module | OrderedDict[str, Any]) -> None:
         super().__init__()
@@ -151,7 +159,14 @@ class Sequential(_List):
 
 
 class ModuleList(_List):
-    """A list of modules."""
+    """A list of submodules. Unlike those in a plain list, they are trained, moved and saved.
+
+    Args:
+        modules: The first entries.
+
+    >>> list(mp.nn.ModuleList(mp.nn.Linear(2, 2, bias=False) for _ in range(2)).state_dict())
+    ['0.weight', '1.weight']
+    """
 
     def __init__(self, modules: Iterable[Module] | None = None) -> None:
         super().__init__()
@@ -182,7 +197,14 @@ class ModuleList(_List):
 
 
 class ModuleDict(Module):
-    """A dict of modules."""
+    """A dict of submodules. Unlike those in a plain dict, they are trained, moved and saved.
+
+    Args:
+        modules: A mapping from names to modules, or pairs of them.
+
+    >>> list(mp.nn.ModuleDict({"head": mp.nn.Linear(2, 2)}).state_dict())
+    ['head.weight', 'head.bias']
+    """
 
     _modules: dict[str, Any]
 
@@ -211,12 +233,15 @@ class ModuleDict(Module):
         return key in self._modules
 
     def keys(self) -> KeysView[str]:
+        """The names of the modules."""
         return self._modules.keys()
 
     def values(self) -> ValuesView[Module]:
+        """The modules."""
         return self._modules.values()
 
     def items(self) -> ItemsView[str, Module]:
+        """Pairs of a name and its module."""
         return self._modules.items()
 
     def pop(self, key: str) -> Module:
@@ -318,12 +343,15 @@ class ParameterDict(Module):
         return self
 
     def keys(self) -> KeysView[str]:
+        """The names of the entries."""
         return self._keys.keys()
 
     def values(self) -> list[Any]:
+        """The entries."""
         return [self[key] for key in self._keys]
 
     def items(self) -> list[tuple[str, Any]]:
+        """Pairs of a name and its entry."""
         return [(key, self[key]) for key in self._keys]
 
     def get(self, key: str, default: Any = None) -> Any:

@@ -79,6 +79,7 @@ class _ConvNd(Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Draw the weight and bias uniformly within `1 / sqrt(fan_in)` of zero."""
         bound = 1 / math.sqrt(math.prod(self.weight.shape[1:]) or math.inf)
         for parameter in self.weight, self.bias:
             if parameter is not None:
@@ -175,36 +176,72 @@ class _ConvTransposeNd(_ConvNd):
 
 
 class Conv1d(_Conv):
-    """Convolves sequences with learned filters."""
+    """1-D convolution: `out[n, o] = bias[o] + sum(correlate(x[n, c], weight[o, c]) for c)`.
+
+    Args:
+        kernel_size, stride, padding, dilation, groups, padding_mode: As in `Conv2d`, for one axis.
+
+    Shape: `(N, in_channels, L)` in, `(N, out_channels, L_out)` out, `N` optional, with
+    `L_out = (L + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1`.
+
+    >>> mp.nn.Conv1d(4, 8, kernel_size=3)(mp.ones(2, 4, 10)).shape
+    mpsarray.Size([2, 8, 8])
+    """
 
     _rank = 1
 
 
 class Conv2d(_Conv):
-    """Convolves images with learned filters."""
+    """2-D convolution: `out[n, o] = bias[o] + sum(correlate(x[n, c], weight[o, c]) for c)`.
+
+    Args:
+        kernel_size, stride: The size of a filter, and its step. Each is an int or a pair.
+        padding: Added on each side, or "valid" (none), or "same" (keeps the size, at stride 1).
+        dilation: The distance between a filter's taps.
+        groups: Splits the channels into this many independent convolutions.
+        padding_mode: "zeros", "reflect", "replicate" or "circular".
+
+    Shape: `(N, in_channels, H, W)` in, `(N, out_channels, H_out, W_out)` out, `N` optional, with
+    `H_out = (H + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1`.
+    `weight` is `(out_channels, in_channels // groups, *kernel_size)`.
+
+    >>> mp.nn.Conv2d(3, 16, kernel_size=3, stride=2, padding=1)(mp.ones(2, 3, 8, 8)).shape
+    mpsarray.Size([2, 16, 4, 4])
+    """
 
     _rank = 2
 
 
 class Conv3d(_Conv):
-    """Convolves volumes with learned filters."""
+    """3-D convolution of `(N, C, D, H, W)`, with the arguments of `Conv2d`."""
 
     _rank = 3
 
 
 class ConvTranspose1d(_ConvTransposeNd):
-    """The transpose of `Conv1d`, which enlarges sequences."""
+    """Transposed 1-D convolution of `(N, C, L)`, with the arguments of `ConvTranspose2d`."""
 
     _rank = 1
 
 
 class ConvTranspose2d(_ConvTransposeNd):
-    """The transpose of `Conv2d`, which enlarges images."""
+    """Transposed 2-D convolution, which upsamples: the gradient of `Conv2d` for its input.
+
+    Args:
+        kernel_size, stride, padding, dilation, groups: Those of the `Conv2d` that it transposes.
+        output_padding: Extra size at the end of each axis of the output.
+
+    Shape: `(N, in_channels, H, W)` in, `(N, out_channels, H_out, W_out)` out, `N` optional, with
+    `H_out = (H - 1) * stride - 2 * padding + dilation * (kernel_size - 1) + output_padding + 1`.
+
+    >>> mp.nn.ConvTranspose2d(8, 3, kernel_size=4, stride=2, padding=1)(mp.ones(2, 8, 5, 5)).shape
+    mpsarray.Size([2, 3, 10, 10])
+    """
 
     _rank = 2
 
 
 class ConvTranspose3d(_ConvTransposeNd):
-    """The transpose of `Conv3d`, which enlarges volumes."""
+    """Transposed 3-D convolution of `(N, C, D, H, W)`, with the arguments of `ConvTranspose2d`."""
 
     _rank = 3

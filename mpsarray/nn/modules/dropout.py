@@ -21,7 +21,17 @@ class _DropoutNd(Module):
 
 
 class Dropout(_DropoutNd):
-    """While training, zeroes each element with probability `p` and scales up the others."""
+    """Dropout (Srivastava et al., 2014): `x * mask / (1 - p)` in training, and `x` in evaluation.
+
+    Args:
+        p: The probability that an element is zeroed. Each call draws a new mask.
+        inplace: Overwrite the input.
+
+    Shape: any in, and the same out.
+
+    >>> sorted(set(mp.nn.Dropout(0.5)(mp.ones(1000)).tolist()))
+    [0.0, 2.0]
+    """
 
     def forward(self, input: Tensor) -> Tensor:
         return F.dropout(input, self.p, self.training, self.inplace)
@@ -35,7 +45,16 @@ class Dropout1d(_DropoutNd):
 
 
 class Dropout2d(_DropoutNd):
-    """`Dropout` of whole channels of images."""
+    """Channel dropout: in training, zeroes whole feature maps and divides the rest by `1 - p`.
+
+    Args:
+        p: The probability that a channel of a sample is zeroed.
+
+    Shape: `(N, C, H, W)` in, and the same out.
+
+    >>> sorted(set(mp.nn.Dropout2d(0.5)(mp.ones(1, 100, 2, 2)).sum((0, 2, 3)).tolist()))
+    [0.0, 8.0]
+    """
 
     def forward(self, input: Tensor) -> Tensor:
         return F.dropout2d(input, self.p, self.training, self.inplace)

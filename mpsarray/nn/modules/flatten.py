@@ -12,7 +12,16 @@ __all__ = ["Flatten", "Unflatten"]
 
 
 class Flatten(Applied, function=mp.flatten):
-    """Merges the dimensions from `start_dim` to `end_dim`: by default all but the batch."""
+    """Merges a range of dimensions into one: by default all but the batch.
+
+    Args:
+        start_dim, end_dim: The first and the last dimension to merge.
+
+    Shape: by default `(N, *sizes)` in, `(N, prod(sizes))` out.
+
+    >>> mp.nn.Flatten()(mp.ones(8, 3, 4, 4)).shape
+    mpsarray.Size([8, 48])
+    """
 
     start_dim: int = 1
     end_dim: int = -1

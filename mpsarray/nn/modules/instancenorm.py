@@ -43,18 +43,29 @@ class _InstanceNorm(_NormBase):
 
 
 class InstanceNorm1d(_InstanceNorm):
-    """Standardises each channel of each sequence by itself."""
+    """Instance normalization of `(N, C, L)`, with the arguments of `InstanceNorm2d`."""
 
     _ranks = 2, 3
 
 
 class InstanceNorm2d(_InstanceNorm):
-    """Standardises each channel of each image by itself."""
+    """Instance normalization: `(x - mean) / sqrt(var + eps)` over each channel of each image.
+
+    Args:
+        num_features: `C`, the number of channels.
+        affine: Whether to learn a scale and a shift for each channel.
+        track_running_stats, momentum: Keep running averages for evaluation, as `BatchNorm2d` does.
+
+    Shape: `(N, C, H, W)` or `(C, H, W)` in, and the same out.
+
+    >>> mp.nn.InstanceNorm2d(1, eps=0)(mp.tensor([[[1.0, 3.0]]])).tolist()
+    [[[-1.0, 1.0]]]
+    """
 
     _ranks = 3, 4
 
 
 class InstanceNorm3d(_InstanceNorm):
-    """Standardises each channel of each volume by itself."""
+    """Instance normalization of `(N, C, D, H, W)`, with the arguments of `InstanceNorm2d`."""
 
     _ranks = 4, 5

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from mpsarray import Tensor
+from mpsarray.nn.functional._sliding import Sizes
 from mpsarray.nn.modules import batchnorm, conv, instancenorm, linear
 from mpsarray.nn.modules.module import Module
 from mpsarray.nn.parameter import UninitializedBuffer, UninitializedParameter, is_lazy
@@ -101,11 +102,16 @@ class _Lazy(LazyModuleMixin):
 class LazyLinear(_Lazy, linear.Linear):
     _size, _dim = "in_features", -1
 
+    def __init__(
+        self, out_features: int, bias: bool = True, device: Any = None, dtype: Any = None
+    ) -> None:
+        super().__init__(out_features, bias, device, dtype)
+
     def _shape(self, name: str, size: int) -> tuple[int, ...]:
         return (self.out_features, size) if name == "weight" else (self.out_features,)
 
 
-class _LazyConv(_Lazy):
+class _LazyConvNd(_Lazy):
     _size = "in_channels"
     _dim = property(lambda self: -1 - self._rank)  # type: ignore[assignment]
 
@@ -117,19 +123,62 @@ class _LazyConv(_Lazy):
         return weight if name == "weight" else (self.out_channels,)
 
 
-class _LazyInstanceNorm(_Lazy):
-    _dim = property(lambda self: 1 - self._ranks[1])  # type: ignore[assignment]
+class _LazyConv(_LazyConvNd):
+    def __init__(
+        self,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Sizes | str = 0,
+        dilation: Sizes = 1,
+        groups: int = 1,
+        bias: bool = True,
+        padding_mode: str = "zeros",
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        geometry = kernel_size, stride, padding, dilation
+        super().__init__(out_channels, *geometry, groups, bias, padding_mode, device, dtype)
 
+
+class _LazyConvTranspose(_LazyConvNd):
+    def __init__(
+        self,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Sizes = 0,
+        output_padding: Sizes = 0,
+        groups: int = 1,
+        bias: bool = True,
+        dilation: Sizes = 1,
+        padding_mode: str = "zeros",
+        device: Any = None,
+        dtype: Any = None,
+    ) -> None:
+        geometry = kernel_size, stride, padding, output_padding
+        super().__init__(
+            out_channels, *geometry, groups, bias, dilation, padding_mode, device, dtype
+        )
+
+
+class _LazyNorm(_Lazy):
     def __init__(
         self,
         eps: float = 1e-5,
-        momentum: float = 0.1,
+        momentum: float | None = 0.1,
         affine: bool = True,
         track_running_stats: bool = True,
-        *args: Any,
-        **kwargs: Any,
+        device: Any = None,
+        dtype: Any = None,
+        *,
+        bias: bool = True,
     ) -> None:
-        super().__init__(eps, momentum, affine, track_running_stats, *args, **kwargs)
+        super().__init__(eps, momentum, affine, track_running_stats, device, dtype, bias=bias)
+
+
+class _LazyInstanceNorm(_LazyNorm):
+    _dim = property(lambda self: 1 - self._ranks[1])  # type: ignore[assignment]
 
 
 class LazyConv1d(_LazyConv, conv.Conv1d): ...
@@ -141,22 +190,22 @@ class LazyConv2d(_LazyConv, conv.Conv2d): ...
 class LazyConv3d(_LazyConv, conv.Conv3d): ...
 
 
-class LazyConvTranspose1d(_LazyConv, conv.ConvTranspose1d): ...
+class LazyConvTranspose1d(_LazyConvTranspose, conv.ConvTranspose1d): ...
 
 
-class LazyConvTranspose2d(_LazyConv, conv.ConvTranspose2d): ...
+class LazyConvTranspose2d(_LazyConvTranspose, conv.ConvTranspose2d): ...
 
 
-class LazyConvTranspose3d(_LazyConv, conv.ConvTranspose3d): ...
+class LazyConvTranspose3d(_LazyConvTranspose, conv.ConvTranspose3d): ...
 
 
-class LazyBatchNorm1d(_Lazy, batchnorm.BatchNorm1d): ...
+class LazyBatchNorm1d(_LazyNorm, batchnorm.BatchNorm1d): ...
 
 
-class LazyBatchNorm2d(_Lazy, batchnorm.BatchNorm2d): ...
+class LazyBatchNorm2d(_LazyNorm, batchnorm.BatchNorm2d): ...
 
 
-class LazyBatchNorm3d(_Lazy, batchnorm.BatchNorm3d): ...
+class LazyBatchNorm3d(_LazyNorm, batchnorm.BatchNorm3d): ...
 
 
 class LazyInstanceNorm1d(_LazyInstanceNorm, instancenorm.InstanceNorm1d): ...

@@ -40,6 +40,7 @@ class _Affine(Module):
         )
 
     def reset_parameters(self) -> None:
+        """Draw the weight and bias uniformly within `1 / sqrt(in_features)` of zero."""
         inputs = self.weight.shape[1]
         bound = 1 / math.sqrt(inputs) if inputs else 0
         for tensor in (self.weight, self.bias):
@@ -51,7 +52,18 @@ class _Affine(Module):
 
 
 class Linear(_Affine):
-    """`input @ weight.T + bias`."""
+    """Fully connected layer: `input @ weight.T + bias`.
+
+    Args:
+        in_features, out_features: The sizes of an input vector and of an output vector.
+        bias: Whether to learn a bias.
+
+    Shape: `(*, in_features)` in, `(*, out_features)` out.
+    `weight` is `(out_features, in_features)`.
+
+    >>> mp.nn.Linear(3, 5)(mp.ones(8, 3)).shape
+    mpsarray.Size([8, 5])
+    """
 
     def __init__(
         self,
@@ -77,7 +89,7 @@ class NonDynamicallyQuantizableLinear(Linear):
 
 
 class Bilinear(_Affine):
-    """`input1 @ weight[k] @ input2 + bias[k]` for each output `k`."""
+    """Bilinear layer: `input1 @ weight[k] @ input2 + bias[k]` for each output `k`."""
 
     def __init__(
         self,

@@ -79,6 +79,20 @@ class _PlainLoss(_Loss):
 
 
 class BCELoss(_WeightedLoss, function=F.binary_cross_entropy):
+    """Binary cross entropy of probabilities: `-mean(y * log(x) + (1 - y) * log(1 - x))`.
+
+    It waits for the GPU to check that `x` is in `[0, 1]`. `BCEWithLogitsLoss` does not.
+
+    Args:
+        weight: Multiplies the loss of each element, with broadcasting.
+        reduction: "mean", "sum", or "none" for the loss of each element.
+
+    Shape: probabilities `x` and targets `y` of one shape in, a scalar out.
+
+    >>> round(mp.nn.BCELoss()(mp.tensor([0.5]), mp.tensor([1.0])).item(), 4)
+    0.6931
+    """
+
     weight: Tensor | None = None
     size_average: bool | None = None
     reduce: bool | None = None
@@ -86,6 +100,18 @@ class BCELoss(_WeightedLoss, function=F.binary_cross_entropy):
 
 
 class BCEWithLogitsLoss(_Loss, function=F.binary_cross_entropy_with_logits):
+    """Binary cross entropy of logits: `BCELoss` of `sigmoid(input)`, computed stably.
+
+    Args:
+        weight, reduction: As in `BCELoss`.
+        pos_weight: Multiplies the term of the positive targets, with broadcasting.
+
+    Shape: logits and targets of one shape in, a scalar out.
+
+    >>> mp.nn.BCEWithLogitsLoss()(mp.tensor([-200.0]), mp.tensor([1.0])).item()
+    200.0
+    """
+
     weight: Tensor | None = None
     size_average: bool | None = None
     reduce: bool | None = None
@@ -101,6 +127,20 @@ class CosineEmbeddingLoss(_Loss, function=F.cosine_embedding_loss):
 
 
 class CrossEntropyLoss(_WeightedLoss, function=F.cross_entropy):
+    """Cross entropy of logits: `-log_softmax(input)[target]`, averaged over the batch.
+
+    Args:
+        weight: A weight for each of the `C` classes.
+        ignore_index: A label that adds no loss and is left out of the mean.
+        reduction: "mean", "sum", or "none" for the loss of each sample.
+        label_smoothing: The share of the target that is spread evenly over the classes.
+
+    Shape: logits `(N, C, *)`, and labels `(N, *)` or probabilities `(N, C, *)` in, a scalar out.
+
+    >>> round(mp.nn.CrossEntropyLoss()(mp.zeros(2, 10), mp.tensor([3, 7])).item(), 4)  # log(10)
+    2.3026
+    """
+
     weight: Tensor | None = None
     size_average: bool | None = None
     ignore_index: int = -100
@@ -129,7 +169,17 @@ class KLDivLoss(_PlainLoss, function=F.kl_div):
     log_target: bool = False
 
 
-class L1Loss(_PlainLoss, function=F.l1_loss): ...
+class L1Loss(_PlainLoss, function=F.l1_loss):
+    """Mean absolute error: `mean(abs(input - target))`.
+
+    Args:
+        reduction: "mean", "sum", or "none" for the loss of each element.
+
+    Shape: `input` and `target` of one shape in, a scalar out.
+
+    >>> mp.nn.L1Loss()(mp.tensor([1.0, -3.0]), mp.zeros(2)).item()
+    2.0
+    """
 
 
 class MarginRankingLoss(_Loss, function=F.margin_ranking_loss):
@@ -139,10 +189,31 @@ class MarginRankingLoss(_Loss, function=F.margin_ranking_loss):
     reduction: str = "mean"
 
 
-class MSELoss(_PlainLoss, function=F.mse_loss): ...
+class MSELoss(_PlainLoss, function=F.mse_loss):
+    """Mean squared error: `mean((input - target) ** 2)`.
+
+    Args:
+        reduction: "mean", "sum", or "none" for the loss of each element.
+
+    Shape: `input` and `target` of one shape in, a scalar out.
+
+    >>> mp.nn.MSELoss()(mp.tensor([1.0, 3.0]), mp.zeros(2)).item()
+    5.0
+    """
 
 
 class NLLLoss(_WeightedLoss, function=F.nll_loss):
+    """Negative log-likelihood of log-probabilities: `-input[target]`, averaged over the batch.
+
+    Args:
+        weight, ignore_index, reduction: As in `CrossEntropyLoss`.
+
+    Shape: log-probabilities `(N, C, *)` and labels `(N, *)` in, a scalar out.
+
+    >>> mp.nn.NLLLoss()(mp.tensor([[-0.5, -1.0]]), mp.tensor([1])).item()
+    1.0
+    """
+
     weight: Tensor | None = None
     size_average: bool | None = None
     ignore_index: int = -100
@@ -160,6 +231,18 @@ class PoissonNLLLoss(_Loss, function=F.poisson_nll_loss):
 
 
 class SmoothL1Loss(_PlainLoss, function=F.smooth_l1_loss):
+    """Smooth L1 loss of the error `d`: `d**2 / (2 * beta) if abs(d) < beta else abs(d) - beta / 2`.
+
+    Args:
+        reduction: "mean", "sum", or "none" for the loss of each element.
+        beta: Where the parabola ends. With 0 this is `L1Loss`.
+
+    Shape: `input` and `target` of one shape in, a scalar out.
+
+    >>> mp.nn.SmoothL1Loss(reduction="none")(mp.tensor([0.5, 3.0]), mp.zeros(2)).tolist()
+    [0.125, 2.5]
+    """
+
     beta: float = 1.0
 
 

@@ -57,7 +57,10 @@ def parse_to(
 
 
 class Module(Hooked, Stateful):
-    """Holds parameters, buffers and other modules, and computes `forward` when called.
+    """The base class of layers and models. A subclass defines `forward`, which a call runs.
+
+    Parameters and modules that are assigned to its attributes, after `super().__init__()`, are
+    registered: `parameters`, `to` and `state_dict` find them.
 
     >>> class Scale(mp.nn.Module):
     ...     def __init__(self):
@@ -159,19 +162,29 @@ class Module(Hooked, Stateful):
         self._parameters[name] = param
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
-        """Add state that moves with the module. If `persistent`, it is in `state_dict` too."""
+        """Add a tensor that moves with the module but is not trained, such as a mask.
+
+        Args:
+            name: The attribute that will hold it.
+            persistent: Whether it is in `state_dict`.
+
+        >>> module = mp.nn.Module()
+        >>> module.register_buffer("mask", mp.ones(2))
+        >>> list(module.state_dict()), list(module.parameters())
+        (['mask'], [])
+        """
         self.__check("_buffers", name, tensor)
         self._buffers[name] = tensor
         transient = self._non_persistent_buffers_set
         (transient.discard if persistent else transient.add)(name)
 
     def add_module(self, name: str, module: Module | None) -> None:
-        """Add a child."""
+        """Add a submodule under `name`."""
         self.__check("_modules", name, module)
         self._modules[name] = module
 
     def register_module(self, name: str, module: Module | None) -> None:
-        """`add_module`."""
+        """Add a submodule under `name`, as `add_module` does."""
         self.add_module(name, module)
 
     def get_submodule(self, target: str) -> Module:
@@ -263,27 +276,41 @@ class Module(Hooked, Stateful):
     def named_parameters(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
-        """The parameters with their paths. A tied one comes once."""
+        """Iterate over the parameters, each with its dotted name. A tied one comes once."""
         return self._named_members(
             lambda m: m._parameters.items(), prefix, recurse, remove_duplicate
         )
 
     def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
-        """The parameters. A tied one comes once."""
+        """Iterate over the parameters, as an optimizer takes them. A tied one comes once.
+
+        Args:
+            recurse: Include those of submodules.
+
+        >>> sum(p.numel() for p in mp.nn.Linear(3, 2).parameters())
+        8
+        """
         return (parameter for _, parameter in self.named_parameters(recurse=recurse))
 
     def named_buffers(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
-        """The buffers with their paths."""
+        """Iterate over the buffers, each with its dotted name."""
         return self._named_members(lambda m: m._buffers.items(), prefix, recurse, remove_duplicate)
 
     def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
-        """The buffers."""
+        """Iterate over the buffers: the tensors that are state but are not trained."""
         return (buffer for _, buffer in self.named_buffers(recurse=recurse))
 
     def train(self, mode: bool = True) -> Self:
-        """Set `training` here and below."""
+        """Set the training mode of this module and its submodules, and return it.
+
+        Args:
+            mode: False is evaluation: no dropout, and batch norms use their running statistics.
+
+        >>> mp.nn.Dropout().train(False)(mp.ones(2)).tolist()
+        [1.0, 1.0]
+        """
         if not isinstance(mode, bool):
             raise ValueError(f"train: expected a bool, got {mode!r}")
         self.training = mode
@@ -292,11 +319,11 @@ class Module(Hooked, Stateful):
         return self
 
     def eval(self) -> Self:
-        """`train(False)`."""
+        """Switch to evaluation mode, as `train(False)` does. Gradients are still recorded."""
         return self.train(False)
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
-        """Thaw or freeze every parameter."""
+        """Set `requires_grad` on every parameter. False freezes the module."""
         for parameter in self.parameters():
             parameter.requires_grad_(requires_grad)
         return self
@@ -338,8 +365,12 @@ class Module(Hooked, Stateful):
     ) -> Self:
         """Move to a device, and cast the floating-point and complex tensors, in place.
 
-        `targets` are a device, a dtype, or a tensor that has both. `memory_format` applies to the
-        tensors of four or five dimensions.
+        Args:
+            targets: A device, a dtype, or a tensor that has both.
+            memory_format: Applies to the tensors of four or five dimensions.
+
+        >>> mp.nn.Linear(2, 2).to("cpu", mp.float16).weight.dtype
+        mpsarray.float16
         """
         device, dtype, *_ = parse_to(*targets, device=device, dtype=dtype)
         if dtype is not None and dtype.category < 2:
@@ -358,7 +389,7 @@ class Module(Hooked, Stateful):
         return self._apply(lambda tensor: mp.empty_like(tensor, device=device), recurse)
 
     def cpu(self) -> Self:
-        """`to("cpu")`."""
+        """Move the parameters and buffers to the CPU."""
         return self._apply(lambda tensor: tensor.cpu())
 
     def cuda(self, device: Any = None) -> Self:

@@ -15,7 +15,18 @@ __all__ = ["GroupNorm", "LayerNorm", "LocalResponseNorm", "RMSNorm"]
 
 
 class LayerNorm(_Norm):
-    """Gives the last dimensions zero mean and unit variance, then scales and shifts them."""
+    """Layer normalization (Ba et al., 2016): `(x - mean) / sqrt(var + eps) * weight + bias`.
+
+    Args:
+        normalized_shape: The trailing dimensions over which mean and variance are taken.
+        eps: Added to the variance.
+        elementwise_affine, bias: Whether to learn `weight`, and whether `bias` with it.
+
+    Shape: `(*, *normalized_shape)` in, and the same out.
+
+    >>> mp.nn.LayerNorm(2, eps=0)(mp.tensor([1.0, 3.0])).tolist()
+    [-1.0, 1.0]
+    """
 
     def __init__(
         self,
@@ -41,7 +52,18 @@ class LayerNorm(_Norm):
 
 
 class RMSNorm(_Norm):
-    """Divides the last dimensions by their root mean square, then scales them."""
+    """RMS normalization (Zhang and Sennrich, 2019): `x / sqrt(mean(x**2) + eps) * weight`.
+
+    Args:
+        normalized_shape: The trailing dimensions over which the mean is taken.
+        eps: Added to the mean square. None is `2**-23`, or `2**-52` for float64.
+        elementwise_affine: Whether to learn `weight`.
+
+    Shape: `(*, *normalized_shape)` in, and the same out.
+
+    >>> mp.nn.RMSNorm(4, eps=0)(mp.tensor([4.0, 0.0, 0.0, 0.0])).tolist()
+    [2.0, 0.0, 0.0, 0.0]
+    """
 
     def __init__(
         self,
@@ -65,7 +87,18 @@ class RMSNorm(_Norm):
 
 
 class GroupNorm(_Norm):
-    """Standardises each group of channels of each sample, then scales and shifts each channel."""
+    """Group normalization (Wu and He, 2018): `(x - mean) / sqrt(var + eps) * weight + bias`.
+
+    Args:
+        num_groups: Each sample has a mean and a variance for each of so many groups of channels.
+        num_channels: `C`, a multiple of `num_groups`.
+        affine: Whether to learn a `weight` and a `bias` for each channel.
+
+    Shape: `(N, C, *)` in, and the same out.
+
+    >>> mp.nn.GroupNorm(2, 4, eps=0)(mp.tensor([[1.0, 3.0, 20.0, 12.0]])).tolist()
+    [[-1.0, 1.0, 1.0, -1.0]]
+    """
 
     def __init__(
         self,

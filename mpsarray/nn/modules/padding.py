@@ -96,7 +96,16 @@ class ReflectionPad1d(_PadNd):
 
 
 class ReflectionPad2d(_PadNd):
-    """Pads images with their mirror images."""
+    """Pads images with their mirror images, without repeating the edge.
+
+    Args:
+        padding: One amount, or `(left, right, top, bottom)`. Each is less than the size it pads.
+
+    Shape: `(N, C, H, W)` in, `(N, C, top + H + bottom, left + W + right)` out, `N` optional.
+
+    >>> mp.nn.ReflectionPad2d((2, 1, 0, 0))(mp.tensor([[[1.0, 2.0, 3.0]]])).tolist()
+    [[[3.0, 2.0, 1.0, 2.0, 3.0, 2.0]]]
+    """
 
     _rank, _mode = 2, "reflect"
 

@@ -72,7 +72,20 @@ class _AdaptiveMaxPoolNd(Applied):
 class MaxPool1d(_MaxPoolNd, function=F.max_pool1d): ...
 
 
-class MaxPool2d(_MaxPoolNd, function=F.max_pool2d): ...
+class MaxPool2d(_MaxPoolNd, function=F.max_pool2d):
+    """2-D max pooling: the largest value in each window of each channel.
+
+    Args:
+        kernel_size, stride: The size of a window, and its step, which defaults to that size.
+        padding, dilation: The `-inf` added on each side, and the distance between taps.
+        return_indices: Also return each maximum's flat position, for `MaxUnpool2d`.
+        ceil_mode: Round the output size up, which keeps a partial last window.
+
+    Shape: `(N, C, H, W)` in, `(N, C, H_out, W_out)` out, `N` optional, with `H_out` as in `Conv2d`.
+
+    >>> mp.nn.MaxPool2d(2)(mp.arange(8.0).view(1, 2, 4)).tolist()
+    [[[5.0, 7.0]]]
+    """
 
 
 class MaxPool3d(_MaxPoolNd, function=F.max_pool3d): ...
@@ -87,6 +100,19 @@ class AvgPool1d(_AvgPoolNd, function=F.avg_pool1d):
 
 
 class AvgPool2d(_AvgPoolNd, function=F.avg_pool2d):
+    """2-D average pooling: the mean of each window of each channel.
+
+    Args:
+        kernel_size, stride, ceil_mode: As in `MaxPool2d`.
+        padding, count_include_pad: The zeros added on each side, and whether the mean counts them.
+        divisor_override: Divide each sum by this instead.
+
+    Shape: `(N, C, H, W)` in, `(N, C, H_out, W_out)` out, `N` optional, with `H_out` as in `Conv2d`.
+
+    >>> mp.nn.AvgPool2d(2)(mp.arange(8.0).view(1, 2, 4)).tolist()
+    [[[2.5, 4.5]]]
+    """
+
     divisor_override: int | None = None
 
 
@@ -97,7 +123,17 @@ class AvgPool3d(_AvgPoolNd, function=F.avg_pool3d):
 class AdaptiveAvgPool1d(_AdaptiveAvgPoolNd, function=F.adaptive_avg_pool1d): ...
 
 
-class AdaptiveAvgPool2d(_AdaptiveAvgPoolNd, function=F.adaptive_avg_pool2d): ...
+class AdaptiveAvgPool2d(_AdaptiveAvgPoolNd, function=F.adaptive_avg_pool2d):
+    """2-D average pooling to a fixed output size, whatever the size of the input.
+
+    Args:
+        output_size: An int or `(H_out, W_out)`, where None keeps a size. 1 is global pooling.
+
+    Shape: `(N, C, H, W)` in, `(N, C, H_out, W_out)` out, `N` optional.
+
+    >>> mp.nn.AdaptiveAvgPool2d(1)(mp.arange(8.0).view(1, 2, 4)).tolist()
+    [[[3.5]]]
+    """
 
 
 class AdaptiveAvgPool3d(_AdaptiveAvgPoolNd, function=F.adaptive_avg_pool3d): ...

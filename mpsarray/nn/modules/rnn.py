@@ -49,6 +49,7 @@ class _Recurrent(Module):
         return {kind: getattr(self, kind + suffix) for kind in self._kinds}
 
     def reset_parameters(self) -> None:
+        """Draw every parameter uniformly within `1 / sqrt(hidden_size)` of zero."""
         bound = self.hidden_size**-0.5 if self.hidden_size else 0
         for parameter in self.parameters():
             init.uniform_(parameter, -bound, bound)
@@ -148,7 +149,7 @@ class RNNBase(_Recurrent):
         return [list(self._weights(suffix).values()) for suffix in self._suffixes]
 
     def flatten_parameters(self) -> None:
-        """A hint for speed, which no backend needs."""
+        """Do nothing: no backend needs the weights in one block of memory."""
 
     def forward(self, input: Any, hx: Any = None) -> tuple[Any, Any]:
         """The last layer's output at each step, and each layer's last state.
@@ -213,7 +214,19 @@ class RNNBase(_Recurrent):
 
 
 class RNN(RNNBase):
-    """Layers of `RNNCell`."""
+    """Elman recurrent network. At each step, `h = tanh(W_ih x + b_ih + W_hh h + b_hh)`.
+
+    Args:
+        nonlinearity: "tanh" or "relu".
+        num_layers, batch_first, dropout, bidirectional: As in `LSTM`.
+
+    Shape: `(L, N, input_size)` and optionally `h` in, `(L, N, D * hidden_size)` and `h` out.
+    `h` is `(D * num_layers, N, hidden_size)`, and `D` is 2 if bidirectional, else 1.
+
+    >>> output, h = mp.nn.RNN(3, 4)(mp.zeros(7, 5, 3))
+    >>> tuple(output.shape), tuple(h.shape)
+    ((7, 5, 4), (1, 5, 4))
+    """
 
     def __init__(
         self,
@@ -254,9 +267,19 @@ class _GatedRNN(RNNBase):
 
 
 class LSTM(_GatedRNN):
-    """Layers of `LSTMCell`.
+    """Long short-term memory (Hochreiter and Schmidhuber, 1997): `LSTMCell` over a sequence.
 
-    >>> output, (h, c) = LSTM(3, 4, num_layers=2)(mp.zeros(7, 5, 3))
+    Args:
+        input_size, hidden_size: The features of the input, and of the states `h` and `c`.
+        num_layers, dropout: How many layers are stacked, and the dropout between them.
+        batch_first: Input and output are `(N, L, features)`. The states keep their shape.
+        bidirectional: Also read the sequence backward, which makes `D` 2 instead of 1.
+        proj_size: If not 0, `h` and the output are projected to this size.
+
+    Shape: `(L, N, input_size)` and optionally `(h, c)` in, `(L, N, D * hidden_size)` and `(h, c)`
+    out. Each state is `(D * num_layers, N, hidden_size)`, and starts as zeros by default.
+
+    >>> output, (h, c) = mp.nn.LSTM(3, 4, num_layers=2)(mp.zeros(7, 5, 3))
     >>> tuple(output.shape), tuple(c.shape)
     ((7, 5, 4), (2, 5, 4))
     """
@@ -265,7 +288,21 @@ class LSTM(_GatedRNN):
 
 
 class GRU(_GatedRNN):
-    """Layers of `GRUCell`."""
+    """Gated recurrent unit (Cho et al., 2014). At each step, `h = (1 - z) * n + z * h`.
+
+    The gates `r` and `z` are sigmoids of projections of `x` and `h`, and
+    `n = tanh(W_in x + b_in + r * (W_hn h + b_hn))`.
+
+    Args:
+        num_layers, batch_first, dropout, bidirectional: As in `LSTM`.
+
+    Shape: `(L, N, input_size)` and optionally `h` in, `(L, N, D * hidden_size)` and `h` out.
+    `h` is `(D * num_layers, N, hidden_size)`, and `D` is 2 if bidirectional, else 1.
+
+    >>> output, h = mp.nn.GRU(3, 4, batch_first=True, bidirectional=True)(mp.zeros(5, 7, 3))
+    >>> tuple(output.shape), tuple(h.shape)
+    ((5, 7, 8), (2, 5, 4))
+    """
 
     mode = "GRU"
 
@@ -305,7 +342,7 @@ class RNNCellBase(_Recurrent):
 
 
 class RNNCell(RNNCellBase):
-    """`tanh` or `relu` of the sum of the projected input and the projected state."""
+    """One step of `RNN`: `h = tanh(W_ih x + b_ih + W_hh h + b_hh)`, or the same with `relu`."""
 
     def __init__(
         self,
@@ -337,12 +374,24 @@ class _GatedCell(RNNCellBase):
 
 
 class LSTMCell(_GatedCell):
-    """Long short-term memory. Its weights stack the input, forget, cell and output gates."""
+    """One LSTM step: `c = sigmoid(f) * c + sigmoid(i) * tanh(g)`, `h = sigmoid(o) * tanh(c)`.
+
+    The gates `i, f, g, o` are the four chunks of `W_ih x + b_ih + W_hh h + b_hh`.
+
+    Args:
+        input_size, hidden_size: The features of the input, and of the states `h` and `c`.
+
+    Shape: `(N, input_size)` and optionally `(h, c)` in, `(h, c)` out, each `(N, hidden_size)`.
+
+    >>> h, c = mp.nn.LSTMCell(3, 4)(mp.zeros(5, 3))
+    >>> h.shape
+    mpsarray.Size([5, 4])
+    """
 
     mode = "LSTM"
 
 
 class GRUCell(_GatedCell):
-    """A gated recurrent unit. Its weights stack the reset, update and new gates."""
+    """One step of `GRU`. Its weights stack the reset, update and new gates."""
 
     mode = "GRU"

@@ -47,6 +47,7 @@ class _Table(Module):
             self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Draw the table from a standard normal, with zeros in the row `padding_idx`."""
         init.normal_(self.weight)
         if self.padding_idx is not None:
             self.weight.detach()[self.padding_idx] = 0
@@ -64,7 +65,18 @@ def _shape_of(embeddings: Tensor) -> tuple[int, int]:
 
 
 class Embedding(_Table):
-    """A learned vector for each token. That of `padding_idx` starts as zeros and is not trained."""
+    """A lookup table of learned vectors: `weight[input]`.
+
+    Args:
+        num_embeddings, embedding_dim: The size of the vocabulary, and of each vector.
+        padding_idx: A row that starts as zeros and gets no gradient.
+        max_norm: Rows that are looked up are first scaled down to this norm, in place.
+
+    Shape: integer indices `(*)` in, `(*, embedding_dim)` out.
+
+    >>> mp.nn.Embedding(100, 16)(mp.tensor([[5, 7, 5]])).shape
+    mpsarray.Size([1, 3, 16])
+    """
 
     @classmethod
     def from_pretrained(
@@ -77,7 +89,7 @@ class Embedding(_Table):
         scale_grad_by_freq: bool = False,
         sparse: bool = False,
     ) -> Self:
-        """A layer on the memory of a matrix."""
+        """A layer whose weight shares the memory of `embeddings`, untrained if `freeze`."""
         settings = padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse
         return cls(*_shape_of(embeddings), *settings, embeddings, freeze)
 
@@ -121,7 +133,7 @@ class EmbeddingBag(_Table):
         include_last_offset: bool = False,
         padding_idx: int | None = None,
     ) -> Self:
-        """A layer on the memory of a matrix."""
+        """A layer whose weight shares the memory of `embeddings`, untrained if `freeze`."""
         settings = max_norm, norm_type, scale_grad_by_freq, mode, sparse, embeddings
         layer = cls(*_shape_of(embeddings), *settings, include_last_offset, padding_idx)
         return layer.requires_grad_(not freeze)

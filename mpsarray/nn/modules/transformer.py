@@ -90,7 +90,20 @@ def _attend(heads: Module, x: Tensor, memory: Tensor, mask: Any, padding: Any, c
 
 
 class TransformerEncoderLayer(_Layer):
-    """Self-attention, then a feed-forward block. The masks are those of `MultiheadAttention`."""
+    """A transformer block: `x = norm1(x + self_attn(x))`, then `x = norm2(x + feed_forward(x))`.
+
+    Args:
+        d_model, nhead: The width, and the number of attention heads.
+        dim_feedforward, activation: The hidden width, and "relu", "gelu" or a function.
+        batch_first: Input and output are `(N, S, d_model)`.
+        norm_first: Normalize the input of each branch instead: `x + self_attn(norm1(x))`.
+
+    Shape: `(S, N, d_model)` in, and the same out. `src_mask` is `(S, S)`, and
+    `src_key_padding_mask` is `(N, S)`. A boolean mask is true where attention is forbidden.
+
+    >>> mp.nn.TransformerEncoderLayer(8, 2, dim_feedforward=16)(mp.ones(5, 2, 8)).shape
+    mpsarray.Size([5, 2, 8])
+    """
 
     _ATTENTIONS = ("self_attn",)
 
@@ -150,7 +163,19 @@ class _Stack(Module):
 
 
 class TransformerEncoder(_Stack):
-    """`num_layers` copies of `encoder_layer`. The last two arguments are hints for speed."""
+    """A stack of encoder layers, each applied to the output of the one before.
+
+    Args:
+        encoder_layer, num_layers: The layer, which is copied with its weights, and how often.
+        norm: A module to apply after the last layer.
+        enable_nested_tensor, mask_check: Have no effect.
+
+    Shape: that of `TransformerEncoderLayer`.
+
+    >>> layer = mp.nn.TransformerEncoderLayer(8, 2, dim_feedforward=16)
+    >>> mp.nn.TransformerEncoder(layer, num_layers=2)(mp.ones(5, 2, 8)).shape
+    mpsarray.Size([5, 2, 8])
+    """
 
     def __init__(
         self,
@@ -205,7 +230,20 @@ class TransformerDecoder(_Stack):
 
 
 class Transformer(Module):
-    """An encoder of `src`, and a decoder of `tgt` that attends to the encoder's output."""
+    """The encoder-decoder transformer (Vaswani et al., 2017): `decoder(tgt, encoder(src))`.
+
+    It has no embeddings or positions, and is causal only with a `tgt_mask`.
+
+    Args:
+        num_encoder_layers, num_decoder_layers: The depths of the two stacks.
+        custom_encoder, custom_decoder: Modules to use in place of those.
+        d_model, nhead, dim_feedforward, batch_first, norm_first: As in `TransformerEncoderLayer`.
+
+    Shape: `src` `(S, N, d_model)` and `tgt` `(T, N, d_model)` in, `(T, N, d_model)` out.
+
+    >>> mp.nn.Transformer(8, 2, 1, 1, dim_feedforward=16)(mp.ones(5, 2, 8), mp.ones(3, 2, 8)).shape
+    mpsarray.Size([3, 2, 8])
+    """
 
     def __init__(
         self,

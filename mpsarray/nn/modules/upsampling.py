@@ -15,7 +15,17 @@ Factors = float | Sequence[float] | None
 
 
 class Upsample(Applied, function=F.interpolate):
-    """Resizes its input as `F.interpolate` does."""
+    """Resizes sequences, images or volumes by `nn.functional.interpolate`.
+
+    Args:
+        size, scale_factor: The spatial size of the output, or its ratio to the input's. Give one.
+        mode, align_corners: As in `interpolate`.
+
+    Shape: `(N, C, *spatial)` in, `(N, C, *size)` out.
+
+    >>> mp.nn.Upsample(scale_factor=2)(mp.tensor([[[1.0, 2.0]]])).tolist()
+    [[[1.0, 1.0, 2.0, 2.0]]]
+    """
 
     size: Sizes | None = None
     scale_factor: Factors = None

@@ -107,7 +107,18 @@ def clip_grad_norm_(
     error_if_nonfinite: bool = False,
     foreach: bool | None = None,
 ) -> Tensor:
-    """Scale the gradients down to a joint norm of `max_norm`, and return the norm that they had."""
+    """Clip gradients in place, by `min(1, max_norm / (norm + 1e-6))`, and return their former norm.
+
+    Args:
+        parameters: Their gradients count as one vector.
+        norm_type: The order of the norm, which may be `inf`.
+        error_if_nonfinite: Raise if the norm is infinite or NaN.
+
+    >>> w = mp.zeros(2, requires_grad=True)
+    >>> w.grad = mp.tensor([30.0, 40.0])
+    >>> mp.nn.utils.clip_grad_norm_([w], max_norm=5).item(), w.grad.round().tolist()
+    (50.0, [3.0, 4.0])
+    """
 
     def clip(gradients: list[Tensor]) -> Tensor:
         return _scale(gradients, max_norm, get_total_norm(gradients, norm_type, error_if_nonfinite))

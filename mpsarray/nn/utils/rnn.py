@@ -33,7 +33,11 @@ class _Fields(NamedTuple):
 
 
 def _cast_to(dtype: mp.dtype) -> Any:
-    return lambda self: self.to(dtype)
+    def cast(self: PackedSequence) -> PackedSequence:
+        return self.to(dtype)
+
+    cast.__doc__ = f"The sequences with their data cast to {dtype.name}."
+    return cast
 
 
 class PackedSequence(_Fields):
@@ -63,16 +67,20 @@ class PackedSequence(_Fields):
         return self if data is self.data else type(self)(data, self.batch_sizes, *indices)
 
     def cpu(self) -> Self:
+        """The sequences on the CPU."""
         return self.to("cpu")
 
     def cuda(self) -> Self:
+        """The sequences on the accelerator."""
         return self.to("cuda")
 
     def pin_memory(self) -> Self:
+        """The sequence itself, since no memory needs pinning."""
         return self
 
     @property
     def is_cuda(self) -> bool:
+        """Whether the data is on a `cuda` device."""
         return self.data.is_cuda
 
     double, float, half = map(_cast_to, (mp.float64, mp.float32, mp.float16))
