@@ -11,7 +11,7 @@ from urllib.request import Request, urlopen
 
 from tqdm import tqdm
 
-from mpsarray.serialization import load
+from mpsarray import serialization
 from mpsarray.serialization._files import open_output
 from mpsarray.serialization._placement import MapLocation
 
@@ -83,4 +83,4 @@ def load_state_dict_from_url(
         print(f'Downloading: "{url}" to {path}')
         match = HASH_REGEX.search(name) if check_hash else None
         download_url_to_file(url, path, match[1] if match else None, progress)
-    return load(path, map_location, weights_only=weights_only)
+    return serialization.load(path, map_location, weights_only=weights_only)

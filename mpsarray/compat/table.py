@@ -50,13 +50,16 @@ _NO = _answer(False)
 
 CONSTANTS: dict[str, dict[str, Any]] = {
     "_C": {
+        "_get_accelerator": _answer(mp.accelerator.current_accelerator() or mp.device("cpu")),
         "DispatchKey": enum.Flag("DispatchKey", "AutocastCPU AutocastCUDA AutocastXPU"),
         "_get_privateuse1_backend_name": _answer("privateuseone"),
         "_get_tracing_state": _answer(None),
     },
     "_dynamo.config": {"cache_size_limit": 8, "capture_scalar_outputs": False},
+    "_inductor.config": {"coordinate_descent_tuning": False, "fx_graph_cache": False},
     "_dynamo.utils": {"is_compile_supported": _NO},
     "autograd": {"_profiler_enabled": _NO},
+    "amp": {"is_autocast_available": {"cpu", "cuda", "mps"}.__contains__},
     "backends.cpu": {"get_cpu_capability": _answer("DEFAULT")},
     "backends.cudnn": {"is_available": _NO, "version": _answer(None)},
     "backends.mkl": {"is_available": _NO},
@@ -97,7 +100,13 @@ CONSTANTS: dict[str, dict[str, Any]] = {
 _CHECKS = "_assert _assert_async _check _check_tensor_all _check_tensor_all_with _check_with"
 _INITS = "constant dirac eye kaiming_normal kaiming_uniform normal orthogonal sparse uniform "
 _INITS += "xavier_normal xavier_uniform"
+_LOOPS = "abs addcdiv addcmul clamp_max clamp_min div exp log maximum minimum neg pow reciprocal "
+_LOOPS += "sqrt sub"
 SYNONYMS = {
+    **{
+        f"_foreach_{name}": f"mpsarray._internals:foreach.{name}"
+        for name in [*_LOOPS.split(), *[f"{x}_" for x in _LOOPS.split()], "norm", "sign", "zero_"]
+    },
     "_C._nn._parse_to": "mpsarray.nn.modules.module:parse_to",
     **{name: f"mpsarray._checks:{name}" for name in _CHECKS.split()},
     **{f"nn.init.{name}": f"mpsarray.nn.init:{name}_" for name in _INITS.split()},
@@ -105,6 +114,15 @@ SYNONYMS = {
         f"autograd.profiler.{name}": f"mpsarray.profiler:{name}"
         for name in ("EventList", "profile", "record_function")
     },
+    "_softmax_backward_data": "mpsarray._internals:softmax_backward",
+    "get_autocast_cpu_dtype": "mpsarray._internals:get_autocast_cpu_dtype",
+    "get_autocast_gpu_dtype": "mpsarray._internals:get_autocast_gpu_dtype",
+    "is_autocast_cpu_enabled": "mpsarray._internals:is_autocast_cpu_enabled",
+    "legacy_contiguous_format": "mpsarray:contiguous_format",
+    "sym_float": "builtins:float",
+    "sym_int": "builtins:int",
+    "sym_max": "builtins:max",
+    "sym_min": "builtins:min",
     "cuda.random": "mpsarray.cuda",
     "_dynamo.OptimizedModule": "mpsarray.nn._compiled:CompiledModule",
     "_dynamo.eval_frame.OptimizedModule": "mpsarray.nn._compiled:CompiledModule",
@@ -129,8 +147,9 @@ SYNONYMS = {
 MARKERS = {
     "_C": "DispatchKeySet _log_api_usage_once",
     "_dynamo": "allow_in_graph assume_constant_result disable graph_break mark_dynamic mark_static "
-    "mark_static_address maybe_mark_dynamic",
-    "compiler": "allow_in_graph assume_constant_result cudagraph_mark_step_begin disable",
+    "mark_static_address maybe_mark_dynamic reset",
+    "_inductor": "cudagraph_mark_step_begin",
+    "compiler": "allow_in_graph assume_constant_result cudagraph_mark_step_begin disable reset",
     "fx": "wrap",
     "jit": "_overload _overload_method _script_if_tracing interface",
     "onnx": "register_custom_op_symbolic",

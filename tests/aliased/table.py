@@ -64,12 +64,31 @@ def check_answers(torch):
             check(*arguments)
 
 
+def check_loops(torch):
+    xs, ys = [torch.ones(2), torch.full((1,), 4.0)], [torch.full((2,), 2.0), torch.ones(1)]
+    assert torch._foreach_addcmul_(xs, ys, ys, [1, -2]) is xs
+    for result, wanted in [
+        (xs, [[5, 5], [2]]),
+        (torch._foreach_addcdiv(xs, xs, ys, value=2), [[10, 10], [6]]),
+        (torch._foreach_sub(xs, ys, alpha=2), [[1, 1], [0]]),
+        (torch._foreach_maximum(xs, 3), [[5, 5], [3]]),
+        (torch._foreach_norm(xs, ord=1), [10, 2]),
+    ]:
+        assert [each.tolist() for each in result] == wanted
+    x, g = torch.randn(3, requires_grad=True), torch.randn(3)
+    (y := x.softmax(0)).backward(g)
+    assert torch.allclose(torch._softmax_backward_data(g, y, 0, x.dtype), x.grad, atol=1e-6)
+    with torch.backends.cudnn.flags(enabled=False):
+        assert not torch.backends.cudnn.enabled
+    assert torch.backends.cudnn.enabled and torch.jit.annotations.List[int]
+
+
 def main():
     assert not hasattr(mp, "fx") and "mpsarray.compat.table" not in sys.modules
     mp.alias_torch()
     import torch
 
-    for check in check_rows, check_ops, check_answers:
+    for check in check_rows, check_ops, check_loops, check_answers:
         check(torch)
     print("done")
 

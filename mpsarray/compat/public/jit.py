@@ -1,7 +1,5 @@
 """TorchScript's markers. Nothing is compiled: scripted code runs as the Python that it is."""
 
-from __future__ import annotations
-
 from collections import OrderedDict
 from collections.abc import Callable
 from types import MethodType

@@ -108,6 +108,7 @@ def job_vision(device, folder, name):
 
 
 def job_audio(device, folder, name):
-    """Speech encoders: logits and gradients."""
+    """Speech encoders: logits, the CTC loss and gradients."""
     model = build(transformers.AutoModelForCTC, name, device)
-    return differentiate(model, model(draw("sound", 2, 200).to(device)).logits)
+    result = model(draw("sound", 2, 200).to(device), labels=make_ids(2, 4).to(device))
+    return [result.logits, differentiate(model, result.loss[None])]

@@ -4,7 +4,7 @@ import accelerate
 import diffusers
 import peft
 import safetensors.torch
-import timm
+import timm.optim
 import torch
 import transformers
 from transformers import AutoModelForCausalLM
@@ -12,6 +12,7 @@ from transformers import AutoModelForCausalLM
 from tests.libraries.programs._weights import differentiate, draw, fill, make_ids, make_llama
 
 CASES = {
+    "optimizer": "adabelief adamw adan adopt lamb lion nadamw rmsproptf sgdw",
     "timm": "test_convnext test_efficientnet test_nfnet test_resnet test_vit",
     "scheduler": "DDIM DPMSolverMultistep EulerDiscrete UniPCMultistep",
 }
@@ -168,6 +169,19 @@ def job_timm(device, folder, name):
     """timm's own test models: outputs and gradients."""
     model = fill(timm.create_model(name, num_classes=5)).to(device).eval()
     return differentiate(model, model(draw("image", 1, 3, 160, 160).to(device)))
+
+
+def job_optimizer(device, folder, name):
+    """timm's own optimizers, with `foreach` where they have it."""
+    model = fill(torch.nn.Linear(3, 4)).to(device)
+    optimizer = timm.optim.create_optimizer_v2(model, name, lr=0.1, weight_decay=0.1)
+    for group in optimizer.param_groups:
+        group.update({"foreach": True} if "foreach" in group else {})
+    for batch in draw("data", 3, 2, 3).to(device):
+        optimizer.zero_grad()
+        model(batch).square().mean().backward()
+        optimizer.step()
+    return model.state_dict()
 
 
 def make_unet(device):
