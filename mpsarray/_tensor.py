@@ -91,50 +91,68 @@ class Tensor(
     views.Methods,
     facade=True,
 ):
-    """An array of one dtype on one device. Views of it share its elements."""
+    """An n-dimensional array of one dtype on one device. Views of it share its elements.
+
+    Make one with `tensor`, `zeros`, `randn` or `from_numpy`.
+
+    >>> x = mp.zeros(2, 3)
+    >>> x[:, 1] += 5
+    >>> x.tolist()
+    [[0.0, 5.0, 0.0], [0.0, 5.0, 0.0]]
+    """
 
     __module__ = "mpsarray"
     __hash__ = object.__hash__
 
     @property
     def shape(self) -> Size:
+        """The size of each dimension."""
         return Size(self._layout.shape)
 
     @property
     def size(self) -> Count:
+        """`size()` is the shape and `size(dim)` one entry of it. Uncalled, it is `numel()`."""
         count = Count(math.prod(self._layout.shape))
         count.shape = self._layout.shape
         return count
 
     @property
     def dtype(self) -> DType:
+        """The type of the elements."""
         return self._storage.place.dtype
 
     @property
     def device(self) -> Device:
+        """The device that holds the elements."""
         return self._storage.place.device
 
     def dim(self) -> int:
+        """The number of dimensions."""
         return len(self._layout.shape)
 
     @property
     def ndim(self) -> int:
+        """The number of dimensions."""
         return len(self._layout.shape)
 
     def numel(self) -> int:
+        """The number of elements."""
         return math.prod(self._layout.shape)
 
     ndimension, nelement = dim, numel
 
     def element_size(self) -> int:
+        """The size of one element, in bytes."""
         return self.dtype.itemsize
 
     @property
     def itemsize(self) -> int:
+        """The size of one element, in bytes."""
         return self.dtype.itemsize
 
     @property
     def nbytes(self) -> int:
+        """The number of elements times their size in bytes."""
         return self.numel() * self.dtype.itemsize
 
     @overload
@@ -142,32 +160,40 @@ class Tensor(
     @overload
     def stride(self, dim: int) -> int: ...
     def stride(self, dim: int | None = None) -> tuple[int, ...] | int:
+        """The step in memory, in elements, along each dimension or along `dim`."""
         strides = self._layout.strides
         return strides if dim is None else _along("stride", strides, dim)
 
     def storage_offset(self) -> int:
+        """The position of the first element in the storage, in elements."""
         return self._layout.offset
 
     def is_floating_point(self) -> bool:
+        """Whether the dtype is a real floating-point one."""
         return self.dtype.is_floating_point
 
     def is_complex(self) -> bool:
+        """Whether the dtype is complex."""
         return self.dtype.is_complex
 
     @property
     def is_cpu(self) -> bool:
+        """Whether the tensor is on the CPU."""
         return self.device is CPU
 
     @property
     def is_cuda(self) -> bool:
+        """Whether the tensor is on the accelerator, and that has the type "cuda"."""
         return self.device is ACCELERATOR and ACCELERATOR.type == "cuda"
 
     @property
     def is_mps(self) -> bool:
+        """Whether the tensor is on the accelerator, and that has the type "mps"."""
         return self.device is ACCELERATOR and ACCELERATOR.type == "mps"
 
     @property
     def is_meta(self) -> bool:
+        """Whether the tensor is on the meta device, where it has no data."""
         return self.device is META
 
     is_xpu = is_sparse = is_nested = is_quantized = False

@@ -34,7 +34,7 @@ def _are_finite(grads: list[Tensor]) -> bool:
 
 
 class GradScaler:
-    """Skips a step whose gradients overflowed and lowers the scale, which otherwise grows.
+    """Loss scaling for float16: skips a step that overflowed, and adapts the scale.
 
     Each step waits once for the GPU, to learn whether it is to be taken.
     """
@@ -127,27 +127,35 @@ class GradScaler:
         self._checks, self._stepped = {}, set()
 
     def is_enabled(self) -> bool:
+        """Whether the scaler scales at all."""
         return self._enabled
 
     def get_scale(self) -> float:
+        """The current loss scale, or 1 if disabled."""
         return self._scale if self._enabled else 1.0
 
     def get_growth_factor(self) -> float:
+        """The factor by which the scale grows."""
         return self._growth_factor
 
     def set_growth_factor(self, new_factor: float) -> None:
+        """Set the factor by which the scale grows."""
         self._growth_factor = new_factor
 
     def get_backoff_factor(self) -> float:
+        """The factor by which the scale shrinks after an overflow."""
         return self._backoff_factor
 
     def set_backoff_factor(self, new_factor: float) -> None:
+        """Set the factor by which the scale shrinks after an overflow."""
         self._backoff_factor = new_factor
 
     def get_growth_interval(self) -> int:
+        """The number of steps without overflow after which the scale grows."""
         return self._growth_interval
 
     def set_growth_interval(self, new_interval: int) -> None:
+        """Set the number of steps without overflow after which the scale grows."""
         self._growth_interval = new_interval
 
     def state_dict(self) -> dict[str, Any]:

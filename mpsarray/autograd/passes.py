@@ -82,9 +82,15 @@ def grad(
 ) -> Any:
     """The gradient of `outputs` for each of `inputs`, as a tuple, or as a dict for a dict.
 
+    Args:
+        grad_outputs: The vector of the vector-Jacobian product. Scalar outputs need none.
+        retain_graph: Keep the graph for another pass.
+        create_graph: Record this pass too, for higher derivatives.
+        allow_unused: Give None for an input that does not affect the outputs, instead of raising.
+
     >>> x = mp.tensor(3.0, requires_grad=True)
-    >>> (slope,) = mp.autograd.grad(x * x * x, x, create_graph=True)
-    >>> slope.item(), mp.autograd.grad(slope, x)[0].item()
+    >>> (dx,) = mp.autograd.grad(x * x * x, x, create_graph=True)
+    >>> dx.item(), mp.autograd.grad(dx, x)[0].item()
     (27.0, 18.0)
     """
     if not only_inputs:

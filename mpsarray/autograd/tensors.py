@@ -38,7 +38,13 @@ Gradients = Tensor | Sequence[Tensor | None] | None
 
 
 def detach(input: Tensor) -> Tensor:
-    """An alias that has no history. A write to it still counts as one to `input`."""
+    """A tensor on the same memory that autograd treats as a constant.
+
+    A write to it still counts as one to `input`.
+
+    >>> (mp.ones(2, requires_grad=True) * 2).detach().requires_grad
+    False
+    """
     return detached(expect("detach", input))
 
 
@@ -235,11 +241,24 @@ class Methods:
         create_graph: bool = False,
         inputs: Tensors | Mapping[str, Tensor] | None = None,
     ) -> None:
-        """Add the gradient of this tensor to the `.grad` of each leaf, or of each of `inputs`."""
+        """Backpropagate: add the gradient of this tensor to the `.grad` of each leaf.
+
+        Args:
+            gradient: The gradient of the loss for this tensor. A scalar needs none.
+            retain_graph: Keep the graph for another pass.
+            create_graph: Record this pass too, for higher derivatives.
+            inputs: Only these tensors get gradients.
+
+        >>> x = mp.tensor([1.0, 2.0], requires_grad=True)
+        >>> (x * x).sum().backward()
+        >>> x.grad.tolist()
+        [2.0, 4.0]
+        """
         backward(self, gradient, retain_graph, create_graph, inputs=inputs)
 
     @property
     def requires_grad(self: Any) -> bool:
+        """Whether autograd records the ops on this tensor."""
         return history(self) is not None
 
     @requires_grad.setter
@@ -256,10 +275,12 @@ class Methods:
 
     @property
     def is_leaf(self: Any) -> bool:
+        """Whether no recorded op made this tensor. Backward passes fill `.grad` only for leaves."""
         return self.grad_fn is None
 
     @property
     def retains_grad(self: Any) -> bool:
+        """Whether `retain_grad` has asked for `.grad` on this non-leaf tensor."""
         return self.grad_fn is not None and self.grad_fn.owner is not None
 
     @property

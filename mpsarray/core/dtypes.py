@@ -33,6 +33,7 @@ class DType:
 
     @property
     def is_signed(self) -> builtins.bool:
+        """Whether the dtype can hold negative numbers."""
         return self.kind not in "bu"
 
     @property
@@ -41,9 +42,11 @@ class DType:
         return self.host
 
     def to_real(self) -> DType:
+        """The dtype of the parts of a complex one. A real dtype is its own."""
         return {complex64: float32, complex128: float64}.get(self, self)
 
     def to_complex(self) -> DType:
+        """The complex counterpart: complex128 for double precision, and otherwise complex64."""
         return complex128 if self in (float64, complex128) else complex64
 
     def __repr__(self) -> str:

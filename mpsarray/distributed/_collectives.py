@@ -97,6 +97,8 @@ def describe(tensor: Tensor) -> str:
 
 
 class ReduceOp(enum.Enum):
+    """How `all_reduce` combines the tensors of the ranks."""
+
     SUM = "sum"
     AVG = "average"
     MIN = "min"
@@ -111,9 +113,11 @@ class Work:
     """What a call with `async_op=True` returns. It has finished all the same."""
 
     def wait(self, timeout: Any = None) -> bool:
+        """Return at once, since the collective has finished."""
         return True
 
     def is_completed(self) -> bool:
+        """Whether the collective has finished, which it always has."""
         return True
 
 

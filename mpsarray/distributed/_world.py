@@ -38,13 +38,17 @@ class ProcessGroup:
     """MLX's group, or None in a world of one."""
 
     def rank(self) -> int:
+        """The number of this process, from 0."""
         return self._rank
 
     def size(self) -> int:
+        """The number of ranks."""
         return self._size
 
 
 class group:
+    """Holds `WORLD`, the group of all ranks."""
+
     WORLD: ProcessGroup | None = None
 
 

@@ -118,7 +118,7 @@ _ADD_SCALED = Elementwise(
 def add(
     input: Operand, other: Operand, *, alpha: Scalar = _ONE, out: Tensor | None = None
 ) -> Tensor:
-    """`input + alpha * other`."""
+    """Elementwise sum: `input + alpha * other`."""
     if alpha is _ONE:
         return apply(ADD, input, other, out=out)
     return apply(_ADD_SCALED, input, other, _factor("add", "alpha", alpha, (input, other)), out=out)
@@ -145,14 +145,14 @@ _SUB_SCALED = Elementwise(
 def sub(
     input: Operand, other: Operand, *, alpha: Scalar = _ONE, out: Tensor | None = None
 ) -> Tensor:
-    """`input - alpha * other`."""
+    """Elementwise difference: `input - alpha * other`."""
     if alpha is _ONE:
         return apply(SUB, input, other, out=out)
     return apply(_SUB_SCALED, input, other, _factor("sub", "alpha", alpha, (input, other)), out=out)
 
 
 def rsub(input: Operand, other: Operand, *, alpha: Scalar = _ONE) -> Tensor:
-    """`other - alpha * input`."""
+    """Subtraction with the operands reversed: `other - alpha * input`."""
     return sub(other, input, alpha=alpha)
 
 
@@ -166,7 +166,7 @@ MUL = Elementwise(
 
 
 def mul(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
-    """`input * other`."""
+    """Elementwise product: `input * other`."""
     return apply(MUL, input, other, out=out)
 
 
@@ -245,7 +245,7 @@ NEG = Elementwise("neg", "a", SIGNED_ARITHMETIC, vjp=(_negate,), bounds=at_ends(
 
 
 def neg(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`-input`."""
+    """Elementwise negation: `-input`."""
     return apply(NEG, input, out=out)
 
 
@@ -260,7 +260,7 @@ RECIPROCAL = Elementwise("reciprocal", "a", TO_FLOAT, vjp=(lambda g, y: -g * con
 
 @keeps_float32
 def reciprocal(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`1 / input`."""
+    """Elementwise reciprocal: `1 / input`."""
     return apply(RECIPROCAL, input, out=out)
 
 
@@ -274,7 +274,7 @@ ABS = Elementwise(
 
 
 def abs(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The magnitude, which is real for complex input."""
+    """The absolute value of each element, which is real for complex input."""
     return apply(ABS, input, out=out)
 
 
@@ -282,7 +282,7 @@ SIGN = Elementwise("sign", "a", Promotion("uif", one_rounding=True), vjp=(flat,)
 
 
 def sign(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """-1, 0 or 1, and NaN for NaN."""
+    """The sign of each element: -1, 0 or 1, and NaN for NaN."""
     if expect("sign", input).dtype is dtypes.bool:
         return deliver("sign", input.clone(), out)
     return apply(SIGN, input, out=out)
@@ -352,12 +352,12 @@ def _round(op: Elementwise, input: Tensor, out: Tensor | None) -> Tensor:
 
 
 def floor(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Round down."""
+    """Round each element down to an integer."""
     return _round(FLOOR, input, out)
 
 
 def ceil(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Round up."""
+    """Round each element up to an integer."""
     return _round(CEIL, input, out)
 
 
@@ -381,7 +381,7 @@ def round(input: Tensor, *, decimals: int = 0, out: Tensor | None = None) -> Ten
 
 
 def frac(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`input - trunc(input)`."""
+    """The fractional part: `input - trunc(input)`."""
     return apply(FRAC, input, out=out)
 
 
@@ -462,9 +462,12 @@ LERP = Elementwise(
 
 
 def lerp(input: Tensor, end: Operand, weight: Operand, *, out: Tensor | None = None) -> Tensor:
-    """`input + weight * (end - input)`, exact at weights 0 and 1 for finite input.
+    """Linear interpolation: `input + weight * (end - input)`, exact at 0 and 1 for finite input.
 
-    The three broadcast, and may be any views. Half types are computed in float32 and rounded once.
+    Args:
+        weight: A number or a tensor. The three broadcast, and may be any views.
+
+    Half types are computed in float32 and rounded once.
 
     >>> mp.lerp(mp.tensor([0.0, 1e9]), mp.tensor([10.0, 3.0]), mp.tensor([0.25, 1.0])).tolist()
     [2.5, 3.0]

@@ -87,32 +87,32 @@ ISCLOSE = Elementwise("isclose", "a b rtol atol", Promotion(to_float=True, resul
 
 
 def eq(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
-    """`input == other`."""
+    """Elementwise equality: `input == other`."""
     return apply(EQ, input, other, out=out)
 
 
 def ne(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
-    """`input != other`."""
+    """Elementwise inequality: `input != other`."""
     return apply(NE, input, other, out=out)
 
 
 def lt(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
-    """`input < other`."""
+    """Elementwise less than: `input < other`."""
     return apply(LT, input, other, out=out)
 
 
 def le(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
-    """`input <= other`."""
+    """Elementwise less than or equal: `input <= other`."""
     return apply(LE, input, other, out=out)
 
 
 def gt(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
-    """`input > other`."""
+    """Elementwise greater than: `input > other`."""
     return apply(GT, input, other, out=out)
 
 
 def ge(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
-    """`input >= other`."""
+    """Elementwise greater than or equal: `input >= other`."""
     return apply(GE, input, other, out=out)
 
 
@@ -140,7 +140,15 @@ def isclose(
 def allclose(
     input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> bool:
-    """Whether `isclose` holds everywhere."""
+    """Whether `abs(input - other) <= atol + rtol * abs(other)` everywhere, as a Python bool.
+
+    Args:
+        rtol, atol: The relative and the absolute tolerance.
+        equal_nan: Count two NaNs as close.
+
+    >>> mp.allclose(mp.tensor([1.0]), mp.tensor([1.001]), atol=0.01)
+    True
+    """
     return bool(isclose(input, other, rtol, atol, equal_nan).all())
 
 
@@ -214,7 +222,16 @@ def where(
     *,
     out: Tensor | None = None,
 ) -> Any:
-    """`input` where `condition` holds, and `other` elsewhere. Alone, the indices where it holds."""
+    """Choose elementwise: `input` where `condition` is true, and `other` elsewhere.
+
+    Args:
+        condition: A boolean tensor. Given alone, the result is `nonzero(condition, as_tuple=True)`.
+        input, other: Tensors or numbers. All three broadcast.
+
+    >>> x = mp.tensor([-1, 2])
+    >>> mp.where(x > 0, x, 0).tolist()
+    [0, 2]
+    """
     if input is None and other is None and out is None:
         return expect("where", condition).nonzero(as_tuple=True)
     return apply(WHERE, condition, input, other, out=out)
@@ -237,42 +254,42 @@ BITWISE_RIGHT_SHIFT = Elementwise("bitwise_right_shift", "a b", _SHIFT)
 
 
 def logical_and(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
-    """Where both are nonzero."""
+    """Elementwise logical AND, in which any nonzero value is true."""
     return apply(LOGICAL_AND, input, other, out=out)
 
 
 def logical_or(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
-    """Where either is nonzero."""
+    """Elementwise logical OR, in which any nonzero value is true."""
     return apply(LOGICAL_OR, input, other, out=out)
 
 
 def logical_xor(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
-    """Where exactly one is nonzero."""
+    """Elementwise logical XOR, in which any nonzero value is true."""
     return apply(LOGICAL_XOR, input, other, out=out)
 
 
 def logical_not(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Where the value is zero."""
+    """Elementwise logical NOT: true where the value is zero."""
     return apply(LOGICAL_NOT, input, out=out)
 
 
 def bitwise_and(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
-    """`input & other`."""
+    """Bitwise AND of integers or bools: `input & other`."""
     return apply(BITWISE_AND, input, other, out=out)
 
 
 def bitwise_or(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
-    """`input | other`."""
+    """Bitwise OR of integers or bools: `input | other`."""
     return apply(BITWISE_OR, input, other, out=out)
 
 
 def bitwise_xor(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
-    """`input ^ other`."""
+    """Bitwise XOR of integers or bools: `input ^ other`."""
     return apply(BITWISE_XOR, input, other, out=out)
 
 
 def bitwise_not(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`~input`."""
+    """Bitwise NOT of integers or bools: `~input`."""
     return apply(BITWISE_NOT, input, out=out)
 
 
@@ -341,22 +358,22 @@ CLAMP_MAX = _choice(
 
 
 def maximum(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
-    """The larger of the two. NaN wins."""
+    """The elementwise maximum, which is NaN if either is."""
     return apply(MAXIMUM, input, other, out=out)
 
 
 def minimum(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
-    """The smaller of the two. NaN wins."""
+    """The elementwise minimum, which is NaN if either is."""
     return apply(MINIMUM, input, other, out=out)
 
 
 def fmax(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
-    """The larger of the two. NaN loses."""
+    """The elementwise maximum, ignoring a NaN on one side."""
     return apply(FMAX, input, other, out=out)
 
 
 def fmin(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
-    """The smaller of the two. NaN loses."""
+    """The elementwise minimum, ignoring a NaN on one side."""
     return apply(FMIN, input, other, out=out)
 
 
@@ -379,7 +396,10 @@ def clamp(
     *,
     out: Tensor | None = None,
 ) -> Tensor:
-    """Raise to `min`, then lower to `max`. Either may be a tensor, or left out. NaN is kept.
+    """Limit each element to a range: `minimum(maximum(input, min), max)`. NaN is kept.
+
+    Args:
+        min, max: Numbers, or tensors that broadcast. Either may be left out.
 
     >>> mp.tensor([-2, 1, 9]).clamp(0, 5).tolist()
     [0, 1, 5]
@@ -395,12 +415,12 @@ def clamp(
 
 
 def clamp_min(input: Tensor, min: Operand, *, out: Tensor | None = None) -> Tensor:
-    """Raise to `min`."""
+    """Limit each element to at least `min`."""
     return clamp(input, min, out=out)
 
 
 def clamp_max(input: Tensor, max: Operand, *, out: Tensor | None = None) -> Tensor:
-    """Lower to `max`."""
+    """Limit each element to at most `max`."""
     return clamp(input, None, max, out=out)
 
 
@@ -426,7 +446,7 @@ _relu.__name__ = "relu"  # PyTorch's has no `out`, but the in-place form saves a
 
 
 def relu(input: Tensor) -> Tensor:
-    """Zero in place of what is negative. NaN is kept."""
+    """Rectified linear unit: `max(x, 0)` for each element. NaN is kept."""
     return apply(RELU, input)
 
 
@@ -443,7 +463,7 @@ def nan_to_num(
     *,
     out: Tensor | None = None,
 ) -> Tensor:
-    """Numbers in place of NaN and the infinities: by default zero and the dtype's extremes."""
+    """Replace NaN and the infinities: by default with zero and the dtype's extremes."""
     dtype = expect("nan_to_num", input).dtype
     if dtype.is_complex:
         real, imag = [nan_to_num(part, nan, posinf, neginf) for part in (input.real, input.imag)]

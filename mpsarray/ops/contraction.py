@@ -207,7 +207,11 @@ def _has_plain_sum(inputs: Sequence[Labels], shapes: Sequence[Shape], output: La
 
 @lowers
 def einsum(*args: Any) -> Tensor:
-    """Einstein summation: an equation and its operands, or each operand with a list of ints.
+    """Einstein summation: multiply the operands, and sum over the subscripts not in the output.
+
+    Args:
+        args: An equation such as "bij,bjk->bik" and its operands, or each operand followed by a
+            list of ints. "..." stands for dimensions that broadcast.
 
     >>> mp.einsum("ij,j->i", mp.tensor([[1, 2], [3, 4]]), mp.tensor([1, 10])).tolist()
     [21, 43]

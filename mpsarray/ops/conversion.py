@@ -40,7 +40,15 @@ _TO = COPY.named("to")
 
 
 def clone(input: Tensor, *, memory_format: MemoryFormat | None = None) -> Tensor:
-    """A copy without gaps. By default its dimensions lie in memory in the order of the input's."""
+    """A copy with its own memory, through which gradients flow back to `input`.
+
+    Args:
+        memory_format: By default its dimensions lie in memory in the input's order, without gaps.
+
+    >>> x = mp.zeros(2)
+    >>> x.clone().add_(1).tolist(), x.tolist()
+    ([1.0, 1.0], [0.0, 0.0])
+    """
     return apply(COPY, input, None, None, memory_format)
 
 
@@ -69,7 +77,15 @@ def to(
     copy: bool = False,
     memory_format: MemoryFormat | None = None,
 ) -> Tensor:
-    """The tensor on a device, in a dtype, or both; itself if nothing changes, else a copy."""
+    """Move to a device, cast to a dtype, or both. It is the tensor itself if nothing changes.
+
+    Args:
+        targets: A device, a dtype, or a tensor that has both.
+        copy: Copy even if nothing changes.
+
+    >>> mp.tensor([1.7, -1.7]).to("cpu", mp.int64).tolist()
+    [1, -1]
+    """
     flags = 0
     for target in targets:
         if type(target) is DType or isinstance(target, type):
@@ -121,7 +137,7 @@ def fill_(input: Tensor, value: Scalar | Tensor) -> Tensor:
 
 
 def fill(input: Tensor, value: Scalar | Tensor) -> Tensor:
-    """`fill_` on a copy."""
+    """A copy of `input` with every element set to `value`."""
     return fill_(clone(input), value)
 
 
@@ -318,9 +334,11 @@ class Methods:
         return tensor.to(dtypes.as_dtype("type", None if is_class else kind))
 
     def type_as(self: Any, other: Tensor) -> Tensor:
+        """The tensor in the dtype of `other`, and on its device."""
         return to(self, expect("type_as", other))
 
     def pin_memory(self: Any) -> Tensor:
+        """A copy of the tensor. No memory needs pinning."""
         return clone(self)
 
     def cuda(
@@ -329,6 +347,7 @@ class Methods:
         non_blocking: bool = False,
         memory_format: MemoryFormat | None = None,
     ) -> Tensor:
+        """The tensor on the accelerator: itself if it is there, else a copy."""
         return to(self, ACCELERATOR if device is None else device, memory_format=memory_format)
 
     def is_contiguous(self: Any, memory_format: MemoryFormat | None = None) -> bool:

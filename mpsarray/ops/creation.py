@@ -336,7 +336,14 @@ Where = Device | str | int | None
 
 
 def from_numpy(array: HostArray) -> Tensor:
-    """A `cpu` tensor that shares the memory of `array`."""
+    """A `cpu` tensor that shares the memory of a NumPy array, so each sees the other's writes.
+
+    >>> import numpy as np
+    >>> array = np.zeros(2)
+    >>> mp.from_numpy(array)[0] = 5
+    >>> array.tolist()
+    [5.0, 0.0]
+    """
     if not isinstance(array, np.ndarray):
         raise TypeError(f"from_numpy: expected a NumPy array, got {type(array).__name__}")
     return sharing("from_numpy", array)
@@ -377,9 +384,12 @@ def tensor(
     requires_grad: bool = False,
     pin_memory: bool = False,
 ) -> Tensor:
-    """A copy of a number, an array, a tensor, or nested sequences of those.
+    """A new tensor with a copy of `data`: a number, an array, a tensor, or nested sequences.
 
-    Arrays keep their dtype. Python's floats take the default one, and its ints take int64.
+    Args:
+        dtype: By default an array's own, the default dtype for floats, and int64 for ints.
+        device: Where to put it.
+        requires_grad: Whether autograd records the ops on it.
 
     >>> mp.tensor([[1, 2.5], [3, 4]]).tolist()
     [[1.0, 2.5], [3.0, 4.0]]
@@ -431,14 +441,29 @@ def asarray(
 def zeros(
     *sizes: Ints, size: Ints | None = None, out: Tensor | None = None, **options: Unpack[Options]
 ) -> Tensor:
-    """A tensor of zeros."""
+    """A tensor of zeros.
+
+    Args:
+        sizes: The shape, as separate ints or as one sequence.
+        dtype, device, requires_grad: As in `tensor`. The default dtype is float32 unless changed.
+
+    >>> mp.zeros(2, 1).tolist()
+    [[0.0], [0.0]]
+    """
     return Factory("zeros", options, out).fill(as_sizes("zeros", sizes, size), 0)
 
 
 def ones(
     *sizes: Ints, size: Ints | None = None, out: Tensor | None = None, **options: Unpack[Options]
 ) -> Tensor:
-    """A tensor of ones."""
+    """A tensor of ones.
+
+    Args:
+        sizes: The shape, as separate ints or as one sequence.
+
+    >>> mp.ones((1, 2), dtype=mp.int64).tolist()
+    [[1, 1]]
+    """
     return Factory("ones", options, out).fill(as_sizes("ones", sizes, size), 1)
 
 
@@ -456,7 +481,15 @@ def full(
     out: Tensor | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
-    """A tensor of one value, which gives the dtype unless that is named."""
+    """A tensor filled with one value.
+
+    Args:
+        size: The shape.
+        fill_value: The value, whose type decides the dtype unless that is given.
+
+    >>> mp.full((2,), 7).tolist()
+    [7, 7]
+    """
     value = as_number("full", "fill_value", fill_value)
     new = Factory("full", options, out, dtype=dtypes.scalar_dtype(value))
     return new.fill((size,), value)
@@ -588,9 +621,13 @@ def arange(
     out: Tensor | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
-    """`start`, `start + step` and so on, short of `end`. A single argument is `end`.
+    """A vector of `start`, `start + step` and so on, up to but not including `end`.
 
     Each value is computed on its own and rounded once, so errors do not add up.
+
+    Args:
+        start, end: A single argument is `end`, and the start is then 0.
+        dtype: By default int64 if all arguments are ints, and else the default float.
 
     >>> mp.arange(1, 2.5, 0.5).tolist()
     [1.0, 1.5, 2.0]

@@ -158,7 +158,10 @@ def _widen(name: str, out_dtype: DType | None, *operands: Tensor) -> tuple[Tenso
 
 @lowers
 def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The matrix product. Leading dimensions broadcast, and either side may be a vector.
+    """The matrix product, `input @ other`.
+
+    Shape: `(*, n, k)` and `(*, k, m)` in, `(*, n, m)` out, where `*` broadcasts. Either side may be
+    a vector `(k,)`, and the result then lacks its `n` or `m`.
 
     >>> (mp.tensor([[1, 2], [3, 4]]) @ mp.tensor([1, 1])).tolist()
     [3, 7]

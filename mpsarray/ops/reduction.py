@@ -241,7 +241,15 @@ def sum(
     dtype: DType | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
-    """The sum over `dim`, or of everything. Integers add up in int64 and half types in float32."""
+    """The sum of the elements. Integers add up in int64, and half types in float32.
+
+    Args:
+        dim: The dimension or dimensions to reduce, by default all.
+        keepdim: Keep those in the result, with size 1.
+
+    >>> mp.tensor([[1, 2], [3, 4]]).sum(dim=1, keepdim=True).tolist()
+    [[3], [7]]
+    """
     return accumulate(SUM, input, dtype, out, dim, keepdim)
 
 
@@ -287,7 +295,15 @@ def mean(
     dtype: DType | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
-    """The mean over `dim`, or of everything. Integer input needs a floating-point `dtype`."""
+    """The arithmetic mean of the elements.
+
+    Args:
+        dim, keepdim: As in `sum`.
+        dtype: The dtype of the result. Integer input needs a floating-point one.
+
+    >>> mp.tensor([[1.0, 2.0], [3.0, 4.0]]).mean(dim=0).tolist()
+    [2.0, 3.0]
+    """
     if dtype is not None:
         input = expect("mean", input).to(dtypes.as_dtype("mean", dtype))
     return apply(MEAN, input, dim, keepdim, out=out)
@@ -431,7 +447,15 @@ ARGMIN = ARGMAX.named("argmin")
 def argmax(
     input: Tensor, dim: int | None = None, keepdim: bool = False, *, out: Tensor | None = None
 ) -> Tensor:
-    """The index of the first largest element along `dim`, or in the flattened tensor."""
+    """The index of the largest element, or of the first among equals.
+
+    Args:
+        dim: The dimension to reduce. By default the index is into the flattened tensor.
+        keepdim: Keep it in the result, with size 1.
+
+    >>> mp.tensor([[1, 9], [4, 3]]).argmax(dim=1).tolist()
+    [1, 0]
+    """
     return apply(ARGMAX, input, dim, keepdim, out=out)
 
 
@@ -504,7 +528,16 @@ def max(
 def max(
     input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Any = None, out: Any = None
 ) -> Tensor | Selection:
-    """The largest element; or those along `dim`, with their indices; or `maximum` of two."""
+    """The largest element, or `(values, indices)` of the largest along a dimension.
+
+    Args:
+        dim: The dimension to reduce. With a tensor in its place, this is `maximum`.
+        keepdim: Keep it in the result, with size 1.
+
+    >>> values, indices = mp.tensor([[1, 9], [4, 3]]).max(dim=1)
+    >>> values.tolist(), indices.tolist()
+    ([9, 4], [1, 0])
+    """
     return _max_or_min(MAX, input, dim, keepdim, other, out)
 
 
@@ -572,7 +605,7 @@ LOG_SOFTMAX = Reduction(
 def softmax(
     input: Tensor, dim: int, dtype: DType | None = None, *, out: Tensor | None = None
 ) -> Tensor:
-    """The exponentials, scaled to sum to one along `dim`. `dtype` casts the input first."""
+    """Turn logits into probabilities: `exp(x) / exp(x).sum(dim)`. `dtype` casts the input first."""
     if dtype is not None:
         input = expect("softmax", input).to(dtypes.as_dtype("softmax", dtype))
     return apply(SOFTMAX, input, dim, out=out)

@@ -100,7 +100,10 @@ SCATTER, INDEX_COPY = Put("scatter", "index", _along), Put("index_copy", "index"
 def gather(
     input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False, out: Tensor | None = None
 ) -> Tensor:
-    """For each element of `index`, that of `input` at the same place but for `dim`.
+    """Pick elements along a dimension. For `dim=1`, `out[i, j] = input[i, index[i, j]]`.
+
+    Args:
+        index: Integers, with as many dimensions as `input`. The result has its shape.
 
     >>> mp.tensor([[1, 2], [3, 4]]).gather(1, mp.tensor([[1], [0]])).tolist()
     [[2], [3]]
@@ -179,7 +182,15 @@ def _common_shape(name: str, input: Tensor, mask: Tensor) -> tuple[int, ...]:
 
 
 def masked_fill(input: Tensor, mask: Tensor, value: Scalar | Tensor) -> Tensor:
-    """`input` with a number, or the value of a 0-d tensor, wherever `mask` holds."""
+    """A copy of `input` with `value` wherever `mask` is true.
+
+    Args:
+        mask: A boolean tensor that broadcasts with `input`.
+        value: A number or a 0-d tensor.
+
+    >>> mp.zeros(2).masked_fill(mp.tensor([False, True]), float("-inf")).tolist()
+    [0.0, -inf]
+    """
     _common_shape("masked_fill", input, mask)
     filler = as_filler("masked_fill", value, input)
     # `where` would follow the mask's order in memory, and PyTorch's result is contiguous.
@@ -244,7 +255,7 @@ def nonzero(
 
 
 def argwhere(input: Tensor) -> Tensor:
-    """`nonzero`, in NumPy's spelling."""
+    """The indices of the nonzero elements, one row for each."""
     return nonzero(expect("argwhere", input))
 
 
@@ -298,7 +309,7 @@ def scatter(
     reduce: str | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
-    """`scatter_` on a copy.
+    """A copy of `input` with `src` written at `index` along `dim`: the inverse of `gather`.
 
     >>> mp.zeros(2, 3).scatter(1, mp.tensor([[2], [0]]), 1.0).tolist()
     [[0.0, 0.0, 1.0], [1.0, 0.0, 0.0]]
@@ -320,7 +331,7 @@ def scatter_add_(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
 def scatter_add(
     input: Tensor, dim: int, index: Tensor, src: Tensor, *, out: Tensor | None = None
 ) -> Tensor:
-    """`scatter_add_` on a copy."""
+    """A copy of `input` with `src` added at `index` along `dim`. Repeated indices add up."""
     copy = copy_for("scatter_add", input, index, src)
     return deliver("scatter_add", scatter_add_(copy, dim, index, src), out)
 
@@ -421,7 +432,7 @@ def index_add(
     alpha: Scalar = 1,
     out: Tensor | None = None,
 ) -> Tensor:
-    """`index_add_` on a copy."""
+    """A copy of `input` with `alpha * source` added to its slices at `index` along `dim`."""
     copy = copy_for("index_add", input, index, source)
     return deliver("index_add", index_add_(copy, dim, index, source, alpha=alpha), out)
 
@@ -436,7 +447,7 @@ def index_copy_(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tenso
 def index_copy(
     input: Tensor, dim: int, index: Tensor, source: Tensor, *, out: Tensor | None = None
 ) -> Tensor:
-    """`index_copy_` on a copy."""
+    """A copy of `input` whose slices at `index` along `dim` are those of `source`."""
     copy = copy_for("index_copy", input, index, source)
     return deliver("index_copy", index_copy_(copy, dim, index, source), out)
 
@@ -457,7 +468,7 @@ def index_fill_(input: Tensor, dim: int, index: Tensor, value: Scalar | Tensor) 
 
 @numpy_keywords
 def index_fill(input: Tensor, dim: int, index: Tensor, value: Scalar | Tensor) -> Tensor:
-    """`index_fill_` on a copy."""
+    """A copy of `input` whose slices at `index` along `dim` are filled with `value`."""
     return index_fill_(copy_for("index_fill", input, index, value), dim, index, value)
 
 

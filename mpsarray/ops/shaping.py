@@ -53,7 +53,10 @@ def as_list(
 
 @numpy_keywords
 def cat(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None) -> Tensor:
-    """Join tensors end to end along a dimension that they have.
+    """Concatenate tensors along an existing dimension.
+
+    Args:
+        tensors: Their shapes are equal, except in `dim`.
 
     >>> mp.cat([mp.zeros(2, 3), mp.zeros(2, 1)], dim=1).shape
     mpsarray.Size([2, 4])
@@ -63,7 +66,15 @@ def cat(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None) -
 
 @numpy_keywords
 def stack(tensors: Sequence[Tensor], dim: int = 0, *, out: Tensor | None = None) -> Tensor:
-    """Join tensors of one shape along a new dimension."""
+    """Join tensors along a new dimension.
+
+    Args:
+        tensors: They all have one shape.
+        dim: The position of the new dimension, whose size is `len(tensors)`.
+
+    >>> mp.stack([mp.tensor([1, 2]), mp.tensor([3, 4])], dim=1).tolist()
+    [[1, 3], [2, 4]]
+    """
     return apply(STACK, as_list("stack", tensors), dim, out=out)
 
 
@@ -192,7 +203,14 @@ REPEAT = _ViewCopy("repeat", "input", _infer_repeat, vjp=(_repeat_vjp,), kernel=
 
 
 def repeat(input: Tensor, *sizes: Ints, repeats: Ints | None = None) -> Tensor:
-    """Copies of the whole tensor side by side: a count for each dimension, and any leading ones."""
+    """Tile copies of the whole tensor. `expand` repeats without copying.
+
+    Args:
+        sizes: A count for each dimension. Extra counts at the front add dimensions.
+
+    >>> mp.tensor([1, 2]).repeat(2, 2).tolist()
+    [[1, 2, 1, 2], [1, 2, 1, 2]]
+    """
     return apply(REPEAT, input, given_ints("repeat", sizes, repeats))
 
 
@@ -282,12 +300,19 @@ TRIU = TRIL.named("triu")
 
 
 def tril(input: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor:
-    """Each matrix with zeros above a diagonal, counted upward from the main one."""
+    """The lower triangle of each matrix: `input[..., i, j]` where `j <= i + diagonal`, else 0.
+
+    Args:
+        diagonal: The last diagonal to keep, counted upward from the main one.
+
+    >>> mp.tril(mp.ones(2, 2)).tolist()
+    [[1.0, 0.0], [1.0, 1.0]]
+    """
     return apply(TRIL, input, diagonal, True, out=out)
 
 
 def triu(input: Tensor, diagonal: int = 0, *, out: Tensor | None = None) -> Tensor:
-    """Each matrix with zeros below a diagonal, counted upward from the main one."""
+    """The upper triangle of each matrix: `input[..., i, j]` where `j >= i + diagonal`, else 0."""
     return apply(TRIU, input, diagonal, False, out=out)
 
 

@@ -89,7 +89,15 @@ def sort(
     stable: bool | None = False,
     out: Pair | None = None,
 ) -> Selection:
-    """The elements in order along `dim`, and where each was. The sort is always stable."""
+    """Sort along a dimension, always stably, and return `(values, indices)`.
+
+    Args:
+        descending: Put the largest first.
+
+    >>> values, indices = mp.tensor([30, 10, 20]).sort()
+    >>> values.tolist(), indices.tolist()
+    ([10, 20, 30], [1, 2, 0])
+    """
     return select(SORT, out, input, dim, descending)
 
 
@@ -116,7 +124,16 @@ def topk(
     *,
     out: Pair | None = None,
 ) -> Selection:
-    """The `k` largest, or smallest, elements along `dim`, always in order, and their indices."""
+    """The `k` largest elements along `dim`, as `(values, indices)`.
+
+    Args:
+        largest: If False, the smallest.
+        sorted: Has no effect: they always come in order.
+
+    >>> values, indices = mp.tensor([30, 10, 20]).topk(2)
+    >>> values.tolist(), indices.tolist()
+    ([30, 20], [0, 2])
+    """
     return select(TOPK, out, input, dim, largest, k)
 
 

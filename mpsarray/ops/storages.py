@@ -65,9 +65,11 @@ class UntypedStorage:
 
     @property
     def device(self) -> Device:
+        """The device that holds the bytes."""
         return self._bytes.device
 
     def nbytes(self) -> int:
+        """The number of bytes."""
         return self._bytes.numel()
 
     size = __len__ = nbytes
@@ -76,31 +78,39 @@ class UntypedStorage:
         return super().__sizeof__() + self.nbytes()
 
     def element_size(self) -> int:
+        """The size of an element, which is 1 byte."""
         return 1
 
     def untyped(self) -> Self:
+        """The storage itself, which has no dtype."""
         return self
 
     def data_ptr(self) -> int:
+        """The address of the first byte."""
         return self._bytes.data_ptr()
 
     def tolist(self) -> list[int]:
+        """The bytes, as a list of ints."""
         values: list[int] = self._bytes.tolist()
         return values
 
     def clone(self) -> Self:
+        """A copy of the bytes, on the same device."""
         return self._on(self._bytes.clone())
 
     def cpu(self) -> Self:
+        """The storage itself if it is on the CPU, else a copy there."""
         return self if self._bytes.is_cpu else self._on(self._bytes.cpu())
 
     def copy_(self, source: UntypedStorage, non_blocking: bool = False) -> Self:
+        """Overwrite the bytes with those of an equally long storage."""
         if len(source) != len(self):
             raise RuntimeError(f"copy_: {len(source)} bytes do not fill a storage of {len(self)}")
         self._bytes.copy_(source._bytes)
         return self
 
     def fill_(self, value: int) -> Self:
+        """Set every byte to one value."""
         self._bytes.fill_(value)
         return self
 

@@ -143,12 +143,12 @@ _TANH_BACKWARD: Elementwise = Elementwise(
 
 @keeps_float32
 def exp(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`e ** input`."""
+    """The exponential of each element: `e ** input`."""
     return apply(EXP, input, out=out)
 
 
 def exp2(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`2 ** input`."""
+    """The base-2 exponential: `2 ** input`."""
     return apply(EXP2, input, out=out)
 
 
@@ -205,7 +205,7 @@ def sqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 
 @keeps_float32
 def rsqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`1 / sqrt(input)`."""
+    """The reciprocal square root: `1 / sqrt(input)`."""
     return apply(RSQRT, input, out=out)
 
 
@@ -214,7 +214,7 @@ SQUARE = Elementwise("square", "a", SIGNED_ARITHMETIC, vjp=(lambda g, a: g * con
 
 @keeps_float32
 def square(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`input ** 2`."""
+    """The square of each element."""
     if expect("square", input)._spec.dtype is dtypes.bool:
         input = input.to(dtypes.int64)
     return apply(SQUARE, input, out=out)
@@ -254,7 +254,7 @@ _POWERS: dict[complex, Elementwise] = {
 
 @keeps_float32
 def pow(input: Operand, exponent: Operand, *, out: Tensor | None = None) -> Tensor:
-    """`input ** exponent`. Integers refuse a negative int, and truncate for a tensor of them."""
+    """Elementwise power. Integers refuse a negative int exponent, and truncate for a tensor one."""
     power = exponent if type(exponent) is int else as_operand("pow", exponent)
     if isinstance(power, (int, float)) and power in _POWERS:
         input = as_operand("pow", input)
@@ -264,7 +264,7 @@ def pow(input: Operand, exponent: Operand, *, out: Tensor | None = None) -> Tens
 
 
 def sigmoid(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`1 / (1 + exp(-input))`."""
+    """The logistic function: `1 / (1 + exp(-input))`."""
     return apply(SIGMOID, input, out=out)
 
 
@@ -407,12 +407,12 @@ _RESCALE = Elementwise("mul", "a b~", REAL_TO_FLOAT, vjp=(lambda g, b: g * b,))
 
 
 def deg2rad(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Degrees as radians."""
+    """Convert degrees to radians."""
     return apply(_RESCALE.named("deg2rad"), expect("deg2rad", input), math.pi / 180, out=out)
 
 
 def rad2deg(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Radians as degrees."""
+    """Convert radians to degrees."""
     return apply(_RESCALE.named("rad2deg"), expect("rad2deg", input), 180 / math.pi, out=out)
 
 

@@ -72,7 +72,14 @@ VIEW, RESHAPE = View("view", _view), View("reshape", _reshape)
 def view(
     input: Tensor, *sizes: Ints | DType, size: Ints | None = None, dtype: DType | None = None
 ) -> Tensor:
-    """The same elements in another shape, or their bytes in another dtype. Never a copy."""
+    """The same elements in another shape, or their bytes in another dtype. Never a copy.
+
+    Args:
+        sizes: The new shape, in which one size may be -1. If the strides forbid it, use `reshape`.
+
+    >>> mp.arange(6).view(2, -1).tolist()
+    [[0, 1, 2], [3, 4, 5]]
+    """
     if dtype is not None:
         if sizes or size is not None or type(dtype) is not DType:
             raise TypeError("view: expected either a shape or a dtype")
@@ -83,12 +90,26 @@ def view(
 
 
 def reshape(input: Tensor, *sizes: Ints, shape: Ints | None = None) -> Tensor:
-    """The same elements in another shape: a view where the strides allow it, else a copy."""
+    """The same elements in another shape: a view where the strides allow it, else a copy.
+
+    Args:
+        sizes: The new shape. One size may be -1, and is then inferred.
+
+    >>> mp.arange(4).view(2, 2).T.reshape(-1).tolist()
+    [0, 2, 1, 3]
+    """
     return apply(RESHAPE, input, *_ints("reshape", sizes, shape))
 
 
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
-    """Merge the dimensions from `start_dim` to `end_dim` into one."""
+    """Merge a range of dimensions into one, by default all. It is a view if the strides allow it.
+
+    Args:
+        start_dim, end_dim: The first and the last dimension to merge.
+
+    >>> mp.zeros(2, 3, 4).flatten(1).shape
+    mpsarray.Size([2, 12])
+    """
     shape = shape_of("flatten", input)
     first, last = as_dim("flatten", start_dim, len(shape)), as_dim("flatten", end_dim, len(shape))
     if first > last:
@@ -128,7 +149,10 @@ PERMUTE = View("permute", _permute)
 
 
 def permute(input: Tensor, *order: Ints, dims: Ints | None = None) -> Tensor:
-    """Reorder the dimensions, given separately, as a tuple or as a list.
+    """A view with the dimensions reordered.
+
+    Args:
+        order: For each dimension of the result, that of `input`: separate ints or one sequence.
 
     >>> mp.zeros(2, 3, 4).permute(2, 0, 1).shape
     mpsarray.Size([4, 2, 3])
@@ -148,12 +172,19 @@ TRANSPOSE = View("transpose", _transpose)
 
 
 def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
-    """Swap two dimensions."""
+    """A view with two dimensions swapped.
+
+    Args:
+        dim0, dim1: The two dimensions. Negative ones count from the end.
+
+    >>> mp.zeros(2, 3, 4).transpose(-2, -1).shape
+    mpsarray.Size([2, 4, 3])
+    """
     return apply(TRANSPOSE, input, dim0, dim1)
 
 
 def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
-    """`transpose`, in NumPy's spelling."""
+    """Swap two dimensions, as `transpose` does."""
     return transpose(input, axis0, axis1)
 
 
@@ -187,12 +218,19 @@ EXPAND = View("expand", lambda name, own, *sizes: layout.expanded(name, own, as_
 
 
 def expand(input: Tensor, *sizes: Ints, size: Ints | None = None) -> Tensor:
-    """Repeat dimensions of size 1, and add leading ones, without copying. -1 keeps a size."""
+    """Broadcast to a larger shape, as a view that copies nothing.
+
+    Args:
+        sizes: The new shape. Only sizes of 1 can grow, -1 keeps a size, and leading ones are added.
+
+    >>> mp.tensor([[1], [2]]).expand(-1, 2).tolist()
+    [[1, 1], [2, 2]]
+    """
     return apply(EXPAND, input, *_ints("expand", sizes, size))
 
 
 def broadcast_to(input: Tensor, size: Sequence[int]) -> Tensor:
-    """`Tensor.expand`, as a function."""
+    """A view of `input` broadcast to a shape, as by `Tensor.expand`."""
     return expand(expect("broadcast_to", input), size=size)
 
 
@@ -207,7 +245,14 @@ SQUEEZE = View("squeeze", _squeeze)
 
 @numpy_keywords
 def squeeze(input: Tensor, *dims: Ints, dim: Dims = None) -> Tensor:
-    """Drop the dimensions of size 1: all of them, or those among the given ones."""
+    """A view without dimensions of size 1.
+
+    Args:
+        dim: Drop only this dimension, or these, and only if of size 1.
+
+    >>> mp.zeros(1, 3, 1).squeeze(0).shape
+    mpsarray.Size([3, 1])
+    """
     return apply(SQUEEZE, input, dims or dim)
 
 
@@ -219,7 +264,14 @@ UNSQUEEZE = View(
 
 @numpy_keywords
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
-    """Insert a dimension of size 1."""
+    """A view with a new dimension of size 1.
+
+    Args:
+        dim: Its position in the result.
+
+    >>> mp.zeros(3).unsqueeze(-1).shape
+    mpsarray.Size([3, 1])
+    """
     return apply(UNSQUEEZE, input, dim)
 
 
@@ -409,7 +461,14 @@ CHUNK, UNBIND = View("chunk", _chunk), View("unbind", _unbind)
 
 @numpy_keywords
 def split(tensor: Tensor, split_size_or_sections: Ints, dim: int = 0) -> tuple[Tensor, ...]:
-    """Views of one size along `dim`, of which the last may be smaller, or of the listed sizes."""
+    """Split a tensor into views along `dim`.
+
+    Args:
+        split_size_or_sections: The size of each piece (the last may be smaller), or a list of them.
+
+    >>> [piece.tolist() for piece in mp.arange(5).split(2)]
+    [[0, 1], [2, 3], [4]]
+    """
     return apply_many(SPLIT, tensor, split_size_or_sections, dim)
 
 
@@ -588,16 +647,19 @@ class Methods:
 
     @numpy_keywords
     def split(self: Any, split_size: Ints, dim: int = 0) -> tuple[Tensor, ...]:
-        """`mpsarray.split`, whose size PyTorch's method names differently."""
+        """Split into views of size `split_size` along `dim`, or of the listed sizes."""
         return apply_many(SPLIT, self, split_size, dim)
 
     def view_as(self: Any, other: Tensor) -> Tensor:
+        """A view in the shape of `other`."""
         return view(self, size=shape_of("view_as", other))
 
     def reshape_as(self: Any, other: Tensor) -> Tensor:
+        """The same elements in the shape of `other`: a view if possible, else a copy."""
         return reshape(self, shape=shape_of("reshape_as", other))
 
     def expand_as(self: Any, other: Tensor) -> Tensor:
+        """A view broadcast to the shape of `other`."""
         return expand(self, size=shape_of("expand_as", other))
 
     @property

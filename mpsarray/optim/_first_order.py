@@ -251,7 +251,12 @@ class _Elementwise(_Atomic):
 
 
 class SGD(_Elementwise):
-    """Stochastic gradient descent, with optional momentum.
+    """Stochastic gradient descent: `b = momentum * b + (1 - dampening) * g`, `theta -= lr * b`.
+
+    Args:
+        momentum: With 0, `b` is just the gradient `g`. So it is in the first step.
+        weight_decay: Adds `weight_decay * theta` to the gradient.
+        nesterov: Step along `g + momentum * b` instead.
 
     >>> weight = mp.tensor([1.0, 2.0], requires_grad=True)
     >>> optimizer = mp.optim.SGD([weight], lr=0.25)
@@ -349,8 +354,17 @@ class _Moments(_Elementwise):
 class Adam(_Moments):
     """Adam (Kingma and Ba, 2015): `theta -= lr * m / (sqrt(v) + eps)`.
 
-    `m` and `v` are running means of the gradient and of its square, which decay by `betas` and are
-    corrected for having started at zero. With `amsgrad`, the largest `v` so far is used.
+    Args:
+        betas: The decay rates of `m` and `v`, the bias-corrected running means of the gradient and
+            of its square.
+        weight_decay: Adds `weight_decay * theta` to the gradient. Compare `AdamW`.
+        amsgrad: Use the largest `v` so far.
+
+    >>> w = mp.tensor([1.0], requires_grad=True)
+    >>> (100 * w).sum().backward()
+    >>> mp.optim.Adam([w], lr=0.1).step()
+    >>> round(w.item(), 4)
+    0.9
     """
 
     def __init__(
@@ -388,7 +402,20 @@ class Adam(_Moments):
 
 
 class AdamW(Adam):
-    """Adam whose weight decay shrinks the parameters, and stays out of the running means."""
+    """Adam with decoupled weight decay (Loshchilov and Hutter, 2019).
+
+    Each step is `theta *= 1 - lr * weight_decay`, then `theta -= lr * m / (sqrt(v) + eps)`.
+
+    Args:
+        betas, amsgrad: As in `Adam`.
+        weight_decay: Shrinks the parameters directly, and stays out of `m` and `v`.
+
+    >>> w = mp.tensor([1.0], requires_grad=True)
+    >>> w.sum().backward()
+    >>> mp.optim.AdamW([w], lr=0.1, weight_decay=0.5).step()
+    >>> round(w.item(), 4)
+    0.85
+    """
 
     def __init__(
         self,
@@ -414,7 +441,18 @@ class AdamW(Adam):
 
 
 class RMSprop(_Elementwise):
-    """Divides the gradient by the root of the running mean of its square, or of its variance."""
+    """RMSprop: `v = alpha * v + (1 - alpha) * g**2`, `theta -= lr * g / (sqrt(v) + eps)`.
+
+    Args:
+        momentum: Accumulates the scaled gradients, as `SGD` does the plain ones.
+        centered: Subtract the square of the gradient's running mean from `v`.
+
+    >>> w = mp.tensor([1.0], requires_grad=True)
+    >>> w.sum().backward()
+    >>> mp.optim.RMSprop([w], lr=0.1, alpha=0.75).step()
+    >>> round(w.item(), 4)
+    0.8
+    """
 
     def __init__(
         self,
@@ -467,7 +505,18 @@ class RMSprop(_Elementwise):
 
 
 class Adagrad(_Elementwise):
-    """Divides the gradient by the root of the sum of all its squares so far."""
+    """Adagrad (Duchi et al., 2011): `s += g**2`, `theta -= lr * g / (sqrt(s) + eps)`.
+
+    Args:
+        lr_decay: The rate in step `t` is `lr / (1 + (t - 1) * lr_decay)`.
+        initial_accumulator_value: Where `s` starts.
+
+    >>> w = mp.tensor([1.0], requires_grad=True)
+    >>> (3 * w).sum().backward()
+    >>> mp.optim.Adagrad([w], lr=0.1, initial_accumulator_value=16).step()
+    >>> round(w.item(), 4)
+    0.94
+    """
 
     def __init__(
         self,
@@ -513,7 +562,17 @@ class Adagrad(_Elementwise):
 
 
 class Adadelta(_Elementwise):
-    """Scales the gradient by the ratio of the running sizes of past steps and past gradients."""
+    """Adadelta (Zeiler, 2012): `delta = sqrt((u + eps) / (v + eps)) * g`, `theta -= lr * delta`.
+
+    Args:
+        rho: The decay rate of `u` and `v`, the running means of `delta**2` and of `g**2`.
+
+    >>> w = mp.tensor([1.0], requires_grad=True)
+    >>> w.sum().backward()
+    >>> mp.optim.Adadelta([w]).step()
+    >>> round(w.item(), 4)
+    0.9968
+    """
 
     def __init__(
         self,

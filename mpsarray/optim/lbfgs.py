@@ -119,7 +119,23 @@ def _largest(tensor: Tensor) -> float:
 
 
 class LBFGS(Optimizer):
-    """A quasi-Newton method for one group of parameters. Each step calls its closure many times."""
+    """Limited-memory BFGS, a quasi-Newton method, for one group of parameters.
+
+    Args:
+        max_iter, max_eval: The most iterations, and calls of the closure, in one `step`.
+        tolerance_grad, tolerance_change: Stop at a gradient, or a change, this small.
+        history_size: The number of past updates that estimate the inverse Hessian.
+        line_search_fn: "strong_wolfe", or None for steps of fixed length.
+
+    >>> w = mp.zeros(1, requires_grad=True)
+    >>> optimizer = mp.optim.LBFGS([w])
+    >>> def closure():
+    ...     optimizer.zero_grad()
+    ...     (loss := ((w - 3) ** 2).sum()).backward()
+    ...     return loss
+    >>> optimizer.step(closure).item(), round(w.item(), 3)
+    (9.0, 3.0)
+    """
 
     def __init__(
         self,

@@ -78,7 +78,15 @@ class _ByFunction(LRScheduler):
 
 
 class LambdaLR(_ByFunction):
-    """The first rate times `lr_lambda(epoch)`."""
+    """Any schedule: `lr = base_lr * lr_lambda(epoch)`.
+
+    Args:
+        lr_lambda: A function of the number of `step` calls so far, or one for each group.
+
+    >>> optimizer = mp.optim.SGD([mp.zeros(1, requires_grad=True)], lr=1.0)
+    >>> mp.optim.lr_scheduler.LambdaLR(optimizer, lambda t: min(1, (t + 1) / 4)).get_last_lr()
+    [0.25]
+    """
 
     def get_lr(self) -> list[Rate]:
         return self._scaled(self.base_lrs)
@@ -113,7 +121,10 @@ class _ByFactor(LRScheduler):
 
 
 class StepLR(_ByFactor):
-    """Multiplies the rate by `gamma` every `step_size` epochs.
+    """Step decay: `lr = base_lr * gamma ** (epoch // step_size)`.
+
+    Args:
+        step_size, gamma: The number of epochs between decays, and their factor.
 
     >>> optimizer = mp.optim.SGD([mp.zeros(1, requires_grad=True)], lr=1.0)
     >>> scheduler = mp.optim.lr_scheduler.StepLR(optimizer, step_size=2, gamma=0.5)
@@ -226,7 +237,17 @@ class PolynomialLR(_ByFactor):
 
 
 class CosineAnnealingLR(LRScheduler):
-    """Takes the rate to `eta_min` over `T_max` epochs, along half a cosine, and then back."""
+    """Cosine decay: `lr = eta_min + (base_lr - eta_min) * (1 + cos(pi * epoch / T_max)) / 2`.
+
+    Args:
+        T_max: The epoch at which the rate reaches `eta_min`. It rises again after that.
+
+    >>> optimizer = mp.optim.SGD([mp.zeros(1, requires_grad=True)], lr=1.0)
+    >>> scheduler = mp.optim.lr_scheduler.CosineAnnealingLR(optimizer, T_max=2)
+    >>> scheduler.step()
+    >>> round(scheduler.get_last_lr()[0], 4)
+    0.5
+    """
 
     def __init__(
         self, optimizer: Optimizer, T_max: int, eta_min: float = 0.0, last_epoch: int = -1
@@ -371,7 +392,19 @@ class CyclicLR(LRScheduler):
 
 
 class OneCycleLR(LRScheduler):
-    """Raises the rate to `max_lr` and then takes it almost to zero. Momentum does the opposite."""
+    """The one-cycle policy: the rate rises to `max_lr`, then falls almost to 0. Step once a batch.
+
+    Args:
+        total_steps: The length of the cycle, or else `epochs * steps_per_epoch`.
+        pct_start: The share of it in which the rate rises.
+        div_factor, final_div_factor: `max_lr` over the first rate, and the first over the last.
+        cycle_momentum: Move momentum the opposite way, from `max_momentum` to `base_momentum`.
+
+    >>> optimizer = mp.optim.SGD([mp.zeros(1, requires_grad=True)])
+    >>> scheduler = mp.optim.lr_scheduler.OneCycleLR(optimizer, max_lr=1.0, total_steps=100)
+    >>> round(scheduler.get_last_lr()[0], 4)
+    0.04
+    """
 
     def __init__(
         self,
@@ -442,7 +475,21 @@ class OneCycleLR(LRScheduler):
 
 
 class ReduceLROnPlateau(LRScheduler):
-    """Multiplies the rate by `factor` when a metric has not improved for over `patience` epochs."""
+    """Multiplies the rate by `factor` when the metric given to `step` has stopped improving.
+
+    Args:
+        mode: Whether "min" or "max" is better.
+        patience: The number of epochs without improvement that are tolerated.
+        threshold, threshold_mode: The least change that counts, "rel" to the best or "abs".
+        cooldown, min_lr: The epochs to ignore after a reduction, and the lowest rate.
+
+    >>> optimizer = mp.optim.SGD([mp.zeros(1, requires_grad=True)], lr=1.0)
+    >>> scheduler = mp.optim.lr_scheduler.ReduceLROnPlateau(optimizer, factor=0.5, patience=1)
+    >>> for loss in 3.0, 3.0, 3.0:
+    ...     scheduler.step(loss)
+    >>> scheduler.get_last_lr()
+    [0.5]
+    """
 
     _needs_metrics = True
 
@@ -471,6 +518,7 @@ class ReduceLROnPlateau(LRScheduler):
 
     @property
     def in_cooldown(self) -> bool:
+        """Whether bad epochs are still being ignored after the last reduction."""
         return self.cooldown_counter > 0
 
     def step(self, metrics: SupportsFloat, epoch: int | None = None) -> None:  # type: ignore[override]

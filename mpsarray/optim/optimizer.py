@@ -76,9 +76,16 @@ def _copy_for(param: Tensor, value: Any, key: Any = None) -> Any:
 
 
 class Optimizer:
-    """Holds `param_groups`, whose options default to `defaults`, and each parameter's `state`.
+    """The base class of optimizers. A subclass defines `step`, and keeps what it needs in `state`.
 
-    A subclass defines `step`.
+    Args:
+        params: Tensors, or a dict for each of `param_groups`: its "params" and its own options.
+        defaults: The options of groups that do not give their own.
+
+    >>> layer = mp.nn.Linear(2, 2)
+    >>> groups = [{"params": [layer.weight]}, {"params": [layer.bias], "lr": 0.5}]
+    >>> [group["lr"] for group in mp.optim.SGD(groups, lr=0.1).param_groups]
+    [0.1, 0.5]
     """
 
     _hooks: dict[object, tuple[str, Hook]] | None = None
@@ -106,7 +113,17 @@ class Optimizer:
         raise NotImplementedError(f"{type(self).__name__} does not define step()")
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        """Drop each parameter's gradient, or fill it with zeros."""
+        """Clear the parameters' gradients, which would otherwise add up over backward passes.
+
+        Args:
+            set_to_none: If False, fill them with zeros instead of dropping them.
+
+        >>> w = mp.ones(1, requires_grad=True)
+        >>> w.sum().backward()
+        >>> mp.optim.SGD([w]).zero_grad()
+        >>> w.grad is None
+        True
+        """
         for group in self.param_groups:
             clear_gradients(group["params"], set_to_none)
 

@@ -59,9 +59,12 @@ def save(
     pickle_protocol: int = 2,
     _use_new_zipfile_serialization: bool = True,
 ) -> None:
-    """Write `obj` in PyTorch's format, or in format 1 to a path that ends in `.safetensors`.
+    """Save tensors, or a structure of them such as a `state_dict`, to a file.
 
-    A path is replaced atomically. The arguments after `f` apply only to PyTorch's format.
+    Args:
+        f: A binary file or a path, which is replaced atomically. The format is PyTorch's, or
+            format 1 for a path that ends in `.safetensors`.
+        pickle_module, pickle_protocol: Apply only to PyTorch's format.
 
     >>> import io
     >>> file = io.BytesIO()
@@ -111,8 +114,17 @@ def load(
     """Read what `save` or `torch.save` wrote, or any safetensors file.
 
     The file's content decides its format, and no function that it names is ever called.
-    `weights_only=False` also allows the modules and plain data classes that are already imported.
-    With `mmap`, `cpu` tensors are read as they are used, and writes to them stay in memory.
+
+    Args:
+        f: A path or a binary file.
+        map_location: The device for the tensors, or a dict from saved devices to new ones.
+        weights_only: False also allows the modules and plain data classes that are imported.
+        mmap: Read `cpu` tensors as they are used. Writes to them stay in memory.
+
+    >>> import io
+    >>> mp.save(mp.ones(2), file := io.BytesIO())
+    >>> mp.load(io.BytesIO(file.getvalue()), map_location="cpu").tolist()
+    [1.0, 1.0]
     """
     origin, placement = _file("load", f, "read"), Placement(map_location)
     options = Options(placement, weights_only is None or bool(weights_only), encoding)

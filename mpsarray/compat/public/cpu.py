@@ -9,7 +9,7 @@ import mpsarray as mp
 
 
 def is_available() -> bool:
-    """True."""
+    """Whether the CPU can be used, which it always can."""
     return True
 
 
@@ -24,7 +24,7 @@ def current_device() -> str:
 
 
 def synchronize(device: mp.device | str | None = None) -> None:
-    """Nothing is ever pending on the CPU."""
+    """Return at once, since nothing is ever pending on the CPU."""
 
 
 def get_device_module(device: mp.device | str | None = None) -> ModuleType:

@@ -94,6 +94,7 @@ class DistributedDataParallel(Module):
 
     @property
     def process_group(self) -> ProcessGroup:
+        """The group of all ranks, over which gradients are averaged."""
         return world(_NAME)
 
     def _follow_rank_zero(self, tensors: list[Tensor]) -> None:

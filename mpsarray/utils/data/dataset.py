@@ -31,9 +31,17 @@ _T = TypeVar("_T", covariant=True)
 
 
 class Dataset(Generic[_T]):
-    """Samples by index. A subclass defines `__getitem__`, and usually `__len__`.
+    """The base class of indexed datasets. A subclass defines `__getitem__`, and usually `__len__`.
 
     If it defines `__getitems__`, a loader asks that for the list of a batch's samples.
+
+    >>> class Squares(mp.utils.data.Dataset):
+    ...     def __len__(self):
+    ...         return 4
+    ...     def __getitem__(self, index):
+    ...         return index**2
+    >>> [batch.tolist() for batch in mp.utils.data.DataLoader(Squares(), batch_size=2)]
+    [[0, 1], [4, 9]]
     """
 
     def __getitem__(self, index: Any) -> _T:
@@ -44,14 +52,31 @@ class Dataset(Generic[_T]):
 
 
 class IterableDataset(Dataset[_T], Iterable[_T]):
-    """A stream of samples. A subclass defines `__iter__`."""
+    """The base class of datasets that are streams. A subclass defines `__iter__`.
+
+    Each worker of a loader runs its own copy, so use `get_worker_info` to share out the samples.
+
+    >>> class Count(mp.utils.data.IterableDataset):
+    ...     def __iter__(self):
+    ...         return iter(range(3))
+    >>> [batch.tolist() for batch in mp.utils.data.DataLoader(Count(), batch_size=2)]
+    [[0, 1], [2]]
+    """
 
     def __add__(self, other: Dataset[Any]) -> Dataset[Any]:
         return ChainDataset([self, other])
 
 
 class TensorDataset(Dataset[tuple[Tensor, ...]]):
-    """Each sample is one row of each tensor."""
+    """A dataset whose sample `i` is the tuple of row `i` of each tensor.
+
+    Args:
+        tensors: Their first dimensions have one size.
+
+    >>> x, y = mp.utils.data.TensorDataset(mp.eye(2), mp.tensor([7, 8]))[1]
+    >>> x.tolist(), y.item()
+    ([0.0, 1.0], 8)
+    """
 
     def __init__(self, *tensors: Tensor) -> None:
         sizes = [expect("TensorDataset", tensor).size(0) for tensor in tensors]
@@ -109,7 +134,7 @@ class ConcatDataset(Dataset[_T]):
 
 
 class ChainDataset(IterableDataset[Any]):
-    """Several streams, one after another."""
+    """Several iterable datasets, one after another."""
 
     def __init__(self, datasets: Iterable[Any]) -> None:
         self.datasets = datasets
@@ -184,7 +209,10 @@ def random_split(
     lengths: Sequence[Any],
     generator: mp.Generator | None = mp.default_generator,
 ) -> list[Subset[_T]]:
-    """Deal the samples out at random into subsets of these lengths, or of these fractions.
+    """Split a dataset at random into subsets that do not overlap.
+
+    Args:
+        lengths: Counts that add up to the dataset's length, or fractions that add up to 1.
 
     >>> [len(part) for part in mp.utils.data.random_split(range(10), [0.75, 0.25])]
     [8, 2]

@@ -53,7 +53,7 @@ def _check_flag(owner: object, name: str, value: Any, error: type[Exception]) ->
 
 
 class Sampler(Generic[_T]):
-    """A subclass defines `__iter__`, which yields indices, and usually `__len__`."""
+    """The base class of samplers. A subclass's `__iter__` yields indices into a dataset."""
 
     def __iter__(self) -> Iterator[_T]:
         raise NotImplementedError(f"{type(self).__name__} does not define __iter__")
@@ -73,7 +73,15 @@ class SequentialSampler(Sampler[int]):
 
 
 class RandomSampler(Sampler[int]):
-    """Indices at random. Without `replacement`, each comes once before any comes again."""
+    """Yields the indices of a dataset in random order, anew in each epoch.
+
+    Args:
+        replacement: Draw independently. Otherwise each index comes once before any comes again.
+        num_samples: How many to yield, by default the length of the dataset.
+
+    >>> sorted(mp.utils.data.RandomSampler("abc"))
+    [0, 1, 2]
+    """
 
     def __init__(
         self,
@@ -89,6 +97,7 @@ class RandomSampler(Sampler[int]):
 
     @property
     def num_samples(self) -> int:
+        """The number of indices in one pass: by default the length of the dataset."""
         return len(self.data_source) if self._num_samples is None else self._num_samples
 
     def __iter__(self) -> Iterator[int]:
