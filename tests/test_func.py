@@ -222,6 +222,16 @@ def custom_functions(t):
     return t.vmap(scaled)(x), f.jacrev(scaled)(x), f.jacfwd(scaled)(x), t.vmap(f.jacrev(scaled))(x)
 
 
+@program
+def distributions_and_hooks(t):
+    model, x = network(t), values(t, 2, 4).requires_grad_()
+    density = t.vmap(lambda row: t.distributions.Normal(row, 2.0).log_prob(row * 3))(x)
+    model.register_full_backward_hook(lambda module, gradients, _: (gradients[0] * 0,))
+    if t is torch:  # Its hooks do not take forward mode.
+        model = network(t)
+    return density, t.func.jvp(model, (x,), (x.cos(),))
+
+
 @pytest.mark.parametrize("function", PROGRAMS, ids=lambda function: function.__name__)
 def test_program_gives_pytorchs_results(function, backend):
     for ours, theirs in zip(leaves(function(mp)), leaves(function(torch)), strict=True):
@@ -244,6 +254,7 @@ def test_transforms_compose_with_compile(backend):
         return eager(parameters, x, y)["0.weight"], model[0].weight.grad, tangent
 
     compiled, inner = mp.compile(step), mp.compile(lambda x: x.sin() * 2)
+    fused = mp.compile(eager)
     for seed in range(5):
         x = values(mp, 4, 4, seed=seed)
         mp.testing.assert_close(compiled(x), step(x), rtol=1e-4, atol=1e-4)
@@ -251,6 +262,8 @@ def test_transforms_compose_with_compile(backend):
         mp.testing.assert_close(mp.vmap(inner)(x), x.sin() * 2)
         mp.testing.assert_close(mp.func.grad(lambda x: inner(x).sum())(x), x.cos() * 2)
         mp.testing.assert_close(mp.func.jvp(inner, (x,), (x,))[1], x.cos() * 2 * x)
+        mp.testing.assert_close(fused(parameters, x, y), eager(parameters, x, y))
+    assert fused.statistics.replays or mp.backend_name() == "numpy"
 
 
 @pytest.mark.parametrize(
@@ -311,6 +324,24 @@ def test_shared_weights_get_no_gradient_for_each_sample(backend):
     with mp.profiler.profile(record_shapes=True) as profiler:
         mp.vmap(model)(values(mp, 7, 4)).sum().backward()
     assert not [event for event in profiler.events() if "[7, 5, 4]" in event.input_shapes]
+
+
+def test_custom_ops_run_sample_by_sample(backend):
+    @mp.library.custom_op(f"transformed::sine_{backend}", mutates_args=())
+    def sine(x: mp.Tensor) -> mp.Tensor:
+        return mp.tensor(np.sin(x.tolist()), dtype=x.dtype)
+
+    def save(ctx, inputs, output):
+        ctx.save_for_backward(*inputs)
+
+    sine.register_autograd(lambda ctx, g: g * ctx.saved_tensors[0].cos(), setup_context=save)
+    x = values(mp, 2, 3)
+    found = mp.vmap(mp.vmap(mp.func.grad_and_value(sine)))(x)
+    mp.testing.assert_close(found, (x.cos(), x.sin()))
+    mp.testing.assert_close(mp.func.jvp(sine, (x,), (x,))[1], x * x.cos())
+    sine.register_autograd(lambda ctx, g: g.detach(), setup_context=save)
+    with pytest.raises(NotImplementedError, match="differentiable backward"):
+        mp.func.jvp(sine, (x,), (x,))
 
 
 def test_gradient_through_vmap_does_not_alias_its_seed(backend):

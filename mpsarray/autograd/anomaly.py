@@ -10,12 +10,13 @@ from contextlib import ContextDecorator
 from typing import Any
 
 from mpsarray.autograd import engine
+from mpsarray.autograd.engine import _Pass
 from mpsarray.core.levels import plain
 from mpsarray.core.modes import mode as state
 from mpsarray.core.nodes import Node
 from mpsarray.core.storage import Tensor
 
-_Pass, _init = engine._Pass, Node.__init__
+_init = Node.__init__
 _origins: weakref.WeakKeyDictionary[Node, traceback.StackSummary] = weakref.WeakKeyDictionary()
 
 

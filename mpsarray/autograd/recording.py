@@ -89,7 +89,12 @@ class Call(Joint):
         for position, (shape, where) in enumerate(self.outputs):
             if shares[position] is None and self.ctx._materialize:
                 shares[position] = filled(self.name, shape, 0, where.dtype, where.device)
-        return self.rule(shares)  # type: ignore[no-any-return]
+        found: Sequence[Tensor | None] = self.rule(shares)
+        if graph.mode.is_transposing and graph.needs_grad(*shares):
+            parts = [g for g, is_wanted in zip(found, self.wanted, strict=True) if is_wanted]
+            if any(g is not None and history(g) is None for g in parts):
+                raise NotImplementedError(f"{self.name}: jvp needs a differentiable backward")
+        return found
 
 
 def record(

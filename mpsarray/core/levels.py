@@ -18,7 +18,7 @@ from mpsarray.backends.strided import Layout, dense, permuted
 from mpsarray.core import graph
 from mpsarray.core.devices import Place
 from mpsarray.core.modes import mode
-from mpsarray.core.nodes import counter
+from mpsarray.core.nodes import counter, unchanged
 from mpsarray.core.storage import Storage, Tensor, on
 
 Key = tuple[int, int]
@@ -53,7 +53,8 @@ class _Samples(MetaBackend):
             "item(), `if` or numpy() would. Use where() for data-dependent control flow."
         )
 
-    download = run
+    def download(self, array: Placeholder) -> NoReturn:
+        self.run()
 
 
 _SAMPLES = _Samples()
@@ -139,7 +140,7 @@ def _share(tensor: Tensor, level: Level) -> Tensor:
     """The batched tensor whose samples are all `tensor`."""
     shape, strides, offset = tensor._layout
     result = cover(on(tensor._storage, Layout((level.size, *shape), (0, *strides), offset)), level)
-    return graph.link(result, (tensor, graph.unchanged))
+    return graph.link(result, (tensor, unchanged))
 
 
 def lift(tensor: Tensor, *others: Any) -> Tensor:

@@ -9,6 +9,7 @@ from typing import Any, Self
 import mpsarray as mp
 from mpsarray import Size, Tensor
 from mpsarray.core.bounds import outlier
+from mpsarray.core.levels import plain
 from mpsarray.distributions.constraints import Constraint
 
 __all__ = ["Distribution"]
@@ -72,7 +73,9 @@ class Distribution:
 
     def _check(self, what: str, value: Tensor, constraint: Constraint) -> None:
         valid = constraint.check(value.detach())
-        if not valid.all():
+        if not plain(valid).all():
+            if valid._spec.place.levels:
+                raise ValueError(f"{type(self).__name__}: {what} must be {constraint.meaning}")
             first = value.detach().expand((*valid.shape, *[-1] * constraint.event_dim))[~valid][0]
             raise ValueError(
                 f"{type(self).__name__}: {what} must be {constraint.meaning}, got {first}"

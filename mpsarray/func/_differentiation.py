@@ -36,7 +36,7 @@ def _flatten(name: str, what: str, tree: Any, like: Any = None) -> tuple[list[Te
 def _split_aux(name: str, result: Any, has_aux: bool) -> tuple[Any, ...]:
     if has_aux and not (isinstance(result, tuple) and len(result) == 2):
         raise RuntimeError(f"{name}: with has_aux the function must return a tuple (output, aux)")
-    return result if has_aux else (result,)  # type: ignore[no-any-return]
+    return result if has_aux else (result,)
 
 
 def _release(results: Any, is_shared: bool) -> Any:

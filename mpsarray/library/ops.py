@@ -10,6 +10,7 @@ from typing import Any, TypeVar, overload
 from mpsarray.autograd.recording import Backward, FunctionCtx, checked, record
 from mpsarray.core import graph
 from mpsarray.core.devices import CPU, META, get_default_device, place, serving
+from mpsarray.core.levels import cover, level_of, peel
 from mpsarray.core.modes import no_grad
 from mpsarray.core.nested import as_tuple, map_tensors, mapped, tensors_of
 from mpsarray.core.nodes import counter, detached
@@ -18,6 +19,7 @@ from mpsarray.core.subclasses import find_overloaded, handle_torch_function
 from mpsarray.core.writes import check_writable
 from mpsarray.library.memory import find_overlap, lend, may_share_memory
 from mpsarray.library.schema import Schema, label_tensors
+from mpsarray.ops.shaping import stack
 
 Body = Callable[..., Any]
 _Body = TypeVar("_Body", bound=Body)
@@ -187,7 +189,9 @@ class CustomOpDef:
 
     def _run_body(self, body: Body, arguments: dict[str, Any]) -> Any:
         """Run `body` on stand-ins for the tensors, and return its result in the caller's terms."""
-        schema = self.schema
+        schema, tensors = self.schema, tensors_of(arguments)
+        if keys := [key for tensor in tensors for key in tensor._spec.place.levels]:
+            return self._run_samples(body, arguments, max(keys))
         given = {
             k: map_tensors(detached if k in schema.mutated else lend, v)
             for k, v in arguments.items()
@@ -218,6 +222,21 @@ class CustomOpDef:
             return output.clone() if may_share_memory(output, memories) else output
 
         return map_tensors(restore, result)
+
+    def _run_samples(self, body: Body, arguments: dict[str, Any], key: tuple[int, int]) -> Any:
+        """Inside `vmap`, run `body` on one sample at a time."""
+        level, rows = level_of(key), []
+        if self.schema.mutated or not level.size:
+            raise RuntimeError(f"vmap: {self.name} must mutate nothing, and needs a sample")
+        with no_grad():
+            for index in range(level.size):
+                sample = map_tensors(
+                    lambda t: peel(t)[index] if key in t._spec.place.levels else t,  # noqa: B023
+                    arguments,
+                )
+                rows.append(self._run_body(body, sample))
+            columns = zip(*map(tensors_of, rows), strict=True)
+            return map_tensors(lambda _: cover(stack(next(columns)), level), rows[0])
 
     def _derivative(
         self, ctx: FunctionCtx, slots: list[Any], arguments: dict[str, Any]

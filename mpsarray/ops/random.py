@@ -227,16 +227,16 @@ class Draws:
         self.generator = generator or default_generator
 
     def _run(self, op: Op, *numbers: float) -> Tensor:
-        args = op.named(self.name), self.generator, *numbers, self.dtype, self.device
+        op, args = op.named(self.name), (self.generator, *numbers, self.dtype, self.device)
         if not mode.levels:
-            return apply(*args, *self.shape)
+            return apply(op, *args, *self.shape)
         shape = as_ints(self.name, self.shape)
 
         def make(sizes: tuple[int, ...]) -> Tensor:
-            if op is RANDPERM and sizes:
-                keys = apply(RANDINT, args[1], 0, 2**62, dtypes.int64, self.device, *sizes, *shape)
+            if op.kernel == "randperm" and sizes:
+                keys = apply(RANDINT, args[0], 0, 2**62, dtypes.int64, self.device, *sizes, *shape)
                 return keys.argsort(-1).to(self.dtype)
-            return apply(*args, *sizes, *shape)
+            return apply(op, *args, *sizes, *shape)
 
         return levels.draw(self.name, make)
 

@@ -96,7 +96,7 @@ class Call:
         """The op with its checked `params` changed. By default its results get a batch size."""
         if self._widened is None:
             own = self.plan.result
-            shapes = shapes or [(self.size, *shape) for shape in own.shapes]
+            shapes = shapes or [(self.size, *shape) for shape in own.shapes if shape is not None]
             result = Result(shapes, own.dtypes, device=own.device, **self.params | params)
             self._widened = copy.copy(self.op)
             vars(self._widened).update(infer=lambda *args: result, _variants={})

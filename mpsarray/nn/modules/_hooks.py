@@ -53,7 +53,7 @@ def _tap_gradients(
 
     def rule(shares: list[Tensor | None]) -> _Gradients:
         heard = dict(zip(sources, shares, strict=True))
-        return listener(
+        return (tuple if graph.mode.is_transposing else listener)(  # Forward mode calls no hook.
             tuple([b if heard.get(i) is None else heard[i] for i, b in enumerate(blanks)])
         )
 
