@@ -417,7 +417,8 @@ def block_diag(*tensors: Tensor) -> Tensor:
         raise RuntimeError(f"block_diag: expected matrices, got {[b.shape for b in blocks]}")
     shape = tuple([sum(block.shape[dim] for block in blocks) for dim in (0, 1)])
     device = next((block.device for block in blocks if block.device is not CPU), CPU)
-    result = rest = blocks[0].new_zeros(shape, dtype=common_dtype(blocks), device=device)
+    zeros = blocks[0].new_zeros(shape, dtype=common_dtype(blocks), device=device)
+    result = rest = lift(zeros, *blocks)
     for block in blocks:
         rows, columns = block.shape
         assign("block_diag", rest[:rows, :columns], block)

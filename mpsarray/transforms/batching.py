@@ -189,9 +189,11 @@ def _along(call: Call, *args: Any) -> Any:
     return call.run(operands, dim=params["dim"] + 1)
 
 
-def _leading(call: Call, matrices: Tensor, *params: Any) -> Any:
+def _leading(call: Call, *args: Any) -> Any:
     """For ops on matrices, which take any dimensions before those."""
-    return call.run([call.front(matrices)])
+    operands = args[: call.op.arity]
+    rank = max(t.ndim for t in operands)
+    return call.run([call.front(t[(None,) * (rank - t.ndim)]) for t in operands])
 
 
 def _fold(call: Call, *args: Any) -> Any:
@@ -303,37 +305,24 @@ def _put(call: Call, target: Tensor, index: Any, values: Any, *params: Any) -> T
 
 
 _SHARING = {_matmul, _linear, _convolution, _embedding}
-RULES: dict[Any, Callable[..., Any]] = {
-    family: rule
-    for rule, families in {
-        _elementwise: [Elementwise],
-        _along: [Reduction, "cat", "stack", "roll", "softmax_backward", "log_softmax_backward"],
-        _leading: [
-            "triangle",
-            "inv",
-            "cholesky",
-            "svd",
-            "svdvals",
-            "eigh",
-            "eigvalsh",
-            "qr",
-            "det",
-            "slogdet",
-        ],
-        _fold: ["columns", "fold", "sum_tiles", "fill_tiles", "max_pool", "max_unpool"],
-        _copy: ["clone"],
-        _gather: ["gather"],
-        _assign: ["write"],
-        _matmul: ["matmul"],
-        _addmm: ["addmm"],
-        _linear: ["linear"],
-        _convolution: ["convolution"],
-        _convolution_weight: ["convolution_weight"],
-        _label_loss: ["nll_loss", "cross_entropy"],
-        _take: ["take"],
-        _embedding: ["embedding"],
-        _put: ["put"],
-    }.items()
-    for family in families  # type: ignore[attr-defined]
+_KERNELS: dict[Callable[..., Any], str] = {
+    _along: "cat cross fourier log_softmax_backward roll softmax_backward stack vecdot",
+    _leading: "cholesky det eig eigh eigvalsh failed_minor geqrf inv lu_factor matrix_exp qr "
+    "slogdet solve solve_triangular svd svdvals triangle",
+    _fold: "columns fill_tiles fold max_pool max_unpool sum_tiles",
+    _copy: "clone",
+    _gather: "gather",
+    _assign: "write",
+    _matmul: "matmul",
+    _addmm: "addmm",
+    _linear: "linear",
+    _convolution: "convolution",
+    _convolution_weight: "convolution_weight",
+    _label_loss: "cross_entropy nll_loss",
+    _take: "take",
+    _embedding: "embedding",
+    _put: "put",
 }
+RULES: dict[Any, Callable[..., Any]] = {Elementwise: _elementwise, Reduction: _along}
 """By an op's kernel or class. A rule that returns `NotImplemented` leaves the op to the loop."""
+RULES |= {kernel: rule for rule, kernels in _KERNELS.items() for kernel in kernels.split()}

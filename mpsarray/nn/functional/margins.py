@@ -214,7 +214,7 @@ def multilabel_margin_loss(
     x = _scores(name, input, target, fits, -1)
     is_listed = (target.reshape(x.shape) < 0).cumsum(1) == 0
     labels = target.reshape(x.shape).clamp_min(0)
-    is_other = mp.zeros_like(x).scatter_add_(1, labels, is_listed.to(x.dtype)) == 0
+    is_other = mp.zeros_like(x).scatter_add(1, labels, is_listed.to(x.dtype)) == 0
     hinges = (1 - x.gather(1, labels)[..., None] + x[:, None]).relu()
     losses = hinges.where(is_listed[..., None] & is_other[:, None], 0).sum(1).mean(1)
     return _reduce(untie(losses.view(input.shape[:-1])), reduction).to(input.dtype)

@@ -18,6 +18,7 @@ from mpsarray.core.bounds import bounded
 from mpsarray.core.dtypes import INTEGER_RANGE, widened
 from mpsarray.core.formats import nearest_format
 from mpsarray.core.graph import needs_grad, untie
+from mpsarray.core.levels import lift
 from mpsarray.core.op import Op, Result, apply, apply_many
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import as_int, as_ints
@@ -326,7 +327,7 @@ def _max_unpool(
     size = size[2:] if len(size) == rank + 2 else size
     if len(size) != rank or min(size) < 0 or (abs(np.subtract(size, usual)) >= strides).any():
         raise ValueError(f"{name}: the size {size} must be within {strides} of {usual}")
-    zeros = input.new_zeros(*lead, math.prod(size))
+    zeros = lift(input.new_zeros(*lead, math.prod(size)), indices)
     return untie(
         zeros.scatter_(-1, indices.flatten(-rank), input.flatten(-rank)).view(*lead, *size)
     )

@@ -151,12 +151,12 @@ def _max_rows(rows: Tensor, bags: Tensor, count: int) -> Tensor:
     """The maxima of each bag, of which the first gets the gradient. An empty bag gives zeros."""
     values, index = rows.detach(), bags.long()[:, None].expand(rows.shape)
     peaks = values.new_zeros(count, rows.shape[1])
-    peaks.scatter_reduce_(0, index, values, "amax", include_self=False)
+    peaks = peaks.scatter_reduce(0, index, values, "amax", include_self=False)
     if not needs_grad(rows):
         return peaks
     places = mp.arange(len(rows), dtype=mp.int32, device=rows.device)[:, None]
     places = places.where((values == peaks[bags]) | values.isnan(), len(rows))
-    firsts = places.new_full(peaks.shape, len(rows)).scatter_reduce_(0, index, places, "amin")
+    firsts = places.new_full(peaks.shape, len(rows)).scatter_reduce(0, index, places, "amin")
     firsts = bounded(firsts.long(), (0, len(rows)))
     return mp.cat([rows, rows.new_zeros(1, rows.shape[1])]).gather(0, firsts)
 
