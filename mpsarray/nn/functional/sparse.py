@@ -111,8 +111,7 @@ def _table_vjp(
 
 
 def _weights_vjp(g: Tensor, table: Tensor, index: Tensor, bags: Tensor | None) -> Tensor:
-    products = apply(EMBEDDING, table, index) * (g if bags is None else g[bags])
-    return products @ g.new_ones(g.shape[1])
+    return (apply(EMBEDDING, table, index) * (g if bags is None else g[bags])).sum(-1)
 
 
 SUM_ROWS: Op = Op(
