@@ -13,7 +13,7 @@ _PUBLIC = re.compile(
     r"mpsarray\.(amp|autograd|cuda|distributed|distributions|library|linalg|nn|optim|utils)"
     r"(\.[a-z]\w*)*"
 )
-_OPTIMIZERS = ("Adadelta", "Adagrad", "Adam", "AdamW", "RMSprop", "SGD")
+_OPTIMIZERS = "ASGD Adadelta Adagrad Adam AdamW Adamax NAdam RAdam RMSprop Rprop SGD"
 # The modules of PyTorch that we have no file for: where we export their classes, and which.
 _MERGED = {
     "amp.autocast_mode": ("mpsarray", "autocast"),
@@ -21,7 +21,7 @@ _MERGED = {
     "cuda.amp.autocast_mode": ("mpsarray.cuda.amp", "autocast"),
     "cuda.amp.grad_scaler": ("mpsarray.cuda.amp", "GradScaler"),
     "distributed.distributed_c10d": ("mpsarray.distributed", "ProcessGroup ReduceOp Work group"),
-    **{f"optim.{name.lower()}": ("mpsarray.optim", name) for name in _OPTIMIZERS},
+    **{f"optim.{name.lower()}": ("mpsarray.optim", name) for name in _OPTIMIZERS.split()},
 }
 
 

@@ -41,7 +41,7 @@ class Independent(Distribution):
         super().__init__(shape[:rank], shape[rank:], validate_args)
 
     @property
-    def support(self) -> constraints.Constraint | None:
+    def support(self) -> Any:
         base = self.base_dist.support
         return base and constraints.independent(base, self.reinterpreted_batch_ndims)
 
@@ -62,7 +62,6 @@ class TransformedDistribution(Distribution):
     """The distribution of draws from another, after each of `transforms` in turn."""
 
     has_rsample = property(lambda self: self.base_dist.has_rsample)
-    _chain = property(lambda self: ComposeTransform(self.transforms))
     _parts = ("base_dist",)
 
     def __init__(
@@ -87,7 +86,11 @@ class TransformedDistribution(Distribution):
         super().__init__(shape[:cut], shape[cut:], validate_args)
 
     @property
-    def support(self) -> constraints.Constraint | None:
+    def _chain(self) -> Transform:
+        return ComposeTransform(self.transforms)
+
+    @property
+    def support(self) -> Any:
         if not self.transforms:
             return self.base_dist.support
         last = self.transforms[-1].codomain
@@ -111,7 +114,7 @@ class TransformedDistribution(Distribution):
     def _orient(self, share: Tensor) -> Tensor:
         """A share of the mass from the left, as it is on the other side of the transforms."""
         sign = self._chain.sign
-        return share * sign + (1 - sign) / 2
+        return share.mul(sign).add((1 - sign) / 2)
 
     def cdf(self, value: Tensor) -> Tensor:
         return self._orient(self.base_dist.cdf(self._chain.inv(value)))
@@ -134,7 +137,7 @@ class LogNormal(TransformedDistribution):
         super().__init__(Normal(loc, scale, validate_args), ExpTransform(), validate_args)
 
     def entropy(self) -> Tensor:
-        return self.base_dist.entropy() + self.base_dist.mean
+        return self.base_dist.entropy().add(self.loc)
 
 
 class MixtureSameFamily(Distribution):
@@ -165,7 +168,7 @@ class MixtureSameFamily(Distribution):
         return (probs * values).sum(self._axis)
 
     @property
-    def support(self) -> constraints.Constraint | None:
+    def support(self) -> Any:
         part, axis = self.component_distribution.support, self._axis
         return part and replace(part, check=lambda x: part.check(x.unsqueeze(axis)).all(-1))
 

@@ -65,7 +65,8 @@ def _is_cholesky(x: Tensor) -> Tensor:
 
 
 def _is_positive_definite(x: Tensor) -> Tensor:
-    return x.isclose(x.mT, atol=1e-6).flatten(-2).all(-1) & (linalg.cholesky_ex(x)[1] == 0)
+    failure: Tensor = linalg.cholesky_ex(x)[1]
+    return x.isclose(x.mT, atol=1e-6).flatten(-2).all(-1) & (failure == 0)
 
 
 def less_than(upper_bound: Tensor | float) -> Constraint:

@@ -165,7 +165,7 @@ def _to_gumbel(p: Any, q: Gumbel) -> Tensor:
         log_mgf = (-(-p._width * t).expm1() / (p._width * t)).log() - p.low * t
     else:
         log_mgf = -_concentration(p) * (t / p.rate).log1p()
-    return (q.loc * t + log_mgf).exp() - (q.loc - p.mean) * t + q.scale.log() - p.entropy()
+    return (q.loc * t + log_mgf).exp().sub((q.loc - p.mean) * t + p.entropy()) + q.scale.log()
 
 
 @_register_all([Laplace, Normal], [Laplace])

@@ -113,7 +113,7 @@ class _Bijection(Transform):
 
 class _InverseTransform(_Bijection):
     _settings = ("inv",)
-    inv = None
+    inv: Any = None
     sign = property(lambda self: self.inv.sign)
 
     def __init__(self, transform: Transform) -> None:
@@ -132,7 +132,7 @@ class _InverseTransform(_Bijection):
 class ComposeTransform(_Bijection):
     """Each of `parts` in turn."""
 
-    _settings = ("parts",)
+    _settings: tuple[str, ...] = ("parts",)
     sign = property(lambda self: math.prod(part.sign for part in self.parts))
     inv = property(lambda self: ComposeTransform([part.inv for part in self.parts[::-1]]))
 
@@ -216,7 +216,8 @@ class ExpTransform(_Bijection):
     """`exp(x)`."""
 
     codomain = constraints.positive
-    _call, _inverse = staticmethod(mp.exp), staticmethod(mp.log)
+    _call: Any = staticmethod(mp.exp)
+    _inverse: Any = staticmethod(mp.log)
 
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
         return x
@@ -266,7 +267,7 @@ class SoftplusTransform(_Bijection):
     """`log(1 + exp(x))`."""
 
     codomain = constraints.positive
-    _call = staticmethod(softplus)
+    _call: Any = staticmethod(softplus)
 
     def _inverse(self, y: Tensor) -> Tensor:
         return y + (-(-y).expm1()).log()
@@ -279,7 +280,8 @@ class TanhTransform(_Bijection):
     """`tanh(x)`. Give it a `cache_size` of 1, since a saturated result has no finite inverse."""
 
     codomain = constraints.interval(-1, 1)
-    _call, _inverse = staticmethod(mp.tanh), staticmethod(mp.atanh)
+    _call: Any = staticmethod(mp.tanh)
+    _inverse: Any = staticmethod(mp.atanh)
 
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
         return math.log(4) + logsigmoid(2 * x) + logsigmoid(-2 * x)

@@ -24,7 +24,7 @@ class Uniform(Distribution):
         super().__init__(self.low.shape, validate_args=validate_args)
 
     @property
-    def arg_constraints(self) -> Mapping[str, constraints.Constraint]:
+    def arg_constraints(self) -> Mapping[str, constraints.Constraint]:  # type: ignore[override]
         return {"low": constraints.less_than(self.high), "high": constraints.greater_than(self.low)}
 
     @property

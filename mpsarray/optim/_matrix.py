@@ -41,7 +41,7 @@ class _WholeTensor(_Atomic):
 
 def _blend(old: State, key: str, value: Tensor, weight: Any) -> Tensor:
     """The next running mean, which starts at zero."""
-    return old[key].to(value).lerp(value, weight) if key in old else value * weight
+    return mp.lerp(old[key].to(value), value, weight) if key in old else value.mul(weight)
 
 
 class Adafactor(_WholeTensor):

@@ -113,7 +113,7 @@ class LazyLinear(_Lazy, linear.Linear):
 
 class _LazyConvNd(_Lazy):
     _size = "in_channels"
-    _dim = property(lambda self: -1 - self._rank)  # type: ignore[assignment]
+    _dim = property(lambda self: -1 - self._rank)
 
     def _shape(self, name: str, size: int) -> tuple[int, ...]:
         if size % self.groups:
@@ -178,7 +178,7 @@ class _LazyNorm(_Lazy):
 
 
 class _LazyInstanceNorm(_LazyNorm):
-    _dim = property(lambda self: 1 - self._ranks[1])  # type: ignore[assignment]
+    _dim = property(lambda self: 1 - self._ranks[1])
 
 
 class LazyConv1d(_LazyConv, conv.Conv1d): ...

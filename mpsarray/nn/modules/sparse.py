@@ -91,7 +91,8 @@ class Embedding(_Table):
     ) -> Self:
         """A layer whose weight shares the memory of `embeddings`, untrained if `freeze`."""
         settings = padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse
-        return cls(*_shape_of(embeddings), *settings, embeddings, freeze)
+        rows, width = _shape_of(embeddings)
+        return cls(rows, width, *settings, embeddings, freeze)
 
     def forward(self, input: Tensor) -> Tensor:
         settings = self.padding_idx, self.max_norm, self.norm_type, self.scale_grad_by_freq
@@ -135,7 +136,8 @@ class EmbeddingBag(_Table):
     ) -> Self:
         """A layer whose weight shares the memory of `embeddings`, untrained if `freeze`."""
         settings = max_norm, norm_type, scale_grad_by_freq, mode, sparse, embeddings
-        layer = cls(*_shape_of(embeddings), *settings, include_last_offset, padding_idx)
+        rows, width = _shape_of(embeddings)
+        layer = cls(rows, width, *settings, include_last_offset, padding_idx)
         return layer.requires_grad_(not freeze)
 
     def forward(
