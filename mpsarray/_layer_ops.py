@@ -25,3 +25,4 @@ from mpsarray.nn.functional import selu as selu
 from mpsarray.nn.functional.grids import grid_sampler as grid_sampler
 from mpsarray.nn.functional.grids import grid_sampler_2d as grid_sampler_2d
 from mpsarray.nn.functional.grids import grid_sampler_3d as grid_sampler_3d
+from mpsarray.nn.functional.padding import constant_pad_nd as constant_pad_nd

@@ -1,6 +1,7 @@
 """Distributions, against PyTorch's."""
 
 import contextlib
+import pickle
 
 import numpy as np
 import pytest
@@ -178,6 +179,13 @@ def test_a_cached_tanh_scores_its_saturated_draws(backend):
     D = mp.distributions
     d = D.TransformedDistribution(D.Normal(30.0, 1.0), D.TanhTransform(cache_size=1))
     assert d.log_prob(d.rsample()).isfinite()
+
+
+@pytest.mark.parametrize("name", MORE)
+def test_pickling_keeps_the_density(backend, name):
+    d = MORE[name][0](mp.distributions, mp.tensor(A), mp.tensor(B))
+    value = mp.tensor(np.asarray(MORE[name][1]))
+    assert pickle.loads(pickle.dumps(d)).log_prob(value).tolist() == d.log_prob(value).tolist()
 
 
 PAIRS = [

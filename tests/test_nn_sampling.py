@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 
 import mpsarray as mp
 from mpsarray.backends.choice import MLX
@@ -110,11 +111,19 @@ def test_fractional_max_pool(backend, shape):
     check_function(pool, randn(*shape), fixed(randn(*shape[:2], len(shape) - 2) % 1))
 
 
+def test_top_level_forms(backend):
+    def program(xp, x):
+        return xp.constant_pad_nd(x, (1, -2), 3), xp.grid_sampler(x, x[..., :2], 2, 1, True)
+
+    check_function(lambda F, x: program(mp if F is mp.nn.functional else torch, x), IMAGE, tol=3e-5)
+
+
 def test_dtypes_beyond_floats(backend):
     z, counts = IMAGE + 1j * IMAGE[::-1], (IMAGE * 9).astype(np.int64)
     check_function(lambda F, z: (F.silu(z), F.rms_norm(z, (9,), z[0, 0, 0])), fixed(z), tol=1e-4)
     check_function(lambda F, x: (F.avg_pool2d(x, 3, 2, 1), F.avg_pool2d(x, 2)), counts)
     check_function(lambda F, x: F.dropout(x, 1.0), counts)
+    check_function(lambda F, x: F.margin_ranking_loss(x, x // 2, x), counts.astype(np.uint8))
 
 
 @pytest.mark.parametrize(

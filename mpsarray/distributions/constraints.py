@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
-from mpsarray import Tensor, finfo, linalg
+from mpsarray import Tensor, finfo, gt, linalg
 
 __all__ = [
     "Constraint",
@@ -43,8 +44,21 @@ def _shown(bound: Tensor | float) -> str:
     return "its bound" if isinstance(bound, Tensor) else str(bound)
 
 
+# Transforms hold the constraints that use these three, and pickle takes no lambdas.
+def _is_number(x: Tensor) -> Tensor:
+    return ~x.isnan()
+
+
+def _is_between(low: Tensor | float, high: Tensor | float, x: Tensor) -> Tensor:
+    return (x >= low) & (x <= high)
+
+
+def _are_all(base: Constraint, rank: int, x: Tensor) -> Tensor:
+    return base.check(x).flatten(-rank).all(-1)
+
+
 def greater_than(lower_bound: Tensor | float) -> Constraint:
-    return Constraint(f"above {_shown(lower_bound)}", lambda x: x > lower_bound)
+    return Constraint(f"above {_shown(lower_bound)}", partial(gt, other=lower_bound))
 
 
 def greater_than_eq(lower_bound: Tensor | float) -> Constraint:
@@ -55,9 +69,7 @@ def independent(base_constraint: Constraint, reinterpreted_batch_ndims: int) -> 
     base, rank = base_constraint, reinterpreted_batch_ndims
     if not rank:
         return base
-    return replace(
-        base, check=lambda x: base.check(x).flatten(-rank).all(-1), event_dim=base.event_dim + rank
-    )
+    return replace(base, check=partial(_are_all, base, rank), event_dim=base.event_dim + rank)
 
 
 def _is_cholesky(x: Tensor) -> Tensor:
@@ -75,7 +87,7 @@ def less_than(upper_bound: Tensor | float) -> Constraint:
 
 def interval(lower_bound: Tensor | float, upper_bound: Tensor | float) -> Constraint:
     meaning = f"between {_shown(lower_bound)} and {_shown(upper_bound)}"
-    return Constraint(meaning, lambda x: (x >= lower_bound) & (x <= upper_bound))
+    return Constraint(meaning, partial(_is_between, lower_bound, upper_bound))
 
 
 def integer_interval(lower_bound: Tensor | int, upper_bound: Tensor | int) -> Constraint:
@@ -85,7 +97,7 @@ def integer_interval(lower_bound: Tensor | int, upper_bound: Tensor | int) -> Co
 
 boolean = Constraint("0 or 1", lambda x: (x == 0) | (x == 1), is_discrete=True)
 positive = greater_than(0)
-real = Constraint("a number", lambda x: x == x)
+real = Constraint("a number", _is_number)
 real_vector = independent(real, 1)
 unit_interval = interval(0, 1)
 simplex = Constraint(

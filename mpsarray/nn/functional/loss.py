@@ -362,7 +362,7 @@ def gaussian_nll_loss(
         raise ValueError(f"{name}: var must not be negative, got {plain(var).min().item()}")
     var = var.clone()
     var.detach().clamp_min_(eps)  # The gradient passes the floor.
-    losses = (var.log() + (input - target).square() / var) / 2
+    losses = (var.log() + input.sub(target).square() / var) / 2
     return _reduce(losses + math.log(math.tau) / 2 if full else losses, reduction)
 
 
@@ -608,6 +608,8 @@ def linear_cross_entropy(
         raise RuntimeError(f"{name}: an input, a weight and a bias of shapes {shapes} do not fit")
     if expect(name, target).shape == shape and ignore_index is not None:
         raise RuntimeError(f"{name}: a target of probabilities takes no ignore_index")
+    if options is not None and not hasattr(options, "acc_dtype"):
+        raise TypeError(f"{name}: expected LinearCrossEntropyOptions, got {options!r}")
 
     def cast(tensor: Tensor) -> Tensor:
         if options is None or tensor.dtype is not dtype:

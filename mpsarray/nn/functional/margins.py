@@ -67,7 +67,7 @@ def margin_ranking_loss(
     reduction = _as_reduction("margin_ranking_loss", reduction, size_average, reduce)
     _check_ranks("margin_ranking_loss", input1, input2, target)
     margin = as_real("margin_ranking_loss", "margin", margin)
-    return _reduce((margin - target * (input1 - input2)).clamp_min(0), reduction)
+    return _reduce((-target * (input1 - input2) + margin).clamp_min(0), reduction)
 
 
 @keeps_float32
@@ -153,6 +153,8 @@ def triplet_margin_with_distance_loss(
     """`triplet_margin_loss` with any distance."""
     name, triplet = "triplet_margin_with_distance_loss", (anchor, positive, negative)
     distance = pairwise_distance if distance_function is None else distance_function
+    if not callable(distance):
+        raise TypeError(f"{name}: expected a function for the distance, got {distance!r}")
     return _triplet(name, triplet, distance, margin, swap, _as_reduction(name, reduction))
 
 
@@ -232,5 +234,5 @@ def multilabel_soft_margin_loss(
     name = "multilabel_soft_margin_loss"
     reduction = _as_reduction(name, reduction, size_average, reduce)
     losses = (expect(name, target) - 1) * logsigmoid(mp.neg(input)) - target * logsigmoid(input)
-    losses = losses if weight is None else losses * weight
-    return _reduce(losses.sum(input.ndim - 1) / input.shape[-1], reduction)
+    losses = losses if weight is None else losses * expect(name, weight)
+    return _reduce(losses.sum(input.ndim - 1) / input.size(-1), reduction)

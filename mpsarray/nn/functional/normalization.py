@@ -265,6 +265,7 @@ def local_response_norm(
         raise ValueError(f"{name}: expected 3 or more dimensions, got shape {tuple(input.shape)}")
     if not input.numel():
         return input
+    alpha, beta, k = [as_real(name, "a setting", value) for value in (alpha, beta, k)]
     before = as_int(name, size) // 2
     squares = pad(input.square().flatten(2), (0, 0, before, size - 1 - before))
     return input / (avg_pool2d(squares, (size, 1), 1).reshape(input.shape) * alpha + k) ** beta

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import mpsarray as mp
 from mpsarray import Tensor
 from mpsarray.backends.strided import Shape
 from mpsarray.core.copies import filled, read_value
@@ -95,3 +96,8 @@ def pad(
     for dim, (before, after) in reversed(list(enumerate(margins))[kept:]):
         input = extend("pad", input, dim, max(before, 0), max(after, 0), mode)
     return input[_inner(input.shape, margins, -1)].clone() if cuts else input
+
+
+def constant_pad_nd(input: Tensor, pad: Sequence[int], value: float = 0) -> Tensor:
+    """`pad` with a constant."""
+    return mp.nn.functional.pad(input, pad, "constant", value)

@@ -26,6 +26,7 @@ from mpsarray.nn.functional._sliding import (
     each,
     tiling,
 )
+from mpsarray.ops.rules import as_real
 
 __all__ = [
     "channel_shuffle",
@@ -76,7 +77,8 @@ def _infer_interpolate(name: str, input: Spec, *args: Any) -> Result:
     if 0 in input.shape[1:]:
         raise RuntimeError(f"{name}: only the batch may be empty, got shape {input.shape}")
     if size is None:
-        factors = [float(f) for f in _per_dimension("scale_factor", scale_factor, input)]
+        given = _per_dimension("scale_factor", scale_factor, input)
+        factors = [as_real(name, "scale_factor", f) for f in given]
         if not all(map(math.isfinite, factors)):
             raise RuntimeError(f"{name}: scale_factor must be finite, got {scale_factor}")
         size = [int(n * factor) for n, factor in zip(sizes, factors, strict=True)]

@@ -176,8 +176,8 @@ def embedding_bag(
     """The sum, mean or max of the embeddings of each row of tokens, or from each of `offsets`."""
     name, shares = "embedding_bag", per_sample_weights
     shapes = [t if t is None else tuple(expect(name, t).shape) for t in (offsets, shares)]
-    ranks = [t if t is None else expect(name, t).ndim for t in (weight, input, offsets)]
-    if ranks not in ([2, 2, None], [2, 1, 1]) or shapes[1] not in (None, input.shape):
+    ranks = expect(name, weight).ndim, expect(name, input).ndim, shapes[0] and len(shapes[0])
+    if ranks not in ((2, 2, None), (2, 1, 1)) or shapes[1] not in (None, input.shape):
         raise ValueError(
             f"{name}: expected a matrix, and 2-d tokens or 1-d tokens with 1-d offsets. Got shapes "
             f"{tuple(weight.shape)}, {tuple(input.shape)} and {shapes[0]}, and {shapes[1]} weights"
@@ -190,6 +190,7 @@ def embedding_bag(
         raise NotImplementedError(f"{name}: per_sample_weights need mode 'sum', got {mode!r}")
     check_kind(name, weight.dtype, "f")
     check_kind(name, input.dtype, "ui")
+    check_fits(name, weight.shape, place(weight.device, weight.dtype))  # It may be expanded.
     check_same_dtype(name, weight.dtype, (weight if shares is None else shares).dtype)
     tokens, rows = input.flatten(), len(weight)
     if padding_idx is not None and not -rows <= as_int(name, padding_idx) < rows:
