@@ -186,3 +186,24 @@ def test_a_window_that_misses_the_input_is_refused():
 )
 def test_bad_input(call, match):
     check_error(call, randn(1, 2, 4, 4), match=match)
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic", "lanczos"])
+def test_bytes_are_resized_bit_for_bit(mode):
+    rng = np.random.default_rng(0)
+    for _ in range(40):
+        pixels = rng.integers(0, 256, (2, rng.integers(1, 6), *rng.integers(1, 30, 2)), np.uint8)
+        antialias, corners = (True, False) if mode == "lanczos" else (rng.random(2) < 0.5).tolist()
+        options = {"mode": mode, "antialias": antialias, "align_corners": corners}
+        size = rng.integers(1, 40, 2).tolist()
+        options |= {"size": size} if rng.random() < 0.7 else {"scale_factor": (1.02, 2.3)}
+        ours, theirs = (
+            xp.nn.functional.interpolate(xp.tensor(pixels), **options) for xp in (mp, torch)
+        )
+        assert ours.dtype is mp.uint8 and ours.tolist() == theirs.tolist(), options
+
+
+@pytest.mark.parametrize("size", [(3, 11), (7, 4)])
+def test_lanczos(size):
+    options = {"size": size, "mode": "lanczos", "antialias": True}
+    check_function(lambda F, x, **given: F.interpolate(x, **given), randn(*IMAGE), **options)

@@ -13,6 +13,9 @@ from mpsarray.transforms.observer import SUMMARIES
 class CompiledModule(Module):
     """Calls a module through `compile`. As in PyTorch, the module is its child `_orig_mod`."""
 
+    dynamo_ctx = staticmethod(Compiled)
+    """PyTorch's name for what compiles, with which Lightning wraps a module's other methods."""
+
     def __init__(self, module: Module) -> None:
         super().__init__()
         del self.training  # It is the module's, like every attribute that this lacks.

@@ -7,6 +7,7 @@ Tables are cached, so nothing may write to them.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -29,7 +30,18 @@ def blend(input: Tensor, dim: int, taps: HostArray, weights: HostArray) -> Tenso
     shape, lined = input.shape, weights.T.astype(input.dtype.host, order="C")
     terms = pick(input, dim, taps.T).view((*shape[:dim], *lined.shape, *shape[dim + 1 :]))
     factors = lined.reshape(lined.shape + (1,) * (len(shape) - 1 - dim))
-    return (terms * from_host(factors, input.device)).sum(dim)
+    return (terms * from_host(factors, input.device)).sum(dim, dtype=input.dtype)
+
+
+def blend_bytes(input: Tensor, dim: int, taps: HostArray, weights: HostArray) -> Tensor:
+    """`blend` for uint8, in fixed point. As in PyTorch, the largest weight gets 15 bits."""
+    sums, is_repeat = weights.copy(), taps[:, 1:] == taps[:, :-1]
+    for k in range(1, taps.shape[1]):  # A tap that is repeated at an edge is rounded once.
+        sums[:, k] += sums[:, k - 1] * is_repeat[:, k - 1]
+    bits = next((n for n in range(22) if sums.max() * (2 << n) + 0.5 >= 1 << 15), 22)
+    sums[:, :-1] *= ~is_repeat
+    total = blend(input.int(), dim, taps, np.trunc(sums * (1 << bits) + np.copysign(0.5, sums)))
+    return ((total + (1 << bits - 1)) >> bits).clamp(0, 255).byte()
 
 
 @_cached
@@ -76,12 +88,20 @@ def smooth(
     return taps.clip(0, size - 1), _cubic(distance, -0.75) if cubic else _linear(distance)
 
 
+_FILTERS: dict[str, tuple[int, Callable[[HostArray], Any]]] = {
+    "bilinear": (1, _linear),
+    "bicubic": (2, lambda x: _cubic(x, -0.5)),
+    "lanczos": (3, lambda x: np.sinc(x) * np.sinc(x / 3) * (x < 3)),
+}
+"""For each mode, how far its filter reaches, and its weight at a distance."""
+
+
 @_cached
-def antialiased(size: int, target: int, step: Any, cubic: bool) -> tuple[HostArray, HostArray]:
+def antialiased(size: int, target: int, step: Any, mode: str) -> tuple[HostArray, HostArray]:
     """The taps and weights of a filter that is widened by as much as the input shrinks."""
-    width = max(float(step), 1)
-    reach, centres = (1 + cubic) * width, (np.arange(target)[:, None] + 0.5) * step
+    width, (radius, weigh) = max(float(step), 1), _FILTERS[mode]
+    reach, centres = radius * width, (np.arange(target)[:, None] + 0.5) * step
     taps = np.floor(centres - reach + 0.5).astype(np.int64) + np.arange(int(np.ceil(2 * reach)))
     distance = abs(taps + 0.5 - centres) / width
-    weights = (_cubic(distance, -0.5) if cubic else _linear(distance)) * (taps >= 0) * (taps < size)
+    weights = weigh(distance) * (taps >= 0) * (taps < size)
     return taps.clip(0, size - 1), weights / weights.sum(1, keepdims=True)

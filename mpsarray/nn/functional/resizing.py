@@ -11,7 +11,7 @@ import numpy as np
 from mpsarray import Tensor
 from mpsarray.backends.sliding import Sliding
 from mpsarray.core.autocast import keeps_float32
-from mpsarray.core.dtypes import float64, widened
+from mpsarray.core.dtypes import float64, uint8, widened
 from mpsarray.core.graph import untie
 from mpsarray.core.op import Op, Result, apply
 from mpsarray.core.promotion import check_kind
@@ -40,7 +40,7 @@ __all__ = [
 
 Factors = float | Sequence[float] | None
 
-_SMOOTH_RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
+_SMOOTH_RANKS = {"linear": 1, "bilinear": 2, "bicubic": 2, "lanczos": 2, "trilinear": 3}
 _ANY_RANK = "nearest", "nearest-exact", "area"
 
 
@@ -58,7 +58,9 @@ def _check_mode(input: Spec, mode: str, corners: bool | None, antialias: bool) -
         raise ValueError(f"interpolate: align_corners has no meaning in mode {mode!r}")
     rank, mode = input.ndim - 2, str(mode)
     if antialias and not _SMOOTH_RANKS.get(mode) == rank == 2:
-        raise ValueError(f"interpolate: antialias needs bilinear or bicubic images, got {mode!r}")
+        raise ValueError(f"interpolate: antialias needs images and a smooth mode, got {mode!r}")
+    if mode == "lanczos" and rank == 2 and (corners or not antialias):
+        raise ValueError("interpolate: lanczos needs antialias=True, and no align_corners")
     if not (1 <= rank <= 3 if mode in _ANY_RANK else rank == _SMOOTH_RANKS.get(mode)):
         raise NotImplementedError(
             f"interpolate: no mode {mode!r} for an input of shape {input.shape}"
@@ -84,7 +86,7 @@ def _infer_interpolate(name: str, input: Spec, *args: Any) -> Result:
         size = [int(n * factor) for n, factor in zip(sizes, factors, strict=True)]
     targets = each(name, "size", _per_dimension("size", size, input), len(sizes))
     check_room(name, input, input.shape[1], targets)
-    if mode not in _ANY_RANK:
+    if mode not in _ANY_RANK and not (input.dtype is uint8 and input.ndim == 4):
         check_kind(name, input.dtype, "f")
     ratios = [m / n for n, m in zip(sizes, targets, strict=True)]
     if scale_factor is None or recompute_scale_factor:
@@ -115,18 +117,19 @@ def _resize(input: Tensor, window: Sliding | None, options: tuple[Any, ...]) -> 
             taps = _taps.nearest(n, m, step, mode == "nearest-exact")
             input = _taps.pick(input, dim, taps)
         return input
+    real, blend = (np.float64, _taps.blend_bytes) if input.dtype is uint8 else (real, _taps.blend)
     values, cubic = input.to(widened(input.dtype)), mode == "bicubic"
     for dim, (n, m, factor) in reversed(
         list(enumerate(zip(sizes, targets, factors, strict=True), 2))
     ):
-        if n == m and (antialias or not cubic):
+        if n == m and (antialias or not cubic or input.dtype is uint8):
             continue
         step = real((n - 1) / (m - 1) if m > 1 else 0) if align_corners else real(1 / factor)
         if antialias:
-            taps, weights = _taps.antialiased(n, m, step, cubic)
+            taps, weights = _taps.antialiased(n, m, step, mode)
         else:
             taps, weights = _taps.smooth(n, m, step, cubic, bool(align_corners))
-        values = _taps.blend(values, dim, taps, weights)
+        values = blend(values, dim, taps, weights)
     return values.to(input.dtype, copy=values is input)
 
 
@@ -147,9 +150,10 @@ def interpolate(
 
     Args:
         size, scale_factor: The spatial size of the output, or its ratio to the input's. Give one.
-        mode: "nearest", "nearest-exact", "linear", "bilinear", "trilinear", "bicubic" or "area".
+        mode: "nearest", "nearest-exact", "linear", "bilinear", "trilinear", "bicubic",
+            "lanczos" or "area".
         align_corners: Match the centres of the corner pixels, instead of their outer edges.
-        antialias: Filter when shrinking, for "bilinear" and "bicubic".
+        antialias: Filter when shrinking, for "bilinear" and "bicubic". "lanczos" needs it.
 
     Shape: `(N, C, *spatial)` in, `(N, C, *size)` out.
 
