@@ -27,6 +27,12 @@ def test_events_are_on_disk_at_once_in_a_file_for_each_writer(backend, tmp_path)
     assert [data.endswith(record) and b"brain.Event:2" in data for data in files] == [True, True]
 
 
+def test_files_sort_in_the_order_of_their_writers(tmp_path):
+    for n in range(8):
+        SummaryWriter(tmp_path, filename_suffix=f".{n}")
+    assert [int(file.suffix[1:]) for file in sorted(tmp_path.iterdir())] == list(range(8))
+
+
 def test_pytorch_is_not_imported():
     program = "import sys, mpsarray.utils.tensorboard; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", program], check=True)

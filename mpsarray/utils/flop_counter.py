@@ -22,7 +22,7 @@ _PRODUCTS: dict[str, Callable[..., int]] = {
     "convolution": lambda y, x, w, *rest: prod(x if rest[-1] else y) * prod(w[1:]),
     "convolution_weight": lambda w, x, dy, *_: prod(dy) * prod(w[1:]),
     "linear": lambda y, x, *_: prod(y) * x[-1],
-    "linear_weight_gradient": lambda w, g, x: prod(g) * x[-1],
+    "linear_weight_gradient": lambda w, g, x, *_: prod(g) * x[-1],
     "matmul": lambda y, a, *_: prod(y) * a[-1],
     "quantized_matmul": lambda y, x, *_: prod(y) * x[-1],
     "attention": lambda y, q, k, *_: (prod(q) + prod(y)) * k[-2],

@@ -16,7 +16,7 @@ def quantize(w: mx.array, group_size: int, bits: int) -> tuple[mx.array, ...]:
 def dequantize(
     codes: mx.array, scales: mx.array, biases: mx.array, group_size: int, bits: int
 ) -> mx.array:
-    return mx.dequantize(*mx.atleast_2d(codes, scales, biases), group_size, bits)
+    return mx.dequantize(codes[None], scales[None], biases[None], group_size, bits)
 
 
 @primitive

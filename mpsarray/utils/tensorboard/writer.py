@@ -24,7 +24,8 @@ from mpsarray.utils.tensorboard.summary import hparams, tensor_summary, to_numpy
 
 __all__ = ["FileWriter", "SummaryWriter"]
 
-Step, Time = int | None, float | None
+Step = int | None
+Time = float | None
 
 
 class FileWriter:
@@ -37,7 +38,8 @@ class FileWriter:
     def __init__(
         self, log_dir: Any, max_queue: int = 10, flush_secs: int = 120, filename_suffix: str = ""
     ) -> None:
-        name = f"events.out.tfevents.{int(time.time())}.{uuid.uuid4().hex}{filename_suffix}"
+        # TensorBoard reads files in the order of their names.
+        name = f"events.out.tfevents.{time.time():.6f}.{uuid.uuid4().hex}{filename_suffix}"
         self._log_dir, self._path = str(log_dir), Path(log_dir, name).absolute()
         self._path.parent.mkdir(parents=True, exist_ok=True)
         self.add_event(Event(file_version="brain.Event:2"))
