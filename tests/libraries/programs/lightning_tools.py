@@ -134,7 +134,7 @@ def job_fabric(device, folder):
 
 
 def job_metrics(device, folder):
-    """torchmetrics: classification, regression, retrieval, clustering, images, audio and text"""
+    """torchmetrics, but for its scores of two clusterings, which need sparse tensors"""
     m, x, y = torchmetrics, X.to(device), Y.to(device)
     classes = "Accuracy F1Score AUROC AveragePrecision ConfusionMatrix CohenKappa JaccardIndex"
     classes += " MatthewsCorrCoef CalibrationError PrecisionRecallCurve ROC"

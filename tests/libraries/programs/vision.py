@@ -146,7 +146,7 @@ def _build(name):
 
 
 def job_models(device, folder, name):
-    """`models`: outputs and gradients"""
+    """`models`, but not `feature_extraction` (it needs `fx`) or detecting (it needs `nms`)"""
     model = _fill(_build(name)).to(device).eval()
     shape = (1, 3, 2, 8, 8) if name == "video" else (1, 3, 32, 32)
     x = torch.tensor(RNG(2).normal(size=shape), dtype=torch.float32, device=device)
