@@ -137,3 +137,21 @@ def test_a_token_of_unknown_range_is_replayed_and_checked(on_mlx):
     for token in 3.0, -1.0:
         with pytest.raises(IndexError, match=str(int(token))):
             look_up(mp.tensor([token]).long())
+
+
+def test_the_id_of_one_object_ties_a_replay_to_no_other(on_mlx):
+    layer = mp.nn.ReLU()
+    factors = {id(layer): 3}
+    scale = mp.compile(lambda module, x: x * factors.get(id(module), 1))
+    inputs = [mp.ones(1) for _ in range(6)]
+    assert [scale(layer, x).item() for x in inputs] == [3] * 6 and scale.statistics.replays == 3
+    assert scale(mp.nn.ReLU(), inputs[0]).item() == 1
+
+
+def test_prompts_that_cannot_be_replayed_do_not_hold_back_a_new_shape(on_mlx):
+    step = mp.compile(lambda x, is_prompt: x * (x.sum().item() if is_prompt else 2))
+    for size in [1] * 8 + [2]:
+        before = step.statistics.replays
+        for is_prompt in [True] + [False] * 8:
+            step(mp.ones(size), is_prompt)
+        assert step.statistics.replays - before >= 4

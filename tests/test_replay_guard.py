@@ -164,6 +164,7 @@ REPLAYED = {
     "d = {'k': 2}; get = d.get\nstep = lambda x: x * get('k')": ["d['k'] = 3"],
     "a, b = Box(), Box(); c = {a: 2, b: 3}\nstep = lambda x: x * c[a]": ["a = b"],
     "a, b = Box(), Box(); c = {id(a): 2, id(b): 3}\nstep = lambda x: x * c[id(a)]": ["a = b"],
+    "a, b = Box(), Box(); c = {id(a): 2, id(b): 3}\ndef step(x): o = a; return x * c[id(o)]": ["a = b"],
     "a, b = [], []\ndef step(x): a.append(1); n = len(b); a.pop(); return x * n": ["b = a"],
     "f = functools.partial(mp.add, other=2)\nstep = lambda x: f(x)": ["f.keywords['other'] = 3"],
     "o = Box(k=2); r = weakref.ref(o)\nstep = lambda x: x * (r().k if r() else 9)": [

@@ -25,10 +25,6 @@ def _answer(value: object) -> Callable[..., Any]:
     return lambda *args, **kwargs: value
 
 
-def _sample_dirichlet(concentration: mp.Tensor) -> mp.Tensor:
-    return mp.distributions.Dirichlet(concentration, validate_args=False).sample()
-
-
 class _Sized:
     """TorchScript's annotation for one number or several."""
 
@@ -50,7 +46,6 @@ _NO = _answer(False)
 
 CONSTANTS: dict[str, dict[str, Any]] = {
     "_C": {
-        "_get_accelerator": _answer(mp.accelerator.current_accelerator() or mp.device("cpu")),
         "DispatchKey": enum.Flag("DispatchKey", "AutocastCPU AutocastCUDA AutocastXPU"),
         "_get_privateuse1_backend_name": _answer("privateuseone"),
         "_get_tracing_state": _answer(None),
@@ -107,6 +102,7 @@ SYNONYMS = {
         f"_foreach_{name}": f"mpsarray._internals:foreach.{name}"
         for name in [*_LOOPS.split(), *[f"{x}_" for x in _LOOPS.split()], "norm", "sign", "zero_"]
     },
+    "_C._get_accelerator": "mpsarray._internals:get_accelerator",
     "_C._nn._parse_to": "mpsarray.nn.modules.module:parse_to",
     **{name: f"mpsarray._checks:{name}" for name in _CHECKS.split()},
     **{f"nn.init.{name}": f"mpsarray.nn.init:{name}_" for name in _INITS.split()},
@@ -128,7 +124,7 @@ SYNONYMS = {
     "_dynamo.OptimizedModule": "mpsarray.nn._compiled:CompiledModule",
     "_dynamo.eval_frame.OptimizedModule": "mpsarray.nn._compiled:CompiledModule",
     "_dynamo.is_compiling": "mpsarray.transforms.compile:is_compiling",
-    "_sample_dirichlet": "mpsarray.compat.table:_sample_dirichlet",
+    "_sample_dirichlet": "mpsarray._internals:sample_dirichlet",
     "compiler.compile": "mpsarray:compile",
     "compiler.is_compiling": "mpsarray.transforms.compile:is_compiling",
     "compiler.is_dynamo_compiling": "mpsarray.transforms.compile:is_compiling",

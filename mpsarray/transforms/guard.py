@@ -291,8 +291,9 @@ class Walk:
             site = Site(code.co_filename, code.co_firstlineno)
             raise Refusal(f"runs `{code.co_qualname}` as a hook or a callback", site)
         self.check(f"{self.constant(abc.get_cache_token)}() != {abc.get_cache_token()}", Path(""))
-        if self.reads_addresses:
-            known, addresses = ", ".join(self.variables.values()), self.constant([*self.variables])
+        asked = self.variables if self.reads_addresses else self.reads.addresses
+        if located := {at: name for at, name in self.variables.items() if at in asked}:
+            known, addresses = ", ".join(located.values()), self.constant([*located])
             self.check(f"[*map(id, [{known}])] != {addresses}", Path("an object's id"))
         failure = f"len({{*map(id, [{', '.join(self.distinct)}])}}) != {len(self.distinct)}"
         self.check(failure, Path("which objects are the same, or share memory,"))

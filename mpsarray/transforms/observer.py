@@ -132,6 +132,12 @@ def is_library(code: CodeType) -> bool:
     return code.co_filename.startswith(_PACKAGE)
 
 
+def _is_id_of_local(three: list[dis.Instruction]) -> bool:
+    """Whether these are `id(name)`, which shows the address of no other object."""
+    words = [(i.opname.removesuffix("_BORROW").removeprefix("PRE"), i.argval) for i in three]
+    return words[::2] == [("LOAD_GLOBAL", "id"), ("CALL", 1)] and words[1][0] == "LOAD_FAST"
+
+
 @functools.lru_cache(maxsize=4096)
 def _instructions(code: CodeType) -> dict[int, tuple[int, str, Any]]:
     """By offset, each instruction's own offset, kind and name. A prefix stands for what follows."""
@@ -167,6 +173,10 @@ def _instructions(code: CodeType) -> dict[int, tuple[int, str, Any]]:
             kind = "definition"
         elif i.opname == "CALL" and [j.argval for j in listed[-2:]] == ["super", 0]:
             kind = "super" if listed[-2].opname == "LOAD_GLOBAL" and code.co_argcount else ""
+        if _is_id_of_local(every[index : index + 3]):
+            kind = "id"
+        elif _is_id_of_local([*listed[-2:], i]):
+            kind = "address"
         table |= dict.fromkeys(prefixes, (i.offset, kind, name))
         prefixes = []
         listed.append(i)
@@ -199,6 +209,8 @@ class Reads:
         """Each namespace, with its built-ins and the names."""
         self.cells = {"__class__"}
         self.imports: set[str] = set()
+        self.addresses: set[int] = set()
+        """What `id(name)` has given the user's code. Any other use of `id` is in `sites`."""
         self.sites: dict[str, Site] = {}
         """Where the user's code last used each name."""
         self.traced: set[CodeType] = set()
@@ -425,6 +437,13 @@ class Observer:
                 names.add(name)
                 self._locate(name, frame)
                 top = space.get(name, _UNKNOWN) if kind == "global" else _UNKNOWN
+            elif kind == "id":
+                names.add(name)
+            elif kind == "address":
+                if owner is _UNKNOWN:
+                    self._locate("id", frame)
+                elif not is_library(code):
+                    reads.addresses.add(id(owner))
             elif kind == "import":
                 self._import(frame, *name)
             elif kind == "definition":

@@ -65,6 +65,8 @@ class Replayer:
         self._candidates: deque[Replay] = deque(maxlen=4)
         self._reads = Reads()
         self._credit, self._rest, self._next_rest = float(_CREDIT), 0, 32
+        self._follows_replay, self._lone_rest = False, 0
+        """A prompt comes alone between replayed tokens, so such calls have rests of their own."""
         self._reason: str | None = _WARMING
 
     def explain(self) -> str:
@@ -92,6 +94,7 @@ class Replayer:
                     if index:
                         self._replays.insert(0, self._replays.pop(index))
                     self._reason, self._credit = None, min(self._credit + 1 / 16, _CREDIT)
+                    self._follows_replay = True
                     self.statistics.replays += 1
                     self.statistics.hits += 1
                     launch(done[1])
@@ -117,6 +120,10 @@ class Replayer:
 
     def _record(self, call: Callable[[], Any], args: Any, kwargs: Any) -> Any:
         """Run a call that is being recorded. One whose observations lead nowhere gets rests."""
+        is_lone, self._follows_replay = self._follows_replay, False
+        if is_lone and self._lone_rest:
+            self._lone_rest -= 1
+            return call()
         if self._rest or is_watched():
             self._rest = max(self._rest - 1, 0)
             return call()
@@ -125,7 +132,7 @@ class Replayer:
             self._credit, self._rest, self._next_rest = 4, self._next_rest, 2 * self._next_rest
         observer = Observer(self._recorder.drop_tape)
         tape = Tape(observer)
-        before = Inputs(self._reads, tape)
+        before, credit = Inputs(self._reads, tape), self._credit
         try:
             with WRITES:
                 twin = uninterrupted(self._match, args, kwargs)
@@ -136,6 +143,8 @@ class Replayer:
                 self._attempt(self._conclude, observer, before, args, kwargs, result, twin)
             return result
         finally:
+            if is_lone and self._credit < credit:  # It has been refused.
+                self._lone_rest = self._next_rest
             self._recorder.drop_tape()
             self._reads.update(observer.reads)
             before.release()

@@ -15,6 +15,14 @@ get_autocast_gpu_dtype = partial(mp.get_autocast_dtype, "cuda")
 is_autocast_cpu_enabled = partial(mp.is_autocast_enabled, "cpu")
 
 
+def get_accelerator() -> mp.device:
+    return mp.accelerator.current_accelerator() or mp.device("cpu")
+
+
+def sample_dirichlet(concentration: Tensor) -> Tensor:
+    return mp.distributions.Dirichlet(concentration, validate_args=False).sample()
+
+
 def softmax_backward(grad_output: Tensor, output: Tensor, dim: int, input_dtype: Any) -> Tensor:
     product = grad_output * output
     return (product - output * product.sum(dim, keepdim=True)).to(input_dtype)
