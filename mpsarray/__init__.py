@@ -86,6 +86,13 @@ else:
         "vmap": "func",
     }
 
+    def __dir__() -> list[str]:
+        """What is loaded, and the main names that load on first use."""
+        lazy = """accelerator alias_torch amp autograd backends cuda distributed distributions fft
+            func library linalg load mps nn optim profiler save serialization signal special testing
+            utils vmap"""
+        return sorted({*globals(), *lazy.split()})
+
     def __getattr__(name: str) -> object:
         """Import a submodule, such as `linalg`, or a function's home on first use."""
         if name in _HOMES:

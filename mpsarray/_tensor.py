@@ -10,6 +10,7 @@ from mpsarray.autograd import tensors
 from mpsarray.core import subclasses
 from mpsarray.core.devices import ACCELERATOR, CPU, META, Device
 from mpsarray.core.dtypes import DType
+from mpsarray.core.lacking import Lacking
 from mpsarray.core.shapes import Size, as_dim
 from mpsarray.core.storage import TensorBase
 from mpsarray.ops import (
@@ -213,4 +214,5 @@ class Tensor(
         return map(self.__getitem__, range(self._layout.shape[0]))
 
 
+Tensor.__bases__ += (Lacking,)
 subclasses.STOCK_CLASSES.add(Tensor)

@@ -17,7 +17,7 @@ from mpsarray.core.shapes import Dims, as_dims, as_int, as_ints, check_shape
 from mpsarray.core.storage import Tensor, expect
 from mpsarray.core.writes import deliver
 from mpsarray.ops.complex_numbers import conj
-from mpsarray.ops.creation import Factory, Options, ZeroIfEmpty, infer_new
+from mpsarray.ops.creation import Factory, Options, ZeroIfEmpty, infer_new, shows_options
 from mpsarray.ops.rules import as_real, publish
 from mpsarray.ops.spectral import adjoint_norm, transform
 
@@ -149,6 +149,7 @@ def _frequencies(new: Factory, n: int, d: float, *, onesided: bool) -> Tensor:
     return new.make(_FREQUENCIES, (n // 2 + 1 if onesided else n,), n, d, onesided)
 
 
+@shows_options
 def fftfreq(
     n: int, d: float = 1.0, *, out: Tensor | None = None, **options: Unpack[Options]
 ) -> Tensor:
@@ -156,6 +157,7 @@ def fftfreq(
     return _frequencies(Factory("fft.fftfreq", options, out), n, d, onesided=False)
 
 
+@shows_options
 def rfftfreq(
     n: int, d: float = 1.0, *, out: Tensor | None = None, **options: Unpack[Options]
 ) -> Tensor:

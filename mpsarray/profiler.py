@@ -23,7 +23,9 @@ from mpsarray.core.writes import Write
 __all__ = ["ProfilerAction", "ProfilerActivity", "profile", "record_function", "schedule"]
 
 ProfilerActivity = enum.Enum("ProfilerActivity", "CPU CUDA XPU")
+ProfilerActivity.__doc__ = "The kinds of work that a profiler can be asked to record."
 ProfilerAction = enum.Enum("ProfilerAction", "NONE WARMUP RECORD RECORD_AND_SAVE")
+ProfilerAction.__doc__ = "What a profiler's schedule asks for in one step."
 _running = threading.local()
 
 

@@ -108,8 +108,6 @@ def slots(name, function, call):
         bound = call.to(signature.bind).arguments
         for key, parameter in signature.parameters.items():
             if key not in bound and parameter.default is not parameter.empty:
-                if key == "out" and name.endswith("_"):  # It shows the signature of its op.
-                    continue
                 yield (key,)
 
 

@@ -28,6 +28,7 @@ NOT_OPS = {
     "mixed precision": """
         is_autocast_enabled get_autocast_dtype get_float32_matmul_precision
         set_float32_matmul_precision""",
+    "files, transforms and the alias": "save load vmap alias_torch",
     "rules about dtypes": "can_cast promote_types",
     "where a tensor is": "Tensor.device Tensor.is_cpu Tensor.is_cuda Tensor.is_meta Tensor.is_mps",
     "its class and layout": "Tensor.as_subclass Tensor.to_dense",

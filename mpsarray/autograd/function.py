@@ -98,18 +98,22 @@ class Function:
 
     @staticmethod
     def forward(*args: Any, **kwargs: Any) -> Any:
+        """Override this to compute the outputs. No gradients are recorded inside it."""
         raise NotImplementedError("Function: a subclass must define forward")
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> Any:
+        """Override this to save what `backward` needs, if `forward` takes no `ctx`."""
         raise NotImplementedError("Function: this subclass does not define setup_context")
 
     @staticmethod
     def backward(ctx: Any, *grad_outputs: Any) -> Any:
+        """Override this to return a gradient for each argument, given one for each output."""
         raise NotImplementedError("Function: a subclass must define backward to be differentiated")
 
     @staticmethod
     def jvp(ctx: Any, *grad_inputs: Any) -> Any:
+        """Override this for forward mode: the outputs' tangents, given those of the arguments."""
         raise NotImplementedError("Function: a subclass must define jvp for forward mode")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

@@ -55,7 +55,7 @@ def _cut(tensor: Tensor) -> None:
 
 
 def detach_(input: Tensor) -> Tensor:
-    """Drop the history, in place."""
+    """Detach this tensor from the autograd graph, in place."""
     if graph.base_of(input) is not None:
         raise RuntimeError("detach_: a view cannot be detached in place. Use detach().")
     _cut(input)

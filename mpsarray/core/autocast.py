@@ -118,7 +118,12 @@ def can_serve(name: str, device_type: str) -> bool:
 
 
 class autocast(ContextDecorator):
-    """In this block or function, products run in half precision and sensitive ops in float32.
+    """Mixed precision: in this block, products run in half precision and sensitive ops in float32.
+
+    Args:
+        device_type: The device whose ops are affected.
+        dtype: The half precision, float16 or bfloat16.
+        enabled: False turns it off inside another such block.
 
     >>> x = mp.ones(2, 2, device="mps")
     >>> with mp.autocast("mps", mp.bfloat16):

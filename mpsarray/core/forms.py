@@ -61,6 +61,10 @@ def inplace(
 
     method.__name__ = method.__qualname__ = name
     method.__doc__ = f"The in-place form of `{op.__name__}`."
+    if takes_out:
+        signature = inspect.signature(op)
+        kept = [parameter for key, parameter in signature.parameters.items() if key != "out"]
+        vars(method)["__signature__"] = signature.replace(parameters=kept)
     return method
 
 

@@ -35,6 +35,7 @@ STOCK_CLASSES: set[type] = {bool, int, float, str, slice, NoneType, DType}
 _LEVEL = 1 << 30
 _UNSEEN = """__new__ __init_subclass__ __iter__ __copy__ __getstate__ as_subclass as_tensor asarray
     compile from_dlpack is_tensor load save tensor""".split()  # noqa: SIM905
+_MODULE_HOOKS = "__dir__", "__getattr__"
 _NAMESPACES = "Tensor", "nn.functional", "linalg", "fft", "special"
 _ALSO_SEEN = ["autograd.backward", "autograd.grad"]
 _ALSO_SEEN += [f"nn.init.{name}_" for name in ("constant", "kaiming_uniform", "normal", "uniform")]
@@ -195,10 +196,11 @@ def _public_functions() -> Iterator[tuple[FunctionType, Function]]:
     """Each function that hooks see, and what they see it as."""
     package = importlib.import_module("mpsarray")
     found = [(path, attrgetter(path)(package)) for path in _ALSO_SEEN]
-    for space in (package, *attrgetter(*_NAMESPACES)(package)):
+    found += vars(package).items()
+    for space in attrgetter(*_NAMESPACES)(package):
         found += [(name, getattr(space, name)) for name in getattr(space, "__all__", dir(space))]
     for name, f in found:
-        is_public = name[0] != "_" or (name.endswith("__") and name != "__getattr__")
+        is_public = name[0] != "_" or (name.endswith("__") and name not in _MODULE_HOOKS)
         is_ours = type(f) is FunctionType and f.__globals__["__name__"].startswith("mpsarray.")
         if is_ours and (is_public or name.startswith("_foreach")) and name not in _UNSEEN:
             yield f, getattr(_facade(), _OPERATORS[name]) if name in _OPERATORS else f

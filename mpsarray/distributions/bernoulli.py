@@ -15,7 +15,7 @@ from mpsarray.nn.functional import binary_cross_entropy_with_logits
 
 
 class Bernoulli(Choice):
-    """1 with the probability `probs`, or with the log-odds `logits`, and otherwise 0."""
+    """The Bernoulli distribution: 1 with probability `probs` (or log-odds `logits`), else 0."""
 
     support = constraints.boolean
     arg_constraints: Mapping[str, Any] = {

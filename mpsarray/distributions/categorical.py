@@ -16,7 +16,12 @@ from mpsarray.distributions.utils import clamp_probs, lazy_property
 
 
 class Categorical(Choice):
-    """An index into the last dimension of `probs` or `logits`, which need not be normalised.
+    """The categorical distribution over the indices `0` to `K - 1`.
+
+    Args:
+        probs, logits: Weights or log-weights, which need not be normalized. Give one.
+
+    Shape: parameters `(*, K)` in, samples `(*)` out.
 
     >>> mp.distributions.Categorical(mp.tensor([0.0, 5.0, 0.0])).sample((2,)).tolist()
     [1, 1]

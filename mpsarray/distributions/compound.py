@@ -128,8 +128,8 @@ class LogNormal(TransformedDistribution):
     """The exponential of a normal with the mean `loc` and the standard deviation `scale`."""
 
     arg_constraints = Normal.arg_constraints
-    loc = property(lambda self: self.base_dist.loc)
-    scale = property(lambda self: self.base_dist.scale)
+    loc = property(lambda self: self.base_dist.loc, doc="The mean of the logarithm.")
+    scale = property(lambda self: self.base_dist.scale, doc="The logarithm's standard deviation.")
     mean = property(lambda self: (self.loc + self.scale.square() / 2).exp())
     mode = property(lambda self: (self.loc - self.scale.square()).exp())
     variance = property(lambda self: self.scale.square().expm1() * self.mean.square())
@@ -196,9 +196,9 @@ class OneHotCategorical(Distribution):
     """`Categorical`, with each draw as a vector that is 1 at its index and else 0."""
 
     has_enumerate_support, support = True, constraints.one_hot
-    probs = mean = property(lambda self: self._categorical.probs)
-    logits = property(lambda self: self._categorical.logits)
-    param_shape = property(lambda self: self._categorical.param_shape)
+    probs = mean = property(lambda self: self._categorical.probs, doc="The probabilities.")
+    logits = property(lambda self: self._categorical.logits, doc="The log-probabilities.")
+    param_shape = property(lambda self: self._categorical.param_shape, doc="The shape of `probs`.")
     mode = property(lambda self: self._encode(self._categorical.mode))
     variance = property(lambda self: self.probs * (1 - self.probs))
     _parts = ("_categorical",)

@@ -58,14 +58,17 @@ def _are_all(base: Constraint, rank: int, x: Tensor) -> Tensor:
 
 
 def greater_than(lower_bound: Tensor | float) -> Constraint:
+    """The constraint `x > lower_bound`."""
     return Constraint(f"above {_shown(lower_bound)}", partial(gt, other=lower_bound))
 
 
 def greater_than_eq(lower_bound: Tensor | float) -> Constraint:
+    """The constraint `x >= lower_bound`."""
     return Constraint(f"at least {_shown(lower_bound)}", lambda x: x >= lower_bound)
 
 
 def independent(base_constraint: Constraint, reinterpreted_batch_ndims: int) -> Constraint:
+    """`base_constraint`, held by all elements of so many more trailing dimensions at once."""
     base, rank = base_constraint, reinterpreted_batch_ndims
     if not rank:
         return base
@@ -82,15 +85,18 @@ def _is_positive_definite(x: Tensor) -> Tensor:
 
 
 def less_than(upper_bound: Tensor | float) -> Constraint:
+    """The constraint `x < upper_bound`."""
     return Constraint(f"below {_shown(upper_bound)}", lambda x: x < upper_bound)
 
 
 def interval(lower_bound: Tensor | float, upper_bound: Tensor | float) -> Constraint:
+    """The constraint `lower_bound <= x <= upper_bound`."""
     meaning = f"between {_shown(lower_bound)} and {_shown(upper_bound)}"
     return Constraint(meaning, partial(_is_between, lower_bound, upper_bound))
 
 
 def integer_interval(lower_bound: Tensor | int, upper_bound: Tensor | int) -> Constraint:
+    """The integers from `lower_bound` to `upper_bound`, both included."""
     within = interval(lower_bound, upper_bound)
     return Constraint(f"whole and {within.meaning}", lambda x: (x % 1 == 0) & within.check(x), True)
 

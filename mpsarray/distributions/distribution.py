@@ -22,7 +22,7 @@ def _undefined(name: str) -> property:
     def refuse(self: Distribution) -> None:
         raise self._lacks(name)
 
-    return property(refuse)
+    return property(refuse, doc=f"The {name} of each distribution in the batch.")
 
 
 class Distribution:
@@ -35,7 +35,7 @@ class Distribution:
     mean: Any = _undefined("mean")
     mode: Any = _undefined("mode")
     variance: Any = _undefined("variance")
-    stddev: Any = property(lambda self: self.variance.sqrt())
+    stddev: Any = property(lambda self: self.variance.sqrt(), doc="The standard deviation.")
     _parts: tuple[str, ...] = ()
     """The attributes that hold other distributions, whose batch may have further dimensions."""
     _validate_args = __debug__
@@ -61,10 +61,12 @@ class Distribution:
 
     @property
     def batch_shape(self) -> Size:
+        """The shape over which independent distributions are batched."""
         return self._batch_shape
 
     @property
     def event_shape(self) -> Size:
+        """The shape of one draw from one distribution."""
         return self._event_shape
 
     def _parameters(self) -> list[str]:
@@ -148,6 +150,7 @@ class Distribution:
         raise self._lacks("entropy")
 
     def perplexity(self) -> Tensor:
+        """The exponential of the entropy."""
         return self.entropy().exp()
 
     def __repr__(self) -> str:
@@ -176,6 +179,7 @@ class Choice(Distribution):
 
     @property
     def param_shape(self) -> Size:
+        """The shape of `probs` or `logits`."""
         return self._param.shape
 
     @property

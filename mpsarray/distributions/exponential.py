@@ -21,7 +21,7 @@ def _draw_exponential(like: Tensor, shape: Sequence[int]) -> Tensor:
 
 
 class Exponential(Distribution):
-    """The wait for an event that happens at `rate`."""
+    """The exponential distribution, with the density `rate * exp(-rate * x)`."""
 
     has_rsample, support = True, constraints.nonnegative
     arg_constraints: Mapping[str, Any] = {"rate": constraints.positive}
@@ -50,7 +50,7 @@ class Exponential(Distribution):
 
 
 class Poisson(Distribution):
-    """The count of events that happen at `rate`."""
+    """The Poisson distribution of counts, whose mean is `rate`."""
 
     support = constraints.nonnegative_integer
     arg_constraints: Mapping[str, Any] = {"rate": constraints.nonnegative}
@@ -92,7 +92,7 @@ class Laplace(LocationScale):
 
 
 class Gumbel(LocationScale):
-    """The distribution of maxima, with the CDF `exp(-exp((loc - x) / scale))`."""
+    """The Gumbel distribution, with the CDF `exp(-exp((loc - x) / scale))`."""
 
     mean = property(lambda self: self.loc + self.scale * np.euler_gamma)
     variance = property(lambda self: (self.scale * math.pi).square() / 6)

@@ -80,7 +80,7 @@ class Gamma(Distribution):
 
 
 class Dirichlet(Distribution):
-    """Probabilities along the last dimension, whose means are in proportion to `concentration`."""
+    """The Dirichlet distribution of probability vectors, with means in ratio to `concentration`."""
 
     has_rsample, support = True, constraints.simplex
     arg_constraints: Mapping[str, Any] = {
@@ -189,12 +189,12 @@ class StudentT(Distribution):
 
 
 class NegativeBinomial(Distribution):
-    """The successes before `total_count` failures, in trials of the chance `probs` or `logits`."""
+    """The negative binomial distribution: the successes before `total_count` failures."""
 
     support = constraints.nonnegative_integer
     arg_constraints: Mapping[str, Any] = {"total_count": constraints.nonnegative}
-    probs = property(lambda self: self._trial.probs)
-    logits = property(lambda self: self._trial.logits)
+    probs = property(lambda self: self._trial.probs, doc="The probability of a success.")
+    logits = property(lambda self: self._trial.logits, doc="The log-odds of a success.")
     mean = property(lambda self: self.total_count * self.logits.exp())
     mode = property(lambda self: ((self.total_count - 1) * self.logits.exp()).floor().clamp_min(0))
     variance = property(lambda self: self.mean / (-self.logits).sigmoid())

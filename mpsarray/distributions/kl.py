@@ -39,7 +39,7 @@ def register_kl(type_p: type[Distribution], type_q: type[Distribution]) -> Calla
 
 
 def kl_divergence(p: Distribution, q: Distribution) -> Tensor:
-    """The expectation, under `p`, of `log p - log q`."""
+    """The Kullback-Leibler divergence: the expectation under `p` of `log p - log q`."""
     for first in type(p).__mro__:
         for second in type(q).__mro__:
             if (first, second) in _FORMULAS:

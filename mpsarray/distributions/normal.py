@@ -33,7 +33,10 @@ class LocationScale(Distribution):
 
 
 class Normal(LocationScale):
-    """Normal with the mean `loc` and the standard deviation `scale`.
+    """The normal distribution: `p(x) = exp(-((x - loc) / scale)**2 / 2) / (scale * sqrt(2 * pi))`.
+
+    Args:
+        loc, scale: The mean and the standard deviation. They broadcast to the shape of a sample.
 
     >>> mp.distributions.Normal(1.0, 2.0).cdf(mp.tensor(1.0)).item()
     0.5

@@ -37,8 +37,8 @@ class Transform:
     bijective = False
     domain: constraints.Constraint
     codomain: constraints.Constraint
-    event_dim = property(lambda self: self.domain.event_dim)
-    inv: Any = property(lambda self: _InverseTransform(self))
+    event_dim = property(lambda self: self.domain.event_dim, doc="The rank of one input.")
+    inv: Any = property(lambda self: _InverseTransform(self), doc="The inverse transform.")
 
     def __init__(self, cache_size: int = 0) -> None:
         if cache_size not in (0, 1):
@@ -130,7 +130,7 @@ class _InverseTransform(_Bijection):
 
 
 class ComposeTransform(_Bijection):
-    """Each of `parts` in turn."""
+    """The composition of the transforms `parts`, applied in order."""
 
     _settings: tuple[str, ...] = ("parts",)
     sign = property(lambda self: math.prod(part.sign for part in self.parts))
@@ -213,7 +213,7 @@ class AffineTransform(_Bijection):
 
 
 class ExpTransform(_Bijection):
-    """`exp(x)`."""
+    """The transform `y = exp(x)`."""
 
     codomain = constraints.positive
     _call: Any = staticmethod(mp.exp)
@@ -264,7 +264,7 @@ class SigmoidTransform(_Bijection):
 
 
 class SoftplusTransform(_Bijection):
-    """`log(1 + exp(x))`."""
+    """The transform `y = log(1 + exp(x))`."""
 
     codomain = constraints.positive
     _call: Any = staticmethod(softplus)

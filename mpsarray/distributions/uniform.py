@@ -13,7 +13,7 @@ from mpsarray.distributions.utils import broadcast_all
 
 
 class Uniform(Distribution):
-    """Uniform from `low` up to but not including `high`."""
+    """The uniform distribution on `[low, high)`."""
 
     has_rsample = True
 

@@ -153,7 +153,7 @@ def _shorthand(target: DType | Device) -> Callable[[Tensor], Tensor]:
             return _as(self, target, where.device, memory_format)
         return _as(self, where.dtype, target, memory_format)
 
-    method.__doc__ = f"`self.to({target!r})`."
+    method.__doc__ = f"The tensor converted by `self.to({target!r})`."
     return method
 
 
@@ -223,6 +223,7 @@ class TensorType(type):
 def _type(dtype: DType, device: Device | None) -> TensorType:
     module = "mpsarray" if device is None else "mpsarray.cuda"
     fields = {"dtype": dtype, "device": device, "__module__": module}
+    fields["__doc__"] = f"Makes a tensor of {dtype.name}, from data or from sizes. Prefer `tensor`."
     return TensorType(f"{_TYPE_NAMES[dtype]}Tensor", (), fields)
 
 

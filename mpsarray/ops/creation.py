@@ -9,9 +9,10 @@ import enum
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any, Self, TypedDict, Unpack
+from inspect import Parameter, Signature
+from typing import Any, Self, TypedDict, TypeVar, Unpack
 
 import numpy as np
 
@@ -86,6 +87,19 @@ class Options(TypedDict, total=False):
 Sizes = tuple[Any, ...]
 """Ints, or one sequence of them, yet to be checked."""
 _KEYWORDS = Options.__optional_keys__
+_F = TypeVar("_F", bound=Callable[..., Any])
+_OPTIONS = [
+    Parameter(key, Parameter.KEYWORD_ONLY, default=False if key == "requires_grad" else None)
+    for key in Options.__annotations__
+]
+
+
+def shows_options(function: _F) -> _F:
+    """Have `inspect` and `help` name the keywords that `**options` stands for."""
+    signature = Signature.from_callable(function)
+    *named, _ = signature.parameters.values()
+    vars(function)["__signature__"] = signature.replace(parameters=[*named, *_OPTIONS])
+    return function
 
 
 class ZeroIfEmpty(Op):
@@ -438,6 +452,7 @@ def asarray(
     return result.detach().requires_grad_(requires_grad)
 
 
+@shows_options
 def zeros(
     *sizes: Ints, size: Ints | None = None, out: Tensor | None = None, **options: Unpack[Options]
 ) -> Tensor:
@@ -453,6 +468,7 @@ def zeros(
     return Factory("zeros", options, out).fill(as_sizes("zeros", sizes, size), 0)
 
 
+@shows_options
 def ones(
     *sizes: Ints, size: Ints | None = None, out: Tensor | None = None, **options: Unpack[Options]
 ) -> Tensor:
@@ -467,6 +483,7 @@ def ones(
     return Factory("ones", options, out).fill(as_sizes("ones", sizes, size), 1)
 
 
+@shows_options
 def empty(
     *sizes: Ints, size: Ints | None = None, out: Tensor | None = None, **options: Unpack[Options]
 ) -> Tensor:
@@ -474,6 +491,7 @@ def empty(
     return Factory("empty", options, out).fill(as_sizes("empty", sizes, size), 0)
 
 
+@shows_options
 def full(
     size: Ints,
     fill_value: Scalar | Tensor,
@@ -495,27 +513,32 @@ def full(
     return new.fill((size,), value)
 
 
+@shows_options
 def zeros_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
     """Zeros, with the shape, dtype and device of `input`."""
     return Factory("zeros_like", options, like=input).fill(shape_of("zeros_like", input), 0)
 
 
+@shows_options
 def ones_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
     """Ones, with the shape, dtype and device of `input`."""
     return Factory("ones_like", options, like=input).fill(shape_of("ones_like", input), 1)
 
 
+@shows_options
 def empty_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
     """`empty`, with the shape, dtype and device of `input`."""
     return Factory("empty_like", options, like=input).fill(shape_of("empty_like", input), 0)
 
 
+@shows_options
 def full_like(input: Tensor, fill_value: Scalar | Tensor, **options: Unpack[Options]) -> Tensor:
     """One value, with the shape, dtype and device of `input`."""
     shape, value = shape_of("full_like", input), as_number("full_like", "fill_value", fill_value)
     return Factory("full_like", options, like=input).fill(shape, value)
 
 
+@shows_options
 def new_zeros(
     input: Tensor, *sizes: Ints, size: Ints | None = None, **options: Unpack[Options]
 ) -> Tensor:
@@ -523,6 +546,7 @@ def new_zeros(
     return Factory("new_zeros", options, like=input).fill(as_sizes("new_zeros", sizes, size), 0)
 
 
+@shows_options
 def new_ones(
     input: Tensor, *sizes: Ints, size: Ints | None = None, **options: Unpack[Options]
 ) -> Tensor:
@@ -530,6 +554,7 @@ def new_ones(
     return Factory("new_ones", options, like=input).fill(as_sizes("new_ones", sizes, size), 1)
 
 
+@shows_options
 def new_empty(
     input: Tensor, *sizes: Ints, size: Ints | None = None, **options: Unpack[Options]
 ) -> Tensor:
@@ -537,6 +562,7 @@ def new_empty(
     return Factory("new_empty", options, like=input).fill(as_sizes("new_empty", sizes, size), 0)
 
 
+@shows_options
 def new_full(
     input: Tensor, size: Ints, fill_value: Scalar | Tensor, **options: Unpack[Options]
 ) -> Tensor:
@@ -545,16 +571,25 @@ def new_full(
     return Factory("new_full", options, like=input).fill(shape, value)
 
 
+@shows_options
 def new_tensor(input: Tensor, data: Any, **options: Unpack[Options]) -> Tensor:
     """A copy of `data`, with this tensor's dtype and device."""
     new = Factory("new_tensor", options, like=input)
     return new.finish(_copy_data("new_tensor", data, new.dtype, new.device))
 
 
+@shows_options
 def eye(
     n: int, m: int | None = None, *, out: Tensor | None = None, **options: Unpack[Options]
 ) -> Tensor:
-    """A matrix of `n` rows and `m` columns, with ones on its diagonal and zeros elsewhere."""
+    """The identity matrix: ones on the diagonal, and zeros elsewhere.
+
+    Args:
+        n, m: The numbers of rows and of columns. By default it is square.
+
+    >>> mp.eye(2, 3).tolist()
+    [[1.0, 0.0, 0.0], [0.0, 1.0, 0.0]]
+    """
     shape = as_int("eye", n), as_int("eye", n if m is None else m)
     return Factory("eye", options, out).make(EYE, shape, bounds=(0, 1))
 
@@ -613,6 +648,7 @@ def _measure_range(
     return count, stride, (int(low), int(high)) if whole else None
 
 
+@shows_options
 def arange(
     start: float | Tensor | None = None,
     end: float | Tensor | None = None,
@@ -671,6 +707,7 @@ def _linspace(
     return new.make(LINSPACE, (as_int(name, steps),), start, end, base, bounds=bounds)
 
 
+@shows_options
 def linspace(
     start: Scalar | Tensor,
     end: Scalar | Tensor,
@@ -679,7 +716,11 @@ def linspace(
     out: Tensor | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
-    """`steps` evenly spaced values, of which the first is `start` and the last is `end`.
+    """A vector of evenly spaced values.
+
+    Args:
+        start, end: The first value and the last, which is included.
+        steps: The number of values.
 
     >>> mp.linspace(0, 1, 5).tolist()
     [0.0, 0.25, 0.5, 0.75, 1.0]
@@ -687,6 +728,7 @@ def linspace(
     return _linspace("linspace", (start, end), steps, None, out, options)
 
 
+@shows_options
 def logspace(
     start: Scalar | Tensor,
     end: Scalar | Tensor,
@@ -742,16 +784,19 @@ def _triangle_indices(
     )
 
 
+@shows_options
 def tril_indices(row: int, col: int, offset: int = 0, **options: Unpack[Options]) -> Tensor:
     """The rows, then the columns, of a matrix's elements on and below a diagonal."""
     return _triangle_indices("tril_indices", row, col, offset, options, lower=True)
 
 
+@shows_options
 def triu_indices(row: int, col: int, offset: int = 0, **options: Unpack[Options]) -> Tensor:
     """The rows, then the columns, of a matrix's elements on and above a diagonal."""
     return _triangle_indices("triu_indices", row, col, offset, options, lower=False)
 
 
+@shows_options
 def scalar_tensor(s: Scalar, **options: Unpack[Options]) -> Tensor:
     """A 0-d tensor that holds `s`, in the default float unless `dtype` is given."""
     return Factory("scalar_tensor", options).fill(((),), as_number("scalar_tensor", "s", s))
@@ -766,11 +811,13 @@ def _strided(new: Factory, size: Sequence[int], stride: Sequence[int]) -> Tensor
     return new.finish(memory.as_strided(shape, strides).detach())
 
 
+@shows_options
 def empty_strided(size: Sequence[int], stride: Sequence[int], **options: Unpack[Options]) -> Tensor:
     """`empty`, with these strides."""
     return _strided(Factory("empty_strided", options), size, stride)
 
 
+@shows_options
 def new_empty_strided(
     input: Tensor, size: Sequence[int], stride: Sequence[int], **options: Unpack[Options]
 ) -> Tensor:
@@ -778,6 +825,7 @@ def new_empty_strided(
     return _strided(Factory("new_empty_strided", options, like=input), size, stride)
 
 
+@shows_options
 def empty_permuted(
     size: Sequence[int], physical_layout: Sequence[int], **options: Unpack[Options]
 ) -> Tensor:

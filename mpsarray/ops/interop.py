@@ -93,6 +93,12 @@ def numpy(input: Tensor, *, force: bool = False) -> HostArray:
     """The elements as a NumPy array, which shares the memory of a `cpu` tensor.
 
     From the accelerator it is a copy, and read-only so that a write cannot be lost unnoticed.
+
+    Args:
+        force: Also convert a tensor that requires gradients.
+
+    >>> mp.ones(2, requires_grad=True).numpy(force=True)
+    array([1., 1.], dtype=float32)
     """
     if not force:
         _check_detached("numpy", input)
@@ -260,7 +266,11 @@ class Methods(_copying.Methods):
     to_mlx = to_mlx
 
     def item(self: Any) -> int | float:
-        """The one element, as a Python number."""
+        """The value of a tensor of one element, as a Python number. It waits for the GPU.
+
+        >>> mp.tensor([2.5]).item()
+        2.5
+        """
         number: int | float = _only("item", self, RuntimeError)  # As PyTorch types it.
         return number
 

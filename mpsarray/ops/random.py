@@ -27,7 +27,15 @@ from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import as_int, as_ints, broadcast
 from mpsarray.core.storage import Spec, Tensor, expect, from_host, host, shape_of
 from mpsarray.core.writes import assign, check_writable, deliver
-from mpsarray.ops.creation import Factory, Options, Sizes, ZeroIfEmpty, as_sizes, infer_new
+from mpsarray.ops.creation import (
+    Factory,
+    Options,
+    Sizes,
+    ZeroIfEmpty,
+    as_sizes,
+    infer_new,
+    shows_options,
+)
 from mpsarray.ops.rules import FLOATS, LARGEST, as_exact_real, as_real, flat
 from mpsarray.ops.sorting import searchsorted
 from mpsarray.ops.views import Ints
@@ -154,7 +162,15 @@ default_generator.seed()
 
 
 def manual_seed(seed: int) -> Generator:
-    """Seed the default generator, which serves every device, and return it."""
+    """Seed the default generator, which serves every device, and return it.
+
+    Args:
+        seed: The same seed gives the same draws again on the same backend.
+
+    >>> first, second = [mp.rand(3, generator=mp.manual_seed(0)) for _ in range(2)]
+    >>> mp.equal(first, second)
+    True
+    """
     return default_generator.manual_seed(int(seed))
 
 
@@ -305,6 +321,7 @@ def _draws_over(name: str, target: Tensor, generator: Generator | None) -> Draws
     return Draws(name, target._layout.shape, target.dtype, target.device, generator)
 
 
+@shows_options
 def rand(
     *sizes: Ints,
     size: Ints | None = None,
@@ -312,11 +329,19 @@ def rand(
     out: Tensor | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
-    """Uniform draws from 0 up to, and never reaching, 1."""
+    """A tensor of draws from the uniform distribution on `[0, 1)`.
+
+    Args:
+        sizes, generator: As in `randn`.
+
+    >>> mp.rand(2).floor().tolist()
+    [0.0, 0.0]
+    """
     new = Factory("rand", options, out)
     return new.finish(_draws_for(new, as_sizes("rand", sizes, size), generator).uniform())
 
 
+@shows_options
 def randn(
     *sizes: Ints,
     size: Ints | None = None,
@@ -324,11 +349,20 @@ def randn(
     out: Tensor | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
-    """Normal draws with mean 0 and variance 1."""
+    """A tensor of draws from the standard normal distribution.
+
+    Args:
+        sizes: The shape, as separate ints or as one sequence.
+        generator: The source of the draws, by default the one that `manual_seed` seeds.
+
+    >>> mp.randn(2, 3).shape
+    mpsarray.Size([2, 3])
+    """
     new = Factory("randn", options, out)
     return new.finish(_draws_for(new, as_sizes("randn", sizes, size), generator).normal())
 
 
+@shows_options
 def rand_like(
     input: Tensor, *, generator: Generator | None = None, **options: Unpack[Options]
 ) -> Tensor:
@@ -337,6 +371,7 @@ def rand_like(
     return new.finish(_draws_for(new, shape_of("rand_like", input), generator).uniform())
 
 
+@shows_options
 def randn_like(
     input: Tensor, *, generator: Generator | None = None, **options: Unpack[Options]
 ) -> Tensor:
@@ -352,6 +387,7 @@ def _read_limits(name: str, low: Any, high: Any) -> tuple[int, int]:
     return as_int(name, low), as_int(name, high)
 
 
+@shows_options
 def randint(
     low: int | None = None,
     high: Ints | None = None,
@@ -361,7 +397,11 @@ def randint(
     out: Tensor | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
-    """Whole numbers from `low`, or 0, up to but not including `high`, all equally likely.
+    """A tensor of random integers, all equally likely.
+
+    Args:
+        low, high: From `low`, or 0 if it is left out, up to but not including `high`.
+        size: The shape.
 
     >>> mp.randint(3, 4, (2,)).tolist(), mp.randint(1, (2,)).tolist()
     ([3, 3], [0, 0])
@@ -376,6 +416,7 @@ def randint(
     return new.finish(draws.integers(*_read_limits("randint", low, high)))
 
 
+@shows_options
 def randint_like(
     input: Tensor,
     low: int | None = None,
@@ -390,6 +431,7 @@ def randint_like(
     return new.finish(draws.integers(*_read_limits("randint_like", low, high)))
 
 
+@shows_options
 def randperm(
     n: int,
     *,
@@ -397,7 +439,14 @@ def randperm(
     out: Tensor | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
-    """The numbers from 0 to `n - 1`, shuffled."""
+    """A random permutation of the integers from 0 to `n - 1`.
+
+    Args:
+        generator: The source of the draws, by default the one that `manual_seed` seeds.
+
+    >>> sorted(mp.randperm(4).tolist())
+    [0, 1, 2, 3]
+    """
     new = Factory("randperm", options, out, dtype=dtypes.int64)
     return new.finish(_draws_for(new, (as_int("randperm", n),), generator).permutation())
 
@@ -423,6 +472,7 @@ def _check_within(name: str, what: str, values: Any, most: float) -> None:
             raise RuntimeError(f"{name}: {what} must lie in [0, {most}], got {value}")
 
 
+@shows_options
 def normal(
     mean: Tensor | float = 0.0,
     std: Tensor | float = 1.0,
@@ -510,7 +560,12 @@ def multinomial(
     generator: Generator | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
-    """Indices drawn from each row of `input`, in proportion to the weights in it.
+    """Sample indices from each row of weights, which need not sum to 1.
+
+    Args:
+        replacement: Whether an index can be drawn again in one row.
+
+    Shape: `(C,)` or `(N, C)` in, `(num_samples,)` or `(N, num_samples)` out.
 
     >>> mp.multinomial(mp.tensor([0.0, 3.0, 0.0]), 2, replacement=True).tolist()
     [1, 1]

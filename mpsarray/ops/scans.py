@@ -62,7 +62,14 @@ CUMSUM = Reduction("cumsum", _infer_scan, vjp=(_cumsum_vjp,), bounds=bound_sums)
 def cumsum(
     input: Tensor, dim: int, *, dtype: DType | None = None, out: Tensor | None = None
 ) -> Tensor:
-    """The running sum along `dim`. Integers add up in int64 and half types in float32."""
+    """The cumulative sum. Integers add up in int64, and half types in float32.
+
+    Args:
+        dim: The dimension along which `out[i] = input[0] + ... + input[i]`.
+
+    >>> mp.tensor([1, 2, 3]).cumsum(0).tolist()
+    [1, 3, 6]
+    """
     return accumulate(CUMSUM, input, dtype, out, dim)
 
 

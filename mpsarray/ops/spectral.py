@@ -24,7 +24,7 @@ from mpsarray.core.promotion import as_operand, check_kind, common_dtype
 from mpsarray.core.shapes import Dims, as_dim, as_dims, as_int, as_ints, broadcast, check_shape
 from mpsarray.core.storage import Spec, Tensor, check_fits, expect, from_host
 from mpsarray.ops.complex_numbers import view_as_real
-from mpsarray.ops.creation import Factory, Options, ZeroIfEmpty, infer_new
+from mpsarray.ops.creation import Factory, Options, ZeroIfEmpty, infer_new, shows_options
 from mpsarray.ops.rules import as_real, floating
 from mpsarray.ops.shaping import cat, extend
 
@@ -120,11 +120,13 @@ def _window(
     return new.make(_WINDOW, (as_int(name, length),), bool(periodic), alpha, beta)
 
 
+@shows_options
 def hann_window(window_length: int, periodic: bool = True, **options: Unpack[Options]) -> Tensor:
     """A raised cosine from 0 up to 1 and back. A `periodic` one leaves out the closing 0."""
     return _window("hann_window", window_length, periodic, 0.5, 0.5, options)
 
 
+@shows_options
 def hamming_window(
     window_length: int,
     periodic: bool = True,
@@ -159,6 +161,7 @@ def kaiser_taper(beta: float, t: HostArray, n: int) -> Any:
     return special().i0(beta * np.sqrt(1 - (2 * t / n) ** 2)) / special().i0(beta)
 
 
+@shows_options
 def bartlett_window(
     window_length: int, periodic: bool = True, **options: Unpack[Options]
 ) -> Tensor:
@@ -166,6 +169,7 @@ def bartlett_window(
     return make_window("bartlett_window", window_length, periodic, triangle, options)
 
 
+@shows_options
 def blackman_window(
     window_length: int, periodic: bool = True, **options: Unpack[Options]
 ) -> Tensor:
@@ -174,6 +178,7 @@ def blackman_window(
     return make_window("blackman_window", window_length, periodic, taper, options)
 
 
+@shows_options
 def kaiser_window(
     window_length: int, periodic: bool = True, beta: float = 12.0, **options: Unpack[Options]
 ) -> Tensor:

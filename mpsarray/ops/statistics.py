@@ -225,7 +225,15 @@ def std(
     correction: float | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
-    """The standard deviation over `dim`: the root of `var`."""
+    """The standard deviation: `sqrt(sum((x - mean) ** 2) / (n - correction))`.
+
+    Args:
+        dim, keepdim: As in `sum`.
+        correction, unbiased: The correction is 1 by default, and 0 with `unbiased=False`.
+
+    >>> mp.tensor([1.0, 3.0]).std(correction=0).item()
+    1.0
+    """
     return apply(STD, input, dim, unbiased, keepdim, correction, out=out)
 
 

@@ -569,6 +569,7 @@ def _in_place(
         graph.relayout(self, result._layout)
         return self
 
+    method.__doc__ = f"The in-place form of `{op.__name__}`, which changes this tensor's layout."
     method.__name__ = method.__qualname__ = name
     return method
 

@@ -12,7 +12,7 @@ import numpy as np
 from mpsarray.core import dtypes
 from mpsarray.core.shapes import as_int
 from mpsarray.core.storage import Tensor
-from mpsarray.ops.creation import Options
+from mpsarray.ops.creation import Options, shows_options
 from mpsarray.ops.rules import as_real, publish
 from mpsarray.ops.spectral import BLACKMAN, Taper, cosine_sum, kaiser_taper, make_window, triangle
 
@@ -34,6 +34,7 @@ def _make(name: str, M: int, sym: bool, taper: Taper, options: Options) -> Tenso
 
 
 def _define(name: str, doc: str, taper: Taper) -> _Window:
+    @shows_options
     def function(M: int, *, sym: bool = True, **options: Unpack[Options]) -> Tensor:
         return _make(name, M, sym, taper, options)
 
@@ -55,6 +56,7 @@ hann = _define("hann", "The Hann window.", partial(cosine_sum, (0.5, 0.5)))
 nuttall = _define("nuttall", "Nuttall's window of four terms.", partial(cosine_sum, _NUTTALL))
 
 
+@shows_options
 def general_cosine(
     M: int, *, a: Sequence[float], sym: bool = True, **options: Unpack[Options]
 ) -> Tensor:
@@ -66,6 +68,7 @@ def general_cosine(
     return _make("general_cosine", M, sym, partial(cosine_sum, weights), options)
 
 
+@shows_options
 def general_hamming(
     M: int, *, alpha: float = 0.54, sym: bool = True, **options: Unpack[Options]
 ) -> Tensor:
@@ -73,12 +76,14 @@ def general_hamming(
     return general_cosine(M, a=(alpha, 1 - alpha), sym=sym, **options)
 
 
+@shows_options
 def gaussian(M: int, *, std: float = 1.0, sym: bool = True, **options: Unpack[Options]) -> Tensor:
     """A bell curve with a standard deviation of `std` points."""
     std = _as_width("gaussian", "std", std)
     return _make("gaussian", M, sym, lambda t, n: np.exp((t / std) ** 2 / -2), options)
 
 
+@shows_options
 def kaiser(M: int, *, beta: float = 12.0, sym: bool = True, **options: Unpack[Options]) -> Tensor:
     """The Kaiser window, which a larger `beta` makes narrower."""
     if (beta := as_real("kaiser", "beta", beta)) < 0:
@@ -86,6 +91,7 @@ def kaiser(M: int, *, beta: float = 12.0, sym: bool = True, **options: Unpack[Op
     return _make("kaiser", M, sym, partial(kaiser_taper, beta), options)
 
 
+@shows_options
 def exponential(
     M: int,
     *,

@@ -94,6 +94,9 @@ def compile(model: Callable[..., Any] | None = None, **hints: Any) -> Any:
     `explain()` on the result names what prevents it. On NumPy this simply calls `model`.
     Of PyTorch's keywords only `disable` has an effect.
 
+    Args:
+        model: A function or a module. Without one, the result is a decorator.
+
     >>> step = mp.compile(lambda x: (x * x).sum())
     >>> step(mp.ones(3)).item()
     3.0

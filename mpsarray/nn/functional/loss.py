@@ -536,7 +536,16 @@ def nll_loss(
     reduce: Legacy = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """Negative log-likelihood of labels `(N, *)`, given log-probabilities `(N, C, *)`."""
+    """Negative log-likelihood of log-probabilities: `-input[target]`, averaged over the batch.
+
+    Args:
+        weight, ignore_index, reduction: As in `nn.CrossEntropyLoss`.
+
+    Shape: log-probabilities `(N, C, *)` and labels `(N, *)` in, a scalar out.
+
+    >>> mp.nn.functional.nll_loss(mp.tensor([[-0.5, -1.0]]), mp.tensor([1])).item()
+    1.0
+    """
     reduction = _as_reduction("nll_loss", reduction, size_average, reduce)
     return _label_loss(NLL_LOSS, input, target, weight, ignore_index, reduction)
 

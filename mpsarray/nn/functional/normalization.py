@@ -99,7 +99,15 @@ def layer_norm(
     bias: Tensor | None = None,
     eps: float = 1e-5,
 ) -> Tensor:
-    """Layer normalization: standardize the last dimensions, then scale and shift them."""
+    """Layer normalization: `(x - mean) / sqrt(var + eps) * weight + bias`.
+
+    Args:
+        normalized_shape: The trailing dimensions over which mean and variance are taken.
+        weight, bias: Of that shape, or None.
+
+    >>> mp.nn.functional.layer_norm(mp.tensor([1.0, 3.0]), (2,), eps=0).tolist()
+    [-1.0, 1.0]
+    """
     return apply(LAYER_NORM, input, weight, bias, normalized_shape, eps)
 
 

@@ -150,7 +150,17 @@ def _max_pool(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Tensor | Any:
-    """Max pooling: each window's maximum, and with `return_indices` its flat position."""
+    """Max pooling over 1, 2 or 3 spatial dimensions: the largest value in each window.
+
+    Args:
+        kernel_size, stride, padding, dilation, ceil_mode: As in `nn.MaxPool2d`.
+        return_indices: Also return each maximum's flat position in its channel.
+
+    Shape: `(N, C, *spatial)` in, `(N, C, *spatial_out)` out, `N` optional.
+
+    >>> mp.nn.functional.max_pool2d(mp.arange(8.0).view(1, 2, 4), 2).tolist()
+    [[[5.0, 7.0]]]
+    """
     batch, options = batched(name, input, rank), (kernel_size, stride, padding, dilation, ceil_mode)
     return _unbatch(_peaks(name, batch, return_indices, *options), batch is input)
 

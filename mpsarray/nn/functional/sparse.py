@@ -81,7 +81,16 @@ def embedding(
     scale_grad_by_freq: bool = False,
     sparse: bool = False,
 ) -> Tensor:
-    """The row of `weight` for each token. The row `padding_idx` gets no gradient."""
+    """Look up rows of a table: `weight[input]`.
+
+    Args:
+        padding_idx: A row that gets no gradient.
+
+    Shape: indices `(*)` and a table `(num_embeddings, D)` in, `(*, D)` out.
+
+    >>> mp.nn.functional.embedding(mp.tensor([1, 0]), mp.tensor([[1.0], [2.0]])).tolist()
+    [[2.0], [1.0]]
+    """
     if sparse:
         raise NotImplementedError("embedding: there are no sparse gradients")
     if max_norm is not None:

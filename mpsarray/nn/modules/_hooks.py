@@ -99,6 +99,7 @@ class _Backward:
 
 
 def _unimplemented(self: object, *args: Any, **kwargs: Any) -> Any:
+    """Compute the output. A subclass defines this, and a call runs it with any hooks."""
     raise NotImplementedError(f'{type(self).__name__} is missing the required "forward" function')
 
 

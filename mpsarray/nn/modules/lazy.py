@@ -87,6 +87,7 @@ class _Lazy(LazyModuleMixin):
         return (size,)
 
     def reset_parameters(self) -> None:
+        """Initialize the parameters as the plain layer does, once they have their shapes."""
         if not self.has_uninitialized_params():
             super().reset_parameters()  # type: ignore[misc]
 
