@@ -295,3 +295,10 @@ def test_a_checked_categorical_draws_and_scores_without_waiting(on_mlx, monkeypa
     d = mp.distributions.Categorical(logits=mp.tensor(A))
     monkeypatch.setitem(vars(MLX), "download", lambda array: pytest.fail("waited for the GPU"))
     assert d.log_prob(d.sample()).shape == (2,)
+
+
+def test_autocast_leaves_a_multivariate_density_its_precision(backend):
+    d = MORE["covariance"][0](mp.distributions, mp.tensor(A), None)
+    wanted = d.log_prob(x := mp.tensor(B))
+    with mp.autocast(x.device.type, mp.bfloat16):
+        assert d.log_prob(x).tolist() == wanted.tolist()

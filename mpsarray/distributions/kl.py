@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import mpsarray as mp
 from mpsarray import Tensor
+from mpsarray.core.autocast import keeps_dtype
 from mpsarray.distributions.bernoulli import Bernoulli
 from mpsarray.distributions.categorical import Categorical
 from mpsarray.distributions.compound import Independent, OneHotCategorical, TransformedDistribution
@@ -94,6 +95,7 @@ def _to_normal(p: Distribution, q: Normal) -> Tensor:
 
 
 @register_kl(MultivariateNormal, MultivariateNormal)
+@keeps_dtype
 def _multivariate_normals(p: MultivariateNormal, q: MultivariateNormal) -> Tensor:
     if p.event_shape != q.event_shape:
         raise ValueError(f"kl_divergence: events of {p.event_shape} and {q.event_shape} differ")

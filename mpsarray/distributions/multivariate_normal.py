@@ -8,6 +8,7 @@ from typing import Any
 
 import mpsarray as mp
 from mpsarray import Tensor
+from mpsarray.core.autocast import keeps_dtype
 from mpsarray.distributions import constraints
 from mpsarray.distributions.distribution import Distribution
 from mpsarray.distributions.utils import lazy_property
@@ -80,6 +81,7 @@ class MultivariateNormal(Distribution):
         noise = self.loc.new_empty(self._extended_shape(sample_shape)).normal_()
         return self.loc + mp.einsum("...ij,...j->...i", self._factor, noise)
 
+    @keeps_dtype
     def log_prob(self, value: Tensor) -> Tensor:
         z = mp.einsum("...ij,...j->...i", invert(self._factor), self._checked(value) - self.loc)
         return z.square().sum(-1) / -2 - self._log_normalizer

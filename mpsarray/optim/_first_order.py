@@ -383,6 +383,10 @@ class Adam(_Moments):
         fused: bool | None = None,
         decoupled_weight_decay: bool = False,
     ) -> None:
+        if foreach and fused:
+            raise RuntimeError(f"{type(self).__name__}: give foreach or fused, not both")
+        if foreach and not capturable and any(isinstance(x, Tensor) for x in (lr, *betas)):
+            raise ValueError(f"{type(self).__name__}: foreach with Tensor options needs capturable")
         super().__init__(**_arguments(locals()))
 
     def _numbers(self, group: Group, t: float) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import mpsarray as mp
 from mpsarray import Tensor
-from mpsarray.core.autocast import keeps_float32
+from mpsarray.core.autocast import keeps_float32, widens
 from mpsarray.core.dtypes import widened
 from mpsarray.core.graph import untie
 from mpsarray.core.op import apply
@@ -58,7 +58,7 @@ def _taps(x: Tensor, size: int, mode: str, padding: str, corners: bool) -> tuple
     return _fold(mp.stack([low + k for k in range(-1, 3)]), size, padding, corners), weights
 
 
-@keeps_float32
+@widens
 def grid_sample(
     input: Tensor,
     grid: Tensor,
