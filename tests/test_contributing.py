@@ -22,7 +22,7 @@ def apply(diff, file):
 
 
 def test_the_worked_example_passes_the_tables_checks(tmp_path):
-    assert not hasattr(mp, "ldexp"), "the example needs an op that is still missing"
+    assert not hasattr(mp, "hardshrink"), "the example needs an op that is still missing"
     assert [what for what, _, _ in EDITS] == ["function", "alias", "export", "row"]
     assert PAGE.count("```diff") == 4
     for folder in ("mpsarray", "tests", "docs"):
@@ -36,7 +36,7 @@ def test_the_worked_example_passes_the_tables_checks(tmp_path):
     command = [sys.executable, "-m", "pytest", "-rp", *tmp_path.glob(pattern), *options]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    passed = re.sub(r"-?elementwise/ldexp-\d+-?", "", done.stdout)
+    passed = re.sub(r"-?elementwise/hardshrink-\d+-?", "", done.stdout)
     assert set(re.findall(r"PASSED .*::(.*)", passed)) >= {
         "test_row_agrees_with_numpy[numpy]",
         "test_row_agrees_with_numpy[mlx]",
