@@ -67,6 +67,7 @@ if _typing.TYPE_CHECKING:
     from mpsarray.compat import alias_torch as alias_torch
     from mpsarray.compat.public import cpu as cpu
     from mpsarray.compat.public import cuda as cuda
+    from mpsarray.compat.public import hub as hub
     from mpsarray.compat.public import jit as jit
     from mpsarray.compat.public import mps as mps
     from mpsarray.compat.public import onnx as onnx

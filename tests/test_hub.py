@@ -11,7 +11,6 @@ import torch
 
 import mpsarray as mp
 from mpsarray import hub
-from mpsarray.utils import model_zoo
 
 
 @pytest.fixture
@@ -44,8 +43,9 @@ def server(tmp_path, monkeypatch):
 def test_weights_are_downloaded_once_into_the_cache_of_pytorch(server):
     url = f"{server.url}/models/net-{server.hash}.pth?raw=1"
     assert hub.get_dir() == torch.hub.get_dir()
-    for load in hub.load_state_dict_from_url, model_zoo.load_url:
-        assert mp.equal(load(url, check_hash=True)["w"], mp.arange(50_000.0))
+    for _ in range(2):
+        state = hub.load_state_dict_from_url(url, check_hash=True)
+        assert mp.equal(state["w"], mp.arange(50_000.0))
     assert torch.hub.load_state_dict_from_url(url)["w"][-1] == 49_999
     assert server.requests == 1
 

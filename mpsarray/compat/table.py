@@ -137,6 +137,8 @@ SYNONYMS = {
         "mpsarray.utils.data._pool:WorkerBatches"
     ),
     "utils.hooks.RemovableHandle": "mpsarray.autograd.tensors:RemovableHandle",
+    "utils.model_zoo.load_url": "mpsarray.hub:load_state_dict_from_url",
+    "utils.model_zoo.tqdm": "tqdm:tqdm",
     "version.__version__": "torch:__version__",
 }
 """Constants that are PyTorch's other names for what exists."""
