@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import mpsarray as mp
 from mpsarray import Tensor
 from mpsarray.backends.strided import Shape
 from mpsarray.core.copies import filled, read_value
@@ -98,6 +97,9 @@ def pad(
     return input[_inner(input.shape, margins, -1)].clone() if cuts else input
 
 
+_pad = pad  # An argument below has its name.
+
+
 def constant_pad_nd(input: Tensor, pad: Sequence[int], value: float = 0) -> Tensor:
     """`pad` with a constant."""
-    return mp.nn.functional.pad(input, pad, "constant", value)
+    return _pad(input, pad, "constant", value)
