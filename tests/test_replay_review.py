@@ -24,6 +24,27 @@ def training(old, new, more=""):
 
 
 REPLAYED = [
+    (
+        "c = [F]\nstep = lambda x: c[0].__dict__['relu'](x - 2)",
+        "stack.callback(setattr, F, 'relu', F.relu); F.relu = mp.abs",
+    ),
+    (
+        "step = lambda x: F.leaky_relu(x - 2)",
+        "f = F.leaky_relu; stack.callback(setattr, f, '__defaults__', f.__defaults__)\n"
+        "f.__defaults__ = 0.5, False",
+    ),
+    ("class C: __k__ = 2\nstep = lambda x: x * vars(C)['__k__']", "C.__k__ = 3"),
+    ("class C:\n def f(s): pass\nstep = lambda x: x * callable(vars(C)['f'])", "C.f = 3"),
+    ("s = staticmethod(abs); s.k = 2\nstep = lambda x: x * s.k", "s.k = 3"),
+    (
+        "class D(dict): pass\no = D(k=2)\ndef step(x):\n match o:\n  case {'k': k}: return x * k",
+        "o.get = lambda *args: 5",
+    ),
+    (
+        training("return loss", "schedule.step(); return loss * o.k", PHASES)
+        + "schedule = mp.optim.lr_scheduler.StepLR(optimizer, 2)",
+        "schedule.get_lr = lambda: [rate(schedule.last_epoch)]",
+    ),
     (PAIR.replace("y = x + 1", "y = x.detach()"), "y = x"),
     ("v = contextvars.ContextVar('v', default=2)\nstep = lambda x: x * v.get(5)", "v.set(2)"),
     ("class C: k = 2\nA = list[C]\nstep = lambda x: x * A.__args__[0].k", "C.k = 3"),
@@ -65,8 +86,10 @@ UNPROVEN = [
         "pass",
     ),
     (
-        "step = lambda x: vars(F)['relu'](x - 2)",
-        "stack.callback(setattr, F, 'relu', F.relu); F.relu = mp.abs",
+        training("return loss", "schedule.step(); return loss * o.k", PHASES)
+        + "L = mp.optim.lr_scheduler\n"
+        "schedule = L.SequentialLR(optimizer, [L.ConstantLR(optimizer), schedule], [7])",
+        "pass",
     ),
     (
         "import tempfile; file = stack.enter_context(tempfile.NamedTemporaryFile(buffering=0))\n"

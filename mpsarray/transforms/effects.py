@@ -24,7 +24,7 @@ from mpsarray.transforms import guard
 from mpsarray.transforms.guard import MISSING, Path, differs
 from mpsarray.transforms.history import Region, is_freed, reach, spent
 from mpsarray.transforms.inputs import Inputs
-from mpsarray.transforms.observer import EVERY, Refusal
+from mpsarray.transforms.observer import EVERY, Refusal, is_library
 
 _UNSEEN = "uses a tensor that none of its names leads to"
 _POSITIONAL = {"as_strided", "as_strided_", "as_strided_scatter", "storage_offset", "set_"}
@@ -66,6 +66,16 @@ def _passes(checks: list[tuple[Array, Any]], states: list[tuple[Any, Any]]) -> b
             bits.state = state
         return False
     return True
+
+
+def _runs_users_code(scheduler: Any) -> bool:
+    """Whether its step may change more than itself and its optimizer."""
+    own, methods = vars(scheduler), (type(scheduler).step, type(scheduler).get_lr)
+    return (
+        not all(is_library(method.__code__) for method in methods)
+        or any(map(callable, leaves(own)))
+        or any(map(_runs_users_code, own.get("_schedulers", ())))
+    )
 
 
 class Effects:
@@ -147,6 +157,13 @@ class Effects:
             if any(id(value) in walk.variables for value in [*options, *leaves(options)]):
                 raise Refusal("reads an optimizer's option that can change in place")
         for scheduler, _ in tape.epilogues:
+            if late := walk.reads.late:
+                if _runs_users_code(scheduler):
+                    raise Refusal(
+                        f"reads `{late[0]}` after a scheduler's step: take that last", late[1]
+                    )
+                failure = f"{walk.constant(_runs_users_code)}({walk.variables[id(scheduler)]})"
+                walk.check(failure, Path("the code of a scheduler"))
             own = getattr(scheduler, "optimizer", None)
             if any(id(group) in walk.variables for group in getattr(own, "param_groups", ())):
                 raise Refusal("steps a scheduler, and reads what that sets")

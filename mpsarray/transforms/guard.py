@@ -212,6 +212,7 @@ class Walk:
         self.distinct: dict[str, None] = {}
         """The names of objects that have to differ."""
         self._opened: dict[int, set[str]] = {}
+        self._listed: set[int] = set()
         self._codes: set[types.CodeType] = set()
         self.reads_addresses = False
 
@@ -255,6 +256,9 @@ class Walk:
             if kind in _VALUES or kind is tuple:
                 return self.check(f"(t := {expression}) is not {name} and differs(t, {name})", path)
             self.check(f"{expression} is not {name}", path)
+            for part in ("__defaults__", "__kwdefaults__") if kind is types.FunctionType else ():
+                if defaults := getattr(value, part):
+                    self.check(f"{name}.{part} is not {self.constant(defaults)}", path)
             self.reads_addresses |= (value is id or value is hash) and self._is_users(path)
             return self._queue.append((value, name, path)) if is_space else None
         name = f"v{len(self._lines)}"
@@ -326,7 +330,7 @@ class Walk:
         elif kind in PARTS:
             for part in PARTS[kind]:
                 self.visit(getattr(value, part), f"{name}.{part}", path)
-            if kind is functools.partial:
+            if kind.__dictoffset__:
                 self._attributes(value, name, self.reads.of(kind), path)
         elif issubclass(kind, property) and all(map(_is_python, kind.__mro__[:-2])):
             for part in PARTS[property]:
@@ -420,8 +424,10 @@ class Walk:
             self.check(f"type({name}) is not {self.constant(type(module))}", path)
             if type(module) is not types.ModuleType:
                 self.visit_class(type(module), path)
-            if observer.is_own(module) and EVERY not in self.reads.names.get(id(module), ()):
+            if observer.is_own(module):
                 names.discard(EVERY)
+                if "__dict__" in names:
+                    self._values(vars(module), path)
             elif EVERY in names and len(vars(module)) > _SMALL_MODULE:
                 return self.refuse(f"may read any attribute of `{path.text}`", path)
             space = vars(module)
@@ -481,6 +487,16 @@ class Walk:
                 used.add(key)
         self._entries(space, self.constant(space), used - done, path)
         done |= used
+        if "__dict__" in self.reads.names[None]:  # It may have been that of this class.
+            self._values(space, path)
+
+    def _values(self, space: dict[str, Any], path: Path) -> None:
+        """Check that a namespace holds the same objects, without a look inside them."""
+        if id(space) not in self._listed:
+            self._listed.add(id(space))
+            self.constant(values := [*space.values()])  # So that no other object gets an `id`.
+            ids = self.constant([*map(id, values)])
+            self.check(f"[*map(id, {self.constant(space)}.values())] != {ids}", path)
 
     def _has_run(self, code: types.CodeType) -> bool:
         return code in self.reads.traced or (

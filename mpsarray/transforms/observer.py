@@ -167,6 +167,8 @@ def _instructions(code: CodeType) -> dict[int, tuple[int, str, Any]]:
                 kind, name = "setter", rest[1].argval
         elif i.opname == "MATCH_CLASS":
             kind, name = "other attribute", "__match_args__"
+        elif i.opname == "MATCH_KEYS":
+            kind, name = "other attribute", "get"
         elif i.opname == "IMPORT_NAME":
             kind, name = "import", (name, listed[-2].argval)
         elif i.opcode in dis.hasname or i.opname == "LOAD_BUILD_CLASS":
@@ -215,6 +217,8 @@ class Reads:
         """Where the user's code last used each name."""
         self.traced: set[CodeType] = set()
         self.untraced: set[CodeType] = set()
+        self.late: tuple[str, Site | None] | None = None
+        """The first name that has been read after a scheduler's step, which a replay takes last."""
 
     def of(self, owner: type | ModuleType) -> set[str]:
         """The attributes that may have been asked of a module, or of a class or its instances."""
@@ -245,9 +249,9 @@ class Observer:
         self.refusal: tuple[str, Site | None] | None = None
         self._thread = threading.get_ident()
         self._accessors = {name: vars(builtins)[name] for name in ACCESSORS}
-        self._is_paused = self._is_collecting = self._is_foreign = False
+        self._is_paused = self._is_collecting = False
         self._is_late = False
-        """Whether the user's code has run in a step that a replay defers."""
+        """Whether a scheduler has been stepped."""
         self._instructions = 0
         self._monitored: dict[int, CodeType] = {}
 
@@ -263,10 +267,8 @@ class Observer:
         """Run what a replay runs last. So nothing in the call may catch its errors."""
         if frame := self.unobserved(_find_handler, sys._getframe()):
             self.refuse("steps a scheduler inside `try` or `with`", frame)
-        self._is_foreign = False
-        result = self.unobserved(step, scheduler)
-        self._is_late |= self._is_foreign
-        return result
+        self._is_late = True
+        return self.unobserved(step, scheduler)
 
     def unobserved(self, function: Callable[..., Any], *args: Any) -> Any:
         before = self._is_paused
@@ -358,7 +360,6 @@ class Observer:
     def _enter(self, frame: FrameType, event: str, arg: Any) -> Any:
         code, reads = frame.f_code, self.reads
         if self._is_paused or self._is_collecting:
-            self._is_foreign |= not (is_library(code) or self._is_helper(frame))
             return None
         if code.co_filename.startswith(_TRUSTED):
             if code not in reads.untraced:
@@ -420,7 +421,7 @@ class Observer:
             if self._is_late:
                 late = local if isinstance(owner, list | dict) else late
                 if late and late not in _LAST and kind != "attribute":
-                    self.refuse(f"reads `{late}` after it steps a scheduler: step that last", frame)
+                    reads.late = reads.late or (late, site_of(frame))
                 is_named = kind != "local" or name in code.co_freevars
                 late = str(name) if kind and is_named else ""
             top, last, local, values = _UNKNOWN, offset, "", None
