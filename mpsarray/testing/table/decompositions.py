@@ -74,6 +74,13 @@ def _with_info(function: Function, a: Any, *args: Any, **kwargs: Any) -> tuple[A
     return function(a, *args, **kwargs), np.zeros(a.shape[:-2], int)
 
 
+def _info(op: Function, a: Any) -> Any:
+    try:
+        return op(a)[1]
+    except np.linalg.LinAlgError as error:
+        raise AssertionError("a failure must be reported in `info`, not raised") from error
+
+
 def _cholesky_inverse(factor: Any, upper: bool) -> Any:
     lower = np.triu(factor).mT.conj() if upper else np.tril(factor)
     return np.linalg.inv(lower @ lower.mT.conj())
@@ -162,7 +169,7 @@ ROWS = [
     _row("linalg.cholesky_ex", _positive,
          partial(_with_info, partial(hermitian, np.linalg.cholesky)), NOT_SQUARE, via=hermitian),
     _row("linalg.cholesky_ex", lambda s: s.given([np.eye(3), np.diag([1, -1, 1])]),
-         lambda a: np.array([0, 2]), via=lambda op, a: op(a)[1], wrt=[]),
+         lambda a: np.array([0, 2]), via=_info, wrt=[]),
     _row("cholesky", _positive, partial(hermitian, np.linalg.cholesky), NOT_SQUARE, via=hermitian),
     _row("cholesky_inverse", lambda s: (_positive(s), s.flag()), _cholesky_inverse, NOT_SQUARE,
          via=lambda op, factor, upper: op(factor.triu() if upper else factor.tril(), upper)),
