@@ -35,7 +35,7 @@ class _Absent:
 
 
 class _Unlisted(type):
-    @property
+    @property  # type: ignore[misc]
     def __dict__(cls) -> Any:  # type: ignore[override]
         return MappingProxyType({})
 
