@@ -8,13 +8,17 @@ MAC_PART := amp compile creation elementwise gpu_pitfalls indexing layers losses
 	nn_convolution nn_normalization optim reductions write_costs
 ARM64 := PYTHONPATH=.:build/arm64/wheels qemu-aarch64 -L build/arm64 build/arm64/usr/bin/python3
 
-.PHONY: demo notebook test test-mac libraries check-arm64 soak lint bench docs
+.PHONY: demo notebook notebook-outputs test test-mac libraries check-arm64 soak lint bench docs
 
 demo: .venv/demo
 	$(BIN)/python examples/crossfade.py
 
 notebook: .venv/jupyterlab
 	$(BIN)/jupyter-lab notebooks $(ARGS)
+
+# Runs the notebooks at full size, and stores their outputs. ARGS may name some.
+notebook-outputs: .venv/dev
+	$(BIN)/python -m docs.generate_notebooks $(ARGS)
 
 test: .venv/dev
 	$(BIN)/pytest -q -n auto --dist worksteal

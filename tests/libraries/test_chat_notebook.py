@@ -3,5 +3,5 @@
 from tests.test_notebooks import CHAT, execute
 
 
-def test_the_chat_notebook_runs(tmp_path, monkeypatch):
-    execute(CHAT, tmp_path, monkeypatch)
+def test_the_chat_notebook_runs(tmp_path):
+    execute(CHAT, tmp_path)
