@@ -9,6 +9,7 @@ from pathlib import Path
 
 import mpsarray as mp
 
+OP = "fake_quantize_per_tensor_affine"
 ROOT = Path(__file__).parents[1]
 PAGE = (ROOT / "CONTRIBUTING.md").read_text()
 EDITS = re.findall(r"^The \*\*(\w+)\*\*.*?`(mpsarray/.*?)`.*?```diff\n(.*?)```", PAGE, re.M | re.S)
@@ -22,8 +23,8 @@ def apply(diff, file):
 
 
 def test_the_worked_example_passes_the_tables_checks(tmp_path):
-    assert not hasattr(mp, "hardshrink"), "the example needs an op that is still missing"
-    assert [what for what, _, _ in EDITS] == ["function", "alias", "export", "row"]
+    assert not hasattr(mp, OP), "the example needs an op that is still missing"
+    assert [what for what, _, _ in EDITS] == ["op", "export", "kernel", "row"]
     assert PAGE.count("```diff") == 4
     for folder in ("mpsarray", "tests", "docs"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
@@ -36,7 +37,7 @@ def test_the_worked_example_passes_the_tables_checks(tmp_path):
     command = [sys.executable, "-m", "pytest", "-rp", *tmp_path.glob(pattern), *options]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    passed = re.sub(r"-?elementwise/hardshrink-\d+-?", "", done.stdout)
+    passed = re.sub(rf"-?elementwise/{OP}-\d+-?", "", done.stdout)
     assert set(re.findall(r"PASSED .*::(.*)", passed)) >= {
         "test_row_agrees_with_numpy[numpy]",
         "test_row_agrees_with_numpy[mlx]",
