@@ -1,5 +1,8 @@
 """Writes docs/ops.md from the op table. Run `python -m docs.generate_ops`, with MLX installed."""
 
+import inspect
+import operator
+import re
 import warnings
 from contextlib import ExitStack
 from pathlib import Path
@@ -17,31 +20,52 @@ from mpsarray.testing.layouts import upload
 
 PAGE = Path(__file__).with_name("ops.md")
 INTRODUCTION = """\
-# Ops
+# Ops and layers
 
-Generated from the op table, `mpsarray/testing/table/`, by `python -m docs.generate_ops`.
-`python -m mpsarray check --full` tests the dtypes, forms and error bounds on your own machine.
+<!-- Written by `make docs`, from the docstrings and the op table. Edit docs/generate_ops.py. -->
 
+What each does, and where it runs when its tensors are on the GPU. `help()` has the rest.
+
+- **Runs on** is observed, by running samples on MLX. *GPU*: no value leaves the device. *Waits*: it
+  computes there, but reads values back, for a shape, a check or a Python result. *CPU*: NumPy
+  computes it. Where samples differ, each outcome is given. float64 and complex128 always run on the
+  CPU, and are left out, as are empty tensors.
 - **Dtypes** that the op is tested with.
 - **Forms** besides the one named: other names, a method, an in-place method, `out=`, operators.
-- **Error** is the bound that the tests hold it to, against NumPy in float64, in units of the
-  result dtype's `eps` times the size of the true element. The bound for half types follows in
-  round brackets where it differs, and that for float64 is twice as wide, as the reference rounds
-  too. In square brackets is the bound on a Mac's GPU, where Metal's specification promises less.
-  *Of magnitudes* means relative to the op on absolute values, *of largest* to the largest
-  element of the inputs and the result, and *scaled* to a measure of the op's condition that its
-  row gives. *Property* means that there is no single right result, so a property is tested.
 - **Gradient** says whether the result has a history when the inputs require gradients.
-- **Under MLX** is observed, by running samples. *GPU*: no value leaves the device. *Waits*: it
-  computes there, but reads values back, for a shape, a check or a Python result. *CPU*: NumPy
-  computes it. *No work*: it is a view, or reads no element. Where samples differ, each outcome is
-  given. float64 and complex128 always run on the CPU, and are left out.
+- **Error** is the bound that `python -m mpsarray check --full` holds it to: see
+  [the end](#error-bounds).
 """
+ERRORS = """\
+## Error bounds
+
+A bound is against NumPy in float64, in units of the result dtype's `eps` times the size of the true
+element. That for float64 is twice as wide, as the reference rounds too.
+
+| Notation | Meaning |
+|---|---|
+| (2) | The bound for half types, where it differs |
+| [16] | The bound on a Mac's GPU, where Metal's specification promises less |
+| of magnitudes | Relative to the op on absolute values |
+| of largest | Relative to the largest element of the inputs and the result |
+| scaled | Relative to a measure of the op's condition, which its row in the op table gives |
+| property | There is no single right result, so a property is tested |
+"""
+_OPS_OF_LAYERS = {
+    r"\w+Pad\dd": "pad",
+    r"Upsampl\w+": "interpolate",
+    r"Transformer\w*|MultiheadAttention": "scaled_dot_product_attention",
+    r"BCELoss": "binary_cross_entropy",
+    r"BCEWithLogitsLoss": "binary_cross_entropy_with_logits",
+    r"SyncBatchNorm": "batch_norm",
+    r"AdaptiveLogSoftmaxWithLoss": "log_softmax",
+}
+"""For layers that are not named after their op."""
 _CATEGORIES = ["bool", "integer", "float", "complex"]
 _FORMS = {"method": "method", "in place": "in place", "out": "`out=`", "operator": "operator"}
 _DOUBLES = {mp.float64, mp.complex128}
 _BOOKKEEPING = {"upload", "view", "scalar"}
-_PLACES = ("GPU", "waits", "CPU", "no work")
+_PLACES = ("GPU", "waits", "CPU")
 _SEEDS = range(4)
 
 
@@ -82,7 +106,7 @@ def route(case):
     host, device = ({seen.args[0] for seen in spy.call_args_list} for spy in (on_host, on_device))
     if host - _BOOKKEEPING or ("upload" in device and not device - _BOOKKEEPING - {"gather"}):
         return "CPU"
-    return "waits" if reads.called else "GPU" if device else "no work"
+    return "waits" if reads.called else "GPU"
 
 
 def either(places):
@@ -92,9 +116,15 @@ def either(places):
 def where_it_runs(cases):
     seen = {}
     for case in cases:
-        if _DOUBLES.isdisjoint({case.dtype, *dtypes_in(case.call)}):
+        is_empty = not all(array.size for array in case.call.arrays())
+        if not is_empty and _DOUBLES.isdisjoint({case.dtype, *dtypes_in(case.call)}):
             seen.setdefault(_CATEGORIES[case.dtype.category], set()).add(route(case))
-    on_cpu = [category for category in _CATEGORIES if seen.get(category) == {"CPU"}]
+    usual = seen.get("float", {"CPU"})
+    on_cpu = [
+        category
+        for category in _CATEGORIES
+        if seen.get(category) == {"CPU"} or "CPU" in seen.get(category, set()) - usual
+    ]
     rest = either({place for category in seen.keys() - on_cpu for place in seen[category]})
     return f"{rest}; CPU for {', '.join(on_cpu)}" if rest and on_cpu else rest or "CPU"
 
@@ -123,34 +153,74 @@ def other_forms(row):
     return names + [word for kind, word in _FORMS.items() if kind in kinds]
 
 
-def line(name, rows):
+def summary(name):
+    """The first sentence of its docstring."""
+    text = inspect.getdoc(operator.attrgetter(name)(mp)) or f"Python's `{name[7:]}` protocol."
+    paragraph = " ".join(text.partition("\n\n")[0].split())
+    sentence = re.match(r"(`[^`]*`|\([^()]*\)|.)*?(\.(?= )|$)", paragraph)[0]
+    return sentence.replace("|", r"\|")
+
+
+def op_cells(name, rows):
     """One op, which has a row for each signature."""
     cases = [Case(row, d, seed, "smooth") for row in rows for d in row.dtypes for seed in _SEEDS]
     typed = {case.row for case in cases if case.dtype in dtypes_in(case.call)}
     singles = [case for case in cases if case.dtype in (mp.float32, mp.complex64)]
-    cells = (
-        f"`{name}`",
-        named({dtype for row in typed for dtype in row.dtypes}),
-        ", ".join(dict.fromkeys(form for row in rows for form in other_forms(row))),
-        "; ".join(dict.fromkeys(map(error_bound, rows))),
-        "yes" if any(map(has_gradient, singles)) else "no",
-        where_it_runs(cases),
-    )
-    return f"| {' | '.join(cells)} |"
+    return {
+        "Op": f"`{name}`",
+        "Does": summary(name),
+        "Runs on": where_it_runs(cases),
+        "Dtypes": named({dtype for row in typed for dtype in row.dtypes}),
+        "Forms": ", ".join(dict.fromkeys(form for row in rows for form in other_forms(row))),
+        "Gradient": "yes" if any(map(has_gradient, singles)) else "no",
+        "Error": "; ".join(dict.fromkeys(map(error_bound, rows))),
+    }
+
+
+def op_of(layer, ops):
+    """The op that does most of a layer's work, if there is one."""
+    for pattern, op in _OPS_OF_LAYERS.items():
+        if re.fullmatch(pattern, layer):
+            return f"nn.functional.{op}"
+    names = {op.rpartition(".")[2].replace("_", "").lower(): op for op in ops if op[-1] != "_"}
+    names |= {op[14:].replace("_", ""): op for op in ops if re.match(r"nn.functional.*[^_]$", op)}
+    own = re.sub(r"^Lazy|Cell$", "", layer).lower()
+    return names.get(own) or names.get(re.sub(r"(\dd|loss)$", "", own))
+
+
+def layer_cells(layer, ops):
+    op = op_of(layer, ops)
+    return {
+        "Layer": f"`nn.{layer}`",
+        "Does": summary(f"nn.{layer}"),
+        "Main op": f"`{op}`" if op else "",
+        "Which runs on": ops[op]["Runs on"] if op else "",
+    }
+
+
+def classes(namespace, base):
+    found = inspect.getmembers(namespace, inspect.isclass)
+    return [name for name, cls in found if issubclass(cls, base) and name[0] != "_"]
+
+
+def section(title, rows):
+    lines = [rows[0].keys(), ["---"] * len(rows[0]), *[row.values() for row in rows]]
+    return f"## {title}\n\n" + "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
 
 
 def page():
     """The text of the page. MLX must be the backend."""
-    lines = [INTRODUCTION]
+    sections, ops = {}, {}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         for family, rows in table.families().items():
-            lines += [f"## {family.replace('_', ' ').capitalize()}\n"]
-            lines += ["| Op | Dtypes | Forms | Error | Gradient | Under MLX |", "|---" * 6 + "|"]
-            for name in sorted({row.name for row in rows}):
-                lines.append(line(name, [row for row in rows if row.name == name]))
-            lines.append("")
-    return "\n".join(lines)
+            names = sorted({row.name for row in rows})
+            ops |= {name: op_cells(name, [r for r in rows if r.name == name]) for name in names}
+            sections[family.replace("_", " ").capitalize()] = [ops[name] for name in names]
+    sections["Modules"] = [layer_cells(name, ops) for name in classes(mp.nn, mp.nn.Module)]
+    contents = ", ".join(f"[{title}](#{title.lower().replace(' ', '-')})" for title in sections)
+    tables = [section(*pair) for pair in sections.items()]
+    return "\n".join([INTRODUCTION, contents + ".\n", *tables, ERRORS])
 
 
 if __name__ == "__main__":
