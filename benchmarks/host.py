@@ -23,7 +23,7 @@ import numpy as np
 import torch
 
 import mpsarray as mp
-from benchmarks import models, ops
+from benchmarks import harness, models, ops
 from benchmarks.generation import ALIAS
 from benchmarks.harness import Report, Work, microseconds
 from benchmarks.libraries import MLX, Library, Mlx, Mpsarray, Torch
@@ -151,8 +151,13 @@ def _beside_pytorch(ours: Library, theirs: Library) -> None:
     columns = ["Eager, µs", "Compiled, µs", "PyTorch, µs", "Eager / PyTorch", "Compiled / PyTorch"]
     rows = Report("Host time on MLX, over PyTorch's CPU time at toy sizes", columns)
 
+    def charted(times):
+        for way, seconds in zip(("eager", "compiled"), times, strict=False):
+            harness.run.speedups[f"Host time on MLX, {way}"].append(times[-1] / seconds)
+        return _cells(times)
+
     def three_ways(make, *args):
-        return _cells(_race(make(ours, *args), make(ours, *args, True), make(theirs, *args)))
+        return charted(_race(make(ours, *args), make(ours, *args, True), make(theirs, *args)))
 
     def growing():
         eager, peer, ratio = _cells(_race(llama_token(ours, False), llama_token(theirs, False)))
@@ -162,7 +167,7 @@ def _beside_pytorch(ours: Library, theirs: Library) -> None:
         rows.add(f"Training step: {name}", partial(three_ways, training_step, build))
     rows.add("Llama token, growing cache", growing)
     rows.add("Llama token, static cache", partial(three_ways, llama_token, True))
-    rows.add("transformers' Llama token, static cache", lambda: _cells(transformers_token()))
+    rows.add("transformers' Llama token, static cache", lambda: charted(transformers_token()))
 
 
 def _beside_others(ours: Library, theirs: Library, by_hand: Library) -> None:

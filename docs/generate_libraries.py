@@ -12,7 +12,7 @@ INTRODUCTION = """# Libraries
 
 <!-- Written by `make docs`. Edit docs/generate_libraries.py. -->
 
-Other people's libraries run unchanged [under the alias](differences.md#running-a-pytorch-program),
+Other people's libraries run unchanged [under the alias](alias.md),
 whether or not PyTorch is installed:
 
 ```sh
@@ -43,7 +43,7 @@ ABSENT = """
 ## What is absent
 
 These can be imported, subclassed and named in `isinstance` or an annotation, and raise
-`NotImplementedError` when they are called. Any other [missing name](differences.md#not-there) is
+`NotImplementedError` when they are called. Any other [missing name](missing.md) is
 simply not there, so `hasattr` tells the truth.
 """
 MARKERS = """

@@ -2,6 +2,8 @@
 
 import re
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -21,11 +23,27 @@ def test_a_pages_examples_run_in_order(backend, page, tmp_path, monkeypatch):
     runpy.run_path(str(script), run_name="__main__")
 
 
-def test_every_link_leads_to_a_file_and_every_page_is_linked():
-    linked = {
-        (page.parent / target).resolve()
-        for page in PAGES
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+def test_the_readmes_pytorch_program_runs_by_the_command_that_it_names(tmp_path):
+    program = examples(PAGES[0])[0]
+    (tmp_path / "train.py").write_text(program + "print(torch.backend_name())")
+    _, *command = re.search(r"`(python .*)`", program)[1].split()
+    done = subprocess.run([sys.executable, *command], cwd=tmp_path, capture_output=True, text=True)
+    assert re.fullmatch(r"loss 0.0000\n(numpy|mlx)\n", done.stdout), done.stderr
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_to_a_file_and_a_heading_and_every_page_is_linked():
+    links = {
+        ((page.parent / target).resolve() if target else page, anchor)
+        for page in [*PAGES, ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md"]
+        for target, anchor in re.findall(r"\]\((?!http)([\w./-]*)#?([\w-]*)\)", page.read_text())
     }
-    assert [path for path in linked if not path.exists()] == []
-    assert set(PAGES[1:]) <= linked
+    assert [path for path, _ in links if not path.exists()] == []
+    assert [
+        (path, anchor) for path, anchor in links if anchor and anchor not in anchors(path)
+    ] == []
+    assert set(PAGES[1:]) <= {path for path, _ in links}
