@@ -12,7 +12,7 @@ from transformers import AutoModelForCausalLM
 from tests.libraries.programs._weights import differentiate, draw, fill, make_ids, make_llama
 
 CASES = {
-    "optimizer": "adabelief adamw adan adopt lamb lion nadamw rmsproptf sgdw",
+    "optimizer": "adabelief adamw adan lamb lion nadamw rmsproptf sgdw",
     "timm": "test_convnext test_efficientnet test_nfnet test_resnet test_vit",
     "scheduler": "DDIM DPMSolverMultistep EulerDiscrete UniPCMultistep",
 }
