@@ -25,6 +25,16 @@ def training(old, new, more=""):
 
 REPLAYED = [
     (
+        "class M(type): pass\nclass C(metaclass=M): k = 2\nstep = lambda x: x * C.k",
+        "C.__class__ = type('N', (M,), {'k': property(lambda c: 9)})",
+    ),
+    ("a, b = Box(), Box(); c = {hash(a): 2, hash(b): 3}\nstep = lambda x: x * c[a.__hash__()]", "a = b"),
+    (
+        "o = Box(_a={}, _b={})\n"
+        "def step(x): a, b = vars(o).values(); a[1] = 1; n = len(b); a.clear(); return x * n",
+        "o._b = o._a",
+    ),
+    (
         "c = [F]\nstep = lambda x: c[0].__dict__['relu'](x - 2)",
         "stack.callback(setattr, F, 'relu', F.relu); F.relu = mp.abs",
     ),
@@ -72,6 +82,22 @@ REPLAYED = [
 ]  # fmt: skip
 
 UNPROVEN = [
+    (
+        "a = np.ones(2, 'f4'); k = mp.from_numpy(a); j = k.clone()\n"
+        "def step(x): k.data.add_(1); y = j.to(x.device); k.data.sub_(1); return y",
+        "j = mp.from_numpy(a)",
+    ),
+    (
+        training("return loss", "c = w; schedule.step(); return c + 1")
+        + "schedule = mp.optim.lr_scheduler.LambdaLR(optimizer, lambda n: (n > 7 and w.add_(1), 1)[1])",
+        "pass",
+    ),
+    (
+        training("return loss", "rates[0] = 0.5; schedule.step(); rates[0] = 0.1")
+        + "schedule = mp.optim.lr_scheduler.CosineAnnealingWarmRestarts(optimizer, 9)\n"
+        "rates = schedule.base_lrs",
+        "pass",
+    ),
     (
         "i = mp.tensor([9])\ndef step(x):\n try: return F.cross_entropy(x[None], i)\n"
         " except Exception: return -x[0]",

@@ -169,7 +169,8 @@ class Effects:
                 raise Refusal("steps a scheduler, and reads what that sets")
             for each in [scheduler, *vars(scheduler).get("_schedulers", ())]:
                 is_read = not walk.reads.of(type(each)).isdisjoint([EVERY, *vars(each)])
-                if is_read and id(each) in walk.variables:
+                lists = [id(value) for value in vars(each).values() if type(value) is list]
+                if not walk.variables.keys().isdisjoint([*lists, id(each)] if is_read else lists):
                     raise Refusal("steps a scheduler, and reads its state")
         for index, (owner, prepare) in enumerate(tape.preludes):
             call = f"{walk.constant(prepare)}({walk.variables[id(owner)]})"

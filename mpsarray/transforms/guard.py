@@ -214,7 +214,7 @@ class Walk:
         self._opened: dict[int, set[str]] = {}
         self._listed: set[int] = set()
         self._codes: set[types.CodeType] = set()
-        self.reads_addresses = False
+        self.reads_addresses = "__hash__" in reads.sites
 
     def constant(self, value: Any) -> str:
         """The guard's name for an object that it holds."""
@@ -266,13 +266,18 @@ class Walk:
         if kind not in PARTS and not issubclass(kind, tuple):
             self.variables[id(value)] = name
             self._snapshots[id(value), "itself"] = value, None
-            if self._is_users(path) or kind is not dict:
+            if kind is not dict or not self._is_registry(path):
                 self.distinct[name] = None
         return self._queue.append((value, name, path))
 
     def _is_users(self, path: Path) -> bool:
         """Whether any code but the library's has used the name that leads to a value."""
         return path.name in self.reads.sites or (path.name[:1] != "_" and path.name != "id")
+
+    def _is_registry(self, path: Path) -> bool:
+        """Whether this leads to one of the dicts that a module keeps to itself."""
+        is_named = path.name.endswith(("_hooks", "_parameters", "_buffers", "_modules"))
+        return is_named and not self._is_users(path)
 
     def finish(self) -> None:
         """Walk from the globals too, and on to the end."""
@@ -396,9 +401,7 @@ class Walk:
                 and (value.__objclass__.__name__, value.__name__) == (path.text, key)
             ):
                 self.check(f"{name}[{key!r}] is not {self.constant(value)}", where)
-            elif (
-                type(value) is dict and not value and "_hooks" in key and not self._is_users(where)
-            ):
+            elif type(value) is dict and not value and "_hooks" in key and self._is_registry(where):
                 self._items(value, dict, "", where)  # A module's hooks, of which most have none.
                 self.check(f"{name}[{key!r}]", where)
             else:
@@ -446,6 +449,9 @@ class Walk:
         self._opened[id(cls)] = names = _IMPLICIT.union(*map(self.reads.of, bases))
         if _is_python(cls):
             self.check(f"{self.constant(cls)}.__mro__ is not {self.constant(cls.__mro__)}", path)
+            if type(cls) is not type:
+                order = self.constant(type(cls).__mro__)
+                self.check(f"type({self.constant(cls)}).__mro__ is not {order}", path)
             for label in sorted(names & _LABELS):
                 get = type.__getattribute__  # A metaclass's own may warn, as `typing`'s does.
                 source = f"{self.constant(get)}({self.constant(cls)}, {label!r})"

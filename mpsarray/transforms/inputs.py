@@ -160,6 +160,10 @@ class Inputs(Walk):
                 self.refuse(f"uses `{path.text}`, which is not on the GPU", path)
             if then.contents != _contents(tensor) or then.version != counter(tensor).version:
                 self.refuse(f"writes to `{path.text}`, which is not on the GPU", path)
+            others = [t[0][0] for key, (_, t) in self.storages.items() if key != id(storage)]
+            if "data" in self.ran and any(other.contents for other in others):
+                # Such a write leaves no trace if it is undone, and NumPy may share any memory.
+                self.refuse(f"uses `.data` beside `{path.text}`, which is not on the GPU", path)
             failure = f"{self.constant(_contents)}({name}) != {self.constant(then.contents)}"
             self.check(failure, path._replace(hint="move it to the GPU"))
         spec, unlike = self.constant(tensor._spec), self.constant(_unlike)

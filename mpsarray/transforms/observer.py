@@ -56,6 +56,8 @@ _IMPURE |= {"manual_seed", "initial_seed", "get_state", "set_state"}
 """Trusted functions that read or change such state."""
 _LAST = {"step", "zero_grad", "detach"}
 """The methods that may follow a scheduler that runs the user's code, which may change anything."""
+_MOVES = "LOAD", "STORE_FAST", "BUILD", "PUSH", "POP_TOP", "KW", "PRECALL", "CALL", "RETURN", "NOP"
+"""The instructions that may too, since they look inside no value."""
 MAX_INSTRUCTIONS = 1 << 22
 EVERY = "*"
 """Among an object's names, it stands for all of them."""
@@ -419,7 +421,8 @@ class Observer:
                 self.refuse(f"runs over {MAX_INSTRUCTIONS:,} instructions", frame)
             owner = values.get(local, _UNKNOWN) if local else top
             if self._is_late:
-                late = local if isinstance(owner, list | dict) else late
+                if not dis.opname[code.co_code[offset]].startswith(_MOVES):
+                    late = late or local or "a value"
                 if late and late not in _LAST and kind != "attribute":
                     reads.late = reads.late or (late, site_of(frame))
                 is_named = kind != "local" or name in code.co_freevars
