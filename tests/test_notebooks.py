@@ -14,7 +14,7 @@ UNFIT = re.compile(r"Warning|Traceback|SKIPPED|https?://|(?<!\w)/\w+/\w+")
 """What no output may show: a warning, a skipped check, a host or a path."""
 
 
-@pytest.mark.parametrize("file", NOTEBOOKS[:6], ids=lambda file: file.stem)
+@pytest.mark.parametrize("file", NOTEBOOKS, ids=lambda file: file.stem)
 def test_notebook_is_stored_with_small_clean_outputs_and_its_links_lead_somewhere(file):
     notebook = nbformat.read(file, as_version=4)
     nbformat.validate(notebook)
