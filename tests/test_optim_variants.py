@@ -92,8 +92,6 @@ def test_a_compiled_step_follows_its_scheduler(on_mlx, name):
     [
         ("RAdam", {"betas": (0.9, 1.0)}),
         ("NAdam", {"momentum_decay": -1}),
-        ("Adam", {"betas": (0.9, mp.tensor(0.9))}),
-        ("AdamW", {"lr": mp.tensor(0.1), "foreach": True}),
         ("Rprop", {"etas": (1.0, 1.2)}),
         ("Adafactor", {"d": 0.5}),
         ("Muon", {}),

@@ -21,6 +21,7 @@ _MERGED = {
     "cuda.amp.autocast_mode": ("mpsarray.cuda.amp", "autocast"),
     "cuda.amp.grad_scaler": ("mpsarray.cuda.amp", "GradScaler"),
     "distributed.distributed_c10d": ("mpsarray.distributed", "ProcessGroup ReduceOp Work group"),
+    "nn.modules.channelshuffle": ("mpsarray.nn", "ChannelShuffle"),
     **{f"optim.{name.lower()}": ("mpsarray.optim", name) for name in _OPTIMIZERS.split()},
 }
 

@@ -218,7 +218,9 @@ class Plan:
             _check_meta(op, operands, device)
         self.place = place(device, result.dtypes[0])
         self.backend = serving(device)
-        if op.kernel not in _MOVES and (self.specs or [self.place])[0].dtype in FLOAT8:
+        if (
+            self.specs[0] if self.specs else self.place
+        ).dtype in FLOAT8 and op.kernel not in _MOVES:
             raise NotImplementedError(f"{op.name}: float8 is only for storage. Cast it first.")
         if self.backend is not NUMPY and not self._is_held():
             self.backend = NUMPY

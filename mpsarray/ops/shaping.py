@@ -13,6 +13,7 @@ from mpsarray.backends.keys import WHOLE
 from mpsarray.backends.protocol import Array, HostArray
 from mpsarray.backends.strided import Layout, Shape, dense
 from mpsarray.core import dtypes, graph
+from mpsarray.core.autocast import keeps_dtype
 from mpsarray.core.copies import filled
 from mpsarray.core.devices import CPU, place
 from mpsarray.core.dtypes import Scalar, get_default_dtype
@@ -454,6 +455,7 @@ def powers(x: Tensor, count: int) -> Tensor:
     return cat([x.new_ones(*x.shape, min(count, 1)), factors], -1).cumprod(-1)
 
 
+@keeps_dtype
 def vander(x: Tensor, N: int | None = None, increasing: bool = False) -> Tensor:
     """The Vandermonde matrix of a vector: `N` of its powers, by default descending to 0."""
     if expect("vander", x).ndim != 1:

@@ -337,8 +337,8 @@ class _Moments(_Elementwise):
 
     def __init__(self, params: ParamsT, **defaults: Any) -> None:
         betas = defaults["betas"]
-        if len(betas) != 2 or isinstance(betas[0], Tensor) != isinstance(betas[1], Tensor):
-            raise ValueError(f"{type(self).__name__}: expected two betas of one type, got {betas}")
+        if len(betas) != 2:
+            raise ValueError(f"{type(self).__name__}: expected two betas, got {betas}")
         check_range(self, below=1, beta1=betas[0], beta2=betas[1])
         super().__init__(params, **defaults | {"betas": (betas[0], betas[1])})
 
@@ -383,10 +383,6 @@ class Adam(_Moments):
         fused: bool | None = None,
         decoupled_weight_decay: bool = False,
     ) -> None:
-        if foreach and fused:
-            raise RuntimeError(f"{type(self).__name__}: give foreach or fused, not both")
-        if foreach and not capturable and any(isinstance(x, Tensor) for x in (lr, *betas)):
-            raise ValueError(f"{type(self).__name__}: foreach with Tensor options needs capturable")
         super().__init__(**_arguments(locals()))
 
     def _numbers(self, group: Group, t: float) -> dict[str, Any]:

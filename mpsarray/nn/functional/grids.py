@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import mpsarray as mp
 from mpsarray import Tensor
-from mpsarray.core.autocast import keeps_float32, widens
+from mpsarray.core.autocast import keeps_dtype, widens
 from mpsarray.core.dtypes import widened
 from mpsarray.core.graph import untie
 from mpsarray.core.op import apply
@@ -114,7 +114,7 @@ def grid_sampler(
 grid_sampler_2d = grid_sampler_3d = grid_sampler
 
 
-@keeps_float32
+@keeps_dtype
 def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None = None) -> Tensor:
     """The grid by which `grid_sample` makes images of `size`, from a batch of affine matrices."""
     name, corners = "affine_grid", _aligns("affine_grid", align_corners)
