@@ -8,7 +8,8 @@ from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokeni
 from tests.libraries.programs._weights import draw
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
-TOLERANCES = {"whisper": 1e-3, "vit": 1e-3}
+# T5's score is a small difference of large logits, so rounding is a large share of it.
+TOLERANCES = {"t5": 1e-3, "whisper": 1e-3, "vit": 1e-3}
 
 
 def make_picture():
@@ -36,7 +37,8 @@ def job_whisper(device, folder):
     sound, heard = np.sin(2000 * time * (1 + time)) * np.sin(9 * time) ** 2, []
     listen.model.proj_out.register_forward_hook(lambda _, args, out: heard.append(out.clone()))
     options = {"max_new_tokens": 3, "language": "en", "num_beams": 1}
-    return [listen(sound, generate_kwargs=options), heard]
+    text = listen(sound, generate_kwargs=options)
+    return [text, heard[:2]]  # On "mps", transformers runs one step ahead before it stops.
 
 
 def job_t5(device, folder):
