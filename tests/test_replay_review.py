@@ -25,6 +25,11 @@ def training(old, new, more=""):
 
 REPLAYED = [
     (
+        training("return loss", "schedule.step(); w.add_(1)", "after = lambda: w\n")
+        + "schedule = mp.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, total_steps=8)",
+        "pass",
+    ),
+    (
         "class M(type): pass\nclass C(metaclass=M): k = 2\nstep = lambda x: x * C.k",
         "C.__class__ = type('N', (M,), {'k': property(lambda c: 9)})",
     ),

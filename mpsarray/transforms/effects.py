@@ -68,13 +68,14 @@ def _passes(checks: list[tuple[Array, Any]], states: list[tuple[Any, Any]]) -> b
     return True
 
 
-def _runs_users_code(scheduler: Any) -> bool:
-    """Whether its step may change more than itself and its optimizer."""
+def _must_come_last(scheduler: Any) -> bool:
+    """Whether its step may raise, or change more than itself and its optimizer."""
     own, methods = vars(scheduler), (type(scheduler).step, type(scheduler).get_lr)
     return (
         not all(is_library(method.__code__) for method in methods)
         or any(map(callable, leaves(own)))
-        or any(map(_runs_users_code, own.get("_schedulers", ())))
+        or ("total_steps" in own and own["last_epoch"] + 1 >= own["total_steps"])
+        or any(map(_must_come_last, own.get("_schedulers", ())))
     )
 
 
@@ -158,12 +159,12 @@ class Effects:
                 raise Refusal("reads an optimizer's option that can change in place")
         for scheduler, _ in tape.epilogues:
             if late := walk.reads.late:
-                if _runs_users_code(scheduler):
+                if _must_come_last(scheduler):
                     raise Refusal(
                         f"reads `{late[0]}` after a scheduler's step: take that last", late[1]
                     )
-                failure = f"{walk.constant(_runs_users_code)}({walk.variables[id(scheduler)]})"
-                walk.check(failure, Path("the code of a scheduler"))
+                failure = f"{walk.constant(_must_come_last)}({walk.variables[id(scheduler)]})"
+                walk.check(failure, Path("what a scheduler does"))
             own = getattr(scheduler, "optimizer", None)
             if any(id(group) in walk.variables for group in getattr(own, "param_groups", ())):
                 raise Refusal("steps a scheduler, and reads what that sets")
