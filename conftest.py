@@ -1,5 +1,7 @@
 """Settings that the tests and the examples in docstrings share."""
 
+import signal
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -7,6 +9,9 @@ import mpsarray as mp
 from mpsarray.backends.choice import load_mlx
 
 load_mlx()  # The tests run on both backends, whichever is the default.
+
+# A shell's background job ignores Ctrl-C, which some tests press.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Any name in `torch.ops` is a namespace, also the ones that pytest looks for.
 collect_ignore = ["mpsarray/compat/public/_op_namespaces.py"]

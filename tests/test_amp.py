@@ -56,7 +56,8 @@ def differences(case):
         for enabled in (False, True)
     ]
     before, after = dtypes_of(plain), dtypes_of(cast)
-    theirs = pytorchs_dtypes(case)
+    # Fake tensors let these factorise in float16, for which PyTorch has no kernel.
+    theirs = None if case.row.name.endswith("_lowrank") else pytorchs_dtypes(case)
     if theirs is not None and theirs[0] == before and theirs[1] != after:
         yield f"gives {after}, not {theirs[1]}"
     if case.dtype is mp.float32 and case.row.name not in LOWERED and case.row.reference:
@@ -66,12 +67,15 @@ def differences(case):
 
 
 LOWERED = [
+    "addbmm",
     "addmm",
     "addmv",
+    "addr",
     "baddbmm",
     "bmm",
     "einsum",
     "inner",
+    "linalg.multi_dot",
     "linalg.vecdot",
     "matmul",
     "matrix_power",
@@ -80,6 +84,7 @@ LOWERED = [
     "Tensor.__imatmul__",
     *[f"nn.functional.conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)],
     "nn.functional.linear",
+    "nn.functional.linear_cross_entropy",
     "nn.functional.multi_head_attention_forward",
     "nn.functional.prelu",
     "nn.functional.scaled_dot_product_attention",

@@ -14,7 +14,10 @@ _PUBLIC = re.compile(
     r"(\.[a-z]\w*)*"
 )
 _OPTIMIZERS = "ASGD Adadelta Adagrad Adam AdamW Adamax NAdam RAdam RMSprop Rprop SGD"
-# The modules of PyTorch that we have no file for: where we export their classes, and which.
+_LAZY = "batchnorm BatchNorm", "conv Conv ConvTranspose", "instancenorm InstanceNorm"
+_DISTRIBUTIONS = """beta dirichlet gumbel independent laplace log_normal mixture_same_family
+negative_binomial poisson transformed_distribution"""
+# The modules of PyTorch whose classes stand in other files here: where we export them, and which.
 _MERGED = {
     "amp.autocast_mode": ("mpsarray", "autocast"),
     "autograd.grad_mode": ("mpsarray", "enable_grad inference_mode no_grad set_grad_enabled"),
@@ -22,6 +25,24 @@ _MERGED = {
     "cuda.amp.grad_scaler": ("mpsarray.cuda.amp", "GradScaler"),
     "distributed.distributed_c10d": ("mpsarray.distributed", "ProcessGroup ReduceOp Work group"),
     "nn.modules.channelshuffle": ("mpsarray.nn", "ChannelShuffle"),
+    "nn.modules.linear_cross_entropy_options": ("mpsarray.nn", "LinearCrossEntropyOptions"),
+    "nn.modules.linear": ("mpsarray.nn", "LazyLinear"),
+    **{
+        f"nn.modules.{home}": (
+            "mpsarray.nn",
+            " ".join(f"Lazy{k}{n}d" for k in kinds for n in "123"),
+        )
+        for home, *kinds in map(str.split, _LAZY)
+    },
+    **{
+        f"distributions.{home}": ("mpsarray.distributions", home.title().replace("_", ""))
+        for home in _DISTRIBUTIONS.split()
+    },
+    "distributions.one_hot_categorical": (
+        "mpsarray.distributions",
+        "OneHotCategorical OneHotCategoricalStraightThrough",
+    ),
+    "distributions.studentT": ("mpsarray.distributions", "StudentT"),
     **{f"optim.{name.lower()}": ("mpsarray.optim", name) for name in _OPTIMIZERS.split()},
 }
 
@@ -55,7 +76,9 @@ def rename_classes() -> None:
     for home, (exporter, names) in _MERGED.items():
         classes = _classes(sys.modules[exporter]) if exporter in sys.modules else {}
         for cls in [classes[name] for name in names.split() if name in classes]:
-            _rename(cls, f"torch.{home}", sys.modules[cls.__module__])
+            own = sys.modules.get(f"mpsarray.{home}") or sys.modules[cls.__module__]
+            vars(own).setdefault(cls.__name__, cls)
+            _rename(cls, f"torch.{home}", own)
     for name, cls in _classes(mpsarray).items():
         cls.__module__, cls.__name__, cls.__qualname__ = "torch", name, name
     # A class from a private file takes the name of the deepest module that exports it.
