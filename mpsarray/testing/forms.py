@@ -51,6 +51,8 @@ def _in_place(case: Case, method: Function, first: mp.Tensor, /, *args: Any, **k
     result = case.op(first, *args, **kwargs)
     if result.dtype is not first.dtype or (result.shape != first.shape and not case.row.view):
         raise Inapplicable
+    if case.row.view and not case.row.layouts:  # Its result depends on the storage.
+        return method(first.clone(), *args, **kwargs)
     target = case.awkward(host(first), writable=True)
     require(method(target.tensor, *args, **kwargs) is target.tensor, "it did not return its tensor")
     if not case.row.view:
