@@ -86,7 +86,7 @@ def dtypes_in(call):
 
 
 def route(case):
-    """Where a sample is computed, judged by the calls that reach the backends."""
+    """Where a sample is computed, by the calls that reach the backends. None if it is empty."""
     watched = (NUMPY, "run"), (MLX, "run"), (MLX, "download")
     on_host, on_device, reads = spies = [mock.Mock(wraps=getattr(*pair)) for pair in watched]
 
@@ -102,9 +102,13 @@ def route(case):
         strided = case.row.layouts and case.seed % 2
         return case.awkward(array, writable=True).tensor if strided else upload(array)
 
-    case.apply(op, realised(case.call, make))
+    results = tensors_of(case.apply(op, realised(case.call, make)))
+    if results and not any(result.numel() for result in results):
+        return None
     host, device = ({seen.args[0] for seen in spy.call_args_list} for spy in (on_host, on_device))
-    if host - _BOOKKEEPING or ("upload" in device and not device - _BOOKKEEPING - {"gather"}):
+    computes = device - _BOOKKEEPING - {"gather"}
+    # If nothing is read, NumPy has only made a constant, such as a pool's divisors.
+    if (host - _BOOKKEEPING and reads.called) or ("upload" in device and not computes):
         return "CPU"
     return "waits" if reads.called else "GPU"
 
@@ -117,8 +121,11 @@ def where_it_runs(cases):
     seen = {}
     for case in cases:
         is_empty = not all(array.size for array in case.call.arrays())
-        if not is_empty and _DOUBLES.isdisjoint({case.dtype, *dtypes_in(case.call)}):
-            seen.setdefault(_CATEGORIES[case.dtype.category], set()).add(route(case))
+        is_single = _DOUBLES.isdisjoint({case.dtype, *dtypes_in(case.call)})
+        if is_single and not is_empty and (place := route(case)):
+            seen.setdefault(_CATEGORIES[case.dtype.category], set()).add(place)
+    if not seen:  # Each sample has float64 or complex128 in it.
+        return ""
     usual = seen.get("float", {"CPU"})
     on_cpu = [
         category
