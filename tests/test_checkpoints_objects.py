@@ -289,6 +289,27 @@ def test_every_layer_has_all_of_pytorchs_attributes():
     assert checked > 100
 
 
+def test_pytorch_finds_the_class_of_every_distribution():
+    for name, cls in vars(mp.distributions).items():
+        if isinstance(cls, type) and issubclass(cls, mp.distributions.Distribution):
+            assert in_pytorch(saved(cls), weights_only=False) is getattr(torch.distributions, name)
+            assert loaded(saved(cls)) is cls
+
+
+@pytest.mark.parametrize(("writer", "reader"), [(mp, mp), (mp, torch), (torch, mp)])
+def test_a_lazy_module_takes_its_shapes_after_loading(writer, reader):
+    n = writer.nn
+    data = saved(n.Sequential(n.LazyConv1d(3, 2), n.LazyBatchNorm1d(), n.LazyLinear(5)), writer)
+    first, second = (reader.load(io.BytesIO(data), weights_only=reader is mp) for _ in range(2))
+    x = reader.randn(2, 4, 7)
+    y = first(x)
+    assert y.shape == (2, 3, 5)
+    assert [type(layer).__name__ for layer in first] == ["Conv1d", "BatchNorm1d", "Linear"]
+    assert not any(m._forward_pre_hooks or m._load_state_dict_pre_hooks for m in first)
+    second.load_state_dict(first.state_dict())
+    assert second(x).tolist() == y.tolist()
+
+
 @pytest.mark.parametrize(("writer", "reader"), [(mp, mp), (mp, torch), (torch, mp)])
 def test_containers_of_parameters_and_ops_as_attributes(writer, reader):
     n, weight = writer.nn, writer.nn.Parameter(writer.ones(1))

@@ -145,8 +145,8 @@ def find(wanted: Global, weights_only: bool, called: bool) -> Any:
     if name in _CONSTANTS:
         return _CONSTANTS[name]
     refuse_unsupported(name)
-    if name in _layers.STAND_INS:
-        return _layers.STAND_INS[name]
+    if known := _layers.STAND_INS.get(name) or _layers.LAZY_HOOKS.get(name):
+        return known
     ours = _names.find_ours(wanted)
     if _names.is_layer(ours) or (_names.is_op(ours) and not called):
         return ours

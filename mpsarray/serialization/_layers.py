@@ -9,9 +9,11 @@ from types import MethodType
 from typing import Any
 
 from mpsarray import nn
+from mpsarray.autograd.tensors import RemovableHandle
 from mpsarray.nn import functional as F
 from mpsarray.nn.modules._hooks import _HookWithOptions, _options
 from mpsarray.nn.modules.conv import _ConvNd, _ConvTransposeNd
+from mpsarray.nn.modules.lazy import LazyModuleMixin
 from mpsarray.nn.utils._norm_hooks import SpectralNorm, WeightNorm
 from mpsarray.transforms.compile import Compiled
 
@@ -20,6 +22,7 @@ State = dict[str, Any]
 _CALL_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 _STATE_HOOKS = ("_state_dict_pre_hooks", "_state_dict_hooks", "_load_state_dict_post_hooks")
 _LOAD_HOOKS = "_load_state_dict_pre_hooks"
+_HOOKS = (*_CALL_HOOKS, *_STATE_HOOKS, _LOAD_HOOKS)
 _FLAGS = {
     "_forward_pre_hooks_with_kwargs": ("_forward_pre_hooks", "with_kwargs"),
     "_forward_hooks_with_kwargs": ("_forward_hooks", "with_kwargs"),
@@ -39,7 +42,25 @@ class _Unneeded:
     """A hook with which PyTorch converts the state of its oldest versions."""
 
 
+class _SavedHandle:
+    """PyTorch's handle of a hook. Its state is the dict of hooks, the key, and dicts of options."""
+
+    def __getstate__(self) -> Any:
+        return self.state
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+    def remove(self) -> None:
+        raise RuntimeError("remove: a loaded handle works only as an attribute of its own module")
+
+
+LAZY_HOOKS = {
+    f"{hook.__module__}.{hook.__qualname__}": hook
+    for hook in (LazyModuleMixin._infer_parameters, LazyModuleMixin._lazy_load_hook)
+}
 STAND_INS = {
+    "torch.utils.hooks.RemovableHandle": _SavedHandle,
     "torch.nn.modules.module._WrappedHook": _WrappedHook,
     "torch.nn.utils.weight_norm.WeightNorm": WeightNorm,
     "torch.nn.utils.spectral_norm.SpectralNorm": SpectralNorm,
@@ -55,7 +76,8 @@ def _number(hooks: dict[object, Any]) -> OrderedDict[int, Any]:
 
 
 def _hooks_to_torch(module: nn.Module, state: State) -> None:
-    for name in (*_CALL_HOOKS, *_STATE_HOOKS, _LOAD_HOOKS):
+    homes = {id(state[name]): name for name in _HOOKS if name in state}
+    for name in _HOOKS:
         state[name] = _number(state.get(name, {}))
     for flags, (name, option) in _FLAGS.items():
         state[flags] = OrderedDict(
@@ -66,9 +88,16 @@ def _hooks_to_torch(module: nn.Module, state: State) -> None:
     for key, (hook, with_module) in list(state[_LOAD_HOOKS].items()):
         state[_LOAD_HOOKS][key] = partial(hook, module) if with_module else hook
     state["_is_full_backward_hook"] = True if state["_backward_hooks"] else None
+    for attribute, handle in state.items():
+        if type(handle) is RemovableHandle and (home := homes.get(id(handle._hooks))):
+            number = ~[*handle._hooks, handle._key].index(handle._key)
+            options = tuple(state[flags] for flags, (of, _) in _FLAGS.items() if of == home)
+            state[attribute] = saved = _SavedHandle()
+            saved.state = state[home], number, options
 
 
 def _hooks_from_torch(state: State) -> None:
+    homes = {id(state[name]): name for name in _HOOKS if name in state}
     for name in _CALL_HOOKS:
         options = {option: state.pop(k, ()) for k, (of, option) in _FLAGS.items() if of == name}
         state[name] = dict(state.get(name, {}))
@@ -85,6 +114,10 @@ def _hooks_from_torch(state: State) -> None:
     for name in _STATE_HOOKS:
         state[name] = {key: h for key, h in state[name].items() if type(h) is not _Unneeded}
     state.pop("_is_full_backward_hook", None)
+    for attribute, saved in state.items():
+        if type(saved) is _SavedHandle and (home := homes.get(id(saved.state[0]))):
+            state[attribute] = handle = object.__new__(RemovableHandle)
+            handle._hooks, handle._key = state[home], saved.state[1]
 
 
 def to_torch(module: Any, state: State) -> State:

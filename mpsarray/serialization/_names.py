@@ -44,6 +44,11 @@ RETURN_TYPES = {
 _LAYERS = ("nn", "optim", "distributions")
 _NAMESPACES = ("", "nn.functional", "nn", "optim", "linalg", "fft", "special")
 _SAME_MODULE = r"(nn\.(modules|utils)\.[a-z]\w*|nn\.parameter|(optim|distributions)\.[a-z]\w*)"
+_OTHER_MODULE = (
+    r"nn\..*\.(Lazy(?!ModuleMixin)\w+|ChannelShuffle)"
+    r"|distributions\.(compound|exponential|gamma)\.(?!Exponential|Gamma)\w+"
+)
+"""Classes that PyTorch keeps in another file, and that are therefore named by their package."""
 _BINDINGS = {
     "_C._nn": "nn.functional",
     "_C._linalg": "linalg",
@@ -88,6 +93,8 @@ def torch_name(obj: Any) -> Global | None:
         if cls is obj:
             return Global(*stand_in.rsplit(".", 1))
     homes = [path] if re.fullmatch(_SAME_MODULE, path) else []
+    if re.fullmatch(_OTHER_MODULE, f"{path}.{name}"):
+        homes = [path.partition(".")[0]]
     for home in (*homes, *_NAMESPACES, "utils.data"):
         found = Global(f"torch.{home}".rstrip("."), name)
         if find_ours(found) is obj and (home in homes or hasattr(_namespace(home), name)):

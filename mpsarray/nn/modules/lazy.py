@@ -34,8 +34,10 @@ class LazyModuleMixin(Module):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._load_hook = self._register_load_state_dict_pre_hook(_take_shapes, with_module=True)
-        self._initialize_hook = self.register_forward_pre_hook(_initialize, with_kwargs=True)
+        self._load_hook = self._register_load_state_dict_pre_hook(self._lazy_load_hook)
+        self._initialize_hook = self.register_forward_pre_hook(
+            self._infer_parameters, with_kwargs=True
+        )
 
     def _uninitialized(self) -> dict[str, Any]:
         return {name: t for name, t in (self._parameters | self._buffers).items() if is_lazy(t)}
@@ -48,20 +50,19 @@ class LazyModuleMixin(Module):
         """Materialize every tensor, given the arguments of `forward`."""
         raise NotImplementedError(f"{type(self).__name__} does not define initialize_parameters")
 
+    def _lazy_load_hook(self, state: dict[str, Any], prefix: str, *_: Any) -> None:
+        for name, tensor in self._uninitialized().items():
+            if isinstance(saved := state.get(prefix + name), Tensor) and not is_lazy(saved):
+                tensor.materialize(saved.shape)
 
-def _take_shapes(module: LazyModuleMixin, state: dict[str, Any], prefix: str, *_: Any) -> None:
-    for name, tensor in module._uninitialized().items():
-        if isinstance(saved := state.get(prefix + name), Tensor) and not is_lazy(saved):
-            tensor.materialize(saved.shape)
-
-
-def _initialize(module: Any, args: Any, kwargs: Any) -> None:
-    module.initialize_parameters(*args, **kwargs)
-    if module.has_uninitialized_params():
-        raise RuntimeError(f"{type(module).__name__}: {[*module._uninitialized()]} have no shape")
-    for name in "_initialize_hook", "_load_hook":
-        vars(module).pop(name).remove()
-    module.__class__ = module.cls_to_become or type(module)
+    def _infer_parameters(self, module: Any, args: Any, kwargs: Any) -> None:
+        module.initialize_parameters(*args, **kwargs)
+        if module.has_uninitialized_params():
+            names = [*module._uninitialized()]
+            raise RuntimeError(f"{type(module).__name__}: {names} have no shape")
+        for name in "_initialize_hook", "_load_hook":
+            vars(module).pop(name).remove()
+        module.__class__ = module.cls_to_become or type(module)
 
 
 class _Lazy(LazyModuleMixin):
