@@ -58,6 +58,15 @@ _SPECIAL = {
     "array_api.take_along_axis": Call(_x(3), _INDICES),
     "distributions.Bernoulli": Call(_MATRIX),
     "distributions.Categorical": Call(_MATRIX),
+    "distributions.Dirichlet": Call(_MATRIX),
+    "distributions.MultivariateNormal": Call(_x(2), _MATRIX),
+    "distributions.NegativeBinomial": Call(2, _MATRIX),
+    "distributions.OneHotCategorical": Call(_MATRIX),
+    "distributions.OneHotCategoricalStraightThrough": Call(_MATRIX),
+    "nn.FractionalMaxPool2d": Call(2, 2),
+    "nn.FractionalMaxPool3d": Call(2, 2),
+    "nn.QuantizedEmbedding": Call(2, 64),
+    "nn.QuantizedLinear": Call(64, 2),
     "nn.Fold": Call(2, 1),
     "nn.GRU": Call(2, 2, 2),
     "nn.LSTM": Call(2, 2, 2),
@@ -74,7 +83,9 @@ _SPECIAL = {
 _OF_OBJECTS = """ChainedScheduler SequentialLR LRScheduler Optimizer Distribution kl_divergence
     register_kl LinAlgError Module ModuleDict ModuleList ParameterDict ParameterList RNNBase
     RNNCellBase TransformerDecoder TransformerEncoder PackedSequence pad_packed_sequence
-    unpack_sequence spectral_norm weight_norm remove_spectral_norm remove_weight_norm"""
+    unpack_sequence spectral_norm weight_norm remove_spectral_norm remove_weight_norm
+    DataParallel quantize fuse_conv_bn_eval fuse_linear_bn_eval skip_init ComposeTransform
+    Independent IndependentTransform MixtureSameFamily TransformedDistribution"""
 """Abstract classes, containers, and what takes the library's own objects rather than data."""
 
 
@@ -82,8 +93,22 @@ REPEATS = re.compile(r"num_\w*layers|nn.(GRU|LSTM|Transformer) [23]=|n_power")
 """Arguments that say how often to do something, so that a huge one takes long by request."""
 
 
+def _inputs_of(name):
+    """The inputs of a layer that takes none of the usual ones, or is shaped by its first."""
+    if match := re.fullmatch(r"(Lazy|MaxUnpool)\D*(\d)d", name):
+        x = mp.ones(2, 2, *[2] * int(match[2]))
+        return [x] if match[1] == "Lazy" else [x, mp.zeros_like(x, dtype=mp.int64)]
+    if name == "CTCLoss":
+        return [mp.ones(2, 1, 2), mp.tensor([[1]]), [2], [1]]
+    if name in ("EmbeddingBag", "MultiLabelMarginLoss"):
+        return [mp.ones(1, 2)] * ("Loss" in name) + [mp.tensor([[1, 0]])]
+    return [mp.ones(2, 64)] if name == "QuantizedLinear" else None
+
+
 def _forward(module):
     """The result for the first of some inputs that the module takes, or its last refusal."""
+    if inputs := _inputs_of(type(module).__name__):
+        return module(*inputs)
     vector, signs = mp.ones(2), mp.tensor(_INDICES)
     sizes = [(2, 2, 4, 4, 4)[:rank] for rank in (5, 4, 3, 2)]
     *tries, last = [

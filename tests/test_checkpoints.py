@@ -123,8 +123,13 @@ def test_a_plain_safetensors_file_loads_on_the_default_device(backend, file, mma
     ours = {name: mp.arange(3).to(getattr(mp, name)) for name in sorted(names)}
     assert described(dict(sorted(mp.load(file, mmap=mmap).items()))) == described(ours)
     assert loaded(safetensors.numpy.save({})) == {}
-    with pytest.raises(CheckpointError, match="'w' as F8_E5M2, a dtype that mpsarray lacks"):
-        loaded(safetensors.torch.save({"w": torch.zeros(1, dtype=torch.float8_e5m2)}))
+    for dtype in dtypes.FLOAT8:
+        narrow = torch.tensor([0.25, 1, 8]).to(getattr(torch, dtype.name))
+        back = loaded(safetensors.torch.save({"w": narrow}))["w"]
+        assert (back.dtype, back.float().tolist()) == (dtype, [0.25, 1, 8])
+    pairs = torch.zeros(1, dtype=torch.uint8).view(torch.float4_e2m1fn_x2)
+    with pytest.raises(CheckpointError, match="'w' as F4, a dtype that mpsarray lacks"):
+        loaded(safetensors.torch.save({"w": pairs}))
 
 
 def test_mmap_reads_late_and_never_writes(file):

@@ -360,6 +360,7 @@ def test_every_constructor_takes_pytorchs_arguments():
         ]
 
     hidden = {"RNN", "LSTM", "GRU", "Hardtanh"}  # PyTorch's have *args, or deprecated ones.
+    hidden |= {"QuantizedEmbedding", "QuantizedLinear"}  # PyTorch has none.
     for name, layer in vars(nn).items():
         if isinstance(layer, type) and issubclass(layer, nn.Module) and name not in hidden:
             theirs = getattr(torch.nn, name).__init__

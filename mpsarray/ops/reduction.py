@@ -117,6 +117,7 @@ class Reduction(Op):
         is_flat = type(along) is not tuple and (along is None or not input.ndim)
         is_turned = not is_flat and len(dims) == input.ndim and order != dims
         if is_flat:
+            backend.check_fits(self.name, (input.numel(),), 0)
             plan.params[0] = 0
         if gathers or is_flat or is_turned:
             plan.loads = [(0, _load, (backend, order if is_turned else None, gathers, is_flat))]
