@@ -14,6 +14,8 @@ from mpsarray.nn.modules.module import Module
 class DataParallel(Module):
     """Runs `module` on the one GPU, and moves its inputs there. Without a GPU it only calls it."""
 
+    dim = 0  # PyTorch saves none where it has no GPU to split a batch over.
+
     def __init__(
         self,
         module: Module,
