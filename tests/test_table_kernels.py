@@ -60,6 +60,7 @@ def spoil(factor, name, result, args):
             return array * factor if isinstance(array, float) else array
         kind = str(array.dtype)
         wrong = ~array if "bool" in kind else array * (0 if "int" in kind else factor)
+        wrong = wrong + 1 if name == "zeros" else wrong  # No factor changes those.
         wrong = wrong.astype(array.dtype)
         if not isinstance(array, np.ndarray):
             return wrong

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 REFUSED = """
     __bool__ __complex__ __contains__ __float__ __index__ __int__ allclose equal from_mlx item numpy
     to_mlx tolist cov lstsq repeat_interleave bincount masked_select nonzero unique
-    binomial histc histogram poisson nonzero_static
+    binomial histc histogram poisson nonzero_static Gamma
     unique_consecutive Adadelta Adagrad Adam AdamW RMSprop SGD compile""".split()  # noqa: SIM905
 """Ops that read values on the host, or whose result's shape depends on them, and training steps."""
 WRITES_STATISTICS = "nn.functional.batch_norm", "nn.functional.instance_norm"

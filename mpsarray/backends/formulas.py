@@ -43,10 +43,10 @@ def bind(formulas: ModuleType, library: ModuleType, **own: Primitive) -> dict[st
     }
 
 
-def integer_power(xp: Toolkit, a: Array, b: Array) -> Array:
-    """A negative power is truncated, so it is zero unless the base is 1 or -1."""
-    negative = b < 0
-    return xp.where(negative & (abs(a) != 1), 0, xp.power(a, xp.where(negative, b & 1, b)))
+def integer_power(library: ModuleType, a: Array, b: Array) -> Array:
+    """Part of `pow`. A negative power is truncated, so it is zero unless the base is 1 or -1."""
+    negative, where = b < 0, library.where
+    return where(negative & (abs(a) != 1), 0, library.power(a, where(negative, b & 1, b)))
 
 
 def add_scaled(xp: Toolkit, a: Array, b: Array, alpha: Array, *out: Array) -> Array:

@@ -37,7 +37,9 @@ _GAMMA = Draw(
 
 def _draw_gamma(concentration: Tensor, shape: Sequence[int]) -> Tensor:
     if not concentration.is_floating_point():
-        raise RuntimeError(f"sample: expected floating-point parameters, got {concentration.dtype}")
+        raise NotImplementedError(
+            f"sample: expected floating parameters, got {concentration.dtype}"
+        )
     a = concentration.to(widened(concentration.dtype)).expand(shape)
     return apply(_GAMMA, default_generator, a)
 

@@ -140,7 +140,6 @@ def call(kernel: Primitive, *arrays: mx.array) -> mx.array:
     return result
 
 
-@primitive
 def map_(
     name: str, shape: Shape, dtype: HostType, types: tuple[HostType, ...], *arrays: mx.array
 ) -> mx.array:

@@ -128,6 +128,26 @@ def _train_by_hand(batches: Any, labels: Any, weight: Any) -> Any:
     return np.array(losses), weight
 
 
+def _on_grid(s: Sampler) -> tuple[Any, ...]:
+    """Rows, and weights that 4 bits hold exactly, since each group has all of 0 to 15."""
+    weight = [[(3 * row + column) % 16 for column in range(32)] for row in range(3)]
+    return s.tensor((2, 32)), s.given(weight)
+
+
+def _quantized(quantize: Function, x: Any, weight: Any) -> Any:
+    layer = mp.nn.Linear(32, 3, bias=False, device="meta")
+    layer.weight = mp.nn.Parameter(weight.detach().clone())
+    return quantize(layer, 4, 32)(x), layer.dequantize()
+
+
+def _channels_last(pool: Function, x: Any) -> Any:
+    return pool(x.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2), 2)
+
+
+def _gamma_draws(gamma: Function, concentration: Any) -> Any:
+    return gamma(concentration, 1.0).sample()
+
+
 # fmt: off
 ROWS = [
     _optimizer("SGD", _sgd, {}, momentum=0.5, nesterov=True),
@@ -142,5 +162,12 @@ ROWS = [
         lambda tensors: np.sqrt(sum((x * x).sum() for x in tensors)), "f", 8, wrt=()),
     Row("compile", _batches, _train_by_hand, "f", 32, scale="largest", special=None, via=_train,
         wrt=(), differs=[Differs("absent", "the step is written for mpsarray")]),
+    Row("nn.quantize", _on_grid, lambda x, w: (x @ w.T, w), "f", 8, scale="magnitudes",
+        special=None, via=_quantized, wrt=(), differs=[Differs("absent", "it is MLX's format")]),
+    Row("nn.functional.avg_pool2d", lambda s: s.tensor((2, 3, 4, 4)),
+        lambda x: x.reshape(2, 3, 2, 2, 2, 2).mean((3, 5)), "f", 4, scale="magnitudes",
+        via=_channels_last),
+    Row("distributions.Gamma", lambda s: s.tensor(None, 100, 200), None, "f", special=None,
+        holds=lambda y, a: abs(y - a) < 95, random=True, via=_gamma_draws, wrt=()),
 ]
 # fmt: on
