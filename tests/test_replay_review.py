@@ -4,13 +4,28 @@
 The cases are written, and run, as those of `test_replay_guard`.
 """
 
+import gc
+import itertools
+import sys
+import weakref
+
 import pytest
 
+import mpsarray as mp
+from tests.replay_support import CALM
 from tests.test_replay_guard import PAIR, TRAINING, run  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("on_mlx")
 
 SLOTS = "class S: __slots__ = ('k',)\n"
+SAME = "step = lambda x: x * (a is b)\n"
+TEXT = "class K(str): pass\n"
+KEY = """
+class K(Box): __hash__ = lambda s: s.h; __eq__ = lambda s, o: s.h == o.h
+a = K(h=1)
+"""
+SHOWN = "o, p = Box(), Box(); first = repr(o)\nstep = lambda x: x * (first in {})"
+UNDONE = "\ndef step(x): d['k'] = 5; y = x * o.k; d['k'] = 2; return y"
 PHASES = """
 o = Box(k=1); phase = [1]
 def rate(n): o.k = phase[0] = 1 + n // 8; return 0.9**n
@@ -24,6 +39,38 @@ def training(old, new, more=""):
 
 
 REPLAYED = [
+    (SAME + "a = b = (1, [2])", "b = (1, a[1])"),
+    (SAME + "a = b = (1, 2)", "b = tuple([1, 2])"),
+    (SAME + "a, b = int('999'), int('999')", "b = a"),
+    (SAME + "a = b = slice(2)", "b = slice(2)"),
+    ("a = 'a b'; c = (a,)\nstep = lambda x: x * operator.is_(a, c[0])", "c = (' '.join('ab'),)"),
+    ("a = b = 1.5\nstep = lambda x: x * (id(a) == id(b))", "b = float('1.5')"),
+    ("a = b = math.nan\nstep = lambda x: x * (a in [b])", "b = float('nan')"),
+    ("def f(): k = 2.5; return k\na = f()\nstep = lambda x: x * (a is f())", "a = float('2.5')"),
+    *[
+        (SHOWN.format(text), "o, p = p, o")
+        for text in ("repr(o)", "str([o])", "f'{o}'", "'%s' % o", "[*map(str, [o])]", "o.__str__()")
+    ],
+    ("class C: pass\nstep = lambda x: (-x, repr(C))", "C.__qualname__ = 'Z'"),
+    ("o = Box()\nstep = lambda x: (-x, f'{o}'[:9])", "Box.__module__ = 'other'"),
+    ("def f(): pass\nstep = lambda x: (-x, str(f)[:12])", "f.__qualname__ = 'g'"),
+    (TEXT + "c = {'a': 1}\nstep = lambda x: x * (type([*c][0]) is str)", "c = {K('a'): 1}"),
+    (TEXT + "c = ['a']\nstep = lambda x: x * isinstance(c[0], K)", "c[0] = K('a')"),
+    (
+        TEXT + "o = Box(a=1)\nstep = lambda x: x * isinstance([*vars(o)][0], K)",
+        "o.__dict__ = {K('a'): 1}",
+    ),
+    (KEY + "c = {a: 2}; a.h = 2\nstep = lambda x: x * c.get(K(h=2), 7)", "c = {a: 2}"),
+    (KEY + "c = {(a,)}; a.h = 2\nstep = lambda x: x * ((K(h=2),) in c)", "c = {(a,)}"),
+    ("p = property(doc='ab')\nstep = lambda x: x * len(p.__doc__)", "p.__doc__ = 'a'"),
+    (
+        "class C:\n def f(s, k=2): pass\nstep = lambda x: x * vars(C)['f'].__defaults__[0]",
+        "C.f.__defaults__ = (3,)",
+    ),
+    ("class C:\n def f(s): pass\nstep = lambda x: x * getattr(vars(C)['f'], 'k', 2)", "C.f.k = 3"),
+    ("o = Box(k=2); d = vars(o)" + UNDONE, "o.__dict__ = {'k': 2}"),
+    ("o = Box(k=2); d = {'k': 2}" + UNDONE, "o.__dict__ = d"),
+    ("o = types.ModuleType('o'); o.k = 2; d = vars(o)" + UNDONE, "d = dict(d)"),
     (
         training("return loss", "schedule.step(); w.add_(1)", "after = lambda: w\n")
         + "schedule = mp.optim.lr_scheduler.OneCycleLR(optimizer, 0.1, total_steps=8)",
@@ -177,3 +224,39 @@ def test_a_change_reaches_a_function_that_is_being_replayed(run, source, change)
 @numbered(UNPROVEN)
 def test_what_no_guard_follows_is_not_replayed(run, source, change):  # noqa: F811
     assert run(source, change)[1].startswith("not replayed")
+
+
+def test_a_replay_does_not_keep_a_generator_alive():
+    step = mp.compile(lambda generator: mp.rand(4, generator=generator))
+    generator = mp.Generator()
+    for _ in range(CALM):
+        step(generator)
+    assert step.explain() == "replayed"
+    held = weakref.ref(generator)
+    del generator
+    gc.collect()
+    assert held() is None
+    assert step(mp.Generator()).tolist() == mp.rand(4, generator=mp.Generator()).tolist()
+
+
+def test_an_exception_at_any_call_or_return_of_a_replay_ends_its_tracing():
+    from mpsarray.backends.mlx.adapter import MLX
+
+    step, x = mp.compile(lambda x: x + 1), mp.ones(2)
+    for _ in range(CALM):
+        step(x)
+    for point in itertools.count():
+        events = itertools.count()
+
+        def interrupt(frame, event, arg, point=point, events=events):
+            if "atomic" not in frame.f_code.co_filename and next(events) == point:
+                raise TimeoutError
+
+        try:
+            sys.setprofile(interrupt)
+            step(x)
+            sys.setprofile(None)
+            break
+        except TimeoutError:
+            assert not MLX.tracing
+    assert point > 10 and step(x).tolist() == [2, 2]

@@ -6,6 +6,7 @@ import hashlib
 import math
 import os
 import struct
+import weakref
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, Self, Unpack
@@ -152,7 +153,8 @@ class Generator:
             return self._stream
         key = backend.run("upload", self._stream.bit_generator.random_raw(1).view(np.uint32))
         if tape is not None:
-            tape.vary(key, lambda: self._source(backend))
+            proxy = weakref.proxy(self)  # A replay keeps no argument alive.
+            tape.vary(key, lambda: proxy._source(backend))
             tape.generators[id(self)] = self
         return key
 
@@ -214,11 +216,13 @@ class Draw(ZeroIfEmpty):
     """An op whose operand `generator` reaches the kernel as a source of random bits."""
 
     def bind(self, plan: Plan) -> None:
+        index = self.operands.index("generator")
+        plan.operands[index] = None  # The plan serves every generator, and keeps none alive.
         super().bind(plan)
         shape, dtype, backend, draw = plan.spec.shape, plan.spec.dtype, plan.backend, plan.run
         if 0 in shape:
             return
-        plan.loads.append((self.operands.index("generator"), Generator._source, backend))
+        plan.loads.append((index, Generator._source, backend))
         if dtype.is_complex:  # Twice as many real numbers are drawn.
             plan.params = [(*shape[:-1], 2 * math.prod(shape[-1:])), dtype.to_real().host]
             plan.run = lambda *args: backend.run("reinterpret", draw(*args), dtype.host, shape)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import weakref
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from functools import partial
@@ -241,11 +242,12 @@ class Effects:
     def _check_values(self) -> None:
         """Before any effect. A call with wrong values is run again, to raise where it would."""
         constant, tape = self.walk.constant, self.tape
+        # The guard finds the others alive.
+        constant([each for at, each in tape.generators.items() if at not in self.walk.variables])
         if tape.checks:
             pairs = [f"({self._array(array)}, {constant(check)})" for array, check in tape.checks]
-            self.draws.insert(
-                0, f"states = {constant(_states)}({constant([*tape.generators.values()])})"
-            )
+            generators = constant([*map(weakref.proxy, tape.generators.values())])
+            self.draws.insert(0, f"states = {constant(_states)}({generators})")
             self.lines.append(f"if not {constant(_passes)}([{', '.join(pairs)}], states): return 0")
 
     def _commit(self) -> None:

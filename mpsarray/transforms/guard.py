@@ -9,6 +9,7 @@ from __future__ import annotations
 import abc
 import builtins
 import contextvars
+import enum
 import functools
 import gc
 import operator
@@ -79,6 +80,9 @@ _TENSOR = Tensor.__subclasses__()[0]
 _IMPLICIT = {"keys", "__array_interface__"}
 """What `dict(x)` and `tensor(x)` ask of `x`."""
 _LABELS = {"__name__", "__qualname__", "__doc__", "__module__"}
+_FUNCTION_PARTS = {*_LABELS, "__annotations__", "__code__", "__defaults__", "__kwdefaults__"}
+_COMPARERS = {observer.IDENTITY, "is_", "is_not", "id"}
+_FORMATTERS = {observer.TEXT, "format", "format_map", "__format__", "__repr__", "__str__"}
 
 
 class Path(NamedTuple):
@@ -180,6 +184,20 @@ def _variable_value(variable: contextvars.ContextVar[Any]) -> Any:
         return MISSING
 
 
+def _aliases(values: list[Any]) -> list[int]:
+    """For each value, the first position of that very object."""
+    first: dict[int, int] = {}
+    return [first.setdefault(id(value), index) for index, value in enumerate(values)]
+
+
+def _has_own_hash(key: Any) -> bool:
+    """Whether the user's code computes the hash, which may have changed since it was stored."""
+    method = type(key).__hash__
+    if type(method) is types.FunctionType:
+        return method is not enum.Enum.__hash__ and not observer.is_library(method.__code__)
+    return issubclass(type(key), tuple) and any(map(_has_own_hash, tuple.__iter__(key)))
+
+
 def _is_dunder(name: Any) -> bool:
     return type(name) is str and name[:2] == name[-2:] == "__"
 
@@ -215,6 +233,14 @@ class Walk:
         self._listed: set[int] = set()
         self._codes: set[types.CodeType] = set()
         self.reads_addresses = "__hash__" in reads.sites
+        self._makes_text = not _FORMATTERS.isdisjoint(reads.sites)
+        self._compares = not _COMPARERS.isdisjoint(reads.sites)
+        self._twins: list[tuple[Any, str]] = []
+        """Values for which an equal one will do, as long as the same ones are one object."""
+        self._named: dict[str, Any] = {}
+        """The classes and functions, by the guard's names."""
+        self._spaces: dict[int, str] = {}
+        """By `id`, the guard's expression for each namespace."""
 
     def constant(self, value: Any) -> str:
         """The guard's name for an object that it holds."""
@@ -249,7 +275,10 @@ class Walk:
         if id(value) in self.variables:
             return self.check(f"{expression} is not {self.variables[id(value)]}", path)
         is_space = issubclass(kind, (type, types.ModuleType))
-        if is_space or is_constant(value):
+        is_twin = self._compares and (kind in _VALUES or kind in PARTS or issubclass(kind, tuple))
+        if is_twin or (kind is float and value != value):  # `in` finds a NaN by identity.
+            self._twins.append((value, expression := self.bind(expression, path)))
+        if is_space or (is_constant(value) and not (is_twin and kind is tuple)):
             name = self.constant(value)
             if kind in (int, float):
                 path = path._replace(hint="pass it as a tensor")
@@ -260,6 +289,11 @@ class Walk:
                 if defaults := getattr(value, part):
                     self.check(f"{name}.{part} is not {self.constant(defaults)}", path)
             self.reads_addresses |= (value is id or value is hash) and self._is_users(path)
+            if value is repr or value is ascii or value is format:
+                self._makes_text |= self._is_users(path)
+            self._makes_text |= (
+                value is str and path.name != "str" and path.text in self.reads.sites
+            )
             return self._queue.append((value, name, path)) if is_space else None
         name = f"v{len(self._lines)}"
         self.check(f"type({name} := {expression}) is not {self.constant(kind)}", path)
@@ -300,12 +334,40 @@ class Walk:
             site = Site(code.co_filename, code.co_firstlineno)
             raise Refusal(f"runs `{code.co_qualname}` as a hook or a callback", site)
         self.check(f"{self.constant(abc.get_cache_token)}() != {abc.get_cache_token()}", Path(""))
-        asked = self.variables if self.reads_addresses else self.reads.addresses
+        self._check_aliases()
+        shown = self._check_text() if self._makes_text else set()
+        asked = self.variables if self.reads_addresses else self.reads.addresses | shown
         if located := {at: name for at, name in self.variables.items() if at in asked}:
             known, addresses = ", ".join(located.values()), self.constant([*located])
             self.check(f"[*map(id, [{known}])] != {addresses}", Path("an object's id"))
         failure = f"len({{*map(id, [{', '.join(self.distinct)}])}}) != {len(self.distinct)}"
         self.check(failure, Path("which objects are the same, or share memory,"))
+
+    def _check_aliases(self) -> None:
+        """Check which equal values are one object, and which dicts are namespaces."""
+        path = Path("which objects are the same")
+        if self._twins:
+            codes = self.reads.traced if self._compares else ()
+            literals = [c for code in codes for c in code.co_consts if type(c) in (*_VALUES, tuple)]
+            values, names = zip(*self._twins, strict=True)
+            found = f"{self.constant(_aliases)}([*{self.constant(literals)}, {', '.join(names)}])"
+            self.check(f"{found} != {self.constant(_aliases([*literals, *values]))}", path)
+        for at, name in self._spaces.items():
+            if at in self.variables:
+                self.check(f"{name} is not {self.variables[at]}", path)
+                self.distinct.pop(name, None)
+
+    def _check_text(self) -> set[int]:
+        """Check the names that a default `repr` shows. It returns the addresses that one shows."""
+        get = operator.attrgetter("__name__", "__qualname__", "__module__")
+        found = f"[*map({self.constant(get)}, [{', '.join(self._named)}])]"
+        labels = self.constant([*map(get, self._named.values())])
+        self.check(f"{found} != {labels}", Path("the name of a class or a function"))
+        if not self.reads.sites.keys().isdisjoint(["__repr__", "__str__"]):
+            return {*self.variables}
+        kinds = {at: type(self._snapshots[at, "itself"][0]) for at in self.variables}
+        defaults: Any = object.__repr__, types.FunctionType.__repr__, weakref.ref.__repr__
+        return {at for at, kind in kinds.items() if kind.__repr__ in defaults}
 
     def snapshot(self, owner: Any, part: str, contents: Any) -> Any:
         """Keep some contents of `owner`, and return what they were before the call."""
@@ -335,6 +397,8 @@ class Walk:
         elif kind in PARTS:
             for part in PARTS[kind]:
                 self.visit(getattr(value, part), f"{name}.{part}", path)
+            if kind is property and "__doc__" in self.reads.of(kind):
+                self.part(value, "__doc__", value.__doc__, f"{name}.__doc__", path)
             if kind.__dictoffset__:
                 self._attributes(value, name, self.reads.of(kind), path)
         elif issubclass(kind, property) and all(map(_is_python, kind.__mro__[:-2])):
@@ -386,6 +450,8 @@ class Walk:
         self, space: Mapping[str, Any], name: str, keys: Iterable[str], path: Path
     ) -> None:
         """Visit some entries of a namespace, be they there or not."""
+        if (first := self._spaces.setdefault(id(space), name)) != name:
+            self.check(f"{name} is not {first}", path)
         known = self._snapshots.get((id(space), "entries"))
         then = self.snapshot(space, "entries", known[1] if known else dict(space))
         for key in sorted(keys):
@@ -419,6 +485,8 @@ class Walk:
         failure = f"[*{name}] != {self.constant([*space])}" if space else name
         if EVERY not in names:
             failure += f" and not {self.constant(names - used)}.isdisjoint({name})"
+        elif space:
+            failure += f" or {{*map(type, {name})}} != {{str}}"
         return self.check(failure, path)
 
     def _module(self, module: types.ModuleType, name: str, path: Path) -> None:
@@ -448,6 +516,7 @@ class Walk:
         bases = *cls.__mro__, *type(cls).__mro__  # A call can get at each of them from `cls`.
         self._opened[id(cls)] = names = _IMPLICIT.union(*map(self.reads.of, bases))
         if _is_python(cls):
+            self._named[self.constant(cls)] = cls
             self.check(f"{self.constant(cls)}.__mro__ is not {self.constant(cls.__mro__)}", path)
             if type(cls) is not type:
                 order = self.constant(type(cls).__mro__)
@@ -487,6 +556,11 @@ class Walk:
                 is_ours = code in self.reads.traced and observer.is_library(code)
                 if is_ours or (self._has_run(code) and (_is_dunder(key) or EVERY in names)):
                     used.add(key)
+                elif "__dict__" in self.reads.names[None] and not observer.is_library(code):
+                    is_read = not self.reads.names[None].isdisjoint(
+                        self.reads.sites.keys() & {*_FUNCTION_PARTS, *vars(function)}
+                    )
+                    used |= {key} if is_read or observer.MEMBERS in names else set()
             elif hasattr(type(value), "__get__") or callable(value) or value is None:
                 used |= {key} if _is_dunder(key) or EVERY in names else set()
             elif EVERY in names and not _is_dunder(key):
@@ -511,6 +585,7 @@ class Walk:
 
     def _function(self, function: types.FunctionType, name: str, path: Path) -> None:
         code, names = function.__code__, self.reads.of(types.FunctionType)
+        self._named[name] = function
         parts = ["__code__", *sorted(names & {*_LABELS, "__annotations__"})]
         if observer.is_backend(code):
             self.refuse(f"calls `{path.text}`", path)
@@ -543,7 +618,10 @@ class Walk:
             self.refuse(f"assigns to `{path.text}.__dict__`", path)
         if space is value:  # A dict whose items are its attributes.
             return self.check(f"{expression} is not {name}", path)
-        return self._space(space, self.bind(expression, path) if space else expression, names, path)
+        expression = self.bind(expression, path) if space else expression
+        if id(space) not in self._spaces and (space or not issubclass(kind, Tensor)):
+            self.distinct[expression] = None
+        return self._space(space, expression, names, path)
 
     def _instance(self, value: Any, name: str, path: Path) -> None:
         kind = type(value)
@@ -557,7 +635,7 @@ class Walk:
             state = f"{self.constant(readers[0])}({name})"
             self.part(value, "_replay_state", readers[0](value), state, path)
         elif issubclass(kind, Generator):  # A replay draws from the one that it was made with.
-            self.check(f"{name} is not {self.constant(value)}", path)
+            self.check(f"{name} is not {self.constant(weakref.ref(value))}()", path)
         elif base is types.SimpleNamespace or observer.is_trusted_class(kind):
             names.add(EVERY)  # No trace shows what is read of these.
         self.attributes(value, name, names, path)
@@ -594,10 +672,19 @@ class Walk:
         listed = name if is_exact else f"{cls}.__iter__({name})"
         if not size:
             return self.check(name if is_exact else f"{cls}.__len__({name})", path)
-        if all(type(key) is str for key in keys):
+        if all(type(key) is str for key in keys) and not self._compares:
             self.check(f"[*{listed}] != {self.constant(keys)}", path)
+            if not self._is_registry(path):
+                self.check(f"{{*map(type, {listed})}} != {{str}}", path)
         else:
             self._unpack(listed, keys, range(size), path)
+        if base not in (list, tuple, deque) and any(map(_has_own_hash, keys)):
+            if base is OrderedDict or not is_exact:
+                return self.refuse(f"reads `{path.text}`, whose keys compute their hashes", path)
+            # A set is made from the hashes that a plain dict or a set has stored.
+            stored = frozenset(dict(value) if values else value)
+            source = f"dict({name})" if values else name
+            self.check(f"hash(frozenset({source})) != {self.constant(hash(stored))}", path)
         if values:
             self._unpack(f"{cls}.values({name})", values, keys, path)
         return None

@@ -17,7 +17,7 @@ import threading
 import traceback
 from collections import defaultdict
 from collections.abc import Callable
-from types import CodeType, FrameType, FunctionType, ModuleType
+from types import CodeType, FrameType, FunctionType, ModuleType, NoneType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,9 +58,16 @@ _LAST = {"step", "zero_grad", "detach"}
 """The methods that may follow a scheduler that runs the user's code, which may change anything."""
 _MOVES = "LOAD", "STORE_FAST", "BUILD", "PUSH", "POP_TOP", "KW", "PRECALL", "CALL", "RETURN", "NOP"
 """The instructions that may too, since they look inside no value."""
+_LITERALS = "LOAD_CONST", "LOAD_SMALL"
+_SINGLETONS = NoneType, bool, type(...)
+_FORMATS = "FORMAT_VALUE", "FORMAT_SIMPLE", "FORMAT_WITH_SPEC", "CONVERT_VALUE"
+IDENTITY, TEXT = "a is b", "f'{a}'"
+"""Among the sites: where equal values may be told apart, and where an object may become text."""
 MAX_INSTRUCTIONS = 1 << 22
 EVERY = "*"
 """Among an object's names, it stands for all of them."""
+MEMBERS = "vars()"
+"""Among a class's names, it says that its own `__dict__` has been read."""
 _UNKNOWN = object()
 _MONITORING: Any = getattr(sys, "monitoring", None)
 """From Python 3.12 this reports instructions: `settrace` drops them if another thread runs one."""
@@ -140,6 +147,23 @@ def _is_id_of_local(three: list[dis.Instruction]) -> bool:
     return words[::2] == [("LOAD_GLOBAL", "id"), ("CALL", 1)] and words[1][0] == "LOAD_FAST"
 
 
+def _is_class_test(rest: list[dis.Instruction]) -> bool:
+    """Whether what is loaded before these is not called, as in `isinstance(a, (str, int))`."""
+    if rest[0].opname in ("PRECALL", "CALL", "IS_OP", "COMPARE_OP", "BINARY_OP"):
+        return True
+    others = [i.opname for i in rest if i.opname not in ("LOAD_GLOBAL", "LOAD_ATTR")]
+    return others[:1] == ["BUILD_TUPLE"]
+
+
+def _has_twins(value: Any) -> bool:
+    """Whether a guard may accept an equal value for this one, and not ask which are the same."""
+    kind = type(value)
+    if value is _UNKNOWN or issubclass(kind, (tuple, np.generic)):
+        return True
+    is_unique = kind in (*_SINGLETONS, object, ModuleType) or issubclass(kind, type)
+    return not is_unique and kind.__flags__ & 0x300 != 0x200
+
+
 @functools.lru_cache(maxsize=4096)
 def _instructions(code: CodeType) -> dict[int, tuple[int, str, Any]]:
     """By offset, each instruction's own offset, kind and name. A prefix stands for what follows."""
@@ -160,6 +184,19 @@ def _instructions(code: CodeType) -> dict[int, tuple[int, str, Any]]:
             kind = "cell"
         elif i.opname.endswith("_GLOBAL"):
             kind = "global" if i.opname == "LOAD_GLOBAL" else "global store"
+            is_call = kind == "global" and bool((i.arg or 0) & 1)
+            if name == "str" and (is_call or not _is_class_test(every[index + 1 : index + 9])):
+                kind = "str"
+        elif i.opname == "IS_OP":
+            is_plain = listed[-1].opname == "LOAD_CONST" and type(listed[-1].argval) in _SINGLETONS
+            kind = "" if is_plain and not i.is_jump_target else "identity"
+            is_global = listed[-1].opname == "LOAD_GLOBAL" and not i.is_jump_target
+            name = listed[-1].argval if is_global else ""
+        elif i.opname in _FORMATS or (i.opname == "BINARY_OP" and "%" in i.argrepr):
+            has_spec = i.opname == "FORMAT_WITH_SPEC" or "with format" in i.argrepr
+            is_plain = i.opname == "BINARY_OP" and listed[-1].opname[:10] in _LITERALS
+            kind = "" if is_plain and not i.is_jump_target else "text"
+            name = has_spec  # Then the value is not on top of the stack.
         elif i.opname in ("LOAD_SUPER_ATTR", "STORE_ATTR", "DELETE_ATTR", "IMPORT_FROM"):
             kind = "other attribute"
         elif i.opname in ("LOAD_ATTR", "LOAD_METHOD"):
@@ -351,6 +388,8 @@ class Observer:
         elif owner is not _UNKNOWN and not issubclass(cls, (type, ModuleType)):
             key = id(cls) if cls.__flags__ & 0x300 == 0x200 else None  # A mutable heap type.
         self.reads.names[key].update((name, EVERY) if name in DYNAMIC else (name,))
+        if name == "__dict__" and issubclass(cls, type):
+            self.reads.names[id(owner)].add(MEMBERS)
         self._locate(name, frame)
         if name in ESCAPES and not is_library(frame.f_code):
             self.refuse(f"reads `{name}`", frame)
@@ -426,6 +465,7 @@ class Observer:
                 if late and late not in _LAST and kind != "attribute":
                     reads.late = reads.late or (late, site_of(frame))
                 is_named = kind != "local" or name in code.co_freevars
+                is_named &= kind not in ("text", "identity")
                 late = str(name) if kind and is_named else ""
             top, last, local, values = _UNKNOWN, offset, "", None
             if kind == "attribute" or kind == "other attribute":
@@ -441,6 +481,15 @@ class Observer:
                 names.add(name)
                 self._locate(name, frame)
                 top = space.get(name, _UNKNOWN) if kind == "global" else _UNKNOWN
+            elif kind == "str":
+                names.add(name)
+                self._locate(TEXT, frame)
+            elif kind == "text":
+                if name or type(owner) not in (*_SINGLETONS, int, float, str):
+                    self._locate(TEXT, frame)
+            elif kind == "identity":
+                if _has_twins(frame.f_builtins.get(name, owner) if owner is _UNKNOWN else owner):
+                    self._locate(IDENTITY, frame)
             elif kind == "id":
                 names.add(name)
             elif kind == "address":
@@ -448,6 +497,8 @@ class Observer:
                     self._locate("id", frame)
                 elif not is_library(code):
                     reads.addresses.add(id(owner))
+                    if _has_twins(owner):
+                        self._locate(IDENTITY, frame)
             elif kind == "import":
                 self._import(frame, *name)
             elif kind == "definition":

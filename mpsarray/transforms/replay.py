@@ -76,7 +76,8 @@ class Replayer:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if self._replays and MLX.recorder is None and not is_watched():
-            done = uninterrupted(self._replay, args, kwargs)
+            with WRITES:
+                done = uninterrupted(MLX.traced, self._replay, args, kwargs)
             if done is not None:
                 for step, scheduler in done[2]:
                     step(scheduler)
@@ -85,22 +86,21 @@ class Replayer:
         return self._recorder.call(call, partial(self._record, call, args, kwargs))
 
     def _replay(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        with WRITES, MLX.traced():
-            if MLX.recorder is not None:
-                return None
-            for index, (replay, graph) in enumerate(self._replays):
-                done = replay.run(self.function, args, kwargs, graph)
-                if type(done) is not int:
-                    if index:
-                        self._replays.insert(0, self._replays.pop(index))
-                    self._reason, self._credit = None, min(self._credit + 1 / 16, _CREDIT)
-                    self._follows_replay = True
-                    self.statistics.replays += 1
-                    self.statistics.hits += 1
-                    launch(done[1])
-                    return done
-                if index == 0 and (self._reason is None or not self._rest):
-                    self._reason = self._describe(replay, done, "has changed")
+        if MLX.recorder is not None:
+            return None
+        for index, (replay, graph) in enumerate(self._replays):
+            done = replay.run(self.function, args, kwargs, graph)
+            if type(done) is not int:
+                if index:
+                    self._replays.insert(0, self._replays.pop(index))
+                self._reason, self._credit = None, min(self._credit + 1 / 16, _CREDIT)
+                self._follows_replay = True
+                self.statistics.replays += 1
+                self.statistics.hits += 1
+                launch(done[1])
+                return done
+            if index == 0 and (self._reason is None or not self._rest):
+                self._reason = self._describe(replay, done, "has changed")
         return None
 
     def _describe(self, replay: Replay, line: int, verb: str) -> str:
@@ -173,6 +173,8 @@ class Replayer:
         walk.check(
             f"len(args) != {len(args)} or [*kwargs] != {[*kwargs]}", Path("the list of arguments")
         )
+        if kwargs:
+            walk.check("{*map(type, kwargs)} != {str}", Path("the list of arguments"))
         for index, value in enumerate(args):
             walk.visit(value, f"args[{index}]", Path([*names[index:], f"args[{index}]"][0]))
         for key, value in kwargs.items():

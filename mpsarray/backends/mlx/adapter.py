@@ -184,13 +184,16 @@ class MlxBackend(Backend):
         """Have the next flush compute those of `arrays` that are still wanted then."""
         self._pending += arrays
 
-    @contextmanager
-    def traced(self) -> Iterator[None]:
-        """Let primitives be called directly, to build a graph."""
+    def traced(self, function: Callable[..., Any], *args: Any) -> Any:
+        """`function(*args)`, which may call primitives directly, to build a graph.
+
+        A context manager would miss an exception that comes just as it is entered or left.
+        """
         with self.lock, mx.stream(self._stream):
-            before, self.tracing = self.tracing, True
+            before = self.tracing
             try:
-                yield
+                self.tracing = True
+                return function(*args)
             finally:
                 self.tracing = before
 

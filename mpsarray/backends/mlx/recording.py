@@ -138,11 +138,6 @@ def _blank(array: mx.array) -> mx.array:
     return mx.broadcast_to(mx.zeros((), array.dtype), array.shape)
 
 
-def _traced(function: Callable[..., Any], *args: Any) -> Any:
-    with MLX.traced():
-        return function(*args)
-
-
 def _blanks(arrays: dict[int, mx.array]) -> dict[int, mx.array]:
     return {slot: _blank(arrays[slot]) for slot in sorted(arrays)}
 
@@ -245,8 +240,7 @@ class Recorder:
         graph = _program(self._step, live)
         if self._step.fusable:
             fused = fusion.compiled(graph)
-            with MLX.traced():
-                graph = fused if fusion.fits_metal(fused(*self.inputs)) else graph
+            graph = fused if MLX.traced(lambda: fusion.fits_metal(fused(*self.inputs))) else graph
         self.statistics.graphs += 1
         return graph
 
@@ -268,7 +262,7 @@ class Recorder:
             )
             return MLX.download(real)
 
-        return uninterrupted(_traced, compute)  # type: ignore[no-any-return]
+        return uninterrupted(MLX.traced, compute)  # type: ignore[no-any-return]
 
     def windows(self, array: mx.array) -> list[tuple[Window, mx.array]] | None:
         """The windows through which the segment reads and writes an input, with their corners.
@@ -310,9 +304,12 @@ class Recorder:
             else:  # Compiling waits for a second run: the first shows which numbers change.
                 graph = _program(step, live)
                 self._sequences += 1
-            with MLX.traced():
+
+            def fill(graph: Primitive) -> None:
                 for (_, placeholder), result in zip(alive, graph(*self.inputs), strict=True):
                     placeholder[...] = result
+
+            MLX.traced(fill, graph)
             MLX.expect([ref for _, ref in self._results])
             step.graphs[live] = graph if is_repeat else None
         elif step is not self._root and () not in step.graphs:
@@ -396,7 +393,7 @@ class Recorder:
 
     def _constant(self, name: str, args: tuple[Any, ...], value: object) -> mx.array:
         """An input that a replay can keep."""
-        array: mx.array = uninterrupted(_traced, MLX.primitives[name], *args)
+        array: mx.array = uninterrupted(MLX.traced, MLX.primitives[name], *args)
         if (tape := self.tape) is not None:
             tape.constants[id(array)] = array, value
         return array
@@ -415,15 +412,17 @@ class Recorder:
                 return [slotted(item) for item in arg]
             return _Slot(self._known[id(arg)][0]) if type(arg) is _array else arg
 
-        name = key[0]
-        with MLX.traced():
+        def infer() -> Any:
             like = MLX.primitives[name](*args)
             if like is not NotImplemented:
                 arrays = like if type(like) is tuple else (like,)
                 for array in () if name.startswith("view") else arrays:
                     MLX.check_fits(name, array.shape, array.nbytes)
                 like = tuple(map(_blank, like)) if type(like) is tuple else _blank(like)
-        before = self._step
+            return like
+
+        name = key[0]
+        like, before = MLX.traced(infer), self._step
         step = before.next[key] = _Step(before, name, slotted(list(args)), len(self.inputs), like)
         new = [*self.inputs[before.inputs :], *(like if type(like) is tuple else [like])]
         step.fusable &= fusion.can_fuse(array.dtype for array in new if type(array) is _array)
@@ -449,7 +448,7 @@ class Recorder:
         made_here = {slot for slot, _ in self._results if slot >= first}
         if segment == self._segments and len(slots) == len(arrays) and made_here.issuperset(slots):
             by_slot = dict(zip(slots, arrays, strict=True))
-            likes = uninterrupted(_traced, _blanks, by_slot)
+            likes = uninterrupted(MLX.traced, _blanks, by_slot)
             stretch = self._step, self._calls - calls, self._count, self.inputs[before:]
             start.shortcuts = [
                 _Shortcut(signature, *stretch, likes, slots, extra),
