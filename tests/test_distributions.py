@@ -302,3 +302,13 @@ def test_autocast_leaves_a_multivariate_density_its_precision(backend):
     wanted = d.log_prob(x := mp.tensor(B))
     with mp.autocast(x.device.type, mp.bfloat16):
         assert d.log_prob(x).tolist() == wanted.tolist()
+
+
+def test_gamma_draws_follow_the_randomness_of_vmap(backend):
+    def draw(_):
+        return mp.distributions.Gamma(mp.tensor(2.0), 1.0).sample()
+
+    assert len(set(mp.vmap(draw, randomness="different")(mp.zeros(4)).tolist())) == 4
+    for randomness in ("error", "same"):
+        with pytest.raises(RuntimeError, match="Choose randomness"):
+            mp.vmap(draw, randomness=randomness)(mp.zeros(4))

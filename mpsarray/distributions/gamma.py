@@ -8,7 +8,9 @@ from typing import Any
 
 import mpsarray as mp
 from mpsarray import Tensor
+from mpsarray.core import levels
 from mpsarray.core.dtypes import widened
+from mpsarray.core.modes import mode
 from mpsarray.core.op import Result, apply
 from mpsarray.distributions import constraints
 from mpsarray.distributions.bernoulli import Bernoulli
@@ -41,6 +43,10 @@ def _draw_gamma(concentration: Tensor, shape: Sequence[int]) -> Tensor:
             f"sample: expected floating parameters, got {concentration.dtype}"
         )
     a = concentration.to(widened(concentration.dtype)).expand(shape)
+    if any(level.randomness == "same" for level in mode.levels):
+        raise RuntimeError("vmap: gamma draws cannot be shared. Choose randomness='different'.")
+    if mode.levels:  # One for each sample, even if the parameters are the same for all.
+        a = a + levels.draw("sample", lambda sizes: mp.zeros(sizes, dtype=a.dtype, device=a.device))
     return apply(_GAMMA, default_generator, a)
 
 

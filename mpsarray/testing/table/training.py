@@ -145,7 +145,7 @@ def _channels_last(pool: Function, x: Any) -> Any:
 
 
 def _gamma_draws(gamma: Function, concentration: Any) -> Any:
-    return gamma(concentration, 1.0).sample()
+    return gamma(concentration, 1.0, validate_args=False).sample()
 
 
 # fmt: off
