@@ -142,6 +142,18 @@ def transformers_token() -> list[float]:
     return [min(column) for column in zip(*rounds, strict=True)]
 
 
+def new_shapes(library: Library) -> Work:
+    """Eight small ops whose signatures have never been seen, so that each needs a plan."""
+    xp, sizes = library.xp, itertools.count(2)
+
+    def compute():
+        x = xp.ones(1, next(sizes), device=library.device)
+        y = (x * 2 + x).t()
+        return (xp.cat([y, y]) @ x[:, :1]).softmax(0)
+
+    return compute
+
+
 def _cells(times: list[float]) -> list[str]:
     """All the times, and then each but the last over the last."""
     return [*map(microseconds, times), *[f"{seconds / times[-1]:.2f}" for seconds in times[:-1]]]
@@ -179,6 +191,7 @@ def _beside_others(ours: Library, theirs: Library, by_hand: Library) -> None:
         "GPT step, over compiled MLX": lambda: [models.training_step(L, "gpt") for L in pair],
         "GPT token, over compiled MLX": lambda: map(decoder, pair),
         "Step that cannot be replayed, over eager": lambda: [logging(True), logging(False)],
+        "New shapes at every call, over PyTorch": lambda: map(new_shapes, (ours, theirs)),
         "EMA of 200 tensors, over PyTorch's loop": lambda: [
             models.averaging(ours),
             models.averaging(models.renamed(theirs, "PyTorch loop"), [(2,)]),
