@@ -10,6 +10,7 @@ import pytest
 
 import mpsarray as mp
 from mpsarray.backends.atomic import WRITES
+from mpsarray.backends.mlx.adapter import MLX
 from tests.switches import using
 
 ROWS, THREADS = 240, 4
@@ -61,7 +62,7 @@ def test_threads_that_add_to_one_tensor_lose_nothing(backend, eager_switches):
 
 
 def interrupted(function, point):
-    """Whether Ctrl-C came, at the given one of the places where Python handles signals."""
+    """The error if Ctrl-C came, at the given one of the places where Python handles signals."""
     countdown = itertools.count(point, -1)
 
     def press(frame, event, arg):
@@ -75,23 +76,27 @@ def interrupted(function, point):
             function()
         finally:
             sys.setprofile(None)
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as error:
         sys.setprofile(None)
-        return True
+        return error
     finally:
         assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
-    return False
+    return None
+
+
+def is_free(lock):
+    found = []
+    other = threading.Thread(
+        target=lambda: found.append(lock.acquire(False) and not lock.release())
+    )
+    other.start(), other.join()
+    return found == [True]
 
 
 def assert_nothing_is_held():
     assert mp.is_grad_enabled()
     assert not mp.is_autocast_enabled("cpu")
-    was_free = []
-    other = threading.Thread(
-        target=lambda: was_free.append(WRITES.acquire(False) and not WRITES.release())
-    )
-    other.start(), other.join()
-    assert was_free == [True]
+    assert is_free(WRITES) and is_free(MLX.lock)
 
 
 WHOLE_WRITES = {
@@ -149,3 +154,13 @@ def test_attributes_of_a_tensor_are_the_users_alone(backend):
     view.retain_grad()
     view.backward()
     assert vars(leaf) == vars(view) == vars(leaf.data) == {}
+
+
+@pytest.mark.parametrize("backend", ["mlx"], indirect=True)
+def test_an_interrupted_read_leaves_mlx_to_other_threads(backend):
+    for point in itertools.count():
+        error = interrupted((mp.ones(2) + 1).tolist, point)  # A notebook keeps it, too.
+        assert is_free(MLX.lock)
+        if not error:
+            break
+    assert point > 5

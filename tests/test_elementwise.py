@@ -247,7 +247,7 @@ def test_every_primitive_fuses_at_any_shape(on_mlx, monkeypatch):
                 case = Case(row, dtype, seed)
                 case.run(case.op)
     assert len(seen) > 200
-    with MLX.evaluating():
+    with MLX.lock, MLX.evaluating():
         for name, dtype, types, given in seen:
             chain = fusion.chain(name, dtype, types)
             if (

@@ -5,8 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -197,18 +196,19 @@ class MlxBackend(Backend):
             finally:
                 self.tracing = before
 
-    @contextmanager
-    def evaluating(self) -> Iterator[None]:
-        """Hold the right to evaluate arrays on the stream that all threads share."""
-        with self.lock, mx.stream(self._stream):
-            if self.recorder is not None:
-                self.recorder.cut()
-            self._evaluated = True
-            yield
+    def evaluating(self) -> mx.StreamContext:
+        """The block in which a holder of `lock` may evaluate arrays, on the shared stream.
+
+        Both are C's context managers. Ctrl-C can strand one of Python's with the lock held.
+        """
+        if self.recorder is not None:
+            self.recorder.cut()
+        self._evaluated = True
+        return mx.stream(self._stream)
 
     def flush(self, *, wait: bool = False) -> None:
         """Start computing every pending result that is still wanted."""
-        with self.evaluating():
+        with self.lock, self.evaluating():
             pending, self._pending, self._pending_bytes = self._pending, [], 0
             wanted = [array for ref in pending if (array := ref()) is not None]
             mx.async_eval(wanted)
@@ -220,7 +220,7 @@ class MlxBackend(Backend):
         self.flush(wait=True)
 
     def download(self, array: mx.array) -> HostArray:
-        with self.evaluating():
+        with self.lock, self.evaluating():
             # A new Python object: NumPy holds that and not the buffer, so no one may assign to it.
             private: Any = array.reshape(array.shape)
             if self.being_read:  # This wait may as well spare the next write one.

@@ -85,7 +85,7 @@ def exchange(name: str, peers: Peers, array: mx.array) -> mx.array:
     This is no primitive: a lazy collective could be dropped or reordered on one rank alone. So it
     ends a compiled segment, and a lost peer is an error of the call that needed it.
     """
-    with MLX.evaluating():
+    with MLX.lock, MLX.evaluating():
         result: mx.array = getattr(mx.distributed, name)(array, group=peers.group)
         peers.deadline = time.monotonic() + peers.seconds
         try:

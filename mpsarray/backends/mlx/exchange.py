@@ -23,14 +23,14 @@ def handed_over(array: mx.array) -> mx.array:
 
     Its computation is started, because neither side may start that on the other's stream.
     """
-    with MLX.evaluating():
+    with MLX.lock, MLX.evaluating():
         mx.async_eval(array)
         return array.reshape(array.shape)
 
 
 def doubles_to_host(array: mx.array) -> HostArray:
     """A copy of a float64 array, which only MLX's CPU streams can touch."""
-    with MLX.evaluating():
+    with MLX.lock, MLX.evaluating():
         mx.eval(array)
         return np.array(array, order="C")
 
@@ -42,5 +42,5 @@ def doubles_from_host(array: HostArray) -> mx.array:
 
 def from_capsule(capsule: Any, copy: bool | None) -> mx.array:
     """An array on the Metal buffer of a DLPack capsule."""
-    with MLX.evaluating():
+    with MLX.lock, MLX.evaluating():
         return mx.from_dlpack(capsule, copy=copy)

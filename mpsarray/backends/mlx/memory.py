@@ -148,7 +148,7 @@ def settle(array: mx.array, *values: mx.array, is_read: bool = False) -> None:
     if is_read or id(array) in MLX.being_read:
         MLX.copied_bytes += array.nbytes
         if MLX.copied_bytes >= WAIT_BYTES:
-            with MLX.evaluating():
+            with MLX.lock, MLX.evaluating():
                 mx.async_eval(*values)
                 MLX.flush(wait=True)
 
