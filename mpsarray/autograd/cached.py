@@ -100,7 +100,7 @@ def _survey(
     return signature, nodes
 
 
-def replayed(roots: Sequence[tuple[Node, Tensor]], retain_graph: bool) -> bool:
+def replay_backward(roots: Sequence[tuple[Node, Tensor]], retain_graph: bool) -> bool:
     """Add the gradients from `roots` to the leaves, if this pass can be cached; else say no."""
     recorder = getattr(choice.MLX, "recorder", None)
     if recorder is None or recorder.thread != threading.get_ident() or recorder.tape:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mpsarray.autograd.passes import grad
-from mpsarray.autograd.tensors import Gradients, several
+from mpsarray.autograd.tensors import Gradients, as_tensors
 from mpsarray.backends.protocol import HostArray
 from mpsarray.core.dtypes import complex128, float64
 from mpsarray.core.modes import enable_grad
@@ -210,4 +210,4 @@ def gradgradcheck(
         return grad(outputs(own), [*_with_grad(own).values()], seeds, True, True, allow_unused=True)
 
     given = map(seed, outputs(arguments)) if grad_outputs is None else grad_outputs
-    return gradcheck(first, (*arguments, *several("gradgradcheck", given)), **options)
+    return gradcheck(first, (*arguments, *as_tensors("gradgradcheck", given)), **options)

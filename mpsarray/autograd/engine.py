@@ -22,7 +22,7 @@ from mpsarray.core.storage import Tensor, is_whole, on
 from mpsarray.core.writes import store
 
 
-def _conformed(gradient: Tensor, node: Node) -> Tensor:
+def _conform(gradient: Tensor, node: Node) -> Tensor:
     """`gradient` with broadcasting undone, in the dtype and on the device of `node`."""
     shape, where = gradient._layout.shape, node.place
     if shape != node.shape:
@@ -46,7 +46,7 @@ def _plan(layout: Layout, shape: Shape) -> tuple[Layout, tuple[int, ...], tuple[
     return layout, repeats, order if covers else None
 
 
-def _hooked(node: Node, gradient: Tensor) -> Tensor:
+def _run_hooks(node: Node, gradient: Tensor) -> Tensor:
     for hook in list((node.hooks or {}).values()):
         changed = hook(gradient)
         if changed is None:
@@ -58,7 +58,7 @@ def _hooked(node: Node, gradient: Tensor) -> Tensor:
                 f"register_hook: a hook changed a gradient of shape {node.shape} and "
                 f"{node.place.dtype} to shape {changed._layout.shape} and {changed.dtype}"
             )
-        gradient = _conformed(changed, node)
+        gradient = _conform(changed, node)
     return gradient
 
 
@@ -121,9 +121,9 @@ class _Pass:
         if isinstance(part, Tensor):
             spec = part._spec
             if spec.place is not node.place or spec.shape != node.shape:
-                part = _conformed(part, node)
+                part = _conform(part, node)
             if total is not None:
-                total = self.joined(node, total) if type(total) is Strips else total
+                total = self.join(node, total) if type(total) is Strips else total
                 part, private = total + part, True
             total = part
         elif isinstance(part, Patch):
@@ -132,8 +132,8 @@ class _Pass:
                 if strips.take(part):
                     self.sums[node] = strips
                     return
-            total = self.joined(node, total) if type(total) is Strips else total
-            total, private = self._patched(node, total, part)
+            total = self.join(node, total) if type(total) is Strips else total
+            total, private = self._add_patch(node, total, part)
         else:
             total = total or {}
             known = total.get(part.position)
@@ -142,22 +142,22 @@ class _Pass:
         if private:
             self.private.add(node)
 
-    def joined(self, node: Node, strips: Strips) -> Tensor:
+    def join(self, node: Node, strips: Strips) -> Tensor:
         """The gradient that `strips` add up to."""
-        total = strips.joined()
+        total = strips.join()
         self.private.add(node)
         if total is not None:
-            return _conformed(total, node)
-        total, _ = self._patched(node, None, strips.patches[0])
+            return _conform(total, node)
+        total, _ = self._add_patch(node, None, strips.patches[0])
         for patch in strips.patches[1:]:
-            total, _ = self._patched(node, total, patch)
+            total, _ = self._add_patch(node, total, patch)
         return total
 
-    def _patched(self, node: Node, total: Tensor | None, patch: Patch) -> tuple[Tensor, bool]:
+    def _add_patch(self, node: Node, total: Tensor | None, patch: Patch) -> tuple[Tensor, bool]:
         layout, repeats, order = _plan(patch.layout, node.shape)
         values = patch.values.sum(repeats) if repeats else patch.values
         if order is not None:
-            values = _conformed(values.permute(order).reshape(node.shape), node)
+            values = _conform(values.permute(order).reshape(node.shape), node)
             return (values, False) if total is None else (total + values, True)
         if total is None:
             total = filled(node.name, node.shape, 0, node.place.dtype, node.place.device)
@@ -192,7 +192,7 @@ class _Pass:
             if part is gradient:
                 self.add(source, part, private and len(links) == 1)
             elif type(part) is Hole:
-                self.add(source, _holed(gradient, part, private), True)
+                self.add(source, _zero_hole(gradient, part, private), True)
             elif source.links or source in self.sums:
                 self.add(source, part)
             else:
@@ -216,7 +216,7 @@ def _is_new(part: Any, args: list[Any]) -> bool:
     return True
 
 
-def _holed(gradient: Tensor, hole: Hole, private: bool) -> Tensor:
+def _zero_hole(gradient: Tensor, hole: Hole, private: bool) -> Tensor:
     rest = gradient if private and is_whole(gradient) else gradient._dense_clone()
     where = rest._storage.place
     store("view", on(rest._storage, hole.layout), filled("view", (), 0, where.dtype, where.device))
@@ -253,10 +253,10 @@ def run_backward(
             if type(total) is dict:
                 walk.hand_out(node, node.backward(total, retain_graph))  # type: ignore[attr-defined]
                 continue
-            gradient = walk.joined(node, total) if type(total) is Strips else total
+            gradient = walk.join(node, total) if type(total) is Strips else total
             private = node in owned and not create_graph
             if node.hooks and not mode.is_transposing:
-                gradient, private = _hooked(node, gradient), False
+                gradient, private = _run_hooks(node, gradient), False
             if not accumulate and targets is not None and node in targets:
                 found[node], private = gradient, False
             is_kept = node.owner and (accumulate or (node.links and not mode.is_transposing))

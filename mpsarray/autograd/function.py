@@ -10,7 +10,7 @@ from itertools import compress
 from types import SimpleNamespace
 from typing import Any
 
-from mpsarray.autograd.recording import FunctionCtx, checked, record
+from mpsarray.autograd.recording import FunctionCtx, check_gradient, record
 from mpsarray.core.copies import filled
 from mpsarray.core.graph import check_recordable, needs_grad
 from mpsarray.core.levels import cover, level_of, peel
@@ -162,7 +162,7 @@ class Function:
                     f"{len(results)}, for {len(shapes)} arguments"
                 )
             for index, shape in enumerate(shapes):
-                checked(name, f"argument {index}", results[index], shape, sums=True)
+                check_gradient(name, f"argument {index}", results[index], shape, sums=True)
             return [results[index] for index, shape in enumerate(shapes) if shape is not None]
 
         return _replaced(output, record(ctx, backward, inputs, outputs))

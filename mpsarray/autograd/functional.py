@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from mpsarray.autograd.passes import grad, stacked
+from mpsarray.autograd.passes import grad, stack_rows
 from mpsarray.core.modes import enable_grad
 from mpsarray.core.nested import as_tuple
 from mpsarray.core.storage import Tensor, expect
@@ -157,7 +157,7 @@ def _blocks(
         for i in range(output.numel())
     ]
     return [
-        stacked([row[k] for row in rows], x).view((*output.shape, *x.shape))
+        stack_rows([row[k] for row in rows], x).view((*output.shape, *x.shape))
         for k, x in enumerate(inputs)
     ]
 

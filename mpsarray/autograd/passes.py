@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any, overload
 
 from mpsarray.autograd.engine import run_backward
-from mpsarray.autograd.tensors import Gradients, Tensors, roots_of, several, targets_of
+from mpsarray.autograd.tensors import Gradients, Tensors, as_tensors, roots_of, targets_of
 from mpsarray.core.storage import Tensor, expect
 from mpsarray.ops.shaping import stack
 
 
-def stacked(rows: Sequence[Tensor], like: Tensor) -> Tensor:
+def stack_rows(rows: Sequence[Tensor], like: Tensor) -> Tensor:
     """Any number of gradients of `like`, along a new first dimension."""
     return stack(rows) if rows else like.new_zeros((0, *like.shape))
 
@@ -29,7 +29,7 @@ def _pass(
 def _batched(
     outputs: Tensors, inputs: Sequence[Tensor], seeds: Gradients, keep: bool, create_graph: bool
 ) -> list[Tensor | None]:
-    batches = [expect("grad", seed) for seed in several("grad", seeds)]
+    batches = [expect("grad", seed) for seed in as_tensors("grad", seeds)]
     sizes = {seed._layout.shape[:1] for seed in batches}
     if len(sizes) != 1 or () in sizes:
         raise RuntimeError(f"grad: grad_outputs must share a first dimension, but have {sizes}")
@@ -40,7 +40,7 @@ def _batched(
     ]
     columns: list[list[Any]] = [[row[k] for row in rows] for k in range(len(inputs))]
     return [
-        None if column and column[0] is None else stacked(column, tensor)
+        None if column and column[0] is None else stack_rows(column, tensor)
         for column, tensor in zip(columns, inputs, strict=True)
     ]
 
@@ -97,10 +97,10 @@ def grad(
         raise NotImplementedError("grad: only_inputs=False is not supported. Use backward().")
     if materialize_grads and allow_unused is False:
         raise ValueError("grad: materialize_grads=True cannot go with allow_unused=False")
-    tensors = several("grad", inputs)
+    tensors = as_tensors("grad", inputs)
     keep = create_graph if retain_graph is None else retain_graph
     run = _batched if is_grads_batched else _pass
-    results = run(several("grad", outputs), tensors, grad_outputs, keep, create_graph)
+    results = run(as_tensors("grad", outputs), tensors, grad_outputs, keep, create_graph)
     for index, tensor in enumerate(tensors):
         if results[index] is not None:
             continue

@@ -149,7 +149,7 @@ def _share(result: Tensor, owner: Tensor | None, recorded: bool) -> None:
         graph.tie(result, owner)
 
 
-def checked(name: str, what: str, gradient: Any, shape: Shape | None, *, sums: bool) -> Any:
+def check_gradient(name: str, what: str, gradient: Any, shape: Shape | None, *, sums: bool) -> Any:
     """What a backward function returned for an argument of `shape`, or for one that is no tensor.
 
     `sums` allows a shape to which the argument broadcasts.

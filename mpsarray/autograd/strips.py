@@ -50,7 +50,7 @@ class Strips:
         self.patches.append(patch)
         return True
 
-    def joined(self) -> Tensor | None:
+    def join(self) -> Tensor | None:
         """The whole gradient, with no history, if the patches cover each element once."""
         shape, dim = self.shape, self.dim
         if self.length < shape[dim]:

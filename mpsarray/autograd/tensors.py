@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
-from mpsarray.autograd.cached import replayed
+from mpsarray.autograd.cached import replay_backward
 from mpsarray.autograd.engine import run_backward
 from mpsarray.core import graph
 from mpsarray.core.copies import filled
@@ -139,7 +139,7 @@ def register_hook(input: Tensor, hook: Hook) -> RemovableHandle:
     return RemovableHandle(node.hooks, hook)
 
 
-def several(name: str, values: Any) -> tuple[Any, ...]:
+def as_tensors(name: str, values: Any) -> tuple[Any, ...]:
     """One tensor, or those of a sequence or a dict, as a tuple."""
     if isinstance(values, Tensor):
         return (values,)
@@ -168,8 +168,8 @@ def _seed(name: str, index: int, output: Tensor, gradient: Tensor | None) -> Ten
 
 def roots_of(name: str, outputs: Tensors, gradients: Gradients) -> list[tuple[Node, Tensor]]:
     """Where a backward pass starts: each output's node, with its checked gradient."""
-    outputs = several(name, outputs)
-    seeds = (None,) * len(outputs) if gradients is None else several(name, gradients)
+    outputs = as_tensors(name, outputs)
+    seeds = (None,) * len(outputs) if gradients is None else as_tensors(name, gradients)
     if len(seeds) != len(outputs):
         raise RuntimeError(f"{name}: got {len(outputs)} outputs and {len(seeds)} gradients")
     return [
@@ -196,12 +196,12 @@ def backward(
     """Add the gradient of `tensors` to the `.grad` of each leaf, or of each of `inputs`."""
     roots, targets = roots_of("backward", tensors, grad_tensors), None
     if inputs is not None:
-        inputs = several("backward", inputs)
+        inputs = as_tensors("backward", inputs)
         targets = set(targets_of("backward", inputs))
         for tensor in inputs:
             retain_grad(tensor)
     keep = create_graph if retain_graph is None else retain_graph
-    if targets is None and not create_graph and replayed(roots, keep):
+    if targets is None and not create_graph and replay_backward(roots, keep):
         return
     run_backward(roots, targets, retain_graph=keep, create_graph=create_graph, accumulate=True)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial, update_wrapper
 from typing import Any, TypeVar, overload
 
-from mpsarray.autograd.recording import Backward, FunctionCtx, checked, record
+from mpsarray.autograd.recording import Backward, FunctionCtx, check_gradient, record
 from mpsarray.core import graph
 from mpsarray.core.devices import CPU, META, get_default_device, place, serving
 from mpsarray.core.levels import cover, level_of, peel
@@ -282,7 +282,7 @@ def _flatten_gradients(name: str, result: Any, shapes: dict[str, Any]) -> list[T
                 )
             entries = [(f"'{key}[{i}]'", item, shape[i]) for i, item in enumerate(items)]
         for label, item, wanted in entries:
-            checked(name, f"argument {label}", item, wanted, sums=False)
+            check_gradient(name, f"argument {label}", item, wanted, sums=False)
             flat += [] if wanted is None else [item]
     return flat
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from mpsarray.nn.modules.module import Module
-from mpsarray.transforms.compile import Compiled, wrapped
+from mpsarray.transforms.compile import Compiled, wrap_model
 from mpsarray.transforms.observer import SUMMARIES
 
 
@@ -74,6 +74,6 @@ class CompiledModule(Module):
             super().__delattr__(name)
 
 
-wrapped.register(Module, CompiledModule)
+wrap_model.register(Module, CompiledModule)
 # Traced, it would seem to read every attribute, since it goes through `__dict__`.
 SUMMARIES[Module.__getattr__.__code__] = "_parameters", "_buffers", "_modules"

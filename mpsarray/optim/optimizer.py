@@ -35,7 +35,7 @@ def check_range(owner: object, *, below: float | None = None, **options: Any) ->
             raise ValueError(f"{name}: {key} must be at least 0{limit}, got {value}")
 
 
-def _hooked(step: Hook) -> Hook:
+def _add_hooks(step: Hook) -> Hook:
     @functools.wraps(step)
     def hooked(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
         # A step that a subclass reaches through `super()` has had its hooks.
@@ -106,7 +106,7 @@ class Optimizer:
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if "step" in vars(cls):
-            cls.step = _hooked(cls.step)  # type: ignore[method-assign]
+            cls.step = _add_hooks(cls.step)  # type: ignore[method-assign]
 
     def step(self, closure: Any = None) -> Any:
         """Update the parameters. `closure` computes the loss and its gradients afresh."""

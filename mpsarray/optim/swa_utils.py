@@ -67,7 +67,7 @@ def _multi(decay: float | None, averages: list[Tensor], currents: list[Tensor], 
         _each(_swa if decay is None else partial(_ema, decay), averages, currents, count)
 
 
-def _checked(decay: float) -> float:
+def _check_decay(decay: float) -> float:
     if not 0 <= decay <= 1:
         raise ValueError(f"swa_utils: decay must be from 0 to 1, got {decay}")
     return decay
@@ -75,7 +75,7 @@ def _checked(decay: float) -> float:
 
 def get_ema_multi_avg_fn(decay: float = 0.999) -> MultiAverage:
     """An exponential moving average of many tensors at once, for `AveragedModel`."""
-    return partial(_multi, _checked(decay))
+    return partial(_multi, _check_decay(decay))
 
 
 def get_swa_multi_avg_fn() -> MultiAverage:
@@ -85,7 +85,7 @@ def get_swa_multi_avg_fn() -> MultiAverage:
 
 def get_ema_avg_fn(decay: float = 0.999) -> Average:
     """An exponential moving average of one tensor. `get_ema_multi_avg_fn` is faster."""
-    return partial(_ema, _checked(decay))
+    return partial(_ema, _check_decay(decay))
 
 
 def get_swa_avg_fn() -> Average:
@@ -133,8 +133,8 @@ class AveragedModel(Module):
 
     @mp.no_grad()
     def _average(self, model: Module) -> None:
-        averaged = _paired(self.module.parameters(), model.parameters())
-        copied = _paired(self.module.buffers(), model.buffers())
+        averaged = _pair_tensors(self.module.parameters(), model.parameters())
+        copied = _pair_tensors(self.module.buffers(), model.buffers())
         if self.use_buffers:
             averaged, copied = averaged + copied, []
         has_begun = derive(_is_positive, known_bounds(self.n_averaged))  # A replay needs no more.
@@ -156,7 +156,7 @@ class AveragedModel(Module):
             self.n_averaged.fill_(count + 1)
 
 
-def _paired(ours: Iterable[Tensor], theirs: Iterable[Tensor]) -> list[tuple[Tensor, Tensor]]:
+def _pair_tensors(ours: Iterable[Tensor], theirs: Iterable[Tensor]) -> list[tuple[Tensor, Tensor]]:
     pairs = list(zip_longest(ours, theirs))
     for number, (a, b) in enumerate(pairs):
         if a is None or b is None or a.shape != b.shape:

@@ -75,7 +75,7 @@ class Compiled(Generic[_P, _R]):
 
 
 @functools.singledispatch
-def wrapped(model: Any) -> Any:
+def wrap_model(model: Any) -> Any:
     """What `compile` makes of a callable. `nn` registers its own wrapper for modules."""
     return Compiled(model)
 
@@ -109,4 +109,4 @@ def compile(model: Callable[..., Any] | None = None, **hints: Any) -> Any:
         raise TypeError(f"compile: expected a function or a module, got {type(model).__name__}")
     if hints.get("disable"):
         return model
-    return wrapped(model)
+    return wrap_model(model)

@@ -23,7 +23,7 @@ from mpsarray.core.nodes import Node, Version, counter
 from mpsarray.core.storage import Storage, Tensor, on
 from mpsarray.transforms import guard
 from mpsarray.transforms.guard import MISSING, Path, differs
-from mpsarray.transforms.history import Region, is_freed, reach, spent
+from mpsarray.transforms.history import Region, is_freed, make_freed_node, reach
 from mpsarray.transforms.inputs import Inputs
 from mpsarray.transforms.observer import EVERY, Refusal, is_library
 
@@ -307,20 +307,20 @@ class Effects:
         self._names[id(value)] = value, None
         return self._define(value, self._container(value))
 
-    def _listed(self, items: Any) -> str:
+    def _express_items(self, items: Any) -> str:
         return "".join(f"{self._express(item)}, " for item in items)
 
-    def _paired(self, items: Any) -> str:
+    def _express_pairs(self, items: Any) -> str:
         return "".join(f"({self._express(key)}, {self._express(item)}), " for key, item in items)
 
     def _container(self, value: Any) -> str:
         kind, base = type(value), guard.base_of(type(value))
         items, extra = "", []
         if issubclass(base, dict):
-            items = self._paired((OrderedDict if base is OrderedDict else dict).items(value))
+            items = self._express_pairs((OrderedDict if base is OrderedDict else dict).items(value))
             extra = [value.default_factory] if base is defaultdict else []
         elif base in guard.SEQUENCES:
-            items = self._listed(base.__iter__(value))
+            items = self._express_items(base.__iter__(value))
             extra = [value.maxlen] if base is deque else []
         elif base in guard.NUMBERS:
             extra = base.__getnewargs__(value)
@@ -328,8 +328,11 @@ class Effects:
             return f"{kind.__name__}([{items}])"
         own = object.__getattribute__(value, "__dict__") if kind.__dictoffset__ else {}
         slots = [(slot, guard.slot_value(slot, value)) for _, slot in guard.slots_of(kind)]
-        state = self._paired(own.items()), self._paired(p for p in slots if p[1] is not MISSING)
-        parts = "], [".join([items, self._listed(extra), *state])
+        state = (
+            self._express_pairs(own.items()),
+            self._express_pairs(p for p in slots if p[1] is not MISSING),
+        )
+        parts = "], [".join([items, self._express_items(extra), *state])
         return f"{self.walk.constant(_rebuild)}({self.walk.constant(kind)}, [{parts}])"
 
     def _storage(self, storage: Storage) -> str:
@@ -366,7 +369,9 @@ class Effects:
             if tensor._grad is not None:
                 self.lines.append(f"{name}._grad = {self._express(tensor._grad)}")
             if tensor.__dict__:
-                self.lines.append(f"{name}.__dict__.update([{self._paired(vars(tensor).items())}])")
+                self.lines.append(
+                    f"{name}.__dict__.update([{self._express_pairs(vars(tensor).items())}])"
+                )
             if (node := history(tensor)) is not None:
                 self._tracked.append((tensor, name, node))
         return name
@@ -382,7 +387,7 @@ class Effects:
             if any(is_freed(each) for each in reached if each not in sources):
                 given = ", ".join(nodes[each] for each in reached if each in sources)
                 form = constant((node.name, node.shape, node.place))
-                nodes[node] = self._define(node, f"{constant(spent)}(*{form}, [{given}])")
+                nodes[node] = self._define(node, f"{constant(make_freed_node)}(*{form}, [{given}])")
                 if not given:
                     raise Refusal("returns a tensor whose history has only new leaves")
             else:
@@ -393,7 +398,7 @@ class Effects:
             region = Region(outputs, nodes, self.compile)
             given, values = (
                 ", ".join(map(nodes.__getitem__, region.sources)),
-                self._listed(region.values),
+                self._express_items(region.values),
             )
             del region.sources, region.values
             made = self._define(region, f"{constant(region)}.attach([{given}], [{values}])")

@@ -47,7 +47,7 @@ def is_freed(node: Node) -> bool:
     return getattr(node, "saved", ()) is None or any(saved is None for _, _, saved in node.links)
 
 
-def spent(name: str, shape: Any, place: Any, sources: Sequence[Node]) -> Node:
+def make_freed_node(name: str, shape: Any, place: Any, sources: Sequence[Node]) -> Node:
     """The history of a result whose graph a backward pass has used up."""
     return Node(name, shape, place, [(source, unchanged, None) for source in sources])
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import mpsarray as mp
 from mpsarray import Tensor
-from mpsarray.autograd.tensors import several
+from mpsarray.autograd.tensors import as_tensors
 from mpsarray.core.autocast import keeps_float32
 from mpsarray.core.elementwise import Elementwise
 from mpsarray.core.op import Op, Result, apply
@@ -26,7 +26,7 @@ Tensors = Tensor | Iterable[Tensor]
 
 def _modify(name: str, parameters: Tensors, write: Callable[[list[Tensor]], Any]) -> Any:
     """`write(gradients)`, atomically and without recording."""
-    tensors = [expect(name, tensor) for tensor in several(name, parameters)]
+    tensors = [expect(name, tensor) for tensor in as_tensors(name, parameters)]
     if not tensors and isinstance(parameters, GeneratorType):
         warnings.warn(f"{name}: the generator of parameters is empty, or used up", stacklevel=3)
 
@@ -74,7 +74,7 @@ def get_total_norm(
 ) -> Tensor:
     """The norm of the elements of all `tensors`, taken as one vector."""
     listed, order = (
-        [expect("get_total_norm", t) for t in several("get_total_norm", tensors)],
+        [expect("get_total_norm", t) for t in as_tensors("get_total_norm", tensors)],
         float(norm_type),
     )
     if not listed:
