@@ -205,6 +205,6 @@ def hessian(
     result = func(*arguments)
     if not isinstance(result, Tensor) or result.numel() != 1:
         raise RuntimeError("hessian: the function must return a tensor of a single element")
-    slopes = _pullback("hessian", [result], arguments, [None], True, strict)
-    blocks = [_blocks("hessian", slope, arguments, create_graph, strict) for slope in slopes]
+    gradients = _pullback("hessian", [result], arguments, [None], True, strict)
+    blocks = [_blocks("hessian", g, arguments, create_graph, strict) for g in gradients]
     return _like(inputs, [_like(inputs, row) for row in blocks])

@@ -152,13 +152,13 @@ def adjoint(input: Tensor) -> Tensor:
     return conj(input.mT)
 
 
-def _angle_slope(g: Tensor, a: Tensor) -> Tensor:
+def _angle_vjp(g: Tensor, a: Tensor) -> Tensor:
     if not a.dtype.is_complex:
         return flat(g)
     return where(a == 0, 0, g * 1j / conj(where(a == 0, 1, a)))
 
 
-ANGLE = Elementwise("angle", "a", Promotion(to_float=True, result="real"), vjp=(_angle_slope,))
+ANGLE = Elementwise("angle", "a", Promotion(to_float=True, result="real"), vjp=(_angle_vjp,))
 
 
 def angle(input: Tensor, *, out: Tensor | None = None) -> Tensor:

@@ -30,7 +30,7 @@ Frexp = named_results("frexp", "mantissa exponent")
 _INTEGERS = Promotion("ui")
 
 
-def _sinc_slope(g: Tensor, a: Tensor, y: Tensor) -> Tensor:
+def _sinc_vjp(g: Tensor, a: Tensor, y: Tensor) -> Tensor:
     """Near zero the closed form cancels, so a series serves."""
     t, is_small = a * math.pi, a.abs() < 0.01
     series = t * (t * t * (1 / 30 - t * t / 840) - 1 / 3) * math.pi
@@ -41,7 +41,7 @@ def _gamma_density(a: Tensor, x: Tensor) -> Tensor:
     return ((a - 1).xlogy(x) - x - lgamma(a)).exp()
 
 
-SINC = Elementwise("sinc", "a", TO_FLOAT, vjp=(_sinc_slope,))
+SINC = Elementwise("sinc", "a", TO_FLOAT, vjp=(_sinc_vjp,))
 IGAMMA = Elementwise(
     "igamma", "a b", FLOATING, vjp=(no_derivative, lambda g, a, b: g * _gamma_density(a, b))
 )

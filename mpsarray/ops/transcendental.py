@@ -111,7 +111,7 @@ TANH = _analytic("tanh", lambda g, y: apply(_TANH_BACKWARD, g, conj_of(y)))
 ASINH = _analytic("asinh", lambda g, a: g * conj_of((a * a + 1).rsqrt()))
 ACOSH = _analytic("acosh", lambda g, a: g * conj_of((a + 1).rsqrt() * (a - 1).rsqrt()))
 ATANH = _analytic("atanh", lambda g, a: g / conj_of((1 - a) * (a + 1)))
-LOGIT = _real("logit", lambda g, a: _logit_slope(g, a, 0.0, math.nan))
+LOGIT = _real("logit", lambda g, a: _logit_vjp(g, a, 0.0, math.nan))
 ERF = _real("erf", lambda g, a: g * (-a * a).exp() * _ERF_SLOPE)
 ERFC = _real("erfc", lambda g, a: g * (-a * a).exp() * -_ERF_SLOPE)
 ERFINV = _real("erfinv", lambda g, y: g * (y * y).exp() / _ERF_SLOPE)
@@ -220,14 +220,14 @@ def square(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     return apply(SQUARE, input, out=out)
 
 
-def _base_slope(g: Tensor, a: Tensor, b: Tensor | complex) -> Tensor:
+def _base_vjp(g: Tensor, a: Tensor, b: Tensor | complex) -> Tensor:
     if isinstance(b, Tensor):
         b = like(b, g)
         return g * conj_of(b * pow(where((a == 0) & (b == 0), 1, a), b - 1))
     return g * conj_of(pow(a, b - 1) * b) if b else flat(g)
 
 
-def _exponent_slope(g: Tensor, a: Tensor | complex, b: Tensor, y: Tensor) -> Tensor:
+def _exponent_vjp(g: Tensor, a: Tensor | complex, b: Tensor, y: Tensor) -> Tensor:
     """At a base of zero the power stays zero as the exponent grows, whatever `log(0)` is."""
     base = like(a, g)
     return g * conj_of(y * log(where((base == 0) & (b.real >= 0), 1, base)))
@@ -240,14 +240,14 @@ def _check_power(name: str, base: Spec | Scalar, power: Spec | Scalar) -> None:
 
 
 POW = Elementwise(
-    "pow", "a b", Promotion("uifc"), check=_check_power, vjp=(_base_slope, _exponent_slope)
+    "pow", "a b", Promotion("uifc"), check=_check_power, vjp=(_base_vjp, _exponent_vjp)
 )
 _POWERS: dict[complex, Elementwise] = {
     2: SQUARE.named("pow"),
     3: _analytic("pow", lambda g, a: g * conj_of(a * a * 3), "cube"),
-    0.5: _analytic("pow", lambda g, a: _base_slope(g, a, 0.5), "sqrt"),
-    -0.5: _analytic("pow", lambda g, a: _base_slope(g, a, -0.5), "rsqrt"),
-    -1: _analytic("pow", lambda g, a: _base_slope(g, a, -1), "reciprocal"),
+    0.5: _analytic("pow", lambda g, a: _base_vjp(g, a, 0.5), "sqrt"),
+    -0.5: _analytic("pow", lambda g, a: _base_vjp(g, a, -0.5), "rsqrt"),
+    -1: _analytic("pow", lambda g, a: _base_vjp(g, a, -1), "reciprocal"),
 }
 """The exponents that have a kernel many times faster than the general one."""
 
@@ -268,7 +268,7 @@ def sigmoid(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     return apply(SIGMOID, input, out=out)
 
 
-def _logit_slope(g: Tensor, a: Tensor, eps: float, outside: float) -> Tensor:
+def _logit_vjp(g: Tensor, a: Tensor, eps: float, outside: float) -> Tensor:
     inside = (a >= eps) & (a <= 1 - eps)
     return where(inside, g / where(inside, a * (1 - a), 1), outside)
 
@@ -278,7 +278,7 @@ _LOGIT_CLAMPED = Elementwise(
     "a eps~",
     REAL_TO_FLOAT,
     kernel="logit_clamped",
-    vjp=(lambda g, a, eps: _logit_slope(g, a, eps, 0.0),),
+    vjp=(lambda g, a, eps: _logit_vjp(g, a, eps, 0.0),),
 )
 
 

@@ -67,11 +67,11 @@ _BACKWARDS: dict[str, tuple[Elementwise, Callable[..., Any]]] = {}
 """By an activation's name, the op of its backward pass, and its second derivative."""
 
 
-def _slope(g: Tensor, a: Tensor, *settings: float, name: str) -> Tensor:
+def _activation_vjp(g: Tensor, a: Tensor, *settings: float, name: str) -> Tensor:
     return apply(_BACKWARDS[name][0], g, a, *settings)
 
 
-def _bend(g: Tensor, gradient: Tensor, a: Tensor, *settings: float, name: str) -> Tensor:
+def _curvature_vjp(g: Tensor, gradient: Tensor, a: Tensor, *settings: float, name: str) -> Tensor:
     return mp.mul(g * gradient, _BACKWARDS[name][1](a, *settings))
 
 
@@ -85,9 +85,13 @@ def curve(name: str, curvature: Callable[..., Any]) -> Callable[..., Tensor]:
     `curvature(input, *settings)` is the second derivative.
     """
     operands = " ".join(["a", *[f"{key}~" for key in inspect.signature(curvature).parameters][1:]])
-    op = Elementwise(name, operands, FLOATING, check=_check_floating, vjp=(_slope,))
+    op = Elementwise(name, operands, FLOATING, check=_check_floating, vjp=(_activation_vjp,))
     backward = Elementwise(
-        name, f"gradient {operands}", FLOATING, kernel=f"{name}_backward", vjp=(_slope, _bend)
+        name,
+        f"gradient {operands}",
+        FLOATING,
+        kernel=f"{name}_backward",
+        vjp=(_activation_vjp, _curvature_vjp),
     )
     _BACKWARDS[name] = backward, curvature
 

@@ -57,11 +57,11 @@ class _CtcLoss(Function):
         mirror = t.clamp_min(0), s.clamp_min(0), mp.arange(len(g), device=g.device)
         betas = _walk(emissions[mirror], labels[mirror[1:]])[1][mirror]
         visits = (alphas + betas + losses).exp().where(s >= 0, 0).mT
-        slopes = (logs.exp() + losses[:, None] * 0).scatter_add_(
+        gradients = (logs.exp() + losses[:, None] * 0).scatter_add_(
             2, labels.T.expand(visits.shape), -visits
         )
         is_used = (t.mT >= 0) & (g != 0)[:, None]  # `zero_infinity` passes 0, and expects no NaN.
-        return (slopes * g[:, None]).where(is_used, 0), None, None, None
+        return (gradients * g[:, None]).where(is_used, 0), None, None, None
 
 
 def _lengths(role: str, value: Tensor | Sequence[int], count: int, most: int) -> list[int]:
