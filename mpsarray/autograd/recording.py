@@ -11,6 +11,7 @@ from mpsarray.backends.strided import Shape
 from mpsarray.core import graph
 from mpsarray.core.copies import filled
 from mpsarray.core.graph import history, memory_of
+from mpsarray.core.modes import mode
 from mpsarray.core.nodes import Joint, Link, Saved, detached, unchanged
 from mpsarray.core.storage import Tensor, expect
 
@@ -37,7 +38,7 @@ class FunctionCtx:
 
     def save_for_forward(self, *tensors: Tensor | None) -> None:
         """Keep tensors for `saved_tensors` in `jvp`."""
-        if graph.mode.duals is not None:
+        if mode.duals is not None:
             self._for_forward = tensors
 
     def mark_dirty(self, *tensors: Tensor) -> None:
@@ -90,7 +91,7 @@ class Call(Joint):
             if shares[position] is None and self.ctx._materialize:
                 shares[position] = filled(self.name, shape, 0, where.dtype, where.device)
         found: Sequence[Tensor | None] = self.rule(shares)
-        if graph.mode.is_transposing and graph.needs_grad(*shares):
+        if mode.is_transposing and graph.needs_grad(*shares):
             parts = [g for g, is_wanted in zip(found, self.wanted, strict=True) if is_wanted]
             if any(g is not None and history(g) is None for g in parts):
                 raise NotImplementedError(f"{self.name}: jvp needs a differentiable backward")

@@ -21,14 +21,8 @@ from mpsarray.backends.strided import (
 )
 from mpsarray.core.dtypes import DType
 from mpsarray.core.layout import shifted
-from mpsarray.core.modes import mode as mode
-from mpsarray.core.nodes import Hole, unchanged
-from mpsarray.core.nodes import Link as Link
-from mpsarray.core.nodes import Node as Node
-from mpsarray.core.nodes import Patch as Patch
-from mpsarray.core.nodes import Rule as Rule
-from mpsarray.core.nodes import Saved as Saved
-from mpsarray.core.nodes import counter as counter
+from mpsarray.core.modes import mode
+from mpsarray.core.nodes import Hole, Link, Node, Patch, Rule, counter, unchanged
 from mpsarray.core.storage import Storage, Tensor, on, rebind
 
 

@@ -9,9 +9,10 @@ from mpsarray.backends.protocol import Array
 from mpsarray.backends.strided import Layout, Shape, dense
 from mpsarray.core.devices import Place, place
 from mpsarray.core.dtypes import DType
-from mpsarray.core.graph import counter, history
+from mpsarray.core.graph import history
 from mpsarray.core.levels import Batched
 from mpsarray.core.modes import mode
+from mpsarray.core.nodes import counter
 from mpsarray.core.storage import Storage, Tensor, on, read
 
 _NOTHING = Layout((0,), (-1,), 0)

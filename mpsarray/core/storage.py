@@ -17,7 +17,7 @@ from mpsarray.core.devices import Device, Place, place
 from mpsarray.core.dtypes import Scalar
 
 if TYPE_CHECKING:
-    from mpsarray.core.graph import Node
+    from mpsarray.core.nodes import Node
     from mpsarray.core.op import Mode
 
 __all__ = ["Counter", "Storage", "Tensor", "TensorBase"]

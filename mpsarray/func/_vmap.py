@@ -9,6 +9,7 @@ from typing import Any
 import mpsarray as mp
 from mpsarray.core import graph, levels
 from mpsarray.core.modes import mode
+from mpsarray.core.nodes import counter
 from mpsarray.core.storage import Tensor
 from mpsarray.transforms.batching import make_plan
 from mpsarray.utils._pytree import TreeSpec, tree_flatten, tree_unflatten
@@ -78,7 +79,7 @@ def _collect(value: Any, dim: int | None, level: _Level, inputs: list[Any]) -> A
         kind = "batched tensor" if is_tensor else type(value).__name__
         raise ValueError(f"vmap: the function returned a {kind}, for which out_dims is {dim}")
     result = levels.unbatch(value, level)
-    if result._node is not None and any(graph.counter(result) is c for c in inputs):
+    if result._node is not None and any(counter(result) is c for c in inputs):
         result._sealed = True  # A write to it would pass by the history of that input.
     return result.movedim(0, dim) if dim else result
 
@@ -117,7 +118,7 @@ def vmap(
         dims = _spread("in_dims", in_dims, structure)
         size, mapped = _batch_size(inputs, dims), [i for i, d in enumerate(dims) if d is not None]
         inputs = [x if d is None else x.movedim(d, 0) for x, d in zip(inputs, dims, strict=True)]
-        counters = [graph.counter(inputs[index]) for index in mapped]
+        counters = [counter(inputs[index]) for index in mapped]
         step, chunks = chunk_size or size or 1, []
         state = mp.get_rng_state() if randomness == "same" and step < size else None
         for start in range(0, size or 1, step):

@@ -19,7 +19,8 @@ from mpsarray.core.batches import Row, WriteEach, commit_all
 from mpsarray.core.copies import converted
 from mpsarray.core.devices import META
 from mpsarray.core.dtypes import DType
-from mpsarray.core.graph import mode, needs_grad
+from mpsarray.core.graph import needs_grad
+from mpsarray.core.modes import mode
 from mpsarray.core.op import apply
 from mpsarray.core.shapes import broadcast
 from mpsarray.core.storage import Spec, Storage, Tensor, expect, host

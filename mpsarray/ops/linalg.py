@@ -19,8 +19,7 @@ from mpsarray.core.storage import Spec, Tensor, as_scalar, check_fits, expect
 from mpsarray.core.writes import deliver, deliver_all
 from mpsarray.ops.comparison import where
 from mpsarray.ops.complex_numbers import conj
-from mpsarray.ops.products import Opaque, adjoint, check_same_dtype, product
-from mpsarray.ops.products import check_matrices as check_matrices
+from mpsarray.ops.products import Opaque, adjoint, check_matrices, check_same_dtype, product
 from mpsarray.ops.shaping import cat
 
 __all__ = ["cholesky_solve", "det", "inverse", "logdet", "matrix_power", "slogdet", "trace"]

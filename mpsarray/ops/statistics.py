@@ -18,7 +18,8 @@ from mpsarray.core.storage import Spec, Tensor, expect
 from mpsarray.core.writes import deliver
 from mpsarray.ops.arithmetic import conj_of
 from mpsarray.ops.comparison import where
-from mpsarray.ops.linalg import check_matrices, singular_values
+from mpsarray.ops.linalg import singular_values
+from mpsarray.ops.products import check_matrices
 from mpsarray.ops.reduction import (
     AMAX,
     AMIN,

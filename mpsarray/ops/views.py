@@ -13,6 +13,7 @@ from mpsarray.backends.strided import Layout, dense, extent, permuted
 from mpsarray.core import graph, layout
 from mpsarray.core.dtypes import DType
 from mpsarray.core.forms import numpy_keywords
+from mpsarray.core.modes import mode
 from mpsarray.core.op import apply, apply_many
 from mpsarray.core.reinterpret import reinterpreted
 from mpsarray.core.shapes import (
@@ -381,7 +382,7 @@ class _StorageView(View):
                 f"{name}: size {wanted.shape}, stride {wanted.strides} and offset {wanted.offset} "
                 f"reach outside elements {low} to {high} of the storage"
             )
-        if graph.mode.enabled:
+        if mode.enabled:
             return on(input._storage, wanted, root)
         return graph.view_at(name, input, wanted, wanted)
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from mpsarray import Tensor
 from mpsarray.autograd.tensors import RemovableHandle
 from mpsarray.core import graph
+from mpsarray.core.modes import mode
 from mpsarray.core.nested import as_tuple
 from mpsarray.core.nodes import Joint, Link, unchanged
 
@@ -53,7 +54,7 @@ def _tap_gradients(
 
     def rule(shares: list[Tensor | None]) -> _Gradients:
         heard = dict(zip(sources, shares, strict=True))
-        return (tuple if graph.mode.is_transposing else listener)(  # Forward mode calls no hook.
+        return (tuple if mode.is_transposing else listener)(  # Forward mode calls no hook.
             tuple([b if heard.get(i) is None else heard[i] for i, b in enumerate(blanks)])
         )
 
@@ -139,7 +140,7 @@ class Hooked:
                 changed = hook.function(self, args, *[kwargs] * hook.with_kwargs)
                 if changed is not None:
                     args, kwargs = changed if hook.with_kwargs else (as_tuple(changed), kwargs)
-            if graph.mode.enabled and (self._backward_hooks or self._backward_pre_hooks):
+            if mode.enabled and (self._backward_hooks or self._backward_pre_hooks):
                 backward, given = _Backward(self, args), args
                 args = _tap_gradients(given, backward.at_inputs)
                 backward.inputs_tapped = args is not given
