@@ -22,10 +22,6 @@ from mpsarray.core.storage import Spec, Tensor, known_bounds, lower
 _Order = tuple[int, ...] | None
 
 
-def _unchanged(array: Array) -> Array:
-    return array
-
-
 def _infer_full(name: str, value: Scalar, shape: Shape, dtype: DType, device: Device) -> Result:
     return Result(check_shape(name, shape), dtype, device=device)
 
@@ -45,7 +41,7 @@ class _Full(Op):
         shape, where = plan.spec.shape, plan.place
         plan.backend, plan.is_exact = where.backend, True
         plan.loads = [(0, read_value, (self.name, where))]
-        plan.run = partial(where.backend.run, "full", shape) if shape else _unchanged
+        plan.run = partial(where.backend.run, "full", shape) if shape else unchanged
         plan.bound = bound_by_value if where.dtype in INTEGER_RANGE else None
 
 
@@ -97,7 +93,7 @@ class _Copy(Op):
             hosts, given = (target.dtype.host,), (input.dtype.host,)
             plan.run = backend.bind_map("identity", plan.stored.shape, *hosts, hosts, given)
         else:  # MLX's arrays never change, so one that is whole is shared.
-            plan.run = _unchanged
+            plan.run = unchanged
         is_plain = order is None and input.is_array_of(backend) and input.ndim <= backend.max_rank
         is_local = input.dtype is target.dtype and input.place.backend is target.backend
         if is_local and (backend is NUMPY or not is_plain):

@@ -29,14 +29,17 @@ _F = TypeVar("_F", bound=_Formula)
 _FORMULAS: dict[tuple[type, type], _Formula] = {}
 
 
-def register_kl(type_p: type[Distribution], type_q: type[Distribution]) -> Callable[[_F], _F]:
-    """Decorates the function that gives the divergence for two types and their subclasses."""
-
+def _register_all(firsts: list[Any], seconds: list[Any]) -> Callable[[_F], _F]:
     def register(formula: _F) -> _F:
-        _FORMULAS[type_p, type_q] = formula
+        _FORMULAS.update(dict.fromkeys(itertools.product(firsts, seconds), formula))
         return formula
 
     return register
+
+
+def register_kl(type_p: type[Distribution], type_q: type[Distribution]) -> Callable[[_F], _F]:
+    """Decorates the function that gives the divergence for two types and their subclasses."""
+    return _register_all([type_p], [type_q])
 
 
 def kl_divergence(p: Distribution, q: Distribution) -> Tensor:
@@ -66,14 +69,6 @@ def _bernoullis(p: Bernoulli, q: Bernoulli) -> Tensor:
 @register_kl(Categorical, Categorical)
 def _categoricals(p: Categorical, q: Categorical) -> Tensor:
     return _term(p.probs, q.probs, p.logits - q.logits).sum(-1)
-
-
-def _register_all(firsts: list[Any], seconds: list[Any]) -> Callable[[_F], _F]:
-    def register(formula: _F) -> _F:
-        _FORMULAS.update(dict.fromkeys(itertools.product(firsts, seconds), formula))
-        return formula
-
-    return register
 
 
 @register_kl(OneHotCategorical, OneHotCategorical)

@@ -7,11 +7,10 @@ from typing import Any
 
 from mpsarray.nn import functional as F
 from mpsarray.nn.functional._sliding import Sizes
+from mpsarray.nn.functional.resizing import Factors
 from mpsarray.nn.modules._applied import Applied
 
 __all__ = ["Upsample", "UpsamplingBilinear2d", "UpsamplingNearest2d"]
-
-Factors = float | Sequence[float] | None
 
 
 class Upsample(Applied, function=F.interpolate):
