@@ -12,12 +12,13 @@ from __future__ import annotations
 from typing import Protocol, Unpack
 
 from mpsarray.core.forms import numpy_keywords
+from mpsarray.core.op import ZeroIfEmpty
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import Dims, as_dims, as_int, as_ints, check_shape
 from mpsarray.core.storage import Tensor, expect
 from mpsarray.core.writes import deliver
 from mpsarray.ops.complex_numbers import conj
-from mpsarray.ops.creation import Factory, Options, ZeroIfEmpty, infer_new, shows_options
+from mpsarray.ops.creation import Factory, Options, infer_new, shows_options
 from mpsarray.ops.rules import as_real, publish
 from mpsarray.ops.spectral import adjoint_norm, transform
 

@@ -183,6 +183,33 @@ class Op:
         plan.load_operands()
 
 
+class ZeroIfEmpty(Op):
+    """An op whose kernel is not run if the result or an operand is empty. It gives zeros then."""
+
+    def bind(self, plan: Plan) -> None:
+        shape, where = plan.spec.shape, plan.place
+        if 0 in shape or any(0 in spec.shape for spec in plan.specs):
+            plan.backend, plan.params = where.backend, []
+            plan.run = lambda *_: where.backend.run("zeros", shape, where.dtype.host)
+        else:
+            super().bind(plan)
+        # Kernels of numbers alone make arrays that are fit to be stored.
+        plan.is_exact = plan.backend is where.backend and not plan.specs
+
+
+class Opaque(Op):
+    """An op without a kernel, whose `vjp` is better than the derivative of its composite."""
+
+    def bind(self, plan: Plan) -> None:
+        plan.detour = None if plan.device is META else partial(self._run, plan)
+
+    def _run(self, plan: Plan, args: Sequence[Any]) -> Any:
+        results = plan.decompose([a.detach() if isinstance(a, Tensor) else a for a in args])
+        if graph.needs_grad(*args):
+            plan.derivative.record(results if type(results) is tuple else (results,), args)
+        return results
+
+
 class Plan:
     """All that follows from an op's signature: its operands' specs and its plain arguments."""
 

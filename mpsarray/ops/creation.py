@@ -34,7 +34,7 @@ from mpsarray.core.formats import (
     order_for,
 )
 from mpsarray.core.levels import lift
-from mpsarray.core.op import Op, Plan, Result, apply
+from mpsarray.core.op import Op, Result, ZeroIfEmpty, apply
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import (
     MAX_ELEMENTS,
@@ -100,20 +100,6 @@ def shows_options(function: _F) -> _F:
     *named, _ = signature.parameters.values()
     vars(function)["__signature__"] = signature.replace(parameters=[*named, *_OPTIONS])
     return function
-
-
-class ZeroIfEmpty(Op):
-    """An op whose kernel is not run if the result or an operand is empty. It gives zeros then."""
-
-    def bind(self, plan: Plan) -> None:
-        shape, where = plan.spec.shape, plan.place
-        if 0 in shape or any(0 in spec.shape for spec in plan.specs):
-            plan.backend, plan.params = where.backend, []
-            plan.run = lambda *_: where.backend.run("zeros", shape, where.dtype.host)
-        else:
-            super().bind(plan)
-        # Kernels of numbers alone make arrays that are fit to be stored.
-        plan.is_exact = plan.backend is where.backend and not plan.specs
 
 
 def infer_new(name: str, *args: Any) -> Result:

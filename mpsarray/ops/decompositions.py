@@ -9,7 +9,7 @@ from mpsarray.core import dtypes
 from mpsarray.core.autocast import keeps_dtype
 from mpsarray.core.graph import needs_grad, own
 from mpsarray.core.levels import plain
-from mpsarray.core.op import Op, Result, apply, apply_many
+from mpsarray.core.op import Op, Opaque, Result, apply, apply_many
 from mpsarray.core.shapes import as_int
 from mpsarray.core.storage import Spec, Tensor, expect
 from mpsarray.core.writes import deliver, deliver_all
@@ -28,7 +28,7 @@ from mpsarray.ops.linalg import (
     round_like,
     solve_triangular,
 )  # fmt: skip
-from mpsarray.ops.products import Opaque, adjoint, check_matrices, check_same_dtype, matmul
+from mpsarray.ops.products import adjoint, check_matrices, check_same_dtype, matmul
 from mpsarray.ops.random import randn
 from mpsarray.ops.rules import Results, named_results, no_derivative
 from mpsarray.ops.shaping import cat

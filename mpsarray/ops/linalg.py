@@ -12,14 +12,14 @@ import numpy as np
 from mpsarray.core import dtypes
 from mpsarray.core.autocast import keeps_dtype, lowers
 from mpsarray.core.graph import needs_grad
-from mpsarray.core.op import Op, Plan, Result, apply, apply_many
+from mpsarray.core.op import Op, Opaque, Plan, Result, apply, apply_many
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import as_int, before_empty, broadcast
 from mpsarray.core.storage import Spec, Tensor, as_scalar, check_fits, expect
 from mpsarray.core.writes import deliver, deliver_all
 from mpsarray.ops.comparison import where
 from mpsarray.ops.complex_numbers import conj
-from mpsarray.ops.products import Opaque, adjoint, check_matrices, check_same_dtype, product
+from mpsarray.ops.products import adjoint, check_matrices, check_same_dtype, product
 from mpsarray.ops.shaping import cat
 
 __all__ = ["cholesky_solve", "det", "inverse", "logdet", "matrix_power", "slogdet", "trace"]

@@ -4,25 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import partial
 from typing import Any
 
 from mpsarray.backends.strided import Shape
 from mpsarray.core import dtypes
 from mpsarray.core.autocast import keeps_float32, lowers, widens
-from mpsarray.core.devices import META, Place
+from mpsarray.core.devices import Place
 from mpsarray.core.dtypes import DType, Scalar
 from mpsarray.core.forms import inplace, numpy_keywords, operator, reflected
-from mpsarray.core.graph import needs_grad
 from mpsarray.core.layout import expanded
-from mpsarray.core.op import Op, Plan, Result, apply
+from mpsarray.core.op import Op, Opaque, Plan, Result, ZeroIfEmpty, apply
 from mpsarray.core.promotion import OperandError, as_operand, check_kind, common_dtype
 from mpsarray.core.shapes import as_dim, before_empty, broadcast, check_shape
 from mpsarray.core.storage import Spec, Tensor, check_fits, expect
 from mpsarray.core.writes import deliver
 from mpsarray.ops.arithmetic import conj_of
 from mpsarray.ops.comparison import where
-from mpsarray.ops.creation import ZeroIfEmpty
 from mpsarray.ops.rules import as_exact_real, as_number
 from mpsarray.ops.shaping import cat
 
@@ -364,19 +361,6 @@ def _euclidean_distances(a: Tensor, b: Tensor) -> Tensor:
     left = cat([-2 * a, left, left.new_ones(left.shape)], -1)
     right = cat([b, right.new_ones(right.shape), right], -1)
     return (left @ right.mT).clamp_min_(0).sqrt_()
-
-
-class Opaque(Op):
-    """An op without a kernel, whose `vjp` is better than the derivative of its composite."""
-
-    def bind(self, plan: Plan) -> None:
-        plan.detour = None if plan.device is META else partial(self._run, plan)
-
-    def _run(self, plan: Plan, args: Sequence[Any]) -> Any:
-        results = plan.decompose([a.detach() if isinstance(a, Tensor) else a for a in args])
-        if needs_grad(*args):
-            plan.derivative.record(results if type(results) is tuple else (results,), args)
-        return results
 
 
 def _infer_cdist(name: str, a: Spec, b: Spec, p: float, compute_mode: str) -> Result:

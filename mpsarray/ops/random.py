@@ -23,7 +23,7 @@ from mpsarray.core.dtypes import DType
 from mpsarray.core.graph import needs_grad
 from mpsarray.core.layout import expanded
 from mpsarray.core.modes import mode
-from mpsarray.core.op import Op, Plan, Result, apply
+from mpsarray.core.op import Op, Plan, Result, ZeroIfEmpty, apply
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import as_int, as_ints, broadcast
 from mpsarray.core.storage import Spec, Tensor, expect, from_host, host, shape_of
@@ -32,7 +32,6 @@ from mpsarray.ops.creation import (
     Factory,
     Options,
     Sizes,
-    ZeroIfEmpty,
     as_sizes,
     infer_new,
     shows_options,

@@ -19,12 +19,12 @@ from mpsarray.core.dtypes import Scalar
 from mpsarray.core.forms import numpy_keywords
 from mpsarray.core.graph import untie
 from mpsarray.core.levels import plain
-from mpsarray.core.op import Result, apply
+from mpsarray.core.op import Result, ZeroIfEmpty, apply
 from mpsarray.core.promotion import as_operand, check_kind, common_dtype
 from mpsarray.core.shapes import Dims, as_dim, as_dims, as_int, as_ints, broadcast, check_shape
 from mpsarray.core.storage import Spec, Tensor, check_fits, expect, from_host
 from mpsarray.ops.complex_numbers import view_as_real
-from mpsarray.ops.creation import Factory, Options, ZeroIfEmpty, infer_new, shows_options
+from mpsarray.ops.creation import Factory, Options, infer_new, shows_options
 from mpsarray.ops.rules import as_real, floating
 from mpsarray.ops.shaping import cat, extend
 
