@@ -21,11 +21,21 @@ from mpsarray.core.layout import shifted
 from mpsarray.core.nested import leaves
 from mpsarray.core.nodes import Node, Version, counter
 from mpsarray.core.storage import Storage, Tensor, on
-from mpsarray.transforms import guard
-from mpsarray.transforms.guard import MISSING, Path, differs
+from mpsarray.transforms.guard import Path
 from mpsarray.transforms.history import Region, is_freed, make_freed_node, reach
 from mpsarray.transforms.inputs import Inputs
 from mpsarray.transforms.observer import EVERY, Refusal, is_library
+from mpsarray.transforms.values import (
+    MISSING,
+    NUMBERS,
+    SEQUENCES,
+    base_of,
+    differs,
+    is_constant,
+    is_readable,
+    slot_value,
+    slots_of,
+)
 
 _UNSEEN = "uses a tensor that none of its names leads to"
 _POSITIONAL = {"as_strided", "as_strided_", "as_strided_scatter", "storage_offset", "set_"}
@@ -35,7 +45,7 @@ _POSITIONAL |= {"resize_", "resize_as_", "reinterpreted"}
 
 def _rebuild(cls: Any, items: Any, extra: Any, attributes: Any, slots: Any) -> Any:
     """An object with this state. None of its class's code runs, since the call has had that."""
-    base = guard.base_of(cls)
+    base = base_of(cls)
     if issubclass(base, dict):
         value = base.__new__(cls)
         base.__init__(value, *extra)
@@ -294,13 +304,13 @@ class Effects:
             if (name := self._names[id(value)][1]) is None:
                 raise Refusal(f"returns a {kind.__name__} that holds itself")
             return name
-        if issubclass(kind, (type, ModuleType, MemberDescriptorType)) or guard.is_constant(value):
+        if issubclass(kind, (type, ModuleType, MemberDescriptorType)) or is_constant(value):
             if kind is object or issubclass(kind, (type, ModuleType)):
                 self.values.append(value)  # The call may have made it.
             return walk.constant(value)
         if issubclass(kind, Tensor):
             return self._tensor(value)
-        if not guard.is_readable(kind) or issubclass(kind, threading.local) or walk.is_space(value):
+        if not is_readable(kind) or issubclass(kind, threading.local) or walk.is_space(value):
             raise Refusal(f"returns a {kind.__name__}")
         if any("__del__" in vars(base) for base in kind.__mro__):
             raise Refusal(f"returns a {kind.__name__}, which has a finalizer")
@@ -314,20 +324,20 @@ class Effects:
         return "".join(f"({self._express(key)}, {self._express(item)}), " for key, item in items)
 
     def _container(self, value: Any) -> str:
-        kind, base = type(value), guard.base_of(type(value))
+        kind, base = type(value), base_of(type(value))
         items, extra = "", []
         if issubclass(base, dict):
             items = self._express_pairs((OrderedDict if base is OrderedDict else dict).items(value))
             extra = [value.default_factory] if base is defaultdict else []
-        elif base in guard.SEQUENCES:
+        elif base in SEQUENCES:
             items = self._express_items(base.__iter__(value))
             extra = [value.maxlen] if base is deque else []
-        elif base in guard.NUMBERS:
+        elif base in NUMBERS:
             extra = base.__getnewargs__(value)
         if kind in (list, tuple, dict):
             return f"{kind.__name__}([{items}])"
         own = object.__getattribute__(value, "__dict__") if kind.__dictoffset__ else {}
-        slots = [(slot, guard.slot_value(slot, value)) for _, slot in guard.slots_of(kind)]
+        slots = [(slot, slot_value(slot, value)) for _, slot in slots_of(kind)]
         state = (
             self._express_pairs(own.items()),
             self._express_pairs(p for p in slots if p[1] is not MISSING),

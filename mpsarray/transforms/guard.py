@@ -10,7 +10,6 @@ import abc
 import builtins
 import contextvars
 import enum
-import functools
 import gc
 import operator
 import re
@@ -23,59 +22,35 @@ from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from mpsarray.core.devices import Device, Place
-from mpsarray.core.dtypes import DType
-from mpsarray.core.op import Op
-from mpsarray.core.storage import Spec, Tensor
+from mpsarray.core.storage import Tensor
 from mpsarray.ops.random import Generator
 from mpsarray.transforms import observer
 from mpsarray.transforms.observer import DYNAMIC, EVERY, Reads, Refusal, Site
+from mpsarray.transforms.values import (
+    BASES,
+    MAPPINGS,
+    MISSING,
+    NUMBERS,
+    PARTS,
+    PURE_CLASSES,
+    SEQUENCES,
+    VALUES,
+    base_of,
+    cell_value,
+    differs,
+    is_constant,
+    is_dunder,
+    is_python,
+    is_readable,
+    slot_value,
+    slots_of,
+)
 
 MAX_ITEMS = 1 << 12
 """The most items of one container. To check more would take longer than most calls."""
 MAX_CHECKS = 1 << 17
 _SMALL_MODULE = 80
 
-MISSING: Any = type("Missing", (), {"__slots__": ()})()
-_VALUES = {int, str, bytes, float, complex, range}
-_VALUES |= {np.dtype(code).type for code in "?bhilqBHILQefdFD"}
-CONSTANTS: tuple[type, ...] = (
-    *(bool, type(None), type(...), type(NotImplemented), type(MISSING), object),
-    *(types.CodeType, typing.TypeVar, re.Pattern, type(vars(abc.ABC)["_abc_impl"])),
-    type(Site.file),
-)
-"""Their instances are known by identity."""
-_FROZEN = np.dtype, DType, Device, Place, Spec, Op
-"""So are theirs and their subclasses'."""
-PARTS: dict[type, tuple[str, ...]] = {
-    types.MethodType: ("__func__", "__self__"),
-    functools.partial: ("func", "args", "keywords"),
-    property: ("fget", "fset", "fdel"),
-    staticmethod: ("__func__",),
-    classmethod: ("__func__",),
-    slice: ("start", "stop", "step"),
-    types.GenericAlias: ("__origin__", "__args__"),
-    types.UnionType: ("__args__",),
-}
-"""All that their instances do follows from these attributes."""
-_MAPPINGS = OrderedDict, defaultdict, dict
-SEQUENCES = list, tuple, deque, set, frozenset
-NUMBERS = int, float, complex, str, bytes
-BASES = *_MAPPINGS, *SEQUENCES, *NUMBERS, types.SimpleNamespace, threading.local, object
-"""The classes written in C whose instances can be read in full."""
-_PURE_CLASSES = {*BASES, *_VALUES, *CONSTANTS, *PARTS, typing.Generic}
-_PURE_CLASSES |= {type, super, zip, map, filter, enumerate, reversed, operator.itemgetter}
-_PURE_CLASSES |= {types.FunctionType, types.GeneratorType, types.MappingProxyType, types.ModuleType}
-_PURE_CLASSES |= {weakref.ref, np.ndarray, np.generic, np.integer, np.floating, np.number}
-_PURE_MODULES = {"math", "cmath", "_operator", "itertools", "_functools", "_bisect", "_heapq"}
-_PURE = set(
-    """abs all any ascii bin callable chr divmod format hash hex id isinstance issubclass iter len
-    max min next oct ord pow repr round sorted sum _abc_instancecheck _abc_subclasscheck
-    _count_elements""".split()  # noqa: SIM905
-)
-_DESCRIPTORS = types.WrapperDescriptorType, types.MethodDescriptorType
 _TENSOR = Tensor.__subclasses__()[0]
 _IMPLICIT = {"keys", "__array_interface__"}
 """What `dict(x)` and `tensor(x)` ask of `x`."""
@@ -97,84 +72,7 @@ class Path(NamedTuple):
         return Path(f"{self.text}.{name}".lstrip("."), name)
 
     def item(self, key: Any) -> Path:
-        return Path(f"{self.text}[{key!r}]" if type(key) in _VALUES else self.text, self.name)
-
-
-def differs(new: Any, old: Any) -> bool:
-    """Whether these are neither one object nor the same plain value, to the bit."""
-    if new is old:
-        return False
-    kind = type(old)
-    if type(new) is not kind:
-        return True
-    if issubclass(kind, tuple) and kind.__len__ is tuple.__len__:
-        return len(new) != len(old) or any(map(differs, tuple.__iter__(new), tuple.__iter__(old)))
-    return kind not in _VALUES or (new != old if kind in (int, str) else repr(new) != repr(old))
-
-
-def is_constant(value: Any, depth: int = 0) -> bool:
-    """Whether `value` holds nothing that can change, and does nothing but compute."""
-    kind = type(value)
-    if kind in _VALUES or kind in CONSTANTS or issubclass(kind, _FROZEN):
-        return True
-    if kind is tuple:
-        return all(map(is_constant, value))
-    if kind is types.FunctionType:
-        cells = [cell for cell in map(cell_value, value.__closure__ or ()) if cell is not value]
-        is_ours = observer.is_trusted(value.__code__) and not observer.is_backend(value.__code__)
-        is_ours &= all(map(_is_dunder, vars(value)))
-        return is_ours and all(
-            issubclass(type(cell), type) or (depth < 8 and is_constant(cell, depth + 1))
-            for cell in cells
-        )
-    if kind is functools._lru_cache_wrapper:
-        return is_constant(value.__wrapped__)
-    if kind is types.BuiltinFunctionType:
-        owner, home = value.__self__, value.__module__
-        if issubclass(type(owner), type):
-            return owner in _PURE_CLASSES
-        return home in _PURE_MODULES or (
-            home in ("builtins", "_abc", "_collections") and value.__name__ in _PURE
-        )
-    if kind in _DESCRIPTORS:
-        return value.__objclass__ in _PURE_CLASSES and value.__name__ not in DYNAMIC
-    return kind is np.ufunc and not value.__name__.endswith("(vectorized)")
-
-
-def is_readable(cls: type) -> bool:
-    """Whether all the state of an instance of `cls` is in its attributes and its items."""
-    return all(_is_python(base) or base in BASES or base is typing.Generic for base in cls.__mro__)
-
-
-def _is_python(cls: type) -> bool:
-    """Whether a class is a mutable heap type. If it is in C even so, its methods give it away."""
-    return cls.__flags__ & 0x300 == 0x200
-
-
-def base_of(cls: type) -> Any:
-    """The class that holds the contents of an instance of `cls`."""
-    return next(base for base in cls.__mro__ if base in BASES)
-
-
-def slots_of(cls: type) -> Iterator[tuple[str, Any]]:
-    for base in cls.__mro__:
-        if "__slots__" in vars(base):
-            members = vars(base).items()
-            yield from ((k, v) for k, v in members if type(v) is types.MemberDescriptorType)
-
-
-def slot_value(slot: Any, owner: Any) -> Any:
-    try:
-        return slot.__get__(owner)
-    except AttributeError:
-        return MISSING
-
-
-def cell_value(cell: types.CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return MISSING
+        return Path(f"{self.text}[{key!r}]" if type(key) in VALUES else self.text, self.name)
 
 
 def _variable_value(variable: contextvars.ContextVar[Any]) -> Any:
@@ -196,10 +94,6 @@ def _has_own_hash(key: Any) -> bool:
     if type(method) is types.FunctionType:
         return method is not enum.Enum.__hash__ and not observer.is_library(method.__code__)
     return issubclass(type(key), tuple) and any(map(_has_own_hash, tuple.__iter__(key)))
-
-
-def _is_dunder(name: Any) -> bool:
-    return type(name) is str and name[:2] == name[-2:] == "__"
 
 
 def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
@@ -275,14 +169,14 @@ class Walk:
         if id(value) in self.variables:
             return self.check(f"{expression} is not {self.variables[id(value)]}", path)
         is_space = issubclass(kind, (type, types.ModuleType))
-        is_twin = self._compares and (kind in _VALUES or kind in PARTS or issubclass(kind, tuple))
+        is_twin = self._compares and (kind in VALUES or kind in PARTS or issubclass(kind, tuple))
         if is_twin or (kind is float and value != value):  # `in` finds a NaN by identity.
             self._twins.append((value, expression := self.bind(expression, path)))
         if is_space or (is_constant(value) and not (is_twin and kind is tuple)):
             name = self.constant(value)
             if kind in (int, float):
                 path = path._replace(hint="pass it as a tensor")
-            if kind in _VALUES or kind is tuple:
+            if kind in VALUES or kind is tuple:
                 return self.check(f"(t := {expression}) is not {name} and differs(t, {name})", path)
             self.check(f"{expression} is not {name}", path)
             for part in ("__defaults__", "__kwdefaults__") if kind is types.FunctionType else ():
@@ -348,7 +242,7 @@ class Walk:
         path = Path("which objects are the same")
         if self._twins:
             codes = self.reads.traced if self._compares else ()
-            literals = [c for code in codes for c in code.co_consts if type(c) in (*_VALUES, tuple)]
+            literals = [c for code in codes for c in code.co_consts if type(c) in (*VALUES, tuple)]
             values, names = zip(*self._twins, strict=True)
             found = f"{self.constant(_aliases)}([*{self.constant(literals)}, {', '.join(names)}])"
             self.check(f"{found} != {self.constant(_aliases([*literals, *values]))}", path)
@@ -401,7 +295,7 @@ class Walk:
                 self.part(value, "__doc__", value.__doc__, f"{name}.__doc__", path)
             if kind.__dictoffset__:
                 self._attributes(value, name, self.reads.of(kind), path)
-        elif issubclass(kind, property) and all(map(_is_python, kind.__mro__[:-2])):
+        elif issubclass(kind, property) and all(map(is_python, kind.__mro__[:-2])):
             for part in PARTS[property]:
                 getter = vars(property)[part].__get__
                 self.visit(getter(value), f"{self.constant(getter)}({name})", path)
@@ -441,7 +335,7 @@ class Walk:
         self.visit(keys, f"{name}.__reduce__()[1]", path)
         if type(getter) is operator.attrgetter:
             names = {*".".join(keys).split(".")}
-            if any(_is_dunder(key) or key in observer.ESCAPES for key in names):
+            if any(is_dunder(key) or key in observer.ESCAPES for key in names):
                 self.refuse(f"calls `{path.text}`", path)
             self.has_new_names |= not names <= self.reads.names[None]
             self.reads.names[None] |= names
@@ -515,7 +409,7 @@ class Walk:
             return
         bases = *cls.__mro__, *type(cls).__mro__  # A call can get at each of them from `cls`.
         self._opened[id(cls)] = names = _IMPLICIT.union(*map(self.reads.of, bases))
-        if _is_python(cls):
+        if is_python(cls):
             self._named[self.constant(cls)] = cls
             self.check(f"{self.constant(cls)}.__mro__ is not {self.constant(cls.__mro__)}", path)
             if type(cls) is not type:
@@ -526,11 +420,11 @@ class Walk:
                 source = f"{self.constant(get)}({self.constant(cls)}, {label!r})"
                 self.part(cls, label, get(cls, label), source, path)
         for base in bases:
-            if _is_python(base) and base is not typing.Generic:
+            if is_python(base) and base is not typing.Generic:
                 if base not in _TENSOR.__mro__[1:]:  # No program can name those.
                     self._members(base, names, Path(base.__name__))
             elif not (
-                base in _PURE_CLASSES
+                base in PURE_CLASSES
                 or (base.__module__ == "builtins" and issubclass(base, BaseException))
                 or base.__module__ == "itertools"
             ):
@@ -554,7 +448,7 @@ class Walk:
             elif type(function) is types.FunctionType:
                 code = function.__code__  # Trusted code may call ours, by a name that is not seen.
                 is_ours = code in self.reads.traced and observer.is_library(code)
-                if is_ours or (self._has_run(code) and (_is_dunder(key) or EVERY in names)):
+                if is_ours or (self._has_run(code) and (is_dunder(key) or EVERY in names)):
                     used.add(key)
                 elif "__dict__" in self.reads.names[None] and not observer.is_library(code):
                     is_read = not self.reads.names[None].isdisjoint(
@@ -562,8 +456,8 @@ class Walk:
                     )
                     used |= {key} if is_read or observer.MEMBERS in names else set()
             elif hasattr(type(value), "__get__") or callable(value) or value is None:
-                used |= {key} if _is_dunder(key) or EVERY in names else set()
-            elif EVERY in names and not _is_dunder(key):
+                used |= {key} if is_dunder(key) or EVERY in names else set()
+            elif EVERY in names and not is_dunder(key):
                 used.add(key)
         self._entries(space, self.constant(space), used - done, path)
         done |= used
@@ -591,7 +485,7 @@ class Walk:
             self.refuse(f"calls `{path.text}`", path)
         if self._has_run(code) or not names.isdisjoint(["__defaults__", "__kwdefaults__"]):
             parts += "__defaults__", "__kwdefaults__"
-        elif code in self.reads.untraced and not _is_dunder(path.name):
+        elif code in self.reads.untraced and not is_dunder(path.name):
             self.refuse(f"has the library call `{path.text}`", path)
         for part in parts:
             self.part(function, part, getattr(function, part), f"{name}.{part}", path)
@@ -641,7 +535,7 @@ class Walk:
         self.attributes(value, name, names, path)
         if base in NUMBERS:
             self.visit(base.__getnewargs__(value), f"{base.__name__}.__getnewargs__({name})", path)
-        elif base in _MAPPINGS or base in SEQUENCES:
+        elif base in MAPPINGS or base in SEQUENCES:
             self._items(value, base, name, path)
         for part in {defaultdict: ["default_factory"], deque: ["maxlen"]}.get(base, ()):
             self.part(value, part, getattr(value, part), f"{name}.{part}", path)
@@ -660,7 +554,7 @@ class Walk:
         if (size := base.__len__(value)) > MAX_ITEMS:
             return self.refuse(f"reads `{path.text}`, which has over {MAX_ITEMS:,} items", path)
         keys = [*base.__iter__(value)]
-        values = [*base.values(value)] if base in _MAPPINGS else []
+        values = [*base.values(value)] if base in MAPPINGS else []
         now = *keys, *values
         then = now if base is tuple else self.snapshot(value, "items", now)
         if differs(now, then):

@@ -18,8 +18,8 @@ from mpsarray.core.graph import history
 from mpsarray.core.modes import mode
 from mpsarray.core.nodes import Combined, Joint, Node, Saved, detached, freed, unchanged
 from mpsarray.core.storage import Tensor
-from mpsarray.transforms.guard import cell_value, is_constant
 from mpsarray.transforms.observer import Refusal, is_trusted
+from mpsarray.transforms.values import cell_value, is_constant
 
 
 class _Value(NamedTuple):

@@ -21,8 +21,9 @@ from mpsarray.core.op import PLAN_HOOKS
 from mpsarray.core.storage import Counter, Spec, Storage, Tensor
 from mpsarray.kernels import gpu
 from mpsarray.ops import printing
-from mpsarray.transforms.guard import MAX_ITEMS, Path, Walk, differs
+from mpsarray.transforms.guard import MAX_ITEMS, Path, Walk
 from mpsarray.transforms.observer import Reads
+from mpsarray.transforms.values import differs
 
 _FLAGS = [name for name in vars(type(mode)) if name[0] != "_"]
 _flags = operator.attrgetter(*_FLAGS)
