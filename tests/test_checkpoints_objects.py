@@ -13,6 +13,7 @@ import gzip
 import io
 import logging
 import pathlib
+import re
 import sys
 import types
 import typing
@@ -271,6 +272,8 @@ def test_every_layer_has_all_of_pytorchs_attributes():
     checked = 0
     for name, cls in vars(nn).items():
         skipped = name.endswith("Base") or name in ("Transformer", "TransformerDecoder")
+        # It moves its module to a GPU, which PyTorch does not have here.
+        skipped |= name == "DataParallel" and mp.accelerator.device_count() > 0
         if isinstance(cls, type) and issubclass(cls, nn.Module) and not skipped:
             for arguments in (), (2,), (2, 2), (2, 2, 2):
                 try:
@@ -460,7 +463,8 @@ assert torch.equal(torch.load(sys.argv[1])[0](torch.ones(1, 2)), y)
 
 def test_files_saved_under_the_alias_open_with_and_without_it(tmp_path):
     whole, plain = tmp_path / "whole.pt", tmp_path / "plain.pt"
-    assert python("-W", "error", "-c", ALIASED, whole, plain).stderr == ""
+    said = python("-W", "error", "-c", ALIASED, whole, plain).stderr
+    assert re.sub("mpsarray: this program left the GPU idle.*\n", "", said) == ""
     for lib in mp, torch:
         model, optimizer, best, shape, dtype = lib.load(whole, weights_only=False)
         assert (type(optimizer), type(shape), dtype) == (lib.optim.SGD, lib.Size, lib.float32)

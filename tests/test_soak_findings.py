@@ -106,3 +106,13 @@ def test_gradients_follow_a_complex_view_of_an_odd_number_of_reals(backend):
     mp.view_as_complex(y[:4].view(2, 2)).mul_(2j)
     (y * mp.arange(5.0)).sum().backward()
     assert (y.tolist(), x.grad.tolist()) == ([-2, 0, -6, 4, 4], [2, 0, 6, -4, 4])
+
+
+def test_a_scatter_that_moves_to_the_accelerator_is_contiguous(backend):
+    x, index = mp.ones(3, 2, device="cpu").t(), mp.zeros(2, 3, dtype=mp.int64, device="mps")
+    assert x.scatter_add(0, index, x).view(-1).tolist() == [3, 3, 3, 1, 1, 1]
+
+
+def test_a_reversed_image_is_not_taken_for_channels_last(backend):
+    x = mp.arange(8.0).view(1, 2, 1, 4)[::-1, ::-1, ::-1, ::-1]
+    assert mp.nn.functional.group_norm(x, 1).is_contiguous()

@@ -73,13 +73,14 @@ def has_format(name: str, layout: Layout, memory_format: MemoryFormat | None) ->
 
 def nearest_format(layout: Layout) -> MemoryFormat:
     """The format that the strides suggest, gaps aside. In doubt it is the contiguous one."""
+    strides = [abs(stride) for stride in layout.strides]
     for memory_format, order in _CHANNELS_LAST.items():
-        if len(order) == len(layout.shape) and layout.strides[1] and 0 not in layout.shape:
-            span = layout.strides[1]
+        if len(order) == len(layout.shape) and strides[1] and 0 not in layout.shape:
+            span = strides[1]
             for dim in reversed(order):
-                if layout.strides[dim] < span or (dim == 0 and span == layout.strides[1]):
+                if strides[dim] < span or (dim == 0 and span == strides[1]):
                     break
-                span = layout.strides[dim] * layout.shape[dim]
+                span = strides[dim] * layout.shape[dim]
             else:
                 return memory_format
     return MemoryFormat.contiguous_format

@@ -459,7 +459,7 @@ def copy_for(name: str, input: Tensor, *operands: Any) -> Tensor:
     """A copy of `input` for an in-place op to change, on the device that the operands call for."""
     for operand in operands if expect(name, input).device is CPU else ():
         if isinstance(operand, Tensor) and operand.device is ACCELERATOR:
-            return lift(input.to(operand.device), *operands)
+            return lift(input.to(operand.device).contiguous(), *operands)
     return lift(input._dense_clone(), *operands)
 
 

@@ -252,7 +252,13 @@ class Reference:
         x, root = self.scopes[0][name], name
         strided = not all(is_contiguous(self.scopes[0][key]) for key in line.operands)
         folded = "@" in line.code and any(self.scopes[0][key].ndim > 2 for key in line.operands)
-        if _COPIES.search(line.code) or folded or (strided and _PRODUCTS.search(line.code)):
+        widened = "rms_norm" in line.code and "16" in str(x.dtype)  # It saves a float32 copy.
+        if (
+            _COPIES.search(line.code)
+            or folded
+            or widened
+            or (strided and _PRODUCTS.search(line.code))
+        ):
             self._has_copied = True
         for operand in line.operands:
             if memory_of(self.scopes[0][operand]) == memory_of(x):

@@ -140,8 +140,8 @@ def _quantized(quantize: Function, x: Any, weight: Any) -> Any:
     return quantize(layer, 4, 32)(x), layer.dequantize()
 
 
-def _channels_last(pool: Function, x: Any) -> Any:
-    return pool(x.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2), 2)
+def _channels_last(pool: Function, x: Any, size: int) -> Any:
+    return pool(x.permute(0, 2, 3, 1).contiguous().permute(0, 3, 1, 2), size)
 
 
 def _gamma_draws(gamma: Function, concentration: Any) -> Any:
@@ -164,8 +164,8 @@ ROWS = [
         wrt=(), differs=[Differs("absent", "the step is written for mpsarray")]),
     Row("nn.quantize", _on_grid, lambda x, w: (x @ w.T, w), "f", 8, scale="magnitudes",
         special=None, via=_quantized, wrt=(), differs=[Differs("absent", "it is MLX's format")]),
-    Row("nn.functional.avg_pool2d", lambda s: s.tensor((2, 3, 4, 4)),
-        lambda x: x.reshape(2, 3, 2, 2, 2, 2).mean((3, 5)), "f", 4, scale="magnitudes",
+    Row("nn.functional.avg_pool2d", lambda s: (s.tensor((2, 3, 4, 4)), 2),
+        lambda x, _: x.reshape(2, 3, 2, 2, 2, 2).mean((3, 5)), "f", 4, scale="magnitudes",
         via=_channels_last),
     Row("distributions.Gamma", lambda s: s.tensor(None, 100, 200), None, "f", special=None,
         holds=lambda y, a: abs(y - a) < 95, random=True, via=_gamma_draws, wrt=()),
