@@ -328,3 +328,9 @@ def test_a_small_result_frees_its_input(shrink):
         assert held() - before < 2**17
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("name", ["max", "min", "argmax", "argmin", "median", "amax", "cummax"])
+def test_an_empty_result_takes_no_steps_through_a_huge_dimension(backend, name):
+    result = getattr(mp.zeros(()).expand(2**31 - 1, 5, 4, 0), name)(1)
+    assert (result[0] if isinstance(result, tuple) else result).numel() == 0

@@ -106,6 +106,10 @@ class Reduction(Op):
         terms = count_of(input.shape, dims) if input.ndim else 1
         if self.bounds and plan.place.backend is not NUMPY and plan.place.dtype.category == 1:
             plan.bound = partial(self.bounds, terms)
+        results = list(zip(plan.result.shapes, plan.result.dtypes, strict=True))
+        if backend is NUMPY and plan.spec.numel() == 0:
+            # NumPy would step through every index of the other dimensions, however many.
+            plan.run = lambda *_: tuple([NUMPY.run("zeros", s, dtype.host) for s, dtype in results])
         if not input.is_whole:  # It may have been expanded.
             check_fits(self.name, input.shape, input.place)
         order = memory_order(input.layout)
