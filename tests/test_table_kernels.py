@@ -5,6 +5,7 @@ import warnings
 from collections import defaultdict
 from contextlib import contextmanager
 from functools import partial
+from unittest.mock import patch
 
 import mlx.core as mx
 import numpy as np
@@ -15,7 +16,7 @@ from mpsarray.backends.mlx.adapter import MLX
 from mpsarray.backends.numpy.adapter import NUMPY
 from mpsarray.core.cache import plans
 from mpsarray.core.nested import leaves
-from mpsarray.kernels import cpu
+from mpsarray.kernels import cpu, gpu
 from mpsarray.testing import table
 from mpsarray.testing.checks import trials
 from mpsarray.testing.rows import mapped
@@ -28,7 +29,9 @@ NEVER_RUN = {"numpy": {"identity"}, "mlx": set()}
 def forget_kernels():
     """Empties each cache that may hold a kernel, or a plan that calls one."""
     plans.clear()
-    for module in (cpu, fusion, updates):
+    if gpu.target is not None:  # A shader's first use compares it with the plain kernel.
+        gpu.target.verdicts.clear()
+    for module in (cpu, fusion, gpu, updates):
         for function in vars(module).values():
             getattr(function, "cache_clear", lambda: None)()
 
@@ -96,7 +99,11 @@ def test_a_fault_in_any_kernel_is_caught(backend):
 
     with using(backend.name, as_on_metal=False), warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*runs on the CPU")
-        with planted(backend, list(backend.primitives), note):
+        # A compiled kernel's Python runs only in the first trial that reaches it.
+        with (
+            planted(backend, list(backend.primitives), note),
+            patch.object(fusion, "COMPILES", False),
+        ):
             for trial in quick:
                 trial.run()
         missed = []
