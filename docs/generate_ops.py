@@ -4,9 +4,10 @@ import inspect
 import operator
 import re
 import warnings
-from contextlib import ExitStack
 from pathlib import Path
 from unittest import mock
+
+import pytest
 
 import mpsarray as mp
 from mpsarray.backends.choice import MLX
@@ -17,6 +18,7 @@ from mpsarray.testing import table
 from mpsarray.testing.cases import Case, realised, tensors_of
 from mpsarray.testing.forms import forms_of
 from mpsarray.testing.layouts import upload
+from tests.switches import intercept
 
 PAGE = Path(__file__).with_name("ops.md")
 INTRODUCTION = """\
@@ -87,16 +89,17 @@ def dtypes_in(call):
 
 def route(case):
     """Where a sample is computed, by the calls that reach the backends. None if it is empty."""
-    watched = (NUMPY, "run"), (MLX, "run"), (MLX, "download")
-    on_host, on_device, reads = spies = [mock.Mock(wraps=getattr(*pair)) for pair in watched]
+    host, device, reads = set(), set(), mock.Mock(wraps=MLX.download)
 
     def op(*args, **kwargs):
-        with ExitStack() as stack:
-            plans.clear()  # They hold each backend's `run`.
-            stack.callback(plans.clear)
-            for pair, spy in zip(watched, spies, strict=True):
-                stack.enter_context(mock.patch.object(*pair, spy))
-            return case.op(*args, **kwargs)
+        with pytest.MonkeyPatch.context() as patch:
+            intercept(patch, NUMPY, lambda name, *_: host.add(name))
+            intercept(patch, MLX, lambda name, *_: device.add(name))
+            patch.setitem(vars(MLX), "download", reads)
+            try:
+                return case.op(*args, **kwargs)
+            finally:
+                plans.clear()
 
     def make(array):
         strided = case.row.layouts and case.seed % 2
@@ -105,7 +108,6 @@ def route(case):
     results = tensors_of(case.apply(op, realised(case.call, make)))
     if results and not any(result.numel() for result in results):
         return None
-    host, device = ({seen.args[0] for seen in spy.call_args_list} for spy in (on_host, on_device))
     computes = device - _BOOKKEEPING - {"gather"}
     # If nothing is read, NumPy has only made a constant, such as a pool's divisors.
     if (host - _BOOKKEEPING and reads.called) or ("upload" in device and not computes):

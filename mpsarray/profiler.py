@@ -15,6 +15,7 @@ from unittest.mock import patch
 
 from mpsarray.backends import choice
 from mpsarray.backends.numpy.adapter import NUMPY
+from mpsarray.core.cache import PLAN
 from mpsarray.core.devices import ACCELERATOR, serving
 from mpsarray.core.nested import tensors_of
 from mpsarray.core.watching import Call, watch
@@ -161,7 +162,7 @@ class profile:
             result = run()
         if self._record_shapes:
             event.input_shapes = str([list(t._spec.shape) for t in tensors_of([*args])])
-        plan = call.node.plan
+        plan = call.node.get(PLAN)
         if getattr(plan, "backend", None) is NUMPY and serving(ACCELERATOR) is not NUMPY:
             is_run = plan.device is ACCELERATOR and (not plan.detour or isinstance(call.op, Write))
             event.fallbacks = is_run and any(spec.device is ACCELERATOR for spec in plan.specs)

@@ -6,6 +6,7 @@ import torch
 
 import mpsarray as mp
 from mpsarray.backends.mlx.adapter import MLX
+from tests.switches import primitives_run
 
 SHAPES = [(3, 4), (5,), (), (0, 2), (2, 1, 3), (3, 4)]
 
@@ -53,8 +54,5 @@ def as_in_torch(program, tolerance=2e-5):
 
 
 def backend_calls(monkeypatch, work):
-    calls, run = [], MLX.run
-    with monkeypatch.context() as patch:
-        patch.setitem(vars(MLX), "run", lambda *args: calls.append(args) or run(*args))
-        work()
+    calls = [(name, *args) for name, args, _ in primitives_run(MLX, work)]
     return calls

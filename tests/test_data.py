@@ -12,6 +12,7 @@ import torch
 import mpsarray as mp
 from mpsarray.backends.choice import MLX
 from mpsarray.utils import data
+from tests.switches import intercept
 from tests.torch_twin import assert_same, converted, randn
 
 Pair = collections.namedtuple("Pair", "x y")
@@ -213,8 +214,8 @@ def test_ranks_share_a_dataset_as_in_pytorch(count, ranks, drop_last):
 def test_a_batch_of_rows_is_one_gather_for_each_tensor_and_reads_nothing_back(on_mlx, monkeypatch):
     part, _ = data.random_split(rows(mp), [6, 1])
     loader = data.DataLoader(part, 3, shuffle=True, num_workers=4, pin_memory=True)
-    names, run = [], MLX.run
-    monkeypatch.setitem(vars(MLX), "run", lambda name, *a: names.append(name) or run(name, *a))
+    names = []
+    intercept(monkeypatch, MLX, lambda name, *_: names.append(name))
     monkeypatch.setitem(vars(MLX), "download", lambda array: pytest.fail("waited for the GPU"))
     assert len(list(loader)) == 2
     assert [name for name in names if name != "upload"] == ["take"] * 4

@@ -74,9 +74,9 @@ def test_images_are_joined_along_any_dimension(on_mlx, dim):
 def test_an_image_is_forgotten_with_its_tensor(on_mlx):
     image = F.conv2d(mp.ones(1, 2, 3, 3), mp.ones(2, 2, 1, 1)).relu()
     key = id(image._storage.array)
-    assert key in channels._sources
+    assert key in channels.sources
     image[0, 1] = 5
-    assert key not in channels._sources
+    assert key not in channels.sources
     assert (image + 1)[0, :, 0, 0].tolist() == [3, 6]
 
 

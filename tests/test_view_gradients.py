@@ -16,6 +16,7 @@ from hypothesis.stateful import (
 
 import mpsarray as mp
 from mpsarray.backends.strided import overlaps_itself
+from tests.switches import primitives_run
 from tests.view_steps import steps
 
 SHAPES = st.lists(st.integers(1, 4), max_size=3).map(tuple)
@@ -314,18 +315,10 @@ def writes_of_rows(x):
 
 
 @pytest.mark.parametrize("program", [slices_of_rows, slices_of_columns, pieces, writes_of_rows])
-def test_many_slices_go_back_with_few_arrays_of_the_bases_size(backend, program, monkeypatch):
+def test_many_slices_go_back_with_few_arrays_of_the_bases_size(backend, program):
     x = mp.ones(64, 64, requires_grad=True)
-    loss, engine, made = program(x), x._storage.place.backend, []
-    run = engine.run
-
-    def counted(name, *args):
-        result = run(name, *args)
-        if name not in ("write", "view") and getattr(result, "size", 0) >= x.numel():
-            made.append(name)
-        return result
-
-    monkeypatch.setattr(engine, "run", counted)
-    loss.backward()
+    calls = primitives_run(x._storage.place.backend, program(x).backward)
+    large = [name for name, _, result in calls if getattr(result, "size", 0) >= x.numel()]
+    made = [name for name in large if name not in ("write", "view")]
     assert 1 <= len(made) <= (3 if program is writes_of_rows else 1), made
     assert values(x.grad).min() == values(x.grad).max() == 1

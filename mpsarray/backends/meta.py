@@ -47,8 +47,10 @@ class MetaBackend(Backend):
                 return target
         refuse_read(name)
 
-    def bind_map(self, name: str, *signature: Any) -> partial[Any]:
+    def bind(self, name: str, *signature: Any) -> partial[Any]:
         return partial(self.run, name)
+
+    bind_map = bind
 
     def download(self, array: Placeholder) -> NoReturn:
         refuse_read("read")

@@ -1,4 +1,4 @@
-"""What a backend is: a table of primitives behind one entry point, `run`."""
+"""What a backend is: a table of primitives behind one entry point, `bind`."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -71,7 +70,7 @@ class Backend(ABC):
     def __init__(self) -> None:
         self.primitives: dict[str, Primitive] = {}
         self.watched: dict[int, object] = {}
-        """By `id`, large arrays that a small write made. `run` has to see each read of them."""
+        """By `id`, large arrays that a small write made. Each read of them has to be seen."""
 
     def primitive(self, function: _P) -> _P:
         """Register a function under its own name, less any trailing underscore."""
@@ -79,14 +78,18 @@ class Backend(ABC):
         return function
 
     @abstractmethod
-    def run(self, name: str, *args: Any) -> Any:
-        """Run a primitive. Every computation on a tensor's data passes through here."""
+    def bind(self, name: str) -> Primitive:
+        """The function that runs a primitive. Every computation on a tensor's data is by one."""
 
     @abstractmethod
     def bind_map(
         self, name: str, shape: Shape, dtype: HostType, types: HostTypes, given: HostTypes
-    ) -> partial[Array]:
-        """`run` of an elementwise primitive on `given` dtypes cast to `types`, giving `dtype`."""
+    ) -> Primitive:
+        """`bind` for an elementwise primitive on `given` dtypes cast to `types`, giving `dtype`."""
+
+    def run(self, name: str, *args: Any) -> Any:
+        """Run a primitive once."""
+        return self.bind(name)(*args)
 
     def view(self, array: Array, layout: Layout) -> Array:
         """The primitive "view", which an adapter may reach by a shorter way."""

@@ -41,7 +41,7 @@ class _Full(Op):
         shape, where = plan.spec.shape, plan.place
         plan.backend, plan.is_exact = where.backend, True
         plan.loads = [(0, read_value, (self.name, where))]
-        plan.run = partial(where.backend.run, "full", shape) if shape else unchanged
+        plan.run = partial(where.backend.bind("full"), shape) if shape else unchanged
         plan.bound = bound_by_value if where.dtype in INTEGER_RANGE else None
 
 
@@ -97,8 +97,8 @@ class _Copy(Op):
         is_plain = order is None and input.is_array_of(backend) and input.ndim <= backend.max_rank
         is_local = input.dtype is target.dtype and input.place.backend is target.backend
         if is_local and (backend is NUMPY or not is_plain):
-            plan.loads = [(0, _locate, order)]
-            plan.run, plan.is_exact = lambda view: backend.run("gather", *view), True
+            plan.loads, gather = [(0, _locate, order)], backend.bind("gather")
+            plan.run, plan.is_exact = lambda view: gather(*view), True
         elif not is_plain:
             plan.loads = [(0, _read, (backend, order))]
         if target.dtype in INTEGER_RANGE and target.backend is not NUMPY and 0 not in input.shape:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mpsarray.backends.atomic import WRITES
-from mpsarray.backends.numpy.adapter import NUMPY, QUIET
+from mpsarray.backends.numpy.adapter import NUMPY, QUIET, is_direct
 from mpsarray.backends.protocol import Array, Backend, HostType
 from mpsarray.backends.strided import Layout, Shape, broadcast_layout, dense, memory_order, permuted
 from mpsarray.core import dtypes
@@ -24,7 +23,7 @@ from mpsarray.core.nodes import counter
 from mpsarray.core.op import Op, Plan, Result, apply
 from mpsarray.core.promotion import NUMBERS, Promotion, as_operand
 from mpsarray.core.shapes import broadcast
-from mpsarray.core.storage import SMALL, Spec, Storage, Tensor, lower, read
+from mpsarray.core.storage import Spec, Storage, Tensor, lower, read
 from mpsarray.core.writes import check_writable, write_with
 
 
@@ -94,14 +93,15 @@ class Elementwise(Op):
             elif not operand.is_array_of(backend):
                 plan.loads.append((index, read, backend))
         if is_strided:
-            plan.kernel, plan.run = strided, partial(backend.run, strided, dtype.host, hosts)
+            plan.kernel, plan.run = strided, partial(backend.bind(strided), dtype.host, hosts)
         else:
             plan.run = backend.bind_map(self.kernel, stored, dtype.host, hosts, tuple(given))
         if plan.place.backend is NUMPY:
             ufunc = NUMPY.primitives[self.kernel]
-            is_bare = type(ufunc) is np.ufunc and plan.run.args == (self.kernel,)
+            is_bare = type(ufunc) is np.ufunc and not is_strided
+            is_bare = is_bare and is_direct(shape, dtype.host, hosts, tuple(given))
             plan.is_exact = is_bare and bool(shape) and all(spec.is_whole for spec in plan.specs)
-            is_small = is_bare and order is None and 0 < math.prod(shape) < SMALL
+            is_small = is_bare and order is None and 0 not in shape
             plan.into = partial(_into, hosts, ufunc if is_small else None)
         elif self.bounds is not None and dtype in INTEGER_RANGE:
             plan.bound = partial(carry, self.bounds)

@@ -17,7 +17,7 @@ from mpsarray.backends.protocol import Array, Backend
 from mpsarray.backends.sliding import Sliding
 from mpsarray.backends.strided import Layout, Shape, dense, inverse, permuted
 from mpsarray.core import graph
-from mpsarray.core.cache import Trie, plans
+from mpsarray.core.cache import PLAN, Trie, count_growth, plans
 from mpsarray.core.derivatives import Derivative, Vjp
 from mpsarray.core.devices import CPU, META, Device, Place, get_default_device, place, serving
 from mpsarray.core.dtypes import FLOAT8, FROM_HOST, DType
@@ -179,7 +179,7 @@ class Op:
                 plan.detour = plan.decompose_for_gradients
         if not has_kernel:
             plan.backend = backend = NUMPY
-        plan.run = partial(backend.run, self.kernel)
+        plan.run = backend.bind(self.kernel)
         plan.load_operands()
 
 
@@ -400,6 +400,9 @@ def _check_meta(op: Op, operands: list[Any], device: Device) -> None:
 
 def _make_plan(op: Op, args: Sequence[Any], node: Trie) -> Plan:
     """The plan for a new signature, which `node` keeps unless the default device decides it."""
+    if not node:
+        node[PLAN] = None
+        count_growth(len(args))
     modes, has_tensor, keys = [], False, list[tuple[int, int]]()
     for operand in _flatten(args[: op.arity]):
         if isinstance(operand, Tensor):
@@ -420,7 +423,7 @@ def _make_plan(op: Op, args: Sequence[Any], node: Trie) -> Plan:
             hook(plan)
         if not has_tensor and plan.result.device is None:
             return plan
-    node.plan = plan
+    node[PLAN] = plan
     return plan
 
 
@@ -457,7 +460,8 @@ def apply(op: Op, *args: Any, out: Any = None) -> Tensor:
     """
     node, arity = plans[op], op.arity
     arrays, tracked = [], False
-    for operand in args[:arity]:
+    has_params = len(args) > arity
+    for operand in args[:arity] if has_params else args:
         if isinstance(operand, Tensor):
             node, storage = node[operand._spec], operand._storage
             arrays.append(storage.array)
@@ -469,11 +473,11 @@ def apply(op: Op, *args: Any, out: Any = None) -> Tensor:
             arrays.append(operand)
             if kind is list and graph.is_tracked(operand):
                 tracked = True
-    if len(args) > arity:
+    if has_params:
         for param in args[arity:]:
             kind = type(param)
             node = node[kind][param if kind in _BY_VALUE else _param_key(param)]
-    plan: Plan = node.plan
+    plan: Plan = node.get(PLAN)
     if plan is None:
         plan = _make_plan(op, args, node)
 

@@ -25,7 +25,8 @@ class Call:
     def __init__(self, op: ops.Op) -> None:
         self.op, self.node = op, plans[op]
 
-    plan = property(lambda self: self)
+    def get(self, key: Any) -> Call:
+        return self
 
     def __getitem__(self, key: Any) -> Call:
         self.node = self.node[key]

@@ -225,13 +225,11 @@ def _check(name, args, result):
         _passed.add(key)
 
 
-def run_as_on_metal(name, *args):
-    """`MLX.run`, but for the refusals. Like that, it is no part of what `compile` observes."""
-    result = type(MLX).run(MLX, name, *args)
+def refuse_as_on_metal(name, args, result):
+    """Raises if Metal would. It is no part of what `compile` observes."""
     if result is not NotImplemented:
         tape = current()
         tape.unobserved(_check, name, args, result) if tape else _check(name, args, result)
-    return result
 
 
-SUMMARIES[run_as_on_metal.__code__] = ()
+SUMMARIES[refuse_as_on_metal.__code__] = ()

@@ -13,7 +13,7 @@ import ml_dtypes
 import mlx.core as mx
 import numpy as np
 
-from mpsarray.backends.mlx.channels import keep_last
+from mpsarray.backends.mlx.channels import are_last, keep_last, sources
 from mpsarray.backends.protocol import (
     HOST_MEMORY,
     Backend,
@@ -23,7 +23,7 @@ from mpsarray.backends.protocol import (
     Primitive,
     after_fork,
 )
-from mpsarray.backends.strided import Shape
+from mpsarray.backends.strided import Layout, Shape
 
 if TYPE_CHECKING:
     from mpsarray.backends.mlx.recording import Recorder
@@ -39,6 +39,7 @@ MAX_PENDING_BYTES = 1 << 30
 MAX_DIMENSION = 2**31 - 1
 _BARE: type = type(mx.add)
 """One of MLX's own functions, which takes its stream as an argument."""
+_on_stream, _ref = mx.StreamContext, weakref.ref
 
 GPU = ("mps" if mx.metal.is_available() else "cuda") if mx.is_available(mx.gpu) else None
 """The kind of GPU that MLX computes on here, or None on its CPU build."""
@@ -91,7 +92,9 @@ class MlxBackend(Backend):
         self.tracing = False
         """Whether primitives are building a graph for `mx.compile`, and so must not evaluate."""
         self._pending: list[weakref.ref[mx.array]] = []
-        self._pending_bytes = self.copied_bytes = self.settled = 0
+        self._load = 0
+        """The bytes of the pending arrays, and for each its share of `MAX_PENDING_BYTES`."""
+        self.copied_bytes = self.settled = 0
         self.being_read: set[int] = set()
         """Those of `watched` that an op has read since the last wait. See `memory.settle`."""
         self._evaluated = self._forked = False
@@ -120,36 +123,64 @@ class MlxBackend(Backend):
         if self._forked:
             vars(self).pop("_stream", None)
 
-    def run(self, name: str, *args: Any) -> Any:
-        function = self.primitives.get(name)
-        if function is None:
-            return NotImplemented
-        if self.watched:
-            self.note_reads(args[1:] if name == "write" or name == "put" else args)
-        if type(function) is _BARE and self.recorder is None:  # Building a graph needs no lock.
-            result = function(*args, stream=self._stream)
-        else:
-            with self.lock:
-                if (recorder := self.recorder) is not None:
-                    return self._run_while_recording(recorder, name, args)
-                with mx.stream(self._stream):
-                    result = function(*args)
-            if name == "view" or name == "scalar" or result is NotImplemented:
-                return result
+    def bind(self, name: str, kernel: Primitive | None = None, rank: int = 0) -> Primitive:
+        """`kernel` is an elementwise one to run as "call", with a result of this `rank`."""
+        plain = kernel or self.primitives.get(name)
+        if plain is None:
+            return lambda *args: NotImplemented
+        is_image, is_bare, is_write = rank in (4, 5), type(plain) is _BARE, name in ("write", "put")
+        function = keep_last(plain, rank) if is_image else plain
+        is_own = function is self.primitives.get(name)
+        recorded, leading = (name, ()) if is_own else ("call", (function,))
+        is_free, share = name in ("view", "scalar"), MAX_PENDING_BYTES // MAX_PENDING_OPS
+
+        def launch(*args: Any) -> Any:
+            if self.watched:
+                self.note_reads(args[is_write:])
+            if is_bare and self.recorder is None and not (is_image and sources and are_last(args)):
+                result = plain(*args, stream=self._stream)  # Building a graph needs no lock.
+            else:
+                with self.lock:
+                    if (recorder := self.recorder) is not None:
+                        return self._run_while_recording(recorder, recorded, leading + args)
+                    with _on_stream(self._stream):
+                        result = function(*args)
+                if is_free or result is NotImplemented:
+                    return result
+                if is_write or type(result) is tuple:
+                    return self._queue(name, result, args[0] if is_write else None)
+            self._load += result.nbytes + share
+            if self._load > MAX_PENDING_BYTES:
+                return self._queue(name, result)
+            self._pending.append(_ref(result))
+            return result
+
+        return launch
+
+    def _queue(self, name: str, result: Any, replaced: mx.array | None = None) -> Any:
+        """Make room for a result among the pending ones, and return it."""
+        arrays = result if type(result) is tuple else (result,)
+        load = MAX_PENDING_BYTES // MAX_PENDING_OPS * len(arrays)
+        for array in arrays if replaced is None else ():
+            load += (nbytes := array.nbytes)
+            if nbytes > MAX_PENDING_BYTES:
+                self.check_fits(name, array.shape, nbytes)
         # The caller has yet to drop the array that a write replaces. Evaluating the write while
         # it is held would copy it, so a result waits for the next flush.
-        if len(self._pending) >= MAX_PENDING_OPS or self._pending_bytes >= MAX_PENDING_BYTES:
+        if self._load + load > MAX_PENDING_BYTES:
             self.flush()
-        for array in result if type(result) is tuple else (result,):
-            self._pending.append(weakref.ref(array))
-            if name != "write" and name != "put":
-                self._pending_bytes += (nbytes := array.nbytes)
-                if nbytes > MAX_PENDING_BYTES:
-                    self.check_fits(name, array.shape, nbytes)
-            elif self.settled == id(args[0]):
-                self.settled = 0
-                self.watched[id(array)] = weakref.ref(array, partial(self._forget, id(array)))
+        self._load += load
+        self._pending += map(_ref, arrays)
+        if replaced is not None and self.settled == id(replaced):
+            self.settled = 0
+            self.watched[id(result)] = _ref(result, partial(self._forget, id(result)))
         return result
+
+    def view(self, array: mx.array, layout: Layout) -> Any:
+        if self.recorder is not None or self.watched:
+            return self.run("view", array, layout)
+        with _on_stream(self._stream):
+            return self.primitives["view"](array, layout)
 
     def note_reads(self, args: Any) -> Any:
         for arg in args if self.watched else ():
@@ -171,17 +202,14 @@ class MlxBackend(Backend):
 
     def bind_map(
         self, name: str, shape: Shape, dtype: HostType, types: HostTypes, given: HostTypes
-    ) -> partial[mx.array]:
+    ) -> Primitive:
         kernel = self.kernel_for(name, dtype, types, tuple([MLX_TYPES[kind] for kind in given]))
-        if len(shape) in (4, 5):
-            kernel = keep_last(kernel, len(shape))
-        if kernel is self.primitives.get(name):
-            return partial(self.run, name)
-        return partial(self.run, "call", kernel)
+        return self.bind(name, kernel, len(shape))
 
     def expect(self, arrays: list[weakref.ref[mx.array]]) -> None:
         """Have the next flush compute those of `arrays` that are still wanted then."""
         self._pending += arrays
+        self._load += MAX_PENDING_BYTES // MAX_PENDING_OPS * len(arrays)
 
     def traced(self, function: Callable[..., Any], *args: Any) -> Any:
         """`function(*args)`, which may call primitives directly, to build a graph.
@@ -209,7 +237,7 @@ class MlxBackend(Backend):
     def flush(self, *, wait: bool = False) -> None:
         """Start computing every pending result that is still wanted."""
         with self.lock, self.evaluating():
-            pending, self._pending, self._pending_bytes = self._pending, [], 0
+            pending, self._pending, self._load = self._pending, [], 0
             wanted = [array for ref in pending if (array := ref()) is not None]
             mx.async_eval(wanted)
             if wait:

@@ -14,27 +14,27 @@ import mlx.core as mx
 
 from mpsarray.backends.protocol import Primitive
 
-_sources: dict[int, tuple[mx.array, Any]] = {}
+sources: dict[int, tuple[mx.array, Any]] = {}
 """For the `id` of each live result of `first`, its argument, and what removes the entry."""
 
 
 def first(array: mx.array) -> mx.array:
     """A view with the last dimension second."""
     view = mx.moveaxis(array, -1, 1)
-    key, forget = id(view), _sources.pop
-    _sources[key] = array, weakref.ref(view, lambda _: forget(key))
+    key, forget = id(view), sources.pop
+    sources[key] = array, weakref.ref(view, lambda _: forget(key))
     return view
 
 
 def last(array: mx.array) -> mx.array:
     """The inverse of `first`."""
-    source = _sources.get(id(array))
+    source = sources.get(id(array))
     return mx.moveaxis(array, 1, -1) if source is None else source[0]
 
 
 def are_last(arrays: Any) -> bool:
     """Whether any of `arrays` is known to have its channels last in memory."""
-    return not _sources.keys().isdisjoint(map(id, arrays))
+    return bool(sources) and not sources.keys().isdisjoint(map(id, arrays))
 
 
 @cache

@@ -25,6 +25,7 @@ QUIET = contextvars.Context()
 QUIET.run(np.seterr, all="ignore")
 # A ufunc copies rows through its buffer if several fit, which doubles the cost of long ones.
 QUIET.run(np.setbufsize, 1024)
+_quiet = QUIET.copy
 
 # Once glibc has freed a block this large it reuses smaller ones, instead of mapping fresh pages
 # for each array of a few megabytes. No page of it is touched.
@@ -47,30 +48,43 @@ def takes_out(function: Primitive) -> bool:
     return type(function) is np.ufunc or "out" in inspect.signature(function).parameters
 
 
+def is_direct(shape: Shape, dtype: HostType, types: HostTypes, given: HostTypes) -> bool:
+    """Whether an elementwise primitive is called as it is, with no casts, blocks or threads."""
+    return given == types and dtype in (types[-1], np.bool_) and math.prod(shape) < SMALL
+
+
+def _explain(name: str, error: Exception, args: tuple[Any, ...]) -> Exception:
+    if isinstance(error, MemoryError):
+        return OutOfMemoryError(f"{name}: {error}")
+    rank = max([arg.ndim for arg in args if isinstance(arg, np.ndarray)], default=0)
+    if rank <= _SURE_RANK or isinstance(error, np.linalg.LinAlgError):
+        return error
+    return RuntimeError(f"{name}: NumPy fails on {rank} dimensions: {error}")
+
+
 class NumpyBackend(Backend):
     name = "numpy"
     max_rank = 64
 
-    def run(self, name: str, *args: Any) -> Any:
-        try:
-            return QUIET.copy().run(self.primitives[name], *args)
-        except MemoryError as error:
-            raise OutOfMemoryError(f"{name}: {error}") from None
-        except (IndexError, RuntimeError, ValueError) as error:
-            rank = max([arg.ndim for arg in args if isinstance(arg, np.ndarray)], default=0)
-            if rank <= _SURE_RANK or isinstance(error, np.linalg.LinAlgError):
-                raise
-            raise RuntimeError(f"{name}: NumPy fails on {rank} dimensions: {error}") from None
+    def bind(self, name: str) -> Primitive:
+        function = self.primitives[name]
+
+        def launch(*args: Any) -> Any:
+            try:
+                return _quiet().run(function, *args)
+            except (MemoryError, IndexError, RuntimeError, ValueError) as error:
+                raise _explain(name, error, args) from None
+
+        return launch
 
     def bind_map(
         self, name: str, shape: Shape, dtype: HostType, types: HostTypes, given: HostTypes
-    ) -> partial[HostArray]:
-        if math.prod(shape) < SMALL:
-            if name == "identity":
-                return partial(self.run, "cast", dtype)
-            if given == types and dtype in (types[-1], np.bool_):
-                return partial(self.run, name)
-        return partial(self.run, "map", name, shape, dtype, types)
+    ) -> Primitive:
+        if name == "identity" and math.prod(shape) < SMALL:
+            return partial(self.bind("cast"), dtype)
+        if is_direct(shape, dtype, types, given):
+            return self.bind(name)
+        return partial(self.bind("map"), name, shape, dtype, types)
 
     def view(self, array: HostArray, layout: Layout) -> HostArray:
         shape, strides, offset = layout
