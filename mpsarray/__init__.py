@@ -11,6 +11,7 @@ from mpsarray.autograd.anomaly import is_anomaly_enabled as is_anomaly_enabled
 from mpsarray.autograd.tensors import *
 from mpsarray.core.autocast import *
 from mpsarray.ops.arithmetic import *
+from mpsarray.ops.calculus import *
 from mpsarray.ops.comparison import *
 from mpsarray.ops.complex_numbers import *
 from mpsarray.ops.contraction import *
@@ -18,6 +19,7 @@ from mpsarray.ops.conversion import *
 from mpsarray.ops.creation import *
 from mpsarray.ops.decompositions import *
 from mpsarray.ops.foreach import *
+from mpsarray.ops.generators import *
 from mpsarray.ops.indexing import *
 from mpsarray.ops.interop import *
 from mpsarray.ops.linalg import *

@@ -10,7 +10,7 @@ from mpsarray.backends import choice
 from mpsarray.core import devices
 from mpsarray.core.devices import ACCELERATOR, Device
 from mpsarray.core.storage import Tensor
-from mpsarray.ops.random import default_generator
+from mpsarray.ops.generators import default_generator
 
 __all__ = [
     "Event",

@@ -305,10 +305,11 @@ def test_autocast_leaves_a_multivariate_density_its_precision(backend):
 
 
 def test_gamma_draws_follow_the_randomness_of_vmap(backend):
-    def draw(_):
-        return mp.distributions.Gamma(mp.tensor(2.0), 1.0).sample()
+    def draw(_, concentration=2.0):
+        return mp.distributions.Gamma(concentration, 1.0).sample()
 
     assert len(set(mp.vmap(draw, randomness="different")(mp.zeros(4)).tolist())) == 4
+    assert len(set(mp.vmap(draw, randomness="same")(mp.zeros(4)).tolist())) == 1
     for randomness in ("error", "same"):
         with pytest.raises(RuntimeError, match="Choose randomness"):
-            mp.vmap(draw, randomness=randomness)(mp.zeros(4))
+            mp.vmap(draw, randomness=randomness)(mp.zeros(4), mp.ones(4))

@@ -274,6 +274,7 @@ def test_transforms_compose_with_compile(backend):
         lambda x: x.clone().uniform_(),
         lambda x: mp.poisson(mp.full((32,), 9.0)),
         mp.nn.functional.dropout,
+        lambda x: mp.nn.functional.dropout(mp.ones(32)),
     ],
 )
 @pytest.mark.parametrize("chunk_size", [None, 1])

@@ -8,17 +8,16 @@ from typing import Any
 
 import mpsarray as mp
 from mpsarray import Tensor
-from mpsarray.core import levels
 from mpsarray.core.dtypes import widened
-from mpsarray.core.modes import mode
-from mpsarray.core.op import Result, apply
+from mpsarray.core.op import Result
 from mpsarray.distributions import constraints
 from mpsarray.distributions.bernoulli import Bernoulli
 from mpsarray.distributions.distribution import Distribution, Param
 from mpsarray.distributions.normal import Normal
 from mpsarray.distributions.utils import broadcast_all
 from mpsarray.nn.functional import logsigmoid
-from mpsarray.ops.random import Draw, default_generator
+from mpsarray.ops._draws import Draw
+from mpsarray.ops.generators import default_generator
 
 
 def _gamma_vjp(g: Tensor, a: Tensor, y: Tensor) -> Tensor:
@@ -43,11 +42,7 @@ def _draw_gamma(concentration: Tensor, shape: Sequence[int]) -> Tensor:
             f"sample: expected floating parameters, got {concentration.dtype}"
         )
     a = concentration.to(widened(concentration.dtype)).expand(shape)
-    if any(level.randomness == "same" for level in mode.levels):
-        raise RuntimeError("vmap: gamma draws cannot be shared. Choose randomness='different'.")
-    if mode.levels:  # One for each sample, even if the parameters are the same for all.
-        a = a + levels.draw("sample", lambda sizes: mp.zeros(sizes, dtype=a.dtype, device=a.device))
-    return apply(_GAMMA, default_generator, a)
+    return _GAMMA.sample(default_generator, a)
 
 
 def _draw_shares(concentration: Tensor, shape: Sequence[int]) -> Tensor:

@@ -1,317 +1,37 @@
-"""Generators, random tensors, and random writes to any view."""
+"""Random tensors, and random writes to any view."""
 
 from __future__ import annotations
 
-import hashlib
 import math
-import os
-import struct
-import weakref
 from collections.abc import Sequence
-from functools import lru_cache
-from typing import Any, Self, Unpack
+from typing import Any, Unpack
 
-import numpy as np
-
-from mpsarray.backends.numpy.adapter import NUMPY, QUIET
-from mpsarray.backends.protocol import Backend
-from mpsarray.backends.tape import current
 from mpsarray.core import dtypes, levels
 from mpsarray.core.bounds import bounded
-from mpsarray.core.devices import CPU, Device
-from mpsarray.core.dtypes import DType
 from mpsarray.core.graph import needs_grad
 from mpsarray.core.layout import expanded
-from mpsarray.core.modes import mode
-from mpsarray.core.op import Op, Plan, Result, ZeroIfEmpty, apply
+from mpsarray.core.op import Result
 from mpsarray.core.promotion import check_kind
-from mpsarray.core.shapes import as_int, as_ints, broadcast
-from mpsarray.core.storage import Spec, Tensor, expect, from_host, host, shape_of
+from mpsarray.core.shapes import as_int, broadcast
+from mpsarray.core.storage import Spec, Tensor, expect, host, shape_of
 from mpsarray.core.writes import assign, check_writable, deliver
+from mpsarray.ops._draws import Draw, Draws, largest_exact_int
 from mpsarray.ops.creation import (
     Factory,
     Options,
     Sizes,
     as_sizes,
-    infer_new,
     shows_options,
 )
-from mpsarray.ops.rules import FLOATS, LARGEST, as_exact_real, as_real, flat
+from mpsarray.ops.generators import Generator, default_generator
+from mpsarray.ops.rules import as_exact_real, as_real, flat
 from mpsarray.ops.sorting import searchsorted
 from mpsarray.ops.views import Ints
 
 __all__ = [
-    "Generator", "bernoulli", "binomial", "default_generator", "get_rng_state", "initial_seed",
-    "manual_seed", "multinomial", "normal", "poisson", "rand", "rand_like", "randint",
-    "randint_like", "randn", "randn_like", "randperm", "seed", "set_rng_state",
+    "bernoulli", "binomial", "multinomial", "normal", "poisson", "rand", "rand_like", "randint",
+    "randint_like", "randn", "randn_like", "randperm",
 ]  # fmt: skip
-
-
-_DEFAULT_SEED = 67280421310721
-_FIELDS = 5
-_FIELD_BYTES = 16
-
-
-_TWISTER = struct.Struct("<QiiQ4992s40x")
-"""PyTorch's state: the seed, the words left, a flag, a position, the Mersenne Twister's words."""
-
-
-def _stretch(fields: bytes) -> bytes:
-    """Our state and then its hash, which marks it as ours and fills the Twister's words."""
-    return fields + hashlib.shake_128(fields).digest(4992 - len(fields))
-
-
-class Generator:
-    """A stream of random numbers, which serves tensors on any device.
-
-    >>> first, second = (mp.Generator().manual_seed(7) for _ in range(2))
-    >>> mp.rand(3, generator=first).tolist() == mp.rand(3, generator=second).tolist()
-    True
-    """
-
-    __module__ = "mpsarray"
-
-    def __init__(self, device: Device | str | int = "cpu") -> None:
-        self.device = Device(device)
-        self.manual_seed(_DEFAULT_SEED)
-
-    def manual_seed(self, seed: int) -> Self:
-        """Restart the stream. A seed gives the same draws again on the same backend."""
-        if not isinstance(seed, int | np.integer):
-            raise RuntimeError(f"manual_seed: expected an int, got {type(seed).__name__}")
-        if not -(2**63) <= seed < 2**64:
-            raise ValueError(f"manual_seed: the seed {seed} does not fit in 64 bits")
-        self._seed = int(seed) % 2**64
-        self._stream = np.random.Generator(np.random.PCG64(self._seed))
-        return self
-
-    def seed(self) -> int:
-        """Restart from a seed that the operating system picks, and return it."""
-        return self.manual_seed(int.from_bytes(os.urandom(8))).initial_seed()
-
-    def initial_seed(self) -> int:
-        """The seed from which the stream last started."""
-        return self._seed
-
-    def get_state(self) -> Tensor:
-        """The position in the stream, as a `cpu` tensor of bytes that PyTorch accepts too."""
-        with self._stream.bit_generator.lock:  # Another thread may be halfway through a draw.
-            now = self._stream.bit_generator.state
-        fields = (
-            self._seed,
-            now["state"]["state"],
-            now["state"]["inc"],
-            now["has_uint32"],
-            now["uinteger"],
-        )
-        packed = b"".join(field.to_bytes(_FIELD_BYTES) for field in fields)
-        state = _TWISTER.pack(self._seed, 1, 1, 0, _stretch(packed))
-        return from_host(np.frombuffer(state, np.uint8), CPU)
-
-    def set_state(self, new_state: Tensor) -> Self:
-        """Go back to a position that `get_state` gave. One from PyTorch seeds a stream of ours."""
-        if not isinstance(new_state, Tensor) or new_state.dtype is not dtypes.uint8:
-            raise TypeError("set_state: expected a tensor of uint8, as get_state returns")
-        size, packed = _FIELDS * _FIELD_BYTES, host(new_state).tobytes()
-        if new_state.shape == (_TWISTER.size,):
-            seed, left, is_seeded, _, words = _TWISTER.unpack(packed)
-            packed = words[:size]
-            if words != _stretch(packed):
-                if is_seeded != 1 or not 0 < left <= 624:
-                    raise RuntimeError("set_state: these bytes are no state of a generator")
-                self._seed, self._stream = seed, np.random.default_rng([left, *words])
-                return self
-        elif new_state.shape != (size,):  # Version 0.1 saved the fields alone.
-            raise RuntimeError(
-                f"set_state: expected {_TWISTER.size} bytes, got shape {tuple(new_state.shape)}"
-            )
-        fields = np.frombuffer(packed, np.uint8).reshape(_FIELDS, _FIELD_BYTES)
-        seed, state, increment, has_spare, spare = (int.from_bytes(f.tobytes()) for f in fields)
-        if seed >= 2**64 or increment % 2 == 0 or has_spare > 1 or spare >= 2**32:
-            raise RuntimeError("set_state: these bytes are no state that get_state returned")
-        self._seed = seed
-        with self._stream.bit_generator.lock:
-            self._stream.bit_generator.state = {
-                "bit_generator": "PCG64",
-                "state": {"state": state, "inc": increment},
-                "has_uint32": has_spare,
-                "uinteger": spare,
-            }
-        return self
-
-    def clone_state(self) -> Generator:
-        """A generator that goes on from the same position, independently."""
-        return Generator(self.device).set_state(self.get_state())
-
-    def _source(self, backend: Backend) -> Any:
-        """What a drawing primitive takes first: the stream itself, or a fresh key from it."""
-        tape = current()
-        if backend is NUMPY:
-            if tape is not None:
-                tape.refuse("draws random numbers on the CPU")
-            return self._stream
-        key = backend.run("upload", self._stream.bit_generator.random_raw(1).view(np.uint32))
-        if tape is not None:
-            proxy = weakref.proxy(self)  # A replay keeps no argument alive.
-            tape.vary(key, lambda: proxy._source(backend))
-            tape.generators[id(self)] = self
-        return key
-
-
-default_generator = Generator()
-default_generator.seed()
-
-
-def manual_seed(seed: int) -> Generator:
-    """Seed the default generator, which serves every device, and return it.
-
-    Args:
-        seed: The same seed gives the same draws again on the same backend.
-
-    >>> first, second = [mp.rand(3, generator=mp.manual_seed(0)) for _ in range(2)]
-    >>> mp.equal(first, second)
-    True
-    """
-    return default_generator.manual_seed(int(seed))
-
-
-def seed() -> int:
-    """Seed the default generator unpredictably, and return the seed."""
-    return default_generator.seed()
-
-
-def initial_seed() -> int:
-    """The default generator's seed."""
-    return default_generator.initial_seed()
-
-
-def get_rng_state() -> Tensor:
-    """The default generator's state."""
-    return default_generator.get_state()
-
-
-def set_rng_state(new_state: Tensor) -> None:
-    """Restore a state of the default generator."""
-    default_generator.set_state(new_state)
-
-
-@lru_cache(maxsize=256)
-def _next_below(limit: float, dtype: DType) -> float:
-    """The largest value of a floating-point dtype that is less than `limit`."""
-    nearest = QUIET.copy().run(dtype.host.type, float(limit))
-    if float(nearest) >= limit:
-        nearest = QUIET.copy().run(np.nextafter, nearest, dtype.host.type(-math.inf))
-    return float(nearest)
-
-
-def _largest_exact_int(dtype: DType) -> int:
-    """The whole number up to which a real dtype holds them all."""
-    if dtype.is_floating_point:
-        return 2 << int(FLOATS[dtype].nmant)
-    return dtypes.INTEGER_RANGE.get(dtype, (0, 1))[1]
-
-
-class Draw(ZeroIfEmpty):
-    """An op whose operand `generator` reaches the kernel as a source of random bits."""
-
-    def bind(self, plan: Plan) -> None:
-        index = self.operands.index("generator")
-        plan.operands[index] = None  # The plan serves every generator, and keeps none alive.
-        super().bind(plan)
-        shape, dtype, backend, draw = plan.spec.shape, plan.spec.dtype, plan.backend, plan.run
-        if 0 in shape:
-            return
-        plan.loads.append((index, Generator._source, backend))
-        if dtype.is_complex:  # Twice as many real numbers are drawn.
-            plan.params = [(*shape[:-1], 2 * math.prod(shape[-1:])), dtype.to_real().host]
-            plan.run = lambda *args: backend.run("reinterpret", draw(*args), dtype.host, shape)
-
-
-UNIFORM = Draw("uniform", "generator~ low~ width~ top~", infer_new)
-NORMAL = Draw("normal", "generator~ mean~ std~", infer_new)
-EXPONENTIAL = Draw("exponential", "generator~ mean~ least~", infer_new)
-RANDINT = Draw("randint", "generator~ least~ most~", infer_new)
-RANDPERM = Draw("randperm", "generator~", infer_new)
-
-
-class Draws:
-    """Makes random tensors of one shape, dtype and device, for the op `name`."""
-
-    def __init__(
-        self, name: str, shape: Sizes, dtype: DType, device: Device, generator: Generator | None
-    ) -> None:
-        if generator is not None and not isinstance(generator, Generator):
-            raise TypeError(f"{name}: expected a Generator, got {type(generator).__name__}")
-        self.name, self.shape, self.dtype, self.device = name, shape, dtype, device
-        self.generator = generator or default_generator
-
-    def _run(self, op: Op, *numbers: float) -> Tensor:
-        op, args = op.named(self.name), (self.generator, *numbers, self.dtype, self.device)
-        if not mode.levels:
-            return apply(op, *args, *self.shape)
-        shape = as_ints(self.name, self.shape)
-
-        def make(sizes: tuple[int, ...]) -> Tensor:
-            if op.kernel == "randperm" and sizes:
-                keys = apply(RANDINT, args[0], 0, 2**62, dtypes.int64, self.device, *sizes, *shape)
-                return keys.argsort(-1).to(self.dtype)
-            return apply(op, *args, *sizes, *shape)
-
-        return levels.draw(self.name, make)
-
-    def uniform(self, low: float = 0.0, high: float = 1.0) -> Tensor:
-        check_kind(self.name, self.dtype, "fc")
-        largest = LARGEST[self.dtype]
-        if not (-largest <= low <= high <= largest and high - low <= largest):
-            raise RuntimeError(f"{self.name}: [{low}, {high}) is no range of {self.dtype}")
-        top = _next_below(high, self.dtype.to_real())
-        return self._run(UNIFORM, float(low), float(high - low), float(high) if top < low else top)
-
-    def normal(self, mean: Any = 0.0, std: Any = 1.0) -> Tensor:
-        mean, std = as_real(self.name, "mean", mean), as_real(self.name, "std", std)
-        check_kind(self.name, self.dtype, "fc")
-        if not std >= 0:
-            raise RuntimeError(f"{self.name}: std must not be negative, got {std}")
-        return self._run(NORMAL, mean, std * (0.5**0.5 if self.dtype.is_complex else 1.0))
-
-    def exponential(self, rate: float = 1.0) -> Tensor:
-        """Never zero, since the usual next step is a logarithm or a division."""
-        rate = as_exact_real(self.name, "lambd", rate)
-        if not (rate > 0 and self.dtype.is_floating_point):
-            raise RuntimeError(
-                f"{self.name}: expected a positive rate and a floating-point dtype, "
-                f"got {rate} and {self.dtype}"
-            )
-        info = FLOATS[self.dtype]
-        # Only float16's subnormal numbers are normal in float32, and so safe from being flushed.
-        least = info.smallest_subnormal if self.dtype is dtypes.float16 else info.smallest_normal
-        return self._run(EXPONENTIAL, 1 / rate, float(least))
-
-    def integers(self, low: int, high: int) -> Tensor:
-        dtype = self.dtype
-        check_kind(self.name, dtype, "buif")
-        lowest, highest = dtypes.INTEGER_RANGE.get(dtype, (0, 1))
-        least, most = low, high - 1
-        if dtype.is_floating_point:
-            highest = int(min(LARGEST[dtype], 2**63 - 1))
-            lowest = -highest - (highest == 2**63 - 1)
-            if lowest <= least <= most <= highest:  # Rounding must not lead out of the range.
-                least, most = (
-                    -math.floor(_next_below(1 - low, dtype)),
-                    math.floor(_next_below(high, dtype)),
-                )
-        if not lowest <= least <= most <= highest:
-            raise RuntimeError(
-                f"{self.name}: [{low}, {high}) is empty or out of bounds for {dtype}"
-            )
-        return bounded(self._run(RANDINT, least, most), (least, most))
-
-    def permutation(self) -> Tensor:
-        check_kind(self.name, self.dtype, "uif")
-        [count] = self.shape
-        if count - 1 > _largest_exact_int(self.dtype):
-            raise RuntimeError(f"{self.name}: {self.dtype} cannot count up to {count - 1}")
-        return bounded(self._run(RANDPERM), (0, count - 1))
 
 
 def _draws_for(new: Factory, shape: Sizes, generator: Generator | None) -> Draws:
@@ -654,7 +374,7 @@ def random_(
         if to is _ABSENT and not keywords
         else (_read_from("random_", from_, keywords, 0), to)
     )
-    high = _largest_exact_int(input.dtype) + 1 if high is None else high
+    high = largest_exact_int(input.dtype) + 1 if high is None else high
     draws = _draws_over("random_", input, generator)
     return assign("random_", input, draws.integers(as_int("random_", low), as_int("random_", high)))
 
@@ -706,26 +426,17 @@ POISSON = Draw("poisson", "generator~ rate", _infer_counts, vjp=(None, flat))
 BINOMIAL = Draw("binomial", "generator~ count p", _infer_counts)
 
 
-def _draw_counts(op: Op, generator: Generator | None, first: Tensor, *others: Tensor) -> Tensor:
-    if mode.levels:
-        shared = {level.key for level in mode.levels if level.randomness == "same"}
-        if any(shared.intersection(t._spec.place.levels) for t in (first, *others)):
-            raise RuntimeError(f"vmap: {op.name} cannot draw the same for each sample's parameters")
-        first = levels.lift(first, levels.draw(op.name, first.new_tensor(0).expand))
-    return apply(op, default_generator if generator is None else generator, first, *others)
-
-
 def poisson(input: Tensor, generator: Generator | None = None) -> Tensor:
     """Poisson draws with the rates in `input`. They are made on the CPU."""
     _check_within("poisson", "a rate", expect("poisson", input), 2**62)
-    return _draw_counts(POISSON, generator, input)
+    return POISSON.sample(default_generator if generator is None else generator, input)
 
 
 def binomial(count: Tensor, prob: Tensor, generator: Generator | None = None) -> Tensor:
     """The successes in `count` trials, each with probability `prob`. They are drawn on the CPU."""
     _check_within("binomial", "count", expect("binomial", count), 2**62)
     _check_within("binomial", "prob", expect("binomial", prob), 1)
-    return _draw_counts(BINOMIAL, generator, count, prob)
+    return BINOMIAL.sample(default_generator if generator is None else generator, count, prob)
 
 
 class Methods:

@@ -23,7 +23,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from mpsarray.core.storage import Tensor
-from mpsarray.ops.random import Generator
+from mpsarray.ops.generators import Generator
 from mpsarray.transforms import observer
 from mpsarray.transforms.observer import DYNAMIC, EVERY, Reads, Refusal, Site
 from mpsarray.transforms.values import (

@@ -5,6 +5,7 @@ from mpsarray.nn.functional.attention import *
 from mpsarray.nn.functional.conv import *
 from mpsarray.nn.functional.ctc import *
 from mpsarray.nn.functional.dense import *
+from mpsarray.nn.functional.distance import *
 from mpsarray.nn.functional.grids import *
 from mpsarray.nn.functional.loss import *
 from mpsarray.nn.functional.margins import *

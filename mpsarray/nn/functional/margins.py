@@ -14,7 +14,8 @@ from mpsarray.core.graph import untie
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.storage import expect
 from mpsarray.nn.functional.activation import logsigmoid
-from mpsarray.nn.functional.loss import Legacy, _as_reduction, _reduce, pairwise_distance
+from mpsarray.nn.functional.distance import pairwise_distance
+from mpsarray.nn.functional.loss import Legacy, _as_reduction, _reduce
 from mpsarray.ops.products import check_same_dtype
 from mpsarray.ops.rules import as_real
 

@@ -6,14 +6,15 @@ import warnings
 
 import mpsarray as mp
 from mpsarray import Tensor
+from mpsarray.backends.strided import Shape
 from mpsarray.core.dtypes import widened
-from mpsarray.core.modes import mode
 from mpsarray.core.op import Op, Result, apply
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.storage import Spec, expect
 from mpsarray.core.writes import check_writable, replace
 from mpsarray.nn.functional.activation import SELU_ALPHA, SELU_SCALE, always_in_place, leaky_relu
-from mpsarray.ops.random import Draw, Generator, default_generator
+from mpsarray.ops._draws import Draw, Draws
+from mpsarray.ops.generators import Generator, default_generator
 from mpsarray.ops.rules import as_real
 
 __all__ = [
@@ -44,6 +45,11 @@ def _infer_dropout(
     return Result(input.shape, input.dtype, mask=mask, limit=limit, scale=scale)
 
 
+def _drop(input: Tensor, generator: Generator, mask: Shape, limit: int, scale: float) -> Tensor:
+    chances = Draws("dropout", mask, mp.float32, input.device, generator).uniform()
+    return input * (chances >= limit / 2**32) * scale
+
+
 _MASKED_SCALE: Op = Op(
     "dropout",
     "input mask",
@@ -56,6 +62,7 @@ DROPOUT = Draw(
     "input generator~",
     _infer_dropout,
     vjp=(lambda g, residuals, scale: apply(_MASKED_SCALE, g, residuals[0], scale), None),
+    composite=_drop,
 )
 
 
@@ -69,11 +76,8 @@ def _dropout(
         check_writable(name, input)
     if p == 1 and not input.is_floating_point():
         result = input * input.new_zeros(())
-    elif mode.levels:  # Each sample may want a mask of its own.
-        how = _infer_dropout(name, input._spec, default_generator, p, dims).params
-        result = input * (mp.rand(how["mask"], device=input.device) >= p) * how["scale"]
     else:
-        result = apply(DROPOUT.named(name), input, default_generator, float(p), dims)
+        result = DROPOUT.named(name).sample(input, default_generator, float(p), dims)
     return replace(name, input, result) if inplace else result
 
 
