@@ -363,7 +363,7 @@ def test_no_fused_kernel_has_more_buffers_than_metal(fusing, monkeypatch):
     def many(*x):
         return sum((a - b) * c * d for a, b, c, d in zip(*[x[k::4] for k in range(4)], strict=True))
 
-    monkeypatch.setattr(adapter.MLX, "flush", lambda wait=False: None)
+    monkeypatch.setattr(adapter.MLX, "flush", lambda *arrays, wait=False: None)
     tensors, step = [mp.tensor([float(k), 1.0]) for k in range(96)], mp.compile(many)
     assert not fusion.fits_metal([fusion.compiled(many)(*[t._storage.array for t in tensors])])
     assert all(fusion.fits_metal([step(*tensors)._storage.array]) for _ in range(3))

@@ -26,6 +26,10 @@ a = K(h=1)
 """
 SHOWN = "o, p = Box(), Box(); first = repr(o)\nstep = lambda x: x * (first in {})"
 UNDONE = "\ndef step(x): d['k'] = 5; y = x * o.k; d['k'] = 2; return y"
+LOOKUP = """
+o = nn.Module(); o.a = nn.Parameter(w + 1, False); o.register_buffer('b', w + 4)
+step = lambda x: x * o.a * o.b * getattr(o, 'c', 1)
+"""
 PHASES = """
 o = Box(k=1); phase = [1]
 def rate(n): o.k = phase[0] = 1 + n // 8; return 0.9**n
@@ -108,6 +112,37 @@ REPLAYED = [
         "schedule.get_lr = lambda: [rate(schedule.last_epoch)]",
     ),
     (PAIR.replace("y = x + 1", "y = x.detach()"), "y = x"),
+    *[
+        (f"o, p = Box(k=2), Box(k=2)\ndef step(x): {put}5); y = x * o.k; {put}2); return y", change)
+        for put in ("p.k = (", "setattr(p, 'k', ", "vars(p).update(k=", "p.__setattr__('k', ")
+        for change in ("o.__dict__ = vars(p)", "o = p")
+    ],
+    ("o = Box(k=2)\nclass P: pass\np = P(); p.k = 2\ndef step(x):\n k = p.k; del p.k\n"
+     " y = x * getattr(o, 'k', 5); p.k = k; return y", "o.__dict__ = vars(p)"),
+    (TEXT + "o = Box(k=2); key = K('k'); d = {key: 2}" + UNDONE, "o.__dict__ = d"),
+    ("o = nn.Module(); o._buffers['k'] = 2; d = {'k': 2}" + UNDONE, "o._buffers = d"),
+    *[
+        (LOOKUP, change)
+        for change in (
+            *("o._parameters['a'] = w * 3", "o._modules['b'] = w * 3", "o._parameters['b'] = w * 3"),
+            *("o._buffers['b'] = w * 3", "del o._buffers['b']", "o.register_buffer('c', w * 3)"),
+            *("o._buffers = collections.defaultdict(lambda: 3)", "o._modules = None"),
+            *("del o._parameters", "o.c = 3", "o.a = nn.Parameter(w * 3)", "nn.Module.__delattr__(o, 'a')"),
+            "o._modules = type('D', (dict,), {'__contains__': lambda *_: True})()",
+        )
+    ],
+    (LOOKUP + "o._buffers = collections.OrderedDict(o._buffers)", "o._buffers['c'] = 3"),
+    (LOOKUP + "step = lambda x: x * o.a * len([*o.buffers()])", "o.register_buffer('z', x)"),
+    (LOOKUP + "d = o._buffers\nstep = lambda x: x * o.b * len(d)", "d['z'] = x"),
+    (LOOKUP + TEXT + "step = lambda x: x * o.__getattr__(K('b'))", "o.b = w * 3"),
+    (
+        LOOKUP + TEXT + "step = lambda x: x * isinstance([*o._parameters][0], K)",
+        "o._parameters = {K('a'): o.a}",
+    ),
+    (
+        "i = mp.tensor([1]); y = mp.ones(9)\nstep = lambda x: (y[i], x[i], y[i], x[:3][i])",
+        "i = mp.tensor([3])",
+    ),
     ("v = contextvars.ContextVar('v', default=2)\nstep = lambda x: x * v.get(5)", "v.set(2)"),
     ("class C: k = 2\nA = list[C]\nstep = lambda x: x * A.__args__[0].k", "C.k = 3"),
     ("class C: k = 2\nA = C | None\nstep = lambda x: x * A.__args__[0].k", "C.k = 3"),

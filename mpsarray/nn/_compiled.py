@@ -76,4 +76,4 @@ class CompiledModule(Module):
 
 wrap_model.register(Module, CompiledModule)
 # Traced, it would seem to read every attribute, since it goes through `__dict__`.
-SUMMARIES[Module.__getattr__.__code__] = "_parameters", "_buffers", "_modules"
+SUMMARIES[Module.__getattr__.__code__] = "_parameters", "_modules", "_buffers"

@@ -7,7 +7,7 @@ import weakref
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from functools import partial
-from types import MemberDescriptorType, ModuleType
+from types import FunctionType, MemberDescriptorType, ModuleType
 from typing import Any
 
 from mpsarray.backends.mlx.adapter import MLX
@@ -30,6 +30,7 @@ from mpsarray.transforms.values import (
     NUMBERS,
     SEQUENCES,
     base_of,
+    cell_value,
     differs,
     is_constant,
     is_readable,
@@ -61,6 +62,13 @@ def _rebuild(cls: Any, items: Any, extra: Any, attributes: Any, slots: Any) -> A
     for slot, item in slots:
         slot.__set__(value, item)
     return value
+
+
+def _form(value: Any) -> object:
+    """What is equal for closures that compute the same, such as each layer's check of an index."""
+    if type(value) is FunctionType and not (value.__defaults__ or value.__kwdefaults__):
+        return value.__code__, *[_form(cell_value(cell)) for cell in value.__closure__ or ()]
+    return (int, value) if type(value) is int else id(value)
 
 
 def _states(generators: list[Any]) -> list[tuple[Any, Any]]:
@@ -132,6 +140,7 @@ class Effects:
     def _check_ranges(self) -> None:
         """Index checks hold as before, or the call is left to find the index that is wrong."""
         walk, names, known = self.walk, self._ranges, dict[str, str]()
+        rules: dict[object, Any] = {}
         path = Path("the range of an integer tensor", hint="give an index at least one dimension")
         for position, (function, operands) in enumerate(self.tape.ranges):
             if function is None:
@@ -146,7 +155,8 @@ class Effects:
                 names[each.position] if self._is_followed(each) else walk.constant(plain(each))
                 for each in operands
             ]
-            call = f"{walk.constant(function)}({', '.join(given)})"
+            rule = walk.constant(rules.setdefault(_form(function), function))
+            call = f"{rule}({', '.join(given)})"
             if call not in known:
                 known[call] = f"r{position}"
                 walk.check(f"not ({known[call]} := {call})", path)

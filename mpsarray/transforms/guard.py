@@ -121,8 +121,12 @@ class Walk:
         self._constants: dict[int, str] = {}
         self._snapshots: dict[tuple[int, str], tuple[Any, Any]] = {}
         self._queue: deque[tuple[Any, str, Path]] = deque()
-        self.distinct: dict[str, None] = {}
-        """The names of objects that have to differ."""
+        self.distinct: dict[str, type] = {}
+        """The names of objects that have to differ, with their classes."""
+        self._unwritten: dict[str, set[str]] = {}
+        """Those of them that are namespaces, read by name alone, with the names that they have."""
+        self._keys: set[str] = set()
+        """The names in the dicts that the call may have held, and so may have written to."""
         self._opened: dict[int, set[str]] = {}
         self._listed: set[int] = set()
         self._codes: set[types.CodeType] = set()
@@ -153,6 +157,11 @@ class Walk:
         """The guard's name for a value that it computes."""
         name = f"v{len(self._lines)}"
         self._lines.append((f"{name} = {expression}", path))
+        return name
+
+    def _bind_as(self, kind: type, expression: str, path: Path) -> str:
+        name = f"v{len(self._lines)}"
+        self.check(f"type({name} := {expression}) is not {self.constant(kind)}", path)
         return name
 
     def check(self, failure: str, path: Path) -> None:
@@ -189,23 +198,16 @@ class Walk:
                 value is str and path.name != "str" and path.text in self.reads.sites
             )
             return self._queue.append((value, name, path)) if is_space else None
-        name = f"v{len(self._lines)}"
-        self.check(f"type({name} := {expression}) is not {self.constant(kind)}", path)
+        name = self._bind_as(kind, expression, path)
         if kind not in PARTS and not issubclass(kind, tuple):
             self.variables[id(value)] = name
             self._snapshots[id(value), "itself"] = value, None
-            if kind is not dict or not self._is_registry(path):
-                self.distinct[name] = None
+            self.distinct[name] = kind
         return self._queue.append((value, name, path))
 
     def _is_users(self, path: Path) -> bool:
         """Whether any code but the library's has used the name that leads to a value."""
         return path.name in self.reads.sites or (path.name[:1] != "_" and path.name != "id")
-
-    def _is_registry(self, path: Path) -> bool:
-        """Whether this leads to one of the dicts that a module keeps to itself."""
-        is_named = path.name.endswith(("_hooks", "_parameters", "_buffers", "_modules"))
-        return is_named and not self._is_users(path)
 
     def finish(self) -> None:
         """Walk from the globals too, and on to the end."""
@@ -234,8 +236,24 @@ class Walk:
         if located := {at: name for at, name in self.variables.items() if at in asked}:
             known, addresses = ", ".join(located.values()), self.constant([*located])
             self.check(f"[*map(id, [{known}])] != {addresses}", Path("an object's id"))
-        failure = f"len({{*map(id, [{', '.join(self.distinct)}])}}) != {len(self.distinct)}"
-        self.check(failure, Path("which objects are the same, or share memory,"))
+        self._check_distinct()
+
+    def _check_distinct(self) -> None:
+        """Check that objects of one class stay apart, where a call could tell.
+
+        It cannot tell two namespaces apart that it only reads, and one that has a name that no
+        other dict has is none of those.
+        """
+        kinds = defaultdict(list)
+        for name, kind in self.distinct.items():
+            if self.reads.stores or self._unwritten.get(name, set()) <= self._keys:
+                kinds[kind].append(name)
+        for kind, names in kinds.items():
+            found = ", ".join(names)  # To hash an object takes a third of the time of its `id`.
+            found = found if kind.__hash__ is object.__hash__ else f"*map(id, [{found}])"
+            if len(names) > 1:
+                path = Path("which objects are the same, or share memory,")
+                self.check(f"len({{{found}}}) != {len(names)}", path)
 
     def _check_aliases(self) -> None:
         """Check which equal values are one object, and which dicts are namespaces."""
@@ -361,7 +379,12 @@ class Walk:
                 and (value.__objclass__.__name__, value.__name__) == (path.text, key)
             ):
                 self.check(f"{name}[{key!r}] is not {self.constant(value)}", where)
-            elif type(value) is dict and not value and "_hooks" in key and self._is_registry(where):
+            elif (
+                type(value) is dict
+                and not value
+                and key[-6:] == "_hooks"
+                and not self._is_users(where)
+            ):
                 self._items(value, dict, "", where)  # A module's hooks, of which most have none.
                 self.check(f"{name}[{key!r}]", where)
             else:
@@ -376,6 +399,12 @@ class Walk:
         if not all(type(key) is str for key in used):
             return self.refuse(f"uses `{path.text}`, which has attributes without names", path)
         self._entries(space, name, used, path)
+        if EVERY in names:
+            self._keys |= used
+        else:
+            self._unwritten[name] = used
+        if names <= used and EVERY not in names:
+            return None
         failure = f"[*{name}] != {self.constant([*space])}" if space else name
         if EVERY not in names:
             failure += f" and not {self.constant(names - used)}.isdisjoint({name})"
@@ -499,6 +528,7 @@ class Walk:
                     self.visit(cell, f"{name}.__closure__[{index}]", Path(free, free))
 
     def _attributes(self, value: Any, name: str, names: set[str], path: Path) -> None:
+        """Visit these entries of an object's `__dict__`."""
         kind = type(value)
         reader = (threading.local if issubclass(kind, threading.local) else object).__getattribute__
         is_plain = not any("__getattribute__" in vars(base) for base in kind.__mro__[:-1])
@@ -514,8 +544,26 @@ class Walk:
             return self.check(f"{expression} is not {name}", path)
         expression = self.bind(expression, path) if space else expression
         if id(space) not in self._spaces and (space or not issubclass(kind, Tensor)):
-            self.distinct[expression] = None
+            self.distinct[expression] = dict
+        for tables in filter(None, observer.SUMMARIES.values()):
+            if asked := self.reads.lookups.get((id(kind), tables)):
+                if all(type(space.get(key)) is dict for key in tables):
+                    self._tables(space, expression, tables, asked, names, path)
+                else:
+                    names = names | {*tables}
         return self._space(space, expression, names, path)
+
+    def _tables(
+        self, space: Any, name: str, tables: Any, asked: set[str], names: set[str], path: Path
+    ) -> None:
+        """Visit what a `__getattr__` finds. A dict that is among `names` is visited in full."""
+        for key in tables:
+            if asked and (self.before is None or names.isdisjoint([key, EVERY])):
+                own = self._bind_as(dict, f"{name}[{key!r}]", path)
+                if id(space[key]) not in self._spaces:
+                    self.distinct[own] = dict
+                self._space(space[key], own, asked, path)
+            asked = asked - space[key].keys()
 
     def _instance(self, value: Any, name: str, path: Path) -> None:
         kind = type(value)
@@ -562,16 +610,12 @@ class Walk:
             self.refuse(f"{verb} `{path.text}`", path)
         if not name:
             return None
+        self._keys.update(value if type(value) is dict else ())
         is_exact, cls = type(value) is base, self.constant(base)
         listed = name if is_exact else f"{cls}.__iter__({name})"
         if not size:
             return self.check(name if is_exact else f"{cls}.__len__({name})", path)
-        if all(type(key) is str for key in keys) and not self._compares:
-            self.check(f"[*{listed}] != {self.constant(keys)}", path)
-            if not self._is_registry(path):
-                self.check(f"{{*map(type, {listed})}} != {{str}}", path)
-        else:
-            self._unpack(listed, keys, range(size), path)
+        self._unpack(listed, keys, range(size), path)
         if base not in (list, tuple, deque) and any(map(_has_own_hash, keys)):
             if base is OrderedDict or not is_exact:
                 return self.refuse(f"reads `{path.text}`, whose keys compute their hashes", path)
@@ -579,7 +623,10 @@ class Walk:
             stored = frozenset(dict(value) if values else value)
             source = f"dict({name})" if values else name
             self.check(f"hash(frozenset({source})) != {self.constant(hash(stored))}", path)
-        if values:
+        if type(value) is dict and {*map(type, keys)} == {str}:
+            for key, item in zip(keys, values, strict=True):
+                self.visit(item, f"{name}[{key!r}]", path.item(key))
+        elif values:
             self._unpack(f"{cls}.values({name})", values, keys, path)
         return None
 

@@ -173,7 +173,7 @@ class Inputs(Walk):
         if id(storage) in self.storages:
             own, [(first, other, _), *_] = self.storages[id(storage)]
             count, is_shared = self.constant(counter), first.counter is then.counter
-            self.distinct[other] = None
+            self.distinct[other] = type(first.tensor)
             self.check(f"{name}._storage is not {own}", path)
             self.check(f"({count}({name}) is {count}({other})) is not {is_shared}", path)
         else:
@@ -181,7 +181,7 @@ class Inputs(Walk):
             self.storages[id(storage)] = own, []
             self.check(f"type({own} := {name}._storage) is not {self.constant(Storage)}", path)
             del self.distinct[name]  # While it is alone there, that of the storage will do.
-            self.distinct[own] = None
+            self.distinct[own] = Storage
         if not tensor._spec.is_whole:
             self.check(f"{own}.layout != {self.constant(storage.layout)}", path)
         self.storages[id(storage)][1].append((then, name, path))

@@ -74,7 +74,7 @@ _MONITORING: Any = getattr(sys, "monitoring", None)
 _TOOL, _NAME = 4, "mpsarray.compile"
 
 SUMMARIES: dict[CodeType, tuple[str, ...]] = {}
-"""Code outside the trusted files that is not traced, with the attributes that it reads."""
+"""Code outside the trusted files that is not traced. A `__getattr__` has the dicts that it asks."""
 
 
 class Site(NamedTuple):
@@ -197,7 +197,9 @@ def _instructions(code: CodeType) -> dict[int, tuple[int, str, Any]]:
             is_plain = i.opname == "BINARY_OP" and listed[-1].opname[:10] in _LITERALS
             kind = "" if is_plain and not i.is_jump_target else "text"
             name = has_spec  # Then the value is not on top of the stack.
-        elif i.opname in ("LOAD_SUPER_ATTR", "STORE_ATTR", "DELETE_ATTR", "IMPORT_FROM"):
+        elif i.opname in ("STORE_ATTR", "DELETE_ATTR"):
+            kind = "stored attribute"
+        elif i.opname in ("LOAD_SUPER_ATTR", "IMPORT_FROM"):
             kind = "other attribute"
         elif i.opname in ("LOAD_ATTR", "LOAD_METHOD"):
             kind, rest = "attribute", every[index + 1 : index + 4]
@@ -246,8 +248,12 @@ class Reads:
     def __init__(self) -> None:
         self.names: defaultdict[int | None, set[str]] = defaultdict(set)
         """Attributes, by the `id` of the module or class that was asked, or under None."""
+        self.lookups: defaultdict[tuple[int, tuple[str, ...]], set[str]] = defaultdict(set)
+        """What a `__getattr__` in `SUMMARIES` was asked, by the `id` of the class and its dicts."""
         self.globals: dict[int, tuple[dict[str, Any], dict[str, Any], set[str]]] = {}
         """Each namespace, with its built-ins and the names."""
+        self.stores = False
+        """Whether an attribute has been assigned to or deleted."""
         self.cells = {"__class__"}
         self.imports: set[str] = set()
         self.addresses: set[int] = set()
@@ -266,13 +272,16 @@ class Reads:
     def summary(self) -> object:
         """What is equal for two calls that have read the same."""
         spaces = {key: names for key, (_, _, names) in self.globals.items()}
-        return dict(self.names), spaces, self.cells, self.imports, self.traced
+        return dict(self.names), dict(self.lookups), spaces, self.cells, self.imports, self.traced
 
     def update(self, other: Reads) -> None:
         for key, names in other.names.items():
             self.names[key] |= names
+        for asked, names in other.lookups.items():
+            self.lookups[asked] |= names
         for key, (space, built_in, names) in other.globals.items():
             self.globals.setdefault(key, (space, built_in, set()))[2].update(names)
+        self.stores |= other.stores
         self.cells |= other.cells
         self.imports |= other.imports
         self.sites |= other.sites
@@ -370,6 +379,7 @@ class Observer:
         def accessor(*args: Any) -> Any:
             frame = sys._getframe(1)
             if frame.f_trace is not None and threading.get_ident() == self._thread:
+                self.reads.stores |= function.__name__ in ("setattr", "delattr")
                 if not args:
                     self.refuse("reads its local variables as a dict", frame)
                 elif type(name := (*args, "__dict__")[1]) is str:
@@ -408,9 +418,13 @@ class Observer:
                 if _is_impure(code):
                     self.refuse(f"calls `{code.co_name}`", frame)
             return None
-        if code in SUMMARIES:
-            reads.names[None].update(SUMMARIES[code])
-        elif not self._is_helper(frame):
+        if tables := SUMMARIES.get(code):
+            owner, name = map(frame.f_locals.get, code.co_varnames[:2])
+            if type(name) is str:
+                reads.lookups[id(type(owner)), tables].add(name)
+            else:
+                reads.names[None].update(tables)
+        elif tables is None and not self._is_helper(frame):
             reads.traced.add(code)
             frame.f_trace = follow = self._follower(frame)
             frame.f_trace_lines, frame.f_trace_opcodes = False, not _MONITORING
@@ -468,11 +482,13 @@ class Observer:
                 is_named &= kind not in ("text", "identity")
                 late = str(name) if kind and is_named else ""
             top, last, local, values = _UNKNOWN, offset, "", None
-            if kind == "attribute" or kind == "other attribute":
+            if kind.endswith("attribute"):
+                reads.stores |= kind == "stored attribute"
                 self._note(_UNKNOWN if name == "__match_args__" else owner, name, frame)
                 if kind == "attribute" and not is_proxy and not issubclass(type(owner), type):
                     top = _attribute(owner, name)
             elif kind == "setter":
+                reads.stores = True
                 if owner is object and type(name) is str:
                     self._note(_UNKNOWN, name, frame)
                 else:

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from mpsarray.backends.atomic import WRITES, uninterrupted
 from mpsarray.backends.mlx.adapter import MLX
-from mpsarray.backends.mlx.recording import Recorder, launch
+from mpsarray.backends.mlx.recording import Recorder
 from mpsarray.backends.protocol import Statistics
 from mpsarray.backends.tape import Tape
 from mpsarray.transforms.effects import Effects
@@ -97,7 +97,7 @@ class Replayer:
                 self._follows_replay = True
                 self.statistics.replays += 1
                 self.statistics.hits += 1
-                launch(done[1])
+                MLX.flush(*done[1])
                 return done
             if index == 0 and (self._reason is None or not self._rest):
                 self._reason = self._describe(replay, done, "has changed")
@@ -153,7 +153,7 @@ class Replayer:
     def _attempt(self, function: Callable[..., None], *args: Any) -> None:
         """Whatever goes wrong in a walk, such as a dict that another thread changes, is a doubt."""
         try:
-            function(*args)
+            uninterrupted(function, *args)  # Python would lose a Ctrl-C as it closes a generator.
         except Exception as error:
             self._reason = str(error) if type(error) is Refusal else f"a walk met {error!r}"
             self._credit -= 2 * (self._reason != _WARMING)

@@ -234,12 +234,12 @@ class MlxBackend(Backend):
         self._evaluated = True
         return mx.stream(self._stream)
 
-    def flush(self, *, wait: bool = False) -> None:
-        """Start computing every pending result that is still wanted."""
+    def flush(self, *arrays: mx.array, wait: bool = False) -> None:
+        """Start computing every pending result that is still wanted, and `arrays`."""
         with self.lock, self.evaluating():
             pending, self._pending, self._load = self._pending, [], 0
             wanted = [array for ref in pending if (array := ref()) is not None]
-            mx.async_eval(wanted)
+            mx.async_eval([*wanted, *arrays])
             if wait:
                 self.being_read, self.copied_bytes = set(), 0
                 mx.synchronize(self._stream)

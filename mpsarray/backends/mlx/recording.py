@@ -110,12 +110,6 @@ def _sequence(last: _Step) -> list[_Step]:
     return steps[::-1]
 
 
-def launch(arrays: list[mx.array]) -> None:
-    """Start computing a replay's results, and all else that is pending."""
-    MLX.expect([*map(weakref.ref, arrays)])
-    MLX.flush()
-
-
 def _program(last: _Step, live: tuple[int, ...]) -> Primitive:
     """The function from a segment's inputs to its live results."""
     steps = _sequence(last)
