@@ -51,6 +51,19 @@ def test_a_compiled_function_hides_nothing_from_them(backend):
     assert log[2:] == ["exp"] * 8
 
 
+def test_a_counter_inside_a_compiled_step_sees_every_backward_pass(backend):
+    w, counter = mp.ones(2, 2, requires_grad=True), FlopCounterMode(display=False)
+
+    @mp.compile
+    def step(x):
+        with counter:
+            (x @ w @ w).sum().backward()
+
+    for _ in range(20):
+        step(mp.ones(2, 2))
+        assert counter.get_total_flops() == 5 * 16
+
+
 @pytest.mark.parametrize("device", [None, "meta"])
 def test_flops_are_those_of_pytorch(backend, device):
     def count(xp):

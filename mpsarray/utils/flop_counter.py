@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import sys
-import threading
 import traceback
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any, Self
 
-from mpsarray.backends.strided import Shape
 from mpsarray.core.cache import plans
-from mpsarray.core.op import PLAN_HOOKS, Plan
+from mpsarray.core.watching import Call, watch
 from mpsarray.nn import Module
 
 __all__ = ["FlopCounterMode"]
@@ -53,33 +51,27 @@ class FlopCounterMode:
 
     def __enter__(self) -> Self:
         self.flop_counts.clear()
-        self._thread, self._names = threading.get_ident(), dict[Module, str]()
-        PLAN_HOOKS.append(self._watch)
-        plans.clear()
+        self._products, self._names, self._block = 0, dict[Module, str](), watch(self._count)
+        self._block.__enter__()
+        plans.clear()  # Inside `compile`, a backward pass over known plans would run no op.
         return self
 
     def __exit__(self, *error: object) -> None:
-        PLAN_HOOKS.remove(self._watch)
-        plans.clear()
+        self._block.__exit__(None, None, None)
         self._names.clear()
         if self.display:
             print(self.get_table())
 
-    def _watch(self, plan: Plan) -> None:
-        if getattr(plan, "kernel", None) not in _PRODUCTS or not hasattr(plan, "run"):
-            return
-        shapes: list[Shape | None] = [getattr(spec, "shape", None) for spec in plan.operands]
-        run = plan.run
-        flops = 2 * _PRODUCTS[plan.kernel](plan.result.shapes[0], *shapes, *plan.params)
-
-        def count(*args: Any) -> Any:
-            result = run(*args)
-            if result is not NotImplemented and threading.get_ident() == self._thread:
-                for name in self._scopes():
-                    self.flop_counts[name][plan.kernel] += flops
-            return result
-
-        plan.run = count
+    def _count(self, call: Call, args: Sequence[Any], run: Callable[[], Any]) -> Any:
+        before, result, kernel = self._products, run(), call.op.kernel
+        if kernel in _PRODUCTS and self._products == before:  # Or else its parts were counted.
+            self._products += 1
+            plan = call.op.plan(args)
+            shapes = [getattr(spec, "shape", None) for spec in plan.operands]
+            flops = 2 * _PRODUCTS[kernel](plan.result.shapes[0], *shapes, *plan.params)
+            for name in self._scopes():
+                self.flop_counts[name][kernel] += flops
+        return result
 
     def _scopes(self) -> set[str]:
         """The names of the modules that are being called, and "Global"."""
