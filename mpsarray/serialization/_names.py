@@ -11,24 +11,12 @@ from typing import Any
 
 import mpsarray as mp
 from mpsarray.core import dtypes
+from mpsarray.ops.conversion import _TYPE_NAMES
 from mpsarray.serialization._layers import STAND_INS
 from mpsarray.serialization._pickles import Global
 
 DTYPES = {dtype.name: dtype for dtype in dtypes.FROM_HOST.values()}
-STORAGES = {
-    "BoolStorage": mp.bool,
-    "ByteStorage": mp.uint8,
-    "CharStorage": mp.int8,
-    "ShortStorage": mp.int16,
-    "IntStorage": mp.int32,
-    "LongStorage": mp.int64,
-    "HalfStorage": mp.float16,
-    "BFloat16Storage": mp.bfloat16,
-    "FloatStorage": mp.float32,
-    "DoubleStorage": mp.float64,
-    "ComplexFloatStorage": mp.complex64,
-    "ComplexDoubleStorage": mp.complex128,
-}
+STORAGES = {f"{stem}Storage": dtype for dtype, stem in _TYPE_NAMES.items() if "UInt" not in stem}
 RETURN_TYPES = {
     ("values", "indices"): "max min sort topk median nanmedian mode kthvalue cummax cummin",
     ("min", "max"): "aminmax",

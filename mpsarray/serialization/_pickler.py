@@ -19,11 +19,11 @@ import numpy as np
 import mpsarray as mp
 from mpsarray import Tensor, nn
 from mpsarray.compat.version import Version
+from mpsarray.core.storage import on
 from mpsarray.nn._compiled import CompiledModule
 from mpsarray.serialization import _classes, _layers, _names, _values
 from mpsarray.serialization._limits import CheckpointError
 from mpsarray.serialization._pickles import Global
-from mpsarray.serialization._placement import storage_of
 
 _STORAGES = {dtype: name for name, dtype in _names.STORAGES.items()}
 _NAMED = type | FunctionType | BuiltinFunctionType | np.ufunc
@@ -191,13 +191,13 @@ class PickledObject:
         return _torch("_tensor._rebuild_from_type_v2"), (rebuild, cls, arguments, state)
 
     def _storage(self, tensor: Tensor) -> _Storage:
-        identity, whole = storage_of(tensor)
-        if identity not in self._keys:
-            self._keys[identity] = str(len(self.storages))
+        whole = on(storage := tensor._storage, storage.layout)
+        if storage not in self._keys:
+            self._keys[storage] = str(len(self.storages))
             self.storages.append(whole)
         kind = _torch(_STORAGES.get(tensor.dtype, "storage.UntypedStorage"))
         # PyTorch refuses a location that its machine lacks, so devices are recorded apart.
-        id = "storage", kind, self._keys[identity], "cpu", stored_count(whole)
+        id = "storage", kind, self._keys[storage], "cpu", stored_count(whole)
         return _Storage((*id, None) if self._legacy else id)
 
 

@@ -84,12 +84,6 @@ def _index(location: str) -> str:
     return location.partition(":")[2] or "0"
 
 
-def storage_of(tensor: Tensor) -> tuple[object, Tensor]:
-    """What tensors on one storage have in common, and all of that storage as a tensor."""
-    storage = tensor._storage
-    return storage, on(storage, storage.layout)
-
-
 def make_leaf(
     stored: Tensor, layout: Layout | None, requires_grad: bool, parameter: bool = False
 ) -> Tensor:
