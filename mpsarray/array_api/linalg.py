@@ -68,7 +68,7 @@ def tensordot(
 
 
 def _vectors(name: str, x1: Tensor, x2: Tensor, axis: int) -> tuple[Tensor, ...]:
-    """The operands, promote and broadcast. Their sizes along `axis` must agree as they are."""
+    """The operands, promoted and broadcast. Their sizes along `axis` must agree as they are."""
     x1, x2 = promote(name, x1, x2)
     rank = max(x1.ndim, x2.ndim)
     axis = as_dim(name, axis, rank) - rank

@@ -23,18 +23,14 @@ def _spread(name: str, dims: Any, structure: TreeSpec) -> list[int | None]:
     """A dimension for each leaf. One that stands for a container holds for all in it."""
     if dims is None or type(dims) is int:
         return [dims] * structure.num_leaves
+    given, form = tree_flatten(dims)
     try:
-        parts = tree_flatten(dims)[1].flatten_up_to(_blank(structure))
+        parts = form.flatten_up_to(tree_unflatten([0] * structure.num_leaves, structure))
     except ValueError:
         raise ValueError(f"vmap: {name} {dims} is not compatible with the structure") from None
-    pairs = list(zip(tree_flatten(dims)[0], parts, strict=True))
-    if any(dim is not None and type(dim) is not int for dim, _ in pairs):
+    if any(dim is not None and type(dim) is not int for dim in given):
         raise ValueError(f"vmap: {name} must hold ints or None, got {dims}")
-    return [dim for dim, part in pairs for _ in tree_flatten(part)[0]]
-
-
-def _blank(structure: TreeSpec) -> Any:
-    return tree_unflatten([0] * structure.num_leaves, structure)
+    return [dim for dim, part in zip(given, parts, strict=True) for _ in tree_flatten(part)[0]]
 
 
 def _batch_size(inputs: list[Any], dims: list[int | None]) -> int:

@@ -78,6 +78,13 @@ class _PlainLoss(_Loss):
     reduction: str = "mean"
 
 
+class _MarginLoss(_Loss):
+    margin: float = 0.0
+    size_average: bool | None = None
+    reduce: bool | None = None
+    reduction: str = "mean"
+
+
 class BCELoss(_WeightedLoss, function=F.binary_cross_entropy):
     """Binary cross entropy of probabilities: `-mean(y * log(x) + (1 - y) * log(1 - x))`.
 
@@ -119,11 +126,7 @@ class BCEWithLogitsLoss(_Loss, function=F.binary_cross_entropy_with_logits):
     pos_weight: Tensor | None = None
 
 
-class CosineEmbeddingLoss(_Loss, function=F.cosine_embedding_loss):
-    margin: float = 0.0
-    size_average: bool | None = None
-    reduce: bool | None = None
-    reduction: str = "mean"
+class CosineEmbeddingLoss(_MarginLoss, function=F.cosine_embedding_loss): ...
 
 
 class CrossEntropyLoss(_WeightedLoss, function=F.cross_entropy):
@@ -149,11 +152,8 @@ class CrossEntropyLoss(_WeightedLoss, function=F.cross_entropy):
     label_smoothing: float = 0.0
 
 
-class HingeEmbeddingLoss(_Loss, function=F.hinge_embedding_loss):
+class HingeEmbeddingLoss(_MarginLoss, function=F.hinge_embedding_loss):
     margin: float = 1.0
-    size_average: bool | None = None
-    reduce: bool | None = None
-    reduction: str = "mean"
 
 
 class HuberLoss(_Loss, function=F.huber_loss):
@@ -182,11 +182,7 @@ class L1Loss(_PlainLoss, function=F.l1_loss):
     """
 
 
-class MarginRankingLoss(_Loss, function=F.margin_ranking_loss):
-    margin: float = 0.0
-    size_average: bool | None = None
-    reduce: bool | None = None
-    reduction: str = "mean"
+class MarginRankingLoss(_MarginLoss, function=F.margin_ranking_loss): ...
 
 
 class MSELoss(_PlainLoss, function=F.mse_loss):
