@@ -61,7 +61,7 @@ class Bernoulli(Choice):
         return binary_cross_entropy_with_logits(logits, target, reduction="none")
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return -self._cross_entropy(self._checked(value))
+        return -self._cross_entropy(self._validate(value))
 
     def entropy(self) -> Tensor:
         return self._cross_entropy(self.probs)

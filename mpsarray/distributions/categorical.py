@@ -84,7 +84,7 @@ class Categorical(Choice):
         return rows.multinomial(count, replacement=True).T.reshape(shape)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        index = self._checked(value).long()
+        index = self._validate(value).long()
         shape = mp.broadcast_shapes(index.shape, self._batch_shape)
         return self.logits.expand(*shape, -1).gather(-1, index.expand(shape)[..., None]).squeeze(-1)
 

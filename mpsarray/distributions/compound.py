@@ -105,7 +105,7 @@ class TransformedDistribution(Distribution):
         return self._chain(self.base_dist.rsample(sample_shape))
 
     def log_prob(self, value: Tensor) -> Tensor:
-        y, rank, terms = self._checked(value), len(self.event_shape), []
+        y, rank, terms = self._validate(value), len(self.event_shape), []
         for transform in reversed(self.transforms):
             x, extra = transform.inv(y), rank - transform.codomain.event_dim
             terms.append(_sum_rightmost(transform.log_abs_det_jacobian(x, y), extra))
@@ -185,7 +185,7 @@ class MixtureSameFamily(Distribution):
         return draws.take_along_dim(picks, self._axis).squeeze(self._axis)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        logs = self.component_distribution.log_prob(self._checked(value).unsqueeze(self._axis))
+        logs = self.component_distribution.log_prob(self._validate(value).unsqueeze(self._axis))
         return (logs + self.mixture_distribution.logits.log_softmax(-1)).logsumexp(-1)
 
     def cdf(self, value: Tensor) -> Tensor:
@@ -219,7 +219,7 @@ class OneHotCategorical(Distribution):
         return self._encode(self._categorical.sample(sample_shape))
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return self._categorical.log_prob(self._checked(value).argmax(-1))
+        return self._categorical.log_prob(self._validate(value).argmax(-1))
 
     def entropy(self) -> Tensor:
         return self._categorical.entropy()

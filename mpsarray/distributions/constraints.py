@@ -40,7 +40,7 @@ class Constraint:
     event_dim: int = 0
 
 
-def _shown(bound: Tensor | float) -> str:
+def _format_bound(bound: Tensor | float) -> str:
     return "its bound" if isinstance(bound, Tensor) else str(bound)
 
 
@@ -59,12 +59,12 @@ def _are_all(base: Constraint, rank: int, x: Tensor) -> Tensor:
 
 def greater_than(lower_bound: Tensor | float) -> Constraint:
     """The constraint `x > lower_bound`."""
-    return Constraint(f"above {_shown(lower_bound)}", partial(gt, other=lower_bound))
+    return Constraint(f"above {_format_bound(lower_bound)}", partial(gt, other=lower_bound))
 
 
 def greater_than_eq(lower_bound: Tensor | float) -> Constraint:
     """The constraint `x >= lower_bound`."""
-    return Constraint(f"at least {_shown(lower_bound)}", lambda x: x >= lower_bound)
+    return Constraint(f"at least {_format_bound(lower_bound)}", lambda x: x >= lower_bound)
 
 
 def independent(base_constraint: Constraint, reinterpreted_batch_ndims: int) -> Constraint:
@@ -86,12 +86,12 @@ def _is_positive_definite(x: Tensor) -> Tensor:
 
 def less_than(upper_bound: Tensor | float) -> Constraint:
     """The constraint `x < upper_bound`."""
-    return Constraint(f"below {_shown(upper_bound)}", lambda x: x < upper_bound)
+    return Constraint(f"below {_format_bound(upper_bound)}", lambda x: x < upper_bound)
 
 
 def interval(lower_bound: Tensor | float, upper_bound: Tensor | float) -> Constraint:
     """The constraint `lower_bound <= x <= upper_bound`."""
-    meaning = f"between {_shown(lower_bound)} and {_shown(upper_bound)}"
+    meaning = f"between {_format_bound(lower_bound)} and {_format_bound(upper_bound)}"
     return Constraint(meaning, partial(_is_between, lower_bound, upper_bound))
 
 

@@ -101,7 +101,7 @@ class Distribution:
         """Whether `value` is known to be in the support, without computing."""
         return False
 
-    def _checked(self, value: Tensor) -> Tensor:
+    def _validate(self, value: Tensor) -> Tensor:
         if self._validate_args:
             self._validate_sample(value)
         return value

@@ -37,10 +37,10 @@ class Exponential(Distribution):
         return _draw_exponential(self.rate, self._extended_shape(sample_shape)) / self.rate
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return self.rate.log() - self.rate * self._checked(value)
+        return self.rate.log() - self.rate * self._validate(value)
 
     def cdf(self, value: Tensor) -> Tensor:
-        return -(-self.rate * self._checked(value)).expm1()
+        return -(-self.rate * self._validate(value)).expm1()
 
     def icdf(self, value: Tensor) -> Tensor:
         return -(-value).log1p() / self.rate
@@ -65,7 +65,7 @@ class Poisson(Distribution):
         return mp.poisson(self.rate.detach().expand(self._extended_shape(sample_shape)))
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return self._checked(value).xlogy(self.rate) - self.rate - (value + 1).lgamma()
+        return self._validate(value).xlogy(self.rate) - self.rate - (value + 1).lgamma()
 
 
 class Laplace(LocationScale):

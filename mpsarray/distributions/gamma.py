@@ -73,11 +73,11 @@ class Gamma(Distribution):
         return x.to(self.rate.dtype).clamp_min(mp.finfo(self.rate.dtype).tiny)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        a, x = self.concentration, self._checked(mp.as_tensor(value, dtype=self.rate.dtype))
+        a, x = self.concentration, self._validate(mp.as_tensor(value, dtype=self.rate.dtype))
         return a.xlogy(self.rate) + (a - 1).xlogy(x) - self.rate * x - a.lgamma()
 
     def cdf(self, value: Tensor) -> Tensor:
-        return mp.igamma(self.concentration, self.rate * self._checked(value))
+        return mp.igamma(self.concentration, self.rate * self._validate(value))
 
     def entropy(self) -> Tensor:
         a = self.concentration
@@ -119,7 +119,7 @@ class Dirichlet(Distribution):
         return _draw_shares(self.concentration, self._extended_shape(sample_shape))
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return (self.concentration - 1).xlogy(self._checked(value)).sum(-1) - self._log_normalizer
+        return (self.concentration - 1).xlogy(self._validate(value)).sum(-1) - self._log_normalizer
 
     def entropy(self) -> Tensor:
         return self._log_normalizer - ((self.concentration - 1) * self._mean_logs).sum(-1)
@@ -149,7 +149,7 @@ class Beta(Distribution):
         return self._dirichlet.rsample(sample_shape)[..., 0]
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return self._dirichlet.log_prob(mp.stack([self._checked(value), 1 - value], -1))
+        return self._dirichlet.log_prob(mp.stack([self._validate(value), 1 - value], -1))
 
     def entropy(self) -> Tensor:
         return self._dirichlet.entropy()
@@ -185,7 +185,7 @@ class StudentT(Distribution):
         return self.loc + self.scale * mp.randn_like(precision) * precision.rsqrt()
 
     def log_prob(self, value: Tensor) -> Tensor:
-        z = (self._checked(value) - self.loc) / self.scale
+        z = (self._validate(value) - self.loc) / self.scale
         return (z.square() / self.df).log1p() * (self.df + 1) / -2 - self._log_normalizer
 
     def entropy(self) -> Tensor:
@@ -223,6 +223,6 @@ class NegativeBinomial(Distribution):
         return mp.poisson(gammas * self.logits.exp()).to(self.total_count.dtype)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        r, k = self.total_count, self._checked(value)
+        r, k = self.total_count, self._validate(value)
         ways = ((r + k).lgamma() - (k + 1.0).lgamma() - r.lgamma()).where(r + k != 0, 0)
         return ways + r * logsigmoid(-self.logits) + k * logsigmoid(self.logits)

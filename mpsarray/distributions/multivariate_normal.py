@@ -83,7 +83,7 @@ class MultivariateNormal(Distribution):
 
     @keeps_dtype
     def log_prob(self, value: Tensor) -> Tensor:
-        z = mp.einsum("...ij,...j->...i", invert(self._factor), self._checked(value) - self.loc)
+        z = mp.einsum("...ij,...j->...i", invert(self._factor), self._validate(value) - self.loc)
         return z.square().sum(-1) / -2 - self._log_normalizer
 
     def entropy(self) -> Tensor:

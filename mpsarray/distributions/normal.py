@@ -29,7 +29,7 @@ class LocationScale(Distribution):
         super().__init__(self.loc.shape, validate_args=validate_args)
 
     def _standard(self, value: Tensor) -> Tensor:
-        return (self._checked(value) - self.loc) / self.scale
+        return (self._validate(value) - self.loc) / self.scale
 
 
 class Normal(LocationScale):

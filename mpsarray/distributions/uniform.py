@@ -52,11 +52,11 @@ class Uniform(Distribution):
         return self.icdf(mp.rand(shape, dtype=self.low.dtype, device=self.low.device))
 
     def log_prob(self, value: Tensor) -> Tensor:
-        inside = (self._checked(value) >= self.low) & (value < self.high)
+        inside = (self._validate(value) >= self.low) & (value < self.high)
         return inside.to(self.low.dtype).log() - self.entropy()
 
     def cdf(self, value: Tensor) -> Tensor:
-        return ((self._checked(value) - self.low) / self._width).clamp(0, 1)
+        return ((self._validate(value) - self.low) / self._width).clamp(0, 1)
 
     def icdf(self, value: Tensor) -> Tensor:
         return self.low + value * self._width

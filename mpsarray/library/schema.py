@@ -161,9 +161,9 @@ class Schema:
                 self.positional.append(key)
             elif parameter.kind is not parameter.KEYWORD_ONLY or key in self.tensors:
                 raise ValueError(f"{name}: '{key}' cannot be variadic, or a keyword-only tensor")
-        self.mutated = self._mutated(mutates)
+        self.mutated = self._check_mutates(mutates)
 
-    def _mutated(self, mutates: str | Iterable[str]) -> list[str]:
+    def _check_mutates(self, mutates: str | Iterable[str]) -> list[str]:
         if isinstance(mutates, str) and mutates != "unknown":
             raise ValueError(f"{self.name}: mutates_args must be a set of names, not {mutates!r}")
         names = self.tensors if isinstance(mutates, str) else list(mutates)

@@ -658,7 +658,7 @@ def scalar_tensor(s: Scalar, **options: Unpack[Options]) -> Tensor:
     return Factory("scalar_tensor", options).fill(((),), as_number("scalar_tensor", "s", s))
 
 
-def _strided(new: Factory, size: Sequence[int], stride: Sequence[int]) -> Tensor:
+def _make_strided(new: Factory, size: Sequence[int], stride: Sequence[int]) -> Tensor:
     shape, strides = check_shape(new.name, as_ints(new.name, size)), as_ints(new.name, stride)
     if len(shape) != len(strides) or min(strides, default=0) < 0:
         raise RuntimeError(f"{new.name}: strides {strides} do not fit shape {shape}")
@@ -670,7 +670,7 @@ def _strided(new: Factory, size: Sequence[int], stride: Sequence[int]) -> Tensor
 @shows_options
 def empty_strided(size: Sequence[int], stride: Sequence[int], **options: Unpack[Options]) -> Tensor:
     """`empty`, with these strides."""
-    return _strided(Factory("empty_strided", options), size, stride)
+    return _make_strided(Factory("empty_strided", options), size, stride)
 
 
 @shows_options
@@ -678,7 +678,7 @@ def new_empty_strided(
     input: Tensor, size: Sequence[int], stride: Sequence[int], **options: Unpack[Options]
 ) -> Tensor:
     """`empty_strided`, with the dtype and device of `input`."""
-    return _strided(Factory("new_empty_strided", options, like=input), size, stride)
+    return _make_strided(Factory("new_empty_strided", options, like=input), size, stride)
 
 
 @shows_options
@@ -691,7 +691,7 @@ def empty_permuted(
     if sorted(order) != list(range(len(shape))):
         raise RuntimeError(f"{new.name}: {order} is no order of the dimensions of shape {shape}")
     stored = dense(tuple([shape[dim] for dim in order])).strides
-    return _strided(new, shape, [stored[order.index(dim)] for dim in range(len(shape))])
+    return _make_strided(new, shape, [stored[order.index(dim)] for dim in range(len(shape))])
 
 
 class Methods:

@@ -68,7 +68,7 @@ def set_printoptions(
     _options = new
 
 
-def _shown(tensor: Tensor, cut: Sequence[bool]) -> HostArray:
+def _read_visible(tensor: Tensor, cut: Sequence[bool]) -> HostArray:
     """The elements that are printed, read through one view in which a cut dimension is two."""
     shape, strides, offset = tensor._layout
     edge, dims = _options.edgeitems, []
@@ -124,7 +124,7 @@ def _body(tensor: Tensor, margin: int) -> str:
     cut = [size > 2 * edge and math.prod(shape) > _options.threshold for size in shape]
     if any(cut) and not edge:
         return "[...]"
-    items, room = _cells(_shown(tensor, cut))
+    items, room = _cells(_read_visible(tensor, cut))
     for depth, dim in enumerate(reversed(range(len(shape)))):
         indent = margin + dim
         newline = "," + "\n" * max(depth, 1) + " " * (indent + 1)

@@ -78,12 +78,12 @@ def elements(dtype: DType, **limits: Any) -> st.SearchStrategy[Any]:
         return hnp.from_dtype(dtype.host, **limits)
     low, high = limits.get("min_value", -np.inf), limits.get("max_value", np.inf)
 
-    def truncated(value: float) -> Any:
+    def truncate(value: float) -> Any:
         # Rounding to nearest could turn a finite value into an infinite one.
         return np.uint16(np.float32(value).view(np.uint32) >> 16).view(ml_dtypes.bfloat16)
 
     wide = hnp.from_dtype(np.dtype(np.float32), **limits)
-    return wide.map(truncated).filter(lambda value: not (float(value) < low or float(value) > high))
+    return wide.map(truncate).filter(lambda value: not (float(value) < low or float(value) > high))
 
 
 def _draw_array(draw: st.DrawFn, dtype: DTypes, shape: Shape, limits: dict[str, Any]) -> HostArray:

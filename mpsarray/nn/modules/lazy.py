@@ -39,26 +39,26 @@ class LazyModuleMixin(Module):
             self._infer_parameters, with_kwargs=True
         )
 
-    def _uninitialized(self) -> dict[str, Any]:
+    def _find_lazy(self) -> dict[str, Any]:
         return {name: t for name, t in (self._parameters | self._buffers).items() if is_lazy(t)}
 
     def has_uninitialized_params(self) -> bool:
         """Whether a parameter or a buffer still lacks its shape."""
-        return bool(self._uninitialized())
+        return bool(self._find_lazy())
 
     def initialize_parameters(self, *args: Any, **kwargs: Any) -> None:
         """Materialize every tensor, given the arguments of `forward`."""
         raise NotImplementedError(f"{type(self).__name__} does not define initialize_parameters")
 
     def _lazy_load_hook(self, state: dict[str, Any], prefix: str, *_: Any) -> None:
-        for name, tensor in self._uninitialized().items():
+        for name, tensor in self._find_lazy().items():
             if isinstance(saved := state.get(prefix + name), Tensor) and not is_lazy(saved):
                 tensor.materialize(saved.shape)
 
     def _infer_parameters(self, module: Any, args: Any, kwargs: Any) -> None:
         module.initialize_parameters(*args, **kwargs)
         if module.has_uninitialized_params():
-            names = [*module._uninitialized()]
+            names = [*module._find_lazy()]
             raise RuntimeError(f"{type(module).__name__}: {names} have no shape")
         for name in "_initialize_hook", "_load_hook":
             vars(module).pop(name).remove()
@@ -93,7 +93,7 @@ class _Lazy(LazyModuleMixin):
             super().reset_parameters()  # type: ignore[misc]
 
     def initialize_parameters(self, input: Tensor, *args: Any, **kwargs: Any) -> None:
-        size, tensors = input.shape[self._dim], self._uninitialized()
+        size, tensors = input.shape[self._dim], self._find_lazy()
         for tensor, shape in [(t, self._shape(name, size)) for name, t in tensors.items()]:
             tensor.materialize(shape)
         setattr(self, self._size, size)
