@@ -7,6 +7,7 @@ import inspect
 import itertools
 import pickle
 import signal
+import subprocess
 import sys
 import tracemalloc
 
@@ -212,6 +213,15 @@ def test_resuming_is_exact(backend, name, way):
     assert_same(train(mp, resumed, range(3, 6)), train(mp, optimizer, range(3, 6)), 0)
 
 
+@pytest.mark.parametrize(
+    ("home", "name"), [("_first_order", "AdamW"), ("_variants", "NAdam"), ("_matrix", "Muon")]
+)
+def test_pickles_that_name_a_former_module_load(home, name):
+    pickled = f"cmpsarray.optim.{home}\n{name}\n.".encode()
+    script = f"import pickle; print(pickle.loads({pickled}).__name__)"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == name
+
+
 def test_older_state_loads_and_is_cast_to_its_parameter(backend):
     def program(xp):
         _, saved = train(xp, make(xp, "AdamW", parameters(xp, "float64")), range(2))
@@ -281,6 +291,8 @@ def test_a_failed_step_changes_nothing(backend, spoil, error):
         lambda o, p: o.SGD([p], lr=p.detach()),
         lambda o, p: o.SGD([p], nesterov=True),
         lambda o, p: o.Adam([p], betas=(0.9, 1.0)),
+        lambda o, p: o.Adam([p], betas=(0.9, p.new_tensor(0.99))),
+        lambda o, p: o.AdamW([p], betas=(p.new_tensor(0.9), 0.99)),
         lambda o, p: o.Adam([p], eps=float("nan")),
         lambda o, p: o.AdamW([p], weight_decay=-1),
         lambda o, p: o.RMSprop([p], alpha=-1),
@@ -340,13 +352,9 @@ def test_a_subclass_with_names_hooks_and_a_closure(backend):
 def test_a_step_is_one_update_whose_numbers_are_inputs(on_mlx, monkeypatch, name):
     optimizer = make(mp, name, parameters(mp, shapes=[(3, 2)] * 50))
     train(mp, optimizer, [0])
-    *uploads, (primitive, _, _, columns, numbers) = backend_calls(monkeypatch, optimizer.step)
+    [(primitive, _, _, columns, numbers)] = backend_calls(monkeypatch, optimizer.step)
     assert (primitive, {len(column) for column in columns}) == ("update", {50})
     assert len({id(number) for number in numbers if number.shape == ()}) == len(numbers)
-    # Only the numbers that depend on the step count: Adam has two.
-    assert [(call[0], call[1].shape) for call in uploads] in [
-        [("upload", ())] * n for n in range(3)
-    ]
 
 
 def test_each_tensor_holds_its_own_memory_and_no_more(backend):

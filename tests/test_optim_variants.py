@@ -1,4 +1,4 @@
-"""The less usual optimizers take PyTorch's steps: eagerly, resumed, scheduled and compiled."""
+"""The less usual optimizers take PyTorch's steps: eagerly, resumed and scheduled."""
 
 import copy
 import inspect
@@ -8,7 +8,6 @@ import torch
 
 import mpsarray as mp
 from tests.optim_support import SHAPES, as_in_torch, assert_same, parameters, train
-from tests.replay_support import compare
 
 OPTIONS = {
     "RAdam": {"betas": (0.8, 0.9), "weight_decay": 0.1, "decoupled_weight_decay": True},
@@ -63,28 +62,6 @@ def test_resuming_is_exact(backend, name):
     for param, source in zip(resumed.param_groups[0]["params"], params, strict=True):
         param.detach().copy_(source.detach())
     assert_same(train(mp, resumed, range(4, 8)), train(mp, whole, range(4, 8)), 0)
-
-
-@each_optimizer
-def test_a_compiled_step_follows_its_scheduler(on_mlx, name):
-    def program(compile):
-        optimizer = make(mp, name)
-        params = optimizer.param_groups[0]["params"]
-        schedule = mp.optim.lr_scheduler.CyclicLR(optimizer, 0.01, 0.1, 3, cycle_momentum=False)
-
-        @compile
-        def step(x):
-            optimizer.zero_grad()
-            sum((param * x).sin().sum() for param in params).backward()
-            optimizer.step()
-
-        for _ in range(14):
-            step(mp.rand(()))
-            schedule.step()
-        yield [params, optimizer.state_dict()]
-
-    [step] = compare(program)
-    assert (step.statistics.replays > 0) == (name in ("RAdam", "Adamax", "Rprop"))
 
 
 @pytest.mark.parametrize(

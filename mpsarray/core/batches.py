@@ -5,15 +5,18 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from mpsarray.backends.protocol import Array, Backend
 from mpsarray.core import dtypes
 from mpsarray.core.copies import converted
-from mpsarray.core.devices import CPU, META, Place
+from mpsarray.core.devices import CPU, META, Place, place
 from mpsarray.core.dtypes import DType
 from mpsarray.core.op import Op, Plan, Result
-from mpsarray.core.storage import Storage, Tensor, read
+from mpsarray.core.storage import Spec, Storage, Tensor, read
+
+Picker = Callable[[Sequence[Any]], Sequence[Any]]
 
 
 class Row(NamedTuple):
@@ -74,71 +77,72 @@ class WriteEach(Op):
                 alike[first.place, row.numbers, row.params].append(row.tensors)
             else:
                 others.append(row)
-        batches = [
-            (*key, list(zip(*batch, strict=True)), _list_written(batch))
-            for key, batch in alike.items()
-        ]
+        batches = [self._bind_batch(specs, *key, batch) for key, batch in alike.items()]
         plan = Plan(self, [], self.infer())
-        written = _list_written([row.tensors for row in rows])
-        sources = [index for row in rows for index in row.tensors[1:2]]
+        written = _picker(_list_written([row.tensors for row in rows]))
+        sources = _picker([index for row in rows for index in row.tensors[1:2]])
         plan.detour = partial(self._write, rows, written, sources, batches, others)
         return plan
 
     def _write(
         self,
         rows: list[Row],
-        written: list[int],
-        sources: list[int],
-        batches: list[Any],
+        written: Picker,
+        sources: Picker,
+        batches: list[Callable[..., None]],
         others: list[Row],
         args: Sequence[Any],
     ) -> Any:
         tensors, numbers = args[:2]
         storages = [tensor._storage for tensor in tensors]
-        distinct = set(_pick(storages, written))
-        inputs = _pick(storages, sources) + [n._storage for n in numbers if isinstance(n, Tensor)]
-        is_apart = len(distinct) == len(written) and distinct.isdisjoint(inputs)
-        if not is_apart or {*map(type, storages + inputs)} != {Storage}:
+        held = [number._storage for number in numbers if isinstance(number, Tensor)]
+        distinct = set(targets := written(storages))
+        is_apart = len(distinct) == len(targets) and distinct.isdisjoint(sources(storages))
+        is_plain = {*map(type, storages + held)} == {Storage}
+        if not (is_apart and is_plain and distinct.isdisjoint(held)):
             batches, others = [], rows
         for row in others:
             self.check_row(_pick(tensors, row.tensors), _pick(numbers, row.numbers))
-        for batch in batches:
-            self._run_kernel(tensors, numbers, *batch)
+        for run in batches:
+            run(tensors, storages, numbers)
         for row in others:
             self.write_row(_pick(tensors, row.tensors), _pick(numbers, row.numbers), *row.params)
         return tensors
 
-    def _run_kernel(
+    def _bind_batch(
         self,
-        tensors: list[Tensor],
-        numbers: list[Any],
+        specs: list[Spec],
         where: Place,
         chosen: range,
         params: tuple[Any, ...],
-        columns: list[tuple[int, ...]],
-        written: list[int],
-    ) -> None:
+        rows: list[range],
+    ) -> Callable[..., None]:
+        """What runs the kernel on `rows`. A step has hundreds, so `commit` is spelled out."""
         backend, real = where.backend, dtypes.widened(where.dtype.to_real())
-        scalars = [
-            read(converted(self.name, n.reshape(()), real, where.device), backend)
-            if isinstance(n, Tensor)
-            else self.load_number(n, real, backend)
-            for n in _pick(numbers, chosen)
-        ]
-        arrays = [
-            [t._storage.array if t._spec.is_whole else read(t, backend) for t in _pick(tensors, at)]
-            for at in columns
-        ]
-        results = backend.run(self.kernel, *params, arrays, scalars)
-        commit_all(_pick(tensors, written), results)
+        columns = [*map(_picker, zip(*rows, strict=True))]
+        written, scalar = _picker(_list_written(rows)), place(where.device, real)
+        views = [(n, at) for n, row in enumerate(rows) for at in row if not specs[at].is_whole]
 
+        def load(number: Tensor) -> Array:
+            if number._spec.shape or number._spec.place is not scalar:
+                number = converted(self.name, number.reshape(()), real, where.device)
+            return read(number, backend)
 
-def commit_all(targets: Sequence[Tensor], arrays: Sequence[Array]) -> None:
-    """`writes.commit` for each, spelled out: an optimizer's step has hundreds."""
-    for target, array in zip(targets, arrays, strict=True):
-        storage, root = target._storage, target if target._base is None else target._base
-        storage.array, storage.bounds, storage.views = array, None, None
-        (root._counter or root._storage).version += 1
+        def run(tensors: list[Tensor], storages: list[Storage], numbers: list[Any]) -> None:
+            scalars = [
+                load(n) if isinstance(n, Tensor) else self.load_number(n, real, backend)
+                for n in numbers[chosen.start : chosen.stop]
+            ]
+            arrays = [[storage.array for storage in column(storages)] for column in columns]
+            for row, at in views:
+                arrays[1][row] = read(tensors[at], backend)
+            results = backend.run(self.kernel, *params, arrays, scalars)
+            for target, array in zip(written(tensors), results, strict=True):
+                storage, root = target._storage, target if target._base is None else target._base
+                storage.array, storage.views = array, None
+                (root._counter or storage).version += 1
+
+        return run
 
 
 def _infer_nothing() -> Result:
@@ -147,6 +151,12 @@ def _infer_nothing() -> Result:
 
 def _pick(values: Sequence[Any], positions: Iterable[int]) -> list[Any]:
     return [values[position] for position in positions]
+
+
+def _picker(positions: Sequence[int]) -> Picker:
+    """`_pick` for these positions, as one call into C."""
+    run = range(start := min(positions, default=0), start + len(positions))
+    return itemgetter(slice(start, run.stop)) if [*positions] == [*run] else itemgetter(*positions)
 
 
 def _list_written(rows: Iterable[range]) -> list[int]:

@@ -3,27 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cache, lru_cache, reduce
-from itertools import chain
+from functools import cache, reduce
+from itertools import chain, repeat
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from mpsarray.backends.atomic import WRITES, uninterrupted
 from mpsarray.backends.numpy.adapter import NUMPY
-from mpsarray.backends.numpy.memory import writable
-from mpsarray.backends.protocol import Array, Backend, HostArray, Primitive
+from mpsarray.backends.protocol import Array, Backend, Primitive
+from mpsarray.backends.strided import Shape
 from mpsarray.backends.tape import Number, current
 from mpsarray.core import dtypes
-from mpsarray.core.batches import Row, WriteEach, commit_all
+from mpsarray.core.batches import Row, WriteEach
 from mpsarray.core.copies import converted
-from mpsarray.core.devices import META
+from mpsarray.core.devices import META, Device, place
 from mpsarray.core.dtypes import DType
 from mpsarray.core.graph import needs_grad
 from mpsarray.core.modes import mode
 from mpsarray.core.op import apply
 from mpsarray.core.shapes import broadcast
-from mpsarray.core.storage import Spec, Storage, Tensor, expect, host
+from mpsarray.core.storage import Spec, Storage, Tensor, expect, host, wrap
 from mpsarray.core.writes import check_distinct, check_result, store
 
 __all__ = [
@@ -49,7 +47,16 @@ def _columns(name: str, tensors: Tensors, *operands: Operands) -> list[Sequence[
     if not tensors or any(len(column) != len(tensors) for column in columns):
         sizes = [len(column) for column in (tensors, *columns)]
         raise RuntimeError(f"{name}: the lists must have one length of at least 1, got {sizes}")
-    return [[expect(name, tensor) for tensor in tensors], *columns]
+    return [_expect_all(name, tensors), *columns]
+
+
+def _are_tensors(values: Iterable[Any]) -> bool:
+    kinds = {*map(type, values)}
+    return all(map(issubclass, kinds, repeat(Tensor)))
+
+
+def _expect_all(name: str, values: Sequence[Any]) -> Tensors:
+    return values if _are_tensors(values) else [expect(name, value) for value in values]
 
 
 def _rows(name: str, tensors: Tensors, *operands: Operands) -> Iterable[tuple[Any, ...]]:
@@ -98,10 +105,10 @@ class _Foreach(WriteEach):
 def _write_each(op: _Foreach, tensors: Tensors, *operands: Operands) -> Tensors:
     """After an error or Ctrl-C, all rows have been written or none has."""
     columns = _columns(op.name, tensors, *operands)
-    flat = [*chain(*columns[:-1])]
-    is_batched = op.map and _is_number(operands[-1]) and all(isinstance(t, Tensor) for t in flat)
-    if is_batched and not (mode.enabled and needs_grad(*flat, operands[-1])):
-        _atomically(apply, op, flat, [operands[-1]], op.map, len(tensors))
+    flat, last = [*chain(*columns[:-1])], operands[-1] if operands else None
+    is_batched = op.map and _is_number(last) and _are_tensors(flat[len(tensors) :])
+    if is_batched and not (mode.enabled and needs_grad(*flat, last)):
+        _atomically(apply, op, flat, [last], op.map, len(tensors))
     else:
         _atomically(_write_in_turn, op, [[*row] for row in zip(*columns, strict=True)])
     return tensors
@@ -113,16 +120,35 @@ def _write_in_turn(op: _Foreach, rows: list[list[Any]]) -> None:
             step(row, [])
 
 
-@lru_cache(maxsize=256)
-def _upload_number(number: float, dtype: DType, backend: Backend) -> Array:
-    """A 0-d array that a compiled graph takes as an input. Few change from step to step."""
-    return backend.run("upload", np.array(number, dtype.host))
+def _load_number(number: float, dtype: DType, backend: Backend) -> Array:
+    """A 0-d array that a compiled graph takes as an input, and a replay from its prelude."""
+    make = backend.primitives["scalar"]
+    array = make(float(number), dtype.host)
+    if type(number) is Number and (tape := current()) is not None:
+        tape.vary(array, lambda later: make(float(later), dtype.host), number)
+    return array
 
 
-def _check_state(name: str, key: str, param: Tensor | Spec, state: Any) -> None:
+def _number_tensor(number: float | Tensor, dtype: DType, device: Device) -> Tensor:
+    """One of an optimizer's numbers as a 0-d tensor, for ordinary ops."""
+    if isinstance(number, Tensor):
+        return number.reshape(()).to(device, dtype)
+    where = place(device, dtype)
+    return wrap(_load_number(number, dtype, where.backend), where)
+
+
+def _check_gradient(name: str, param: Tensor | Spec, grad: Tensor | Spec) -> None:
+    if (grad.shape, grad.dtype) != (param.shape, param.dtype) or grad.dtype.category < 2:
+        raise RuntimeError(
+            f"{name}: a parameter of shape {tuple(param.shape)} and {param.dtype} cannot be "
+            f"updated by a gradient of shape {tuple(grad.shape)} and {grad.dtype}"
+        )
+
+
+def _check_state(name: str, key: str, param: Tensor | Spec, state: Any, shape: Shape) -> None:
     if not isinstance(state, Tensor | Spec):
         fault = f"type {type(state).__name__}"
-    elif state.shape != param.shape:
+    elif state.shape != shape:
         fault = f"shape {tuple(state.shape)}"
     elif state.dtype.category != param.dtype.category:
         fault = f"{state.dtype}, and the parameter {param.dtype}"
@@ -135,6 +161,7 @@ def _check_state(name: str, key: str, param: Tensor | Spec, state: Any) -> None:
 class Update(NamedTuple):
     """What one step of an optimizer does to parameters that share their options and step count."""
 
+    options: Mapping[str, Any]
     params: Tensors
     grads: Tensors
     states: Mapping[str, Tensors]
@@ -143,6 +170,8 @@ class Update(NamedTuple):
 
 class _Step(WriteEach):
     """For each `Update`, its params are the count of rows, and the names of states and numbers."""
+
+    load_number = staticmethod(_load_number)
 
     def __init__(self, name: str, rule: Primitive) -> None:
         super().__init__(name, "update", self._find_rows, "fc")
@@ -155,28 +184,14 @@ class _Step(WriteEach):
             numbers = range(numbers.stop, numbers.stop + len(symbols))
             for first in range(start, start + count):
                 param, grad, *states = specs[first:stop:count]
-                if (grad.shape, grad.dtype) != (
-                    param.shape,
-                    param.dtype,
-                ) or grad.dtype.category < 2:
-                    raise RuntimeError(
-                        f"{name}: a parameter of shape {param.shape} and {param.dtype} cannot be "
-                        f"updated by a gradient of shape {grad.shape} and {grad.dtype}"
-                    )
+                _check_gradient(name, param, grad)
                 for key, state in zip(keys, states, strict=True):
-                    _check_state(name, key, param, state)
+                    _check_state(name, key, param, state, param.shape)
                 for target in (param, *states):
                     check_distinct(name, target.layout)
                 if param.device is not META:
                     yield Row(range(first, stop, count), numbers, (self.rule, (*keys, *symbols)))
             start = stop
-
-    def load_number(self, number: float, dtype: DType, backend: Backend) -> Array:
-        """A copy, so that numbers that happen to be equal are still separate inputs of a graph."""
-        array = _upload_number(float(number), dtype, backend).__copy__()
-        if type(number) is Number and (tape := current()) is not None:
-            tape.vary(array, lambda later: _upload_number(later, dtype, backend), number)
-        return array
 
     def write_row(self, tensors: list[Tensor], numbers: list[Any], *params: Any) -> None:
         """In dense copies, of the row's widest dtype."""
@@ -199,32 +214,39 @@ def _fused_update(name: str, rule: Primitive, updates: Sequence[Update]) -> None
     `xp` is NumPy or MLX, whose arrays are real here, and never of a half type. Call this
     `_atomically`, with gradients switched off.
     """
-    tensors = [t for u in updates for t in chain(u.params, u.grads, *u.states.values())]
-    numbers = [number for update in updates for number in update.numbers.values()]
-    params = [p for u in updates for p in (len(u.params), tuple(u.states), tuple(u.numbers))]
+    tensors: list[Tensor] = []
+    numbers: list[Any] = []
+    params: list[Any] = []
+    for update in updates:
+        tensors += chain(update.params, update.grads, *update.states.values())
+        numbers += update.numbers.values()
+        params += len(update.params), (*update.states,), (*update.numbers,)
     apply(_declare_step(name, rule), tensors, numbers, *params)
 
 
-def _find_counters(steps: Tensors) -> list[HostArray] | None:
-    """The arrays of step counters. These are 0-d `cpu` tensors, unless a program has moved them."""
-    specs, storages = {step._spec for step in steps}, [step._storage for step in steps]
-    is_plain = all(spec.is_array_of(NUMPY) and not spec.shape for spec in specs)
-    return [s.array for s in storages] if is_plain and {*map(type, storages)} == {Storage} else None
+def _counter_spec(steps: Tensors) -> Spec | None:
+    """That of the first step counter, if it is still a 0-d `cpu` tensor of its own."""
+    spec = steps[0]._spec
+    return spec if spec.is_array_of(NUMPY) and not spec.shape else None
 
 
 def _read_counts(steps: Tensors) -> list[float]:
-    return [array.item() for array in _find_counters(steps) or map(host, steps)]
+    spec = _counter_spec(steps)
+    return [(s._storage.array if s._spec is spec else host(s)).item() for s in steps]
 
 
-def _write_counts(steps: Tensors, count: float) -> None:
-    if (arrays := _find_counters(steps)) is None:
+def _write_counts(columns: Sequence[Tensors], counts: Sequence[float]) -> None:
+    """`fill_` each column with its count, spelled out: there is a counter for every parameter."""
+    for steps, count in zip(columns, counts, strict=False):
+        spec = _counter_spec(steps)
         for step in steps:
-            step.fill_(count)
-        return
-    arrays = [*map(writable, arrays)]
-    for array in arrays:
-        array.fill(count)
-    commit_all(steps, arrays)
+            storage = step._storage
+            is_own = step._spec is spec and step._base is None and type(storage) is Storage
+            if is_own and storage.array.flags.writeable:
+                storage.array[()] = count
+                (step._counter or storage).version += 1
+            else:
+                step.fill_(count)
 
 
 _LERP = _Foreach("_foreach_lerp_", lambda a, b, weight: a.lerp_(b, weight), "lerp")

@@ -31,7 +31,8 @@ _TRUSTED = tuple(
         *("backends/", "kernels/", "core/", "ops/", "transforms/", "nn/functional/"),
         *("__init__", "_tensor", "_types", "_determinism", "_layer_ops"),
         *("autograd/cached", "autograd/engine", "autograd/fused", "autograd/strips"),
-        *("autograd/tensors", "linalg", "fft", "special", "optim/_first_order"),
+        *("autograd/tensors", "linalg", "fft", "special"),
+        *("optim/_base", "optim/_ada", "optim/_muon", "optim/_rmsprop", "optim/_sgd"),
     )
 )
 _HELPERS = (

@@ -13,12 +13,8 @@ from mpsarray.backends.mlx.adapter import MLX, primitive, wide
 from mpsarray.backends.mlx.arithmetic import clamp
 from mpsarray.backends.mlx.channels import keep_last
 from mpsarray.backends.mlx.fusion import fused
-from mpsarray.backends.mlx.reduction import square_wide, total
 from mpsarray.backends.mlx.sampling import random_words
 from mpsarray.backends.strided import Shape
-
-_JOINED_BELOW = 1 << 18
-"""Arrays of fewer elements are cheaper to copy into one than to reduce one by one."""
 
 
 def _normal_cdf(x: mx.array) -> mx.array:
@@ -54,12 +50,3 @@ def dropout(
 ) -> tuple[mx.array, mx.array]:
     kept = random_words(key, shape) >= mx.array(limit, mx.uint32)
     return masked_scale(array, kept, scale), kept
-
-
-@primitive
-def joint_norm(arrays: list[mx.array]) -> mx.array:
-    parts = [array for array in arrays if array.size >= _JOINED_BELOW]
-    if small := [array.reshape(-1) for array in arrays if array.size < _JOINED_BELOW]:
-        parts.append(mx.concatenate(small))
-    sums = [total(fused(square_wide, part), tuple(range(part.ndim)), False) for part in parts]
-    return sum(sums[1:], sums[0]).sqrt()

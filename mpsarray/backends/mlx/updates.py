@@ -1,4 +1,4 @@
-"""Updates many arrays in one call, with one fused kernel for each."""
+"""Measures or updates many arrays in one call. An update is one fused kernel for each."""
 
 from __future__ import annotations
 
@@ -9,10 +9,13 @@ import mlx.core as mx
 
 from mpsarray.backends.mlx import fusion
 from mpsarray.backends.mlx.adapter import MLX, primitive, wide
+from mpsarray.backends.mlx.reduction import square_wide, total
 from mpsarray.backends.protocol import Primitive
 
 Arrays = list[mx.array]
-_CHUNK = 16
+_JOINED_BELOW = 1 << 18
+"""Arrays of fewer elements are cheaper to copy into one than to reduce one by one."""
+_CHUNK = 64
 """Rows for each compiled call, which is traced anew for each sequence of shapes."""
 
 
@@ -53,6 +56,19 @@ def _run_chunks(kernel: Primitive, columns: list[Arrays], numbers: Arrays) -> tu
     for start in range(0, len(columns[0]), _CHUNK):
         results += kernel([column[start : start + _CHUNK] for column in columns], numbers)
     return tuple(results)
+
+
+@fusion.compiled
+def _norm(*parts: mx.array) -> mx.array:
+    sums = [total(square_wide(part), tuple(range(part.ndim)), False) for part in parts]
+    return sum(sums[1:], sums[0]).sqrt()
+
+
+@primitive
+def joint_norm(arrays: Arrays) -> Any:
+    small = [array for array in arrays if array.size < _JOINED_BELOW]
+    large = [a for a in arrays if a.size >= _JOINED_BELOW] if len(small) < len(arrays) else []
+    return _norm(*large, *[mx.concatenate(small, axis=None)] if small else ())
 
 
 @primitive

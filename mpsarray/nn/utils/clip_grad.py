@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from types import GeneratorType
 from typing import Any
 
@@ -15,9 +15,9 @@ from mpsarray.core.autocast import keeps_float32
 from mpsarray.core.elementwise import Elementwise
 from mpsarray.core.op import Op, Result, apply
 from mpsarray.core.promotion import TO_FLOAT
-from mpsarray.core.storage import Spec, check_fits, expect
+from mpsarray.core.storage import Spec, check_fits
 from mpsarray.core.writes import check_writable
-from mpsarray.ops.foreach import _atomically
+from mpsarray.ops.foreach import _MUL, _atomically, _expect_all
 
 __all__ = ["clip_grad_norm_", "clip_grad_value_", "clip_grads_with_norm_", "get_total_norm"]
 
@@ -26,19 +26,19 @@ Tensors = Tensor | Iterable[Tensor]
 
 def _modify(name: str, parameters: Tensors, write: Callable[[list[Tensor]], Any]) -> Any:
     """`write(gradients)`, atomically and without recording."""
-    tensors = [expect(name, tensor) for tensor in as_tensors(name, parameters)]
+    tensors = _expect_all(name, as_tensors(name, parameters))
     if not tensors and isinstance(parameters, GeneratorType):
         warnings.warn(f"{name}: the generator of parameters is empty, or used up", stacklevel=3)
+    return _atomically(_check_and_write, name, tensors, write)
 
-    def check_and_write() -> Any:
-        gradients = [tensor._grad for tensor in tensors if tensor._grad is not None]
-        with mp.no_grad():
-            for gradient in gradients:
-                if not gradient._spec.is_whole:
-                    check_writable(name, gradient)
-            return write(gradients)
 
-    return _atomically(check_and_write)
+@mp.no_grad()
+def _check_and_write(name: str, tensors: Sequence[Tensor], write: Callable[..., Any]) -> Any:
+    gradients = [tensor._grad for tensor in tensors if tensor._grad is not None]
+    for gradient in gradients:
+        if not gradient._spec.is_whole:
+            check_writable(name, gradient)
+    return write(gradients)
 
 
 def _infer_norm(name: str, tensors: list[Spec], order: float) -> Result:
@@ -61,8 +61,11 @@ _CLIP_FACTOR = Elementwise("clip_factor", "norm max_norm~", TO_FLOAT)
 
 
 @keeps_float32
-def _joint_norm(tensors: list[Tensor], order: float) -> Tensor:
-    return apply(_TOTAL_NORM, tensors, order)
+def _joint_norm(tensors: list[Tensor], order: float, error_if_nonfinite: bool) -> Tensor:
+    norm = apply(_TOTAL_NORM, tensors, order) if tensors else mp.zeros(())
+    if error_if_nonfinite and tensors and not math.isfinite(norm.item()):
+        raise RuntimeError(f"the total norm of order {order} is non-finite: {norm.item()}")
+    return norm
 
 
 @mp.no_grad()
@@ -73,21 +76,13 @@ def get_total_norm(
     foreach: bool | None = None,
 ) -> Tensor:
     """The norm of the elements of all `tensors`, taken as one vector."""
-    listed, order = (
-        [expect("get_total_norm", t) for t in as_tensors("get_total_norm", tensors)],
-        float(norm_type),
-    )
-    if not listed:
-        return mp.zeros(())
-    norm = _joint_norm(listed, order)
-    if error_if_nonfinite and not math.isfinite(norm.item()):
-        raise RuntimeError(f"the total norm of order {order} is non-finite: {norm.item()}")
-    return norm
+    listed = [*_expect_all("get_total_norm", as_tensors("get_total_norm", tensors))]
+    return _joint_norm(listed, float(norm_type), error_if_nonfinite)
 
 
 def _scale(gradients: list[Tensor], max_norm: float, norm: Tensor) -> Tensor:
     if gradients:
-        mp._foreach_mul_(gradients, apply(_CLIP_FACTOR, norm, float(max_norm)))
+        apply(_MUL, gradients, [apply(_CLIP_FACTOR, norm, float(max_norm))], "mul", len(gradients))
     return norm
 
 
@@ -121,7 +116,8 @@ def clip_grad_norm_(
     """
 
     def clip(gradients: list[Tensor]) -> Tensor:
-        return _scale(gradients, max_norm, get_total_norm(gradients, norm_type, error_if_nonfinite))
+        norm = _joint_norm(gradients, float(norm_type), error_if_nonfinite)
+        return _scale(gradients, max_norm, norm)
 
     norm: Tensor = _modify("clip_grad_norm_", parameters, clip)
     return norm
