@@ -26,6 +26,8 @@ def intercept(patch, backend, see):
     plans.clear()
     patch.setitem(vars(backend), "bind", partial(_bind, backend.bind, see))
     patch.setitem(vars(backend), "view", partial(backend.run, "view"))
+    if backend is MLX:
+        patch.setitem(vars(MLX), "_bind_bare", partial(_bind_bare, MLX._bind_bare))
 
 
 def _bind(bind, see, name, *how):
@@ -35,13 +37,19 @@ def _bind(bind, see, name, *how):
     return partial(_launch, launch, see, name, ())
 
 
+def _bind_bare(bind_bare, function, seen, *how):
+    launch, *rest = seen.args
+    return partial(_launch, bind_bare(function, launch, *how), *rest)
+
+
 def _launch(launch, see, name, leading, *args):
     result = launch(*args)
     see(name, leading + args, result)
     return result
 
 
-SUMMARIES.update({_bind.__code__: (), _launch.__code__: ()})  # No part of what `compile` observes.
+# They are no part of what `compile` observes.
+SUMMARIES.update({function.__code__: () for function in (_bind, _bind_bare, _launch)})
 
 
 def primitives_run(backend, work):

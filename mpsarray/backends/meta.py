@@ -47,10 +47,11 @@ class MetaBackend(Backend):
                 return target
         refuse_read(name)
 
-    def bind(self, name: str, *signature: Any) -> partial[Any]:
+    def bind(self, name: str) -> partial[Any]:
         return partial(self.run, name)
 
-    bind_map = bind
+    def bind_map(self, name: str, *signature: Any) -> partial[Any]:
+        return self.bind(name)
 
     def download(self, array: Placeholder) -> NoReturn:
         refuse_read("read")

@@ -93,7 +93,9 @@ def numpy_keywords(op: Callable[_P, _R]) -> Callable[_P, _R]:
 
     @wraps(op)
     def spelled(*args: _P.args, **kwargs: _P.kwargs) -> _R:
-        if kwargs:
+        if not kwargs:
+            return op(*args)  # type: ignore[call-arg]
+        if "axis" in kwargs or "keepdims" in kwargs:
             for theirs, ours in (("axis", "dim"), ("keepdims", "keepdim")):
                 if theirs in kwargs and ours not in kwargs:
                     kwargs[ours] = kwargs.pop(theirs)

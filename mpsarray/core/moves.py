@@ -51,10 +51,6 @@ class Move(Op):
         """Adjust the plan of a result that is not empty."""
 
 
-def _read_whole(tensors: list[Tensor], _: None) -> list[Array]:
-    return [tensor._storage.array for tensor in tensors]
-
-
 def _read_parts(tensors: list[Tensor], plan: Plan) -> list[Array]:
     """The parts that are not empty, in the result's dtype and order."""
     backend, order, dtype, arrays = plan.backend, plan.result.order, plan.place.dtype, []
@@ -68,12 +64,10 @@ def _read_parts(tensors: list[Tensor], plan: Plan) -> list[Array]:
 
 class _Join(Move):
     def prepare(self, plan: Plan) -> None:
-        [dim], order, backend, dtype = plan.params, plan.result.order, plan.backend, plan.spec.dtype
+        [dim], order, dtype = plan.params, plan.result.order, plan.spec.dtype
         plan.params = [order.index(dim) if order else dim, plan.stored.shape]
         if order or any(spec.dtype is not dtype or 0 in spec.shape for spec in plan.specs):
             plan.loads = [(0, _read_parts, plan)]
-        elif all(spec.is_array_of(backend) for spec in plan.specs):
-            plan.loads = [(0, _read_whole, None)]
 
 
 def _promote(name: str, tensors: list[Any]) -> dtypes.DType:

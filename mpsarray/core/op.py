@@ -6,7 +6,7 @@ import copy
 import enum
 import math
 from collections.abc import Callable, Hashable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -123,6 +123,7 @@ class Op:
         self.operands = [word.rstrip("?*~") for word in operands.split()]
         self.kinds = [word[-1] for word in operands.split()]
         self.arity, self.outputs, self.vjp = len(self.operands), outputs.split(), vjp
+        self.has_lists = "*" in self.kinds
         self._variants: dict[Any, Self] = {}
 
     def __repr__(self) -> str:
@@ -206,13 +207,20 @@ class Opaque(Op):
     def _run(self, plan: Plan, args: Sequence[Any]) -> Any:
         results = plan.decompose([a.detach() if isinstance(a, Tensor) else a for a in args])
         if graph.needs_grad(*args):
-            plan.derivative.record(results if type(results) is tuple else (results,), args)
+            plan.differentiate().record(results if type(results) is tuple else (results,), args)
         return results
 
 
 class Plan:
     """All that follows from an op's signature: its operands' specs and its plain arguments."""
 
+    __slots__ = (
+        *("backend", "bound", "derivative", "detour", "device", "into", "is_atomic", "is_exact"),
+        *("is_single", "kernel", "layout", "loads", "op", "operands", "params", "place", "result"),
+        *("run", "spec", "specs", "stored"),
+    )
+    derivative: Derivative | None
+    """Unless the op sets it, `differentiate` makes it when it is first needed."""
     run: Callable[..., Any]
     """The kernel, which takes an array for each operand, and then `params`."""
     detour: Callable[[Sequence[Any]], Any] | None
@@ -231,7 +239,7 @@ class Plan:
     def __init__(self, op: Op, operands: list[Any], result: Result) -> None:
         self.op, self.operands, self.result, self.kernel = op, operands, result, op.kernel
         self.params, self.loads = [*result.params.values()], []
-        self.detour = self.into = self.bound = None
+        self.detour = self.into = self.bound = self.derivative = None
         self.is_exact = self.is_atomic = False
         self.specs: list[Spec] = []
         found = CPU  # Or the accelerator if any operand is there, or above all `meta`.
@@ -277,11 +285,12 @@ class Plan:
     def _holds(self, dtype: DType) -> bool:
         return place(self.device, dtype).backend is not NUMPY
 
-    @cached_property
-    def derivative(self) -> Derivative:
-        op = self.op
-        operands = dict(zip(op.operands, self.operands, strict=True))
-        return Derivative(op.name, op.vjp, operands, op.outputs, self.result.params)
+    def differentiate(self) -> Derivative:
+        if self.derivative is None:
+            op, params = self.op, self.result.params
+            operands = dict(zip(op.operands, self.operands, strict=True))
+            self.derivative = Derivative(op.name, op.vjp, operands, op.outputs, params)
+        return self.derivative
 
     def omit_kernel(self) -> None:
         """For the meta device: the results are what `infer` found, with one 0-d residual."""
@@ -302,7 +311,8 @@ class Plan:
         """Have views lowered, and data from elsewhere moved, to the kernel's backend."""
         for index, operand in enumerate(self.operands):
             if type(operand) is list:
-                self.loads.append((index, _read_all, self.backend))
+                if any(type(s) is Spec and not s.is_array_of(self.backend) for s in operand):
+                    self.loads.append((index, _read_all, self.backend))
             elif type(operand) is Spec and not operand.is_array_of(self.backend):
                 self.loads.append((index, read, self.backend))
         if DType in map(type, self.params):
@@ -340,7 +350,7 @@ class Plan:
         if type(array) is not np.ndarray:
             array = np.asarray(array)
         must_copy, is_view = array.dtype is not host and array.dtype != host, array.base is not None
-        for given in _flatten(inputs) if self.loads else inputs:
+        for given in _flatten(inputs) if self.op.has_lists else inputs:
             if given is array or (
                 is_view and type(given) is np.ndarray and np.may_share_memory(array, given)
             ):
@@ -427,15 +437,9 @@ def _make_plan(op: Op, args: Sequence[Any], node: Trie) -> Plan:
     return plan
 
 
-def _operand_key(value: Any) -> Any:
-    """As much of an operand as a plan depends on: of an int, which dtypes can hold it."""
-    kind = type(value)
-    if kind is int:
-        # Below zero both lengths count: int8 holds -128, and uint8 takes -255 but not -256.
-        return value.bit_length() if value >= 0 else -value.bit_length() - (~value).bit_length()
-    if kind is list:
-        return tuple([t._spec if isinstance(t, Tensor) else type(t) for t in value])
-    return kind
+def _negative_key(value: int) -> int:
+    """Below zero both lengths count: int8 holds -128, and uint8 takes -255 but not -256."""
+    return -value.bit_length() - (~value).bit_length()
 
 
 def _param_key(value: Any) -> Any:
@@ -468,11 +472,24 @@ def apply(op: Op, *args: Any, out: Any = None) -> Tensor:
             if storage.tracked:
                 tracked = True
         else:
-            kind = type(operand)
-            node = node[kind if kind is float else _operand_key(operand)]
+            kind: Any = type(operand)
+            if kind is int:  # A plan depends on which dtypes can hold it.
+                kind = operand.bit_length() if operand >= 0 else _negative_key(operand)
+            elif kind is list:
+                items, operand, kind = operand, [], []
+                for item in items:
+                    if isinstance(item, Tensor):
+                        storage = item._storage
+                        kind.append(item._spec)
+                        operand.append(storage.array)
+                        if storage.tracked:
+                            tracked = True
+                    else:
+                        kind.append(type(item))
+                        operand.append(item)
+                kind = tuple(kind)
+            node = node[kind]
             arrays.append(operand)
-            if kind is list and graph.is_tracked(operand):
-                tracked = True
     if has_params:
         for param in args[arity:]:
             kind = type(param)
@@ -498,7 +515,7 @@ def apply(op: Op, *args: Any, out: Any = None) -> Tensor:
         if type(array) is tuple or not plan.is_single:
             results = plan.wrap_all(array, arrays)
             if tracked and op.vjp is not None:
-                plan.derivative.record(results, args)
+                plan.differentiate().record(results, args)
             count = len(plan.result.shapes)
             result = results[0] if len(op.outputs) == 1 else tuple(results[:count])
             return result if out is None else _deliver(op, result, out)
@@ -515,7 +532,7 @@ def apply(op: Op, *args: Any, out: Any = None) -> Tensor:
     result._base = result._node = result._grad = result._counter = None
     result._base_node = result._leaf = result._sealed = None
     if tracked and op.vjp is not None:
-        plan.derivative.record((result,), args)
+        (plan.derivative or plan.differentiate()).record((result,), args)
     if plan.bound is not None:
         plan.bound(result, args)
     return result if out is None else _deliver(op, result, out)

@@ -98,7 +98,7 @@ class Write(Op):
         return target
 
     def _record(self, plan: Plan, args: Sequence[Any]) -> None:
-        target, derivative = args[0], plan.derivative
+        target, derivative = args[0], plan.differentiate()
         graph.check_recordable(self.name, *args[: self.arity])
         is_saved = any(0 in saves for _, _, saves in derivative.rules)
         before = [

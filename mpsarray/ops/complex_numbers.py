@@ -65,7 +65,7 @@ class _Recast(Op):
         [input] = args
         result = alias(input, plan.place.dtype, self.transform(input._layout))
         if mode.enabled and input._storage.tracked:
-            plan.derivative.record((result,), args)
+            plan.differentiate().record((result,), args)
         return tie(result, input)
 
 

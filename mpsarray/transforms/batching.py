@@ -135,7 +135,7 @@ class Call:
         found = as_tuple(self._apply_rule(args))
         results = [cover(self._lay_out(r, index), level) for index, r in enumerate(found)]
         if mode.enabled and op.vjp is not None:
-            plan.derivative.record(results, args)
+            plan.differentiate().record(results, args)
         return results[0] if len(op.outputs) == 1 else tuple(results)
 
     def _lay_out(self, samples: Tensor, index: int) -> Tensor:

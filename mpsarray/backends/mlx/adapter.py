@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import threading
 import weakref
@@ -13,7 +14,7 @@ import ml_dtypes
 import mlx.core as mx
 import numpy as np
 
-from mpsarray.backends.mlx.channels import are_last, keep_last, sources
+from mpsarray.backends.mlx.channels import keep_last, sources
 from mpsarray.backends.protocol import (
     HOST_MEMORY,
     Backend,
@@ -39,7 +40,7 @@ MAX_PENDING_BYTES = 1 << 30
 MAX_DIMENSION = 2**31 - 1
 _BARE: type = type(mx.add)
 """One of MLX's own functions, which takes its stream as an argument."""
-_on_stream, _ref = mx.StreamContext, weakref.ref
+_array, _on_stream, _ref = mx.array, mx.StreamContext, weakref.ref
 
 GPU = ("mps" if mx.metal.is_available() else "cuda") if mx.is_available(mx.gpu) else None
 """The kind of GPU that MLX computes on here, or None on its CPU build."""
@@ -123,39 +124,51 @@ class MlxBackend(Backend):
         if self._forked:
             vars(self).pop("_stream", None)
 
-    def bind(self, name: str, kernel: Primitive | None = None, rank: int = 0) -> Primitive:
-        """`kernel` is an elementwise one to run as "call", with a result of this `rank`."""
-        plain = kernel or self.primitives.get(name)
-        if plain is None:
-            return lambda *args: NotImplemented
-        is_image, is_bare, is_write = rank in (4, 5), type(plain) is _BARE, name in ("write", "put")
-        function = keep_last(plain, rank) if is_image else plain
-        is_own = function is self.primitives.get(name)
-        recorded, leading = (name, ()) if is_own else ("call", (function,))
-        is_free, share = name in ("view", "scalar"), MAX_PENDING_BYTES // MAX_PENDING_OPS
+    def bind(self, name: str, kernel: Primitive | None = None) -> Primitive:
+        """`kernel` is a function to run in the primitive's place, which is recorded as "call"."""
+        own = self.primitives.get(name)
+        function = kernel or own or (lambda *args: NotImplemented)
+        recorded, leading = (name, ()) if function is own else ("call", (function,))
+        is_write, is_free = name in ("write", "put"), name in ("view", "scalar")
+        share = MAX_PENDING_BYTES // MAX_PENDING_OPS
 
         def launch(*args: Any) -> Any:
             if self.watched:
                 self.note_reads(args[is_write:])
-            if is_bare and self.recorder is None and not (is_image and sources and are_last(args)):
-                result = plain(*args, stream=self._stream)  # Building a graph needs no lock.
-            else:
-                with self.lock:
-                    if (recorder := self.recorder) is not None:
-                        return self._run_while_recording(recorder, recorded, leading + args)
-                    with _on_stream(self._stream):
-                        result = function(*args)
-                if is_free or result is NotImplemented:
-                    return result
-                if is_write or type(result) is tuple:
-                    return self._queue(name, result, args[0] if is_write else None)
-            self._load += result.nbytes + share
-            if self._load > MAX_PENDING_BYTES:
+            with self.lock:
+                if (recorder := self.recorder) is not None and (own or kernel):
+                    return self._run_while_recording(recorder, recorded, leading + args)
+                with _on_stream(self._stream):
+                    result = function(*args)
+            if type(result) is not _array or is_free:
+                return self._queue(name, result) if type(result) is tuple else result
+            if is_write:
+                return self._queue(name, result, args[0])
+            self._load = load = self._load + result.nbytes + share
+            if load > MAX_PENDING_BYTES:
                 return self._queue(name, result)
             self._pending.append(_ref(result))
             return result
 
         return launch
+
+    def _bind_bare(self, function: Any, launch: Primitive, is_image: bool, nbytes: int) -> Any:
+        """A shorter way than `launch` to one of MLX's own functions: it needs no lock or block."""
+        cost = nbytes + MAX_PENDING_BYTES // MAX_PENDING_OPS
+
+        def launch_bare(a: mx.array, b: mx.array | None = None) -> Any:
+            load = self._load + cost
+            is_last = is_image and (id(a) in sources or id(b) in sources)
+            if self.recorder is not None or load > MAX_PENDING_BYTES or is_last:
+                return launch(a) if b is None else launch(a, b)
+            if self.watched:
+                self.note_reads((a, b))
+            stream, self._load = self._stream, load
+            result = function(a, stream=stream) if b is None else function(a, b, stream=stream)
+            self._pending.append(_ref(result))
+            return result
+
+        return launch_bare
 
     def _queue(self, name: str, result: Any, replaced: mx.array | None = None) -> Any:
         """Make room for a result among the pending ones, and return it."""
@@ -204,7 +217,11 @@ class MlxBackend(Backend):
         self, name: str, shape: Shape, dtype: HostType, types: HostTypes, given: HostTypes
     ) -> Primitive:
         kernel = self.kernel_for(name, dtype, types, tuple([MLX_TYPES[kind] for kind in given]))
-        return self.bind(name, kernel, len(shape))
+        is_image = len(shape) in (4, 5)
+        launch = self.bind(name, keep_last(kernel, len(shape)) if is_image else kernel)
+        if type(kernel) is _BARE and len(given) <= 2:
+            return self._bind_bare(kernel, launch, is_image, math.prod(shape) * dtype.itemsize)
+        return launch
 
     def expect(self, arrays: list[weakref.ref[mx.array]]) -> None:
         """Have the next flush compute those of `arrays` that are still wanted then."""
