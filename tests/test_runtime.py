@@ -100,6 +100,7 @@ def test_a_long_unread_loop_keeps_a_bounded_graph(on_mlx, tmp_path):
 
 def test_pending_bytes_are_bounded(on_mlx, monkeypatch, tmp_path):
     monkeypatch.setattr(adapter, "MAX_PENDING_BYTES", 4 << 20)
+    monkeypatch.setattr(adapter, "_OP_BYTES", 0)
     total = mp.zeros(1 << 18)
     for _ in range(100):
         total = total + 1

@@ -7,6 +7,7 @@ import enum
 import math
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
+from operator import is_
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -31,6 +32,7 @@ from mpsarray.core.storage import (
     Tensor,
     check_fits,
     expect,
+    on,
     read,
     spec_of,
     wrap,
@@ -215,9 +217,9 @@ class Plan:
     """All that follows from an op's signature: its operands' specs and its plain arguments."""
 
     __slots__ = (
-        *("backend", "bound", "derivative", "detour", "device", "into", "is_atomic", "is_exact"),
-        *("is_single", "kernel", "layout", "loads", "op", "operands", "params", "place", "result"),
-        *("run", "spec", "specs", "stored"),
+        *("backend", "bound", "derivative", "detour", "device", "forms", "into", "is_atomic"),
+        *("is_exact", "is_single", "kernel", "layout", "loads", "op", "operands", "params"),
+        *("place", "result", "run", "spec", "specs", "stored"),
     )
     derivative: Derivative | None
     """Unless the op sets it, `differentiate` makes it when it is first needed."""
@@ -231,6 +233,8 @@ class Plan:
     """Notes the range of an integer result."""
     is_exact: bool
     """Whether the kernel is known to return one array, fit to be stored as it is."""
+    forms: Sequence[tuple[Shape, Any, Layout, Layout, Spec]]
+    """If it has returned several such arrays, their shapes and dtypes, and how to wrap them."""
     is_atomic: bool
     """Whether a kernel that writes does so in one step, which Ctrl-C cannot split."""
     loads: list[tuple[int, Callable[[Any, Any], Any], Any]]
@@ -238,7 +242,7 @@ class Plan:
 
     def __init__(self, op: Op, operands: list[Any], result: Result) -> None:
         self.op, self.operands, self.result, self.kernel = op, operands, result, op.kernel
-        self.params, self.loads = [*result.params.values()], []
+        self.params, self.loads, self.forms = [*result.params.values()], [], ()
         self.detour = self.into = self.bound = self.derivative = None
         self.is_exact = self.is_atomic = False
         self.specs: list[Spec] = []
@@ -363,22 +367,32 @@ class Plan:
 
     def wrap_all(self, arrays: Any, inputs: list[Any]) -> list[Tensor]:
         """Tensors for all that a kernel has returned: the outputs, then the residuals."""
-        result, tensors = self.result, []
-        for index, array in enumerate(arrays if type(arrays) is tuple else (arrays,)):
-            if index == 0 and result.shapes[0] is not None:
-                array = self.conform(array, self.stored.shape, self.place, inputs)
-                tensor = wrap(array, self.place, self.stored)
-                tensor._layout, tensor._spec = self.layout, self.spec
+        arrays = arrays if type(arrays) is tuple else (arrays,)
+        if len(known := self.forms) == len(arrays):
+            tensors = []
+            for array, (shape, dtype, stored, layout, spec) in zip(arrays, known):  # noqa: B905
+                if array.shape != shape or array.dtype != dtype:
+                    break
+                tensors.append(on(Storage(array, spec.place, stored), layout, None, spec))
             else:
-                is_output = index < len(result.dtypes)
-                dtype = (
-                    result.dtypes[index] if is_output else FROM_HOST[self.backend.dtype_of(array)]
-                )
-                shape = result.shapes[index] if is_output else None
-                where = place(self.device, dtype)
-                tensor = wrap(self.conform(array, shape, where, inputs), where)
-            tensors.append(tensor)
+                return tensors
+        tensors = [self._wrap(index, array, inputs) for index, array in enumerate(arrays)]
+        if self.backend is not NUMPY and all(map(is_, arrays, [t._storage.array for t in tensors])):
+            self.forms = [
+                (array.shape, array.dtype, t._storage.layout, t._layout, t._spec)
+                for array, t in zip(arrays, tensors, strict=True)
+            ]
         return tensors
+
+    def _wrap(self, index: int, array: Array, inputs: list[Any]) -> Tensor:
+        result = self.result
+        if index == 0 and result.shapes[0] is not None:
+            array = self.conform(array, self.stored.shape, self.place, inputs)
+            return on(Storage(array, self.place, self.stored), self.layout, None, self.spec)
+        is_output = index < len(result.dtypes)
+        dtype = result.dtypes[index] if is_output else FROM_HOST[self.backend.dtype_of(array)]
+        shape, where = result.shapes[index] if is_output else None, place(self.device, dtype)
+        return wrap(self.conform(array, shape, where, inputs), where)
 
 
 def _flatten(values: Sequence[Any]) -> list[Any]:

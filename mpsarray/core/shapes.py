@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any, SupportsIndex, overload
 
@@ -15,6 +15,7 @@ MAX_ELEMENTS = 2**59
 """Keeps the bytes of any view, even an expanded one, countable in 64 bits."""
 
 Dims = int | Sequence[int] | None
+_item: Callable[[Any, Any], Any] = tuple.__getitem__
 
 
 class Size(tuple[int, ...]):
@@ -31,8 +32,7 @@ class Size(tuple[int, ...]):
     @overload
     def __getitem__(self, key: slice) -> Size: ...
     def __getitem__(self, key: SupportsIndex | slice) -> int | Size:
-        item = tuple.__getitem__(self, key)
-        return Size(item) if isinstance(item, tuple) else item
+        return Size(_item(self, key)) if type(key) is slice else _item(self, key)
 
     def __add__(self, other: tuple[int, ...]) -> Size:  # type: ignore[override]
         return Size(tuple.__add__(self, other))

@@ -118,14 +118,14 @@ class Generator:
         """A generator that goes on from the same position, independently."""
         return Generator(self.device).set_state(self.get_state())
 
-    def _source(self, backend: Backend) -> Any:
+    def _source(self, backend: Any) -> Any:
         """What a drawing primitive takes first: the stream itself, or a fresh key from it."""
         tape = current()
         if backend is NUMPY:
             if tape is not None:
                 tape.refuse("draws random numbers on the CPU")
             return self._stream
-        key = backend.run("upload", self._stream.bit_generator.random_raw(1).view(np.uint32))
+        key = backend.key(self._stream.bit_generator.random_raw())
         if tape is not None:
             proxy = weakref.proxy(self)  # A replay keeps no argument alive.
             tape.vary(key, lambda: proxy._source(backend))

@@ -7,7 +7,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import ml_dtypes
@@ -37,6 +37,8 @@ _P = TypeVar("_P", bound=Primitive)
 
 MAX_PENDING_OPS = 1024
 MAX_PENDING_BYTES = 1 << 30
+_OP_BYTES = MAX_PENDING_BYTES // MAX_PENDING_OPS
+"""What a pending array counts for beside its own bytes, so that one sum keeps both limits."""
 MAX_DIMENSION = 2**31 - 1
 _BARE: type = type(mx.add)
 """One of MLX's own functions, which takes its stream as an argument."""
@@ -56,16 +58,17 @@ MLX_TYPES: dict[HostType, mx.Dtype] = {
     },
 }
 HOST_TYPES = {ours: host for host, ours in MLX_TYPES.items()}
+_KINDS = {ours: host.kind.replace("V", "f") for host, ours in MLX_TYPES.items()}
 
 
 def kind(array: mx.array) -> str:
     """One of "b", "u", "i", "f" and "c", as in NumPy, with "f" for bfloat16."""
-    return HOST_TYPES[array.dtype].kind.replace("V", "f")
+    return _KINDS[array.dtype]
 
 
 def wide(array: mx.array) -> mx.array:
     """Half types as float32, since Metal would keep running totals in the half type."""
-    return array.astype(mx.float32) if array.dtype in (mx.float16, mx.bfloat16) else array
+    return array.astype(mx.float32) if array.itemsize == 2 and kind(array) == "f" else array
 
 
 class Only:
@@ -93,9 +96,7 @@ class MlxBackend(Backend):
         self.tracing = False
         """Whether primitives are building a graph for `mx.compile`, and so must not evaluate."""
         self._pending: list[weakref.ref[mx.array]] = []
-        self._load = 0
-        """The bytes of the pending arrays, and for each its share of `MAX_PENDING_BYTES`."""
-        self.copied_bytes = self.settled = 0
+        self._load = self.copied_bytes = self.settled = 0
         self.being_read: set[int] = set()
         """Those of `watched` that an op has read since the last wait. See `memory.settle`."""
         self._evaluated = self._forked = False
@@ -127,16 +128,20 @@ class MlxBackend(Backend):
     def bind(self, name: str, kernel: Primitive | None = None) -> Primitive:
         """`kernel` is a function to run in the primitive's place, which is recorded as "call"."""
         own = self.primitives.get(name)
-        function = kernel or own or (lambda *args: NotImplemented)
-        recorded, leading = (name, ()) if function is own else ("call", (function,))
+        if (function := kernel or own) is None:
+            return lambda *args: NotImplemented
+        return self._launcher(name, function, function is own)
+
+    @lru_cache(maxsize=4096)  # noqa: B019  (there is one backend, and it stays)
+    def _launcher(self, name: str, function: Primitive, is_own: bool) -> Primitive:
+        recorded, leading = (name, ()) if is_own else ("call", (function,))
         is_write, is_free = name in ("write", "put"), name in ("view", "scalar")
-        share = MAX_PENDING_BYTES // MAX_PENDING_OPS
 
         def launch(*args: Any) -> Any:
             if self.watched:
                 self.note_reads(args[is_write:])
             with self.lock:
-                if (recorder := self.recorder) is not None and (own or kernel):
+                if (recorder := self.recorder) is not None:
                     return self._run_while_recording(recorder, recorded, leading + args)
                 with _on_stream(self._stream):
                     result = function(*args)
@@ -144,7 +149,7 @@ class MlxBackend(Backend):
                 return self._queue(name, result) if type(result) is tuple else result
             if is_write:
                 return self._queue(name, result, args[0])
-            self._load = load = self._load + result.nbytes + share
+            self._load = load = self._load + result.nbytes + _OP_BYTES
             if load > MAX_PENDING_BYTES:
                 return self._queue(name, result)
             self._pending.append(_ref(result))
@@ -154,7 +159,7 @@ class MlxBackend(Backend):
 
     def _bind_bare(self, function: Any, launch: Primitive, is_image: bool, nbytes: int) -> Any:
         """A shorter way than `launch` to one of MLX's own functions: it needs no lock or block."""
-        cost = nbytes + MAX_PENDING_BYTES // MAX_PENDING_OPS
+        cost = nbytes + _OP_BYTES
 
         def launch_bare(a: mx.array, b: mx.array | None = None) -> Any:
             load = self._load + cost
@@ -173,7 +178,7 @@ class MlxBackend(Backend):
     def _queue(self, name: str, result: Any, replaced: mx.array | None = None) -> Any:
         """Make room for a result among the pending ones, and return it."""
         arrays = result if type(result) is tuple else (result,)
-        load = MAX_PENDING_BYTES // MAX_PENDING_OPS * len(arrays)
+        load = _OP_BYTES * len(arrays)
         for array in arrays if replaced is None else ():
             load += (nbytes := array.nbytes)
             if nbytes > MAX_PENDING_BYTES:
@@ -188,6 +193,10 @@ class MlxBackend(Backend):
             self.settled = 0
             self.watched[id(result)] = _ref(result, partial(self._forget, id(result)))
         return result
+
+    def key(self, bits: int) -> mx.array:
+        """A random key of 64 bits, the low word first. It is a constant, as an upload is."""
+        return mx.random.key(bits >> 32 | (bits & 0xFFFFFFFF) << 32)
 
     def view(self, array: mx.array, layout: Layout) -> Any:
         if self.recorder is not None or self.watched:
@@ -226,7 +235,7 @@ class MlxBackend(Backend):
     def expect(self, arrays: list[weakref.ref[mx.array]]) -> None:
         """Have the next flush compute those of `arrays` that are still wanted then."""
         self._pending += arrays
-        self._load += MAX_PENDING_BYTES // MAX_PENDING_OPS * len(arrays)
+        self._load += _OP_BYTES * len(arrays)
 
     def traced(self, function: Callable[..., Any], *args: Any) -> Any:
         """`function(*args)`, which may call primitives directly, to build a graph.
