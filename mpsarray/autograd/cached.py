@@ -105,6 +105,8 @@ def replay_backward(roots: Sequence[tuple[Node, Tensor]], retain_graph: bool) ->
     recorder = getattr(choice.MLX, "recorder", None)
     if recorder is None or recorder.thread != threading.get_ident() or recorder.tape:
         return False
+    if mode.watchers:
+        return False
 
     def compute() -> tuple[list[Any], list[int]]:
         found = run_backward(roots, leaves, retain_graph=True, create_graph=False, accumulate=False)

@@ -18,17 +18,25 @@ from mpsarray.core.layout import without
 from mpsarray.core.levels import lift, settle
 from mpsarray.core.modes import mode
 from mpsarray.core.nodes import Combined, Hole, Node, Patch, Share, freed, unchanged, unpack
+from mpsarray.core.op import apply
 from mpsarray.core.storage import Tensor, is_whole, on
 from mpsarray.core.writes import store
+from mpsarray.ops.reduction import SUM
+
+
+@lru_cache(maxsize=4096)
+def _broadcast_dims(shape: Shape, own: Shape) -> tuple[tuple[int, ...], bool]:
+    """The dimensions along which `own` was broadcast to `shape`, and whether it has them all."""
+    extra = len(shape) - len(own)
+    return tuple([d for d, n in enumerate(shape) if d < extra or n != own[d - extra]]), not extra
 
 
 def _conform(gradient: Tensor, node: Node) -> Tensor:
     """`gradient` with broadcasting undone, in the dtype and on the device of `node`."""
     shape, where = gradient._layout.shape, node.place
     if shape != node.shape:
-        extra = len(shape) - len(node.shape)
-        dims = [d for d, size in enumerate(shape) if d < extra or size != node.shape[d - extra]]
-        gradient = gradient.sum(dims, keepdim=not extra) if dims else gradient
+        dims, keepdim = _broadcast_dims(shape, node.shape)
+        gradient = apply(SUM, gradient, None, dims, keepdim) if dims else gradient
         if gradient._layout.shape != node.shape:
             gradient = gradient.reshape(node.shape)
     if gradient._storage.place is not where:
@@ -121,7 +129,8 @@ class _Pass:
         if isinstance(part, Tensor):
             spec = part._spec
             if spec.place is not node.place or spec.shape != node.shape:
-                part = _conform(part, node)
+                given, part = part._storage, _conform(part, node)
+                private = private or part._storage is not given
             if total is not None:
                 total = self.join(node, total) if type(total) is Strips else total
                 part, private = total + part, True

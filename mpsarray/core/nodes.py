@@ -215,7 +215,8 @@ class Saved:
         # A result holds its node, so the node holds only an alias of the result.
         self._tensor: Any = detached(tensor) if is_result else tensor
         self.is_result = is_result
-        self.version = counter(tensor).version
+        root = tensor if tensor._base is None else tensor._base  # `counter`, spelled out.
+        self.version = (root._counter or root._storage).version
         self.packed: tuple[Any, ...] | None = None
         if mode.saved_hooks:
             self._pack(*mode.saved_hooks[-1])
@@ -253,7 +254,8 @@ class Saved:
         """The tensor. If it is a result, then `node` is its history."""
         tensor: Tensor = self._tensor
         if self.packed is None:
-            intact = counter(tensor).version == self.version
+            root = tensor if tensor._base is None else tensor._base  # `counter`, spelled out.
+            intact = (root._counter or root._storage).version == self.version
         else:
             tensor, intact = detached(self.tensor), self._intact
             if (past := self.packed[3]) is not None or self.is_result:

@@ -45,9 +45,6 @@ _MOVES = frozenset(
 """The kernels that take float8."""
 _new = object.__new__
 
-PLAN_HOOKS: list[Callable[[Plan], None]] = []
-"""Each may change a new plan, to watch its calls. Whoever changes this list clears `plans`."""
-
 
 class Result:
     """What `infer` finds: the result's shape and dtype, and the op's parameters, made canonical.
@@ -178,8 +175,7 @@ class Op:
             if plan.result.decompose or not (has_kernel and is_held):
                 plan.detour = plan.decompose
                 return
-            if self.vjp is None:
-                plan.detour = plan.decompose_for_gradients
+            plan.lacks_vjp = self.vjp is None
         if not has_kernel:
             plan.backend = backend = NUMPY
         plan.run = backend.bind(self.kernel)
@@ -218,8 +214,8 @@ class Plan:
 
     __slots__ = (
         *("backend", "bound", "derivative", "detour", "device", "forms", "into", "is_atomic"),
-        *("is_exact", "is_single", "kernel", "layout", "loads", "op", "operands", "params"),
-        *("place", "result", "run", "spec", "specs", "stored"),
+        *("is_exact", "is_single", "kernel", "lacks_vjp", "layout", "loads", "op", "operands"),
+        *("params", "place", "result", "run", "spec", "specs", "stored"),
     )
     derivative: Derivative | None
     """Unless the op sets it, `differentiate` makes it when it is first needed."""
@@ -235,6 +231,8 @@ class Plan:
     """Whether the kernel is known to return one array, fit to be stored as it is."""
     forms: Sequence[tuple[Shape, Any, Layout, Layout, Spec]]
     """If it has returned several such arrays, their shapes and dtypes, and how to wrap them."""
+    lacks_vjp: bool
+    """Whether the composite has to run when gradients are needed."""
     is_atomic: bool
     """Whether a kernel that writes does so in one step, which Ctrl-C cannot split."""
     loads: list[tuple[int, Callable[[Any, Any], Any], Any]]
@@ -244,10 +242,10 @@ class Plan:
         self.op, self.operands, self.result, self.kernel = op, operands, result, op.kernel
         self.params, self.loads, self.forms = [*result.params.values()], [], ()
         self.detour = self.into = self.bound = self.derivative = None
-        self.is_exact = self.is_atomic = False
+        self.is_exact = self.is_atomic = self.lacks_vjp = False
         self.specs: list[Spec] = []
         found = CPU  # Or the accelerator if any operand is there, or above all `meta`.
-        for spec in _flatten(operands):
+        for spec in flatten(operands):
             if type(spec) is Spec:
                 self.specs.append(spec)
                 if spec.device is not CPU and found is not META:
@@ -338,10 +336,6 @@ class Plan:
             return result
         return result.permute(order).contiguous().permute(inverse(order))
 
-    def decompose_for_gradients(self, args: Sequence[Any]) -> Any:
-        is_needed = mode.enabled and graph.needs_grad(*_flatten(args[: self.op.arity]))
-        return self.decompose(args) if is_needed else None
-
     def conform(self, array: Array, shape: Shape | None, where: Place, inputs: list[Any]) -> Array:
         """A kernel's result as an array to keep at `where`, which aliases none of `inputs`."""
         host, backend = where.dtype.host, self.backend
@@ -354,7 +348,7 @@ class Plan:
         if type(array) is not np.ndarray:
             array = np.asarray(array)
         must_copy, is_view = array.dtype is not host and array.dtype != host, array.base is not None
-        for given in _flatten(inputs) if self.op.has_lists else inputs:
+        for given in flatten(inputs) if self.op.has_lists else inputs:
             if given is array or (
                 is_view and type(given) is np.ndarray and np.may_share_memory(array, given)
             ):
@@ -395,7 +389,8 @@ class Plan:
         return wrap(self.conform(array, shape, where, inputs), where)
 
 
-def _flatten(values: Sequence[Any]) -> list[Any]:
+def flatten(values: Sequence[Any]) -> list[Any]:
+    """Operands, with the items of a list in its place."""
     found = []
     for value in values:
         if type(value) is list:
@@ -414,7 +409,7 @@ def _check_meta(op: Op, operands: list[Any], device: Device) -> None:
     if device is not META:
         refuse_read(op.name)
     for key, operand in zip(op.operands, operands, strict=False):
-        for spec in () if key in ("index", "indices") else _flatten([operand]):
+        for spec in () if key in ("index", "indices") else flatten([operand]):
             if type(spec) is Spec and spec.device is not META and spec.shape:
                 raise RuntimeError(
                     f"{op.name}: expected all tensors on the same device, got meta and "
@@ -428,7 +423,7 @@ def _make_plan(op: Op, args: Sequence[Any], node: Trie) -> Plan:
         node[PLAN] = None
         count_growth(len(args))
     modes, has_tensor, keys = [], False, list[tuple[int, int]]()
-    for operand in _flatten(args[: op.arity]):
+    for operand in flatten(args[: op.arity]):
         if isinstance(operand, Tensor):
             has_tensor, own = True, operand._spec.mode
             if own and own.level < op.level:
@@ -443,8 +438,6 @@ def _make_plan(op: Op, args: Sequence[Any], node: Trie) -> Plan:
         plan = op.plan(args)
         if getattr(plan, "device", None) is META:
             plan.omit_kernel()
-        for hook in PLAN_HOOKS:
-            hook(plan)
         if not has_tensor and plan.result.device is None:
             return plan
     node[PLAN] = plan
@@ -460,6 +453,11 @@ def _param_key(value: Any) -> Any:
     """What is equal only for parameters that mean the same. One that may change equals nothing."""
     kind = type(value)
     if kind is tuple or kind is Size or kind is list:
+        for item in value:
+            if type(item) is not int:
+                break
+        else:
+            return tuple(value)
         kinds = tuple(map(type, value))
         return (*value, *kinds) if _BY_VALUE.issuperset(kinds) else (*map(_param_key, value), kinds)
     if kind is float:
@@ -507,7 +505,8 @@ def apply(op: Op, *args: Any, out: Any = None) -> Tensor:
     if has_params:
         for param in args[arity:]:
             kind = type(param)
-            node = node[kind][param if kind in _BY_VALUE else _param_key(param)]
+            is_key = kind in _BY_VALUE or (kind is float and param > 0)
+            node = node[kind][param if is_key else _param_key(param)]
     plan: Plan = node.get(PLAN)
     if plan is None:
         plan = _make_plan(op, args, node)
@@ -515,10 +514,13 @@ def apply(op: Op, *args: Any, out: Any = None) -> Tensor:
     result: Any
     if plan.detour is not None and (result := plan.detour(args)) is not None:
         return result if out is None else _deliver(op, result, out)
+    tracked = tracked and mode.enabled
+    if tracked and plan.lacks_vjp and graph.needs_grad(*flatten(args[:arity])):
+        result = plan.decompose(args)
+        return result if out is None else _deliver(op, result, out)
     if plan.loads:
         for index, load, extra in plan.loads:
             arrays[index] = load(args[index], extra)
-    tracked = tracked and mode.enabled
     if out is not None and plan.into is not None and not tracked and plan.into(plan, out, arrays):
         return out  # type: ignore[no-any-return]
     array = plan.run(*arrays, *plan.params) if plan.params else plan.run(*arrays)
@@ -529,7 +531,7 @@ def apply(op: Op, *args: Any, out: Any = None) -> Tensor:
         if type(array) is tuple or not plan.is_single:
             results = plan.wrap_all(array, arrays)
             if tracked and op.vjp is not None:
-                plan.differentiate().record(results, args)
+                (plan.derivative or plan.differentiate()).record(results, args)
             count = len(plan.result.shapes)
             result = results[0] if len(op.outputs) == 1 else tuple(results[:count])
             return result if out is None else _deliver(op, result, out)

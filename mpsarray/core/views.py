@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from mpsarray.backends.strided import Layout, dense
@@ -18,6 +18,9 @@ _new = object.__new__
 _new_tuple = tuple.__new__
 _MAX_PLANNED = 64
 """More views than this at a time are made anew at each call, so that plans stay small."""
+_SLICE = object()
+_PLAIN = frozenset([int, type(None), type(...), object])
+_Make = Callable[[Sequence[Any]], Any]
 
 
 class View(Op):
@@ -27,7 +30,7 @@ class View(Op):
         transform: Maps the name, the tensor's layout and the op's parameters to a layout, or to a
             list of them, and makes all checks. None means that only a copy can be viewed so.
         dynamic: How many parameters follow the tensor, if they change too often to be worth a
-            plan each, as an index does. `transform` then runs at every call.
+            plan each, as an index does. A plan then keeps the views of the first few that recur.
     """
 
     def __init__(self, name: str, transform: Callable[..., Any], *, dynamic: int = 0) -> None:
@@ -39,20 +42,41 @@ class View(Op):
         plan = _new(Plan)
         plan.op = self
         if self.arity > 1:
-            plan.detour = self._view_anew
+            plan.detour = partial(self._view_by_key, {})
         elif (found := self.transform(self.name, spec.layout, *params)) is None:
             plan.detour = lambda args: apply(self, args[0]._dense_clone(), *args[1:])
         elif type(found) is list and len(found) > _MAX_PLANNED:
             plan.detour = self._view_anew
         else:
-            whole = dense(spec.shape)
-            relative = found if spec.layout == whole else self.transform(self.name, whole, *params)
-            if type(found) is list:
-                views = [_Planned(self.name, spec, *p) for p in zip(found, relative, strict=True)]
-                plan.detour = lambda args: tuple([view.make(args) for view in views])
-            else:
-                plan.detour = _Planned(self.name, spec, found, relative).make
+            plan.detour = self._prepare(spec, found, params)
         return plan
+
+    def _prepare(self, spec: Spec, found: Any, params: Sequence[Any]) -> _Make:
+        whole = dense(spec.shape)
+        relative = found if spec.layout == whole else self.transform(self.name, whole, *params)
+        if type(found) is not list:
+            return _Planned(self.name, spec, found, relative).make
+        views = [_Planned(self.name, spec, *pair) for pair in zip(found, relative, strict=True)]
+        return lambda args: tuple([view.make(args) for view in views])
+
+    def _view_by_key(self, known: dict[Any, _Make | None], args: Sequence[Any]) -> Any:
+        parts: list[Any] = []
+        for item in args[1] if len(args) == 2 and type(args[1]) is tuple else args[1:]:
+            if type(item) is slice:
+                parts += _SLICE, item.start, item.stop, item.step
+            else:
+                parts.append(item)
+        if _PLAIN.issuperset(map(type, parts)):
+            if (make := known.get(key := tuple(parts))) is not None:
+                return make(args)
+            if key in known:
+                spec, params = args[0]._spec, args[1:]
+                found = self.transform(self.name, spec.layout, *params)
+                make = known[key] = self._prepare(spec, found, params)
+                return make(args)
+            if len(known) < _MAX_PLANNED:
+                known[key] = None
+        return self._view_anew(args)
 
     def _view_anew(self, args: Sequence[Any]) -> Any:
         input, name = args[0], self.name

@@ -11,7 +11,6 @@ from typing import Any, Self
 import numpy as np
 
 from mpsarray.backends.numpy.adapter import NUMPY
-from mpsarray.backends.protocol import Backend
 from mpsarray.backends.tape import current
 from mpsarray.core import dtypes
 from mpsarray.core.devices import CPU, Device

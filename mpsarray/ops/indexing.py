@@ -117,7 +117,7 @@ def _check(pattern: Pattern, dim: int, index: Tensor) -> None:
 
 def _key_reader(pattern: Pattern, backend: Backend, checks: bool) -> Callable[[Any, None], Key]:
     """The function that checks the indices in an op's operand, and gives its kernel their key."""
-    dims, is_along = pattern.picks.dims, pattern.picks.is_along
+    dims, is_along, sizes = pattern.picks.dims, pattern.picks.is_along, pattern.shape
     is_vector = keys.is_along(pattern.items) and not is_along
     blank = [ALONG if is_along else WHOLE] * len(pattern.shape)
 
@@ -125,9 +125,10 @@ def _key_reader(pattern: Pattern, backend: Backend, checks: bool) -> Callable[[A
         key: Key = [*blank]
         for dim in dims:
             index = operand[dim] if type(operand) is list else operand
-            if checks:
-                _check(pattern, dim, index)
             storage, layout = index._storage, index._layout
+            ends = storage.bounds if storage.place.backend is not NUMPY else None
+            if checks and not (type(ends) is tuple and ends[0] >= 0 and ends[1] < sizes[dim]):
+                _check(pattern, dim, index)
             if is_vector:
                 layout = Layout((layout.shape[dim],), (layout.strides[dim],), layout.offset)
             is_ready = layout is storage.layout and storage.place.backend is backend
@@ -344,14 +345,14 @@ class _Slice(View):
         plan, spec = super().plan(args), args[0]._spec
         if type(args[1]) is int and spec.shape:
             row = spec_of(spec.place, spec.shape[1:], spec.strides[1:], False)
-            plan.detour = partial(self._view_row, row)
+            plan.detour = partial(self._view_row, row, plan.detour)
         return plan
 
-    def _view_row(self, row: Spec, args: Sequence[Any]) -> Any:
+    def _view_row(self, row: Spec, otherwise: Any, args: Sequence[Any]) -> Any:
         input, index = args
         storage, base, (shape, strides, offset) = input._storage, input._base, input._layout
         if base is not None or storage.tracked or not 0 <= index < shape[0]:
-            return self._view_anew(args)
+            return otherwise(args)
         layout = _new_tuple(Layout, (row.shape, row.strides, offset + index * strides[0]))
         return on(storage, layout, input, row)
 

@@ -49,6 +49,8 @@ def _ints(name: str, packed: tuple[Any, ...], keyword: Any) -> Sequence[Any]:
     """Ints that came separately, as one sequence, or by keyword. The op's plan checks them."""
     if keyword is None and packed and (len(packed) > 1 or type(packed[0]) is int):
         return packed
+    if keyword is None and packed and type(packed[0]) in (tuple, list, Size) and len(packed[0]) > 1:
+        return packed[0]  # type: ignore[no-any-return]
     return given_ints(name, packed, keyword)
 
 
@@ -370,7 +372,7 @@ def _as_strided(name: str, own: Layout, size: Any, stride: Any, offset: int | No
 class _StorageView(View):
     """A view that may reach beyond its input, so that its history is that of the input's base."""
 
-    def _view_anew(self, args: Sequence[Any]) -> Tensor:
+    def _view_by_key(self, known: Any, args: Sequence[Any]) -> Tensor:
         name, input = self.name, args[0]
         wanted, base = self.transform(name, input._layout, *args[1:]), graph.base_of(input)
         root = input if base is None else base

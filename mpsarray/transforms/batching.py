@@ -20,7 +20,7 @@ from mpsarray.core.levels import Key, batch, cover, level_of, peel, unbatch
 from mpsarray.core.modes import mode
 from mpsarray.core.nested import as_tuple
 from mpsarray.core.nodes import counter
-from mpsarray.core.op import Op, Plan, Result, apply
+from mpsarray.core.op import Op, Plan, Result, apply, flatten
 from mpsarray.core.storage import Spec, Tensor, on, spec_of
 from mpsarray.core.views import View
 from mpsarray.core.writes import Write
@@ -123,7 +123,8 @@ class Call:
         op, plan, level = self.op, self.plan, level_of(self.key)
         if plan.detour is not None and (found := plan.detour(args)) is not None:
             return found
-        if self.rule is None and op.composite is not None:
+        wants_composite = plan.lacks_vjp and needs_grad(*flatten(args[: op.arity]))
+        if wants_composite or (self.rule is None and op.composite is not None):
             return plan.decompose(args)
         if None in plan.result.shapes:
             raise RuntimeError(f"vmap: the shape of the result of {op.name} depends on the sample")

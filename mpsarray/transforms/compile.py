@@ -14,7 +14,6 @@ from mpsarray.backends import choice
 from mpsarray.backends.protocol import Statistics
 from mpsarray.core.devices import backend_name
 from mpsarray.core.modes import mode
-from mpsarray.core.op import PLAN_HOOKS
 
 if TYPE_CHECKING:
     from mpsarray.nn import Module
@@ -47,7 +46,7 @@ class Compiled(Generic[_P, _R]):
         return Replayer(self._function, self.statistics)
 
     def __call__(self, /, *args: _P.args, **kwargs: _P.kwargs) -> _R:
-        is_watched = PLAN_HOOKS or mode.function_modes or mode.levels or mode.watchers
+        is_watched = mode.function_modes or mode.levels or mode.watchers
         if is_watched or mode.anomaly or backend_name() != "mlx":
             return self._function(*args, **kwargs)
         return self._replayer(*args, **kwargs)  # type: ignore[no-any-return]

@@ -17,7 +17,6 @@ from mpsarray.core.devices import get_default_device
 from mpsarray.core.graph import history
 from mpsarray.core.modes import mode
 from mpsarray.core.nodes import Node, counter
-from mpsarray.core.op import PLAN_HOOKS
 from mpsarray.core.storage import Counter, Spec, Storage, Tensor
 from mpsarray.kernels import gpu
 from mpsarray.ops import printing
@@ -43,7 +42,7 @@ def modes() -> tuple[Any, ...]:
         defaults,
         kernels,
         autocast.get_float32_matmul_precision(),
-        *(printing._options, *warnings.filters, *PLAN_HOOKS),
+        *(printing._options, *warnings.filters),
     )
 
 
@@ -105,7 +104,7 @@ class Inputs(Walk):
         if before is not None and before.modes != self.modes:
             self.refuse(f"changes {_SETTINGS.text}", _SETTINGS)
         objects = [getattr(mode, name) for name in _FLAGS if name != "outer"]
-        if PLAN_HOOKS or any(each and each is not True for each in objects):
+        if any(each and each is not True for each in objects):
             self.refuse("runs inside a block that transforms or watches its ops", _SETTINGS)
         self.check(f"{self.constant(modes)}() != {self.constant(self.modes)}", _SETTINGS)
 

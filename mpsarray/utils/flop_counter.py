@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any, Self
 
-from mpsarray.core.cache import plans
 from mpsarray.core.watching import Call, watch
 from mpsarray.nn import Module
 
@@ -53,7 +52,6 @@ class FlopCounterMode:
         self.flop_counts.clear()
         self._products, self._names, self._block = 0, dict[Module, str](), watch(self._count)
         self._block.__enter__()
-        plans.clear()  # Inside `compile`, a backward pass over known plans would run no op.
         return self
 
     def __exit__(self, *error: object) -> None:

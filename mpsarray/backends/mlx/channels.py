@@ -34,7 +34,7 @@ def last(array: mx.array) -> mx.array:
 
 def are_last(arrays: Any) -> bool:
     """Whether any of `arrays` is known to have its channels last in memory."""
-    return bool(sources) and not sources.keys().isdisjoint(map(id, arrays))
+    return not sources.keys().isdisjoint(map(id, arrays))
 
 
 @cache
@@ -42,7 +42,7 @@ def keep_last(kernel: Primitive, rank: int) -> Primitive:
     """An elementwise kernel whose result, of this rank, has its channels last if an operand has."""
 
     def call(*arrays: mx.array) -> Any:
-        if not are_last(arrays):
+        if not sources or not are_last(arrays):
             return kernel(*arrays)
         full = [a[(None,) * (rank - a.ndim)] if 0 < a.ndim < rank else a for a in arrays]
         result = kernel(*[last(a) if a.ndim else a for a in full])

@@ -59,6 +59,7 @@ def compiled(function: Primitive, *, shapeless: bool = False) -> Primitive:
         def trace(*arrays: mx.array) -> object:
             nonlocal traces
             traces += 1
+            _worker.token  # noqa: B018  (its first use in a thread arranges the clearing)
             return function(*arrays)
 
         return mx.compile(trace, shapeless=shapeless)
@@ -67,10 +68,12 @@ def compiled(function: Primitive, *, shapeless: bool = False) -> Primitive:
 
     def call(*arrays: mx.array) -> object:
         nonlocal kernel, traces
-        # A shapeless kernel takes the largest of its inputs' sizes, and so broadcasts 0 to 1.
-        if not COMPILES or (shapeless and 0 in [array.size for array in arrays]):
+        if not COMPILES:
             return function(*arrays)
-        _worker.token  # noqa: B018  (its first use in a thread arranges the clearing)
+        # A shapeless kernel takes the largest of its inputs' sizes, and so broadcasts 0 to 1.
+        for array in arrays if shapeless else ():
+            if not array.size:
+                return function(*arrays)
         if traces >= MAX_TRACES:
             kernel, traces = compile_anew(), 0
         return kernel(*arrays)

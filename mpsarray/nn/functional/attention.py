@@ -10,6 +10,7 @@ from mpsarray import Tensor
 from mpsarray.autograd.fused import Fused
 from mpsarray.backends.strided import Shape
 from mpsarray.core.autocast import lowers
+from mpsarray.core.copies import filled
 from mpsarray.core.dtypes import widened
 from mpsarray.core.graph import needs_grad
 from mpsarray.core.op import Result, apply
@@ -199,5 +200,6 @@ def scaled_dot_product_attention(
         q, k, v = [expect(_NAME, operand)._spec for operand in (query, key, value)]
         shape = *_batch_shape(q, k, v, enable_gqa), q.shape[-2], k.shape[-2]
         if dropout_p:
-            noise = dropout(query.new_ones((), dtype=widened(q.dtype)).expand(shape), dropout_p)
+            one = filled(_NAME, (), 1, widened(q.dtype), q.device)
+            noise = dropout(one.expand(shape), dropout_p)
     return _attend(query, key, value, attn_mask, noise, is_causal, scale, enable_gqa)
