@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import weakref
 from collections.abc import Iterable
-from functools import partial
+from functools import lru_cache, partial
 from types import MethodType
 from typing import Any
 
@@ -140,7 +140,8 @@ def view_at(name: str, input: Tensor, layout: Layout, relative: Layout) -> Tenso
     if not storage.tracked and (base is None or base._storage is storage):
         return result
     if mode.enabled and (source := input._node if base is None else history(input)) is not None:
-        result._node = Node(name, layout.shape, storage.place, [_patch_link(source, relative)])
+        rule = view_rule(input._layout.shape, relative)
+        result._node = Node(name, layout.shape, storage.place, [(source, rule, [])])
     return tie(result, input)
 
 
@@ -151,10 +152,16 @@ def _rearrange(gradient: Tensor, order: Shape | None, shape: Shape) -> Tensor:
 
 def view_rule(shape: Shape, layout: Layout) -> Rule:
     """The derivative of the view at `layout` of a whole tensor of `shape`."""
-    order, count = memory_order(layout), math.prod(shape)
-    if 0 < count == math.prod(layout.shape) and is_contiguous(permuted(layout, order)):
-        return partial(_rearrange, order=None if is_contiguous(layout) else order, shape=shape)
-    return MethodType(Patch, layout)
+    is_cover = 0 < math.prod(shape) == math.prod(layout.shape)
+    return (is_cover and _find_rearrangement(shape, layout)) or MethodType(Patch, layout)
+
+
+@lru_cache(maxsize=4096)
+def _find_rearrangement(shape: Shape, layout: Layout) -> Rule | None:
+    order = memory_order(layout)
+    if not is_contiguous(permuted(layout, order)):
+        return None
+    return partial(_rearrange, order=None if is_contiguous(layout) else order, shape=shape)
 
 
 def _patch_link(source: Node, layout: Layout) -> Link:
