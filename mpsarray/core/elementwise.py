@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
+from operator import gt
 from typing import Any
 
 import numpy as np
@@ -100,7 +102,9 @@ class Elementwise(Op):
             ufunc = NUMPY.primitives[self.kernel]
             is_bare = type(ufunc) is np.ufunc and not is_strided
             is_bare = is_bare and is_direct(shape, dtype.host, hosts, tuple(given))
-            plan.is_exact = is_bare and bool(shape) and all(spec.is_whole for spec in plan.specs)
+            # A ufunc lays its result out as its operands are.
+            is_in_order = all(s.is_whole or _is_row_major(s.layout) for s in plan.specs)
+            plan.is_exact = is_bare and bool(shape) and is_in_order
             is_small = is_bare and order is None and 0 not in shape
             plan.into = partial(_into, hosts, ufunc if is_small else None)
         elif self.bounds is not None and dtype in INTEGER_RANGE:
@@ -111,6 +115,11 @@ def _holds(plan: Plan, backend: Backend) -> bool:
     """Whether `backend` has all the dtypes. Any rank will do, laid in one dimension."""
     kinds = [plan.place.dtype, *plan.params, *[spec.dtype for spec in plan.specs]]
     return plan.backend is backend or all(backend.holds(kind.host) for kind in kinds)
+
+
+def _is_row_major(layout: Layout) -> bool:
+    steps = [stride for size, stride in zip(*layout[:2], strict=True) if size > 1 and stride]
+    return all(map(gt, steps, [*steps[1:], 0]))
 
 
 def _order(first: Spec, shape: Shape) -> tuple[int, ...] | None:
@@ -141,7 +150,8 @@ _cached_scalar = lru_cache(maxsize=256)(_scalar)
 def _read_number(number: Scalar, how: tuple[Backend, DType]) -> Array:
     backend, dtype = how
     kind = type(number)  # Zeros of either sign are equal as keys.
-    if backend.recorder is None and (kind is int or (kind is float and number)):
+    is_key = kind is int or (kind is float and (number or math.copysign(1, number.real) > 0))
+    if is_key and backend.recorder is None:
         return _cached_scalar(number, backend, dtype)
     return _scalar(number, backend, dtype)
 

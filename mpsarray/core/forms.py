@@ -46,12 +46,16 @@ def inplace(
     @wraps(op)
     def method(self: Tensor, /, *args: _P.args, **kwargs: _P.kwargs) -> Tensor:
         with WRITES:
-            if needs_grad(self, *args, *kwargs.values()):
-                check_writable(name, self, *args, *kwargs.values())
+            others = (*args, *kwargs.values()) if kwargs else args
+            if needs_grad(self, *others):
+                check_writable(name, self, *others)
                 before = _snapshot(name, self)  # The derivative may need the values about to go.
                 held = weakref.ref(before._storage)
-                result = call(before, *[before if arg is self else arg for arg in args], **kwargs)
-                del before
+                given = [before]
+                for arg in args:
+                    given.append(before if arg is self else arg)
+                result = call(*given, **kwargs)
+                del given, before
                 if (saved := held()) is not None and saved.array is self._storage.array:
                     saved.array = gathered(name, on(saved, saved.layout))._storage.array
                 return replace(name, self, result)

@@ -265,10 +265,10 @@ class Frame:
 
 def check_recordable(name: str, target: Tensor, *sources: Any) -> None:
     """Refuse a write, of values made from `sources`, that gradients could not follow."""
-    memory = memory_of(target)
+    memory = target._storage if type(target._storage) is Storage else memory_of(target)
     if (memory is target._storage and not memory.tracked) or not mode.enabled:
         return
-    base = base_of(target)
+    base = None if target._base is None else base_of(target)
     root = target if base is None else base
     recast = root._storage is not memory and memory.place.dtype.category >= 2
     if target._sealed or root._sealed or (recast and needs_grad(*sources)):

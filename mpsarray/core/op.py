@@ -43,7 +43,7 @@ _MOVES = frozenset(
     ["cat", "clone", "eq", "full", "gather", "ne", "stack", "take", "write", "zeros"]
 )
 """The kernels that take float8."""
-_new = object.__new__
+_new, _ndarray = object.__new__, np.ndarray
 
 
 class Result:
@@ -345,12 +345,13 @@ class Plan:
             if shape is not None and array.shape != shape:
                 array = backend.run("reshape", array, shape)
             return array
-        if type(array) is not np.ndarray:
+        if type(array) is not _ndarray:
             array = np.asarray(array)
-        must_copy, is_view = array.dtype is not host and array.dtype != host, array.base is not None
+        must_copy = array.dtype is not host and array.dtype != host
+        is_view = array.base is not None
         for given in flatten(inputs) if self.op.has_lists else inputs:
             if given is array or (
-                is_view and type(given) is np.ndarray and np.may_share_memory(array, given)
+                is_view and type(given) is _ndarray and np.may_share_memory(array, given)
             ):
                 must_copy = True
         if must_copy or not array.flags.carray:

@@ -140,9 +140,9 @@ def _key_reader(pattern: Pattern, backend: Backend, checks: bool) -> Callable[[A
     return read_key
 
 
-def _try_take(*args: Any) -> Any:
+def _try_take(take: Callable[..., Array], *args: Any) -> Any:
     try:
-        return NUMPY.run("take", *args)
+        return take(*args)
     except IndexError:  # The op then runs with its own check, which names the culprit.
         return NotImplemented
 
@@ -171,7 +171,8 @@ class Take(Move):
         is_native = all(spec.dtype in _NATIVE for spec in plan.specs[1:])
         is_free = plan.backend is NUMPY and pattern.picks.wraps and not pattern.picks.is_along
         checks = bool(self.declined) or not (is_free and is_native)
-        plan.run, plan.params = plan.run if checks else _try_take, [pattern.picks]
+        plan.run = plan.run if checks else partial(_try_take, plan.run)
+        plan.params = [pattern.picks]
         plan.loads = [load for load in plan.loads if load[0] == 0]
         plan.loads.append((1, _key_reader(pattern, plan.backend, checks), None))
 

@@ -104,7 +104,8 @@ class _ViewCopy(Move):
     def prepare(self, plan: Plan) -> None:
         layout, backend = plan.params[0], plan.place.backend
         plan.backend, plan.params, plan.loads = backend, [], [(0, _locate, layout)]
-        plan.run = lambda view: backend.run("gather", *view)
+        gather = backend.bind("gather")
+        plan.run = lambda view: gather(*view)
         plan.is_exact = layout.shape == plan.stored.shape
 
 

@@ -315,7 +315,8 @@ def serves(kinds: str) -> Callable[[_P], _P]:
 
     def register(function: _P) -> _P:
         def guarded(array: mx.array, *args: Any) -> Any:
-            return function(array, *args) if array.size and kind(array) in kinds else NotImplemented
+            is_served = array.size and _KINDS[array.dtype] in kinds
+            return function(array, *args) if is_served else NotImplemented
 
         MLX.primitives[function.__name__.rstrip("_")] = guarded
         return function

@@ -26,7 +26,8 @@ SHORT = 32
 
 def take_along(array: HostArray, indices: HostArray, dim: int) -> Any:
     """`np.take_along_axis`, by flat addresses where it can, which is several times faster."""
-    if dim < array.ndim - 1 or not array.size or not array.flags.c_contiguous:
+    is_cheap = array.flags.c_contiguous or array.size < BLAS_FROM
+    if dim < array.ndim - 1 or not array.size or not is_cheap:
         return np.take_along_axis(array, indices, dim)
     starts = np.arange(0, array.size, array.shape[-1]).reshape(*array.shape[:-1], 1)
     return array.take(indices + starts)
