@@ -51,7 +51,7 @@ def inplace(
                 check_writable(name, self, *others)
                 before = _snapshot(name, self)  # The derivative may need the values about to go.
                 held = weakref.ref(before._storage)
-                given = [before]
+                given: list[Any] = [before]
                 for arg in args:
                     given.append(before if arg is self else arg)
                 result = call(*given, **kwargs)

@@ -157,7 +157,9 @@ class MlxBackend(Backend):
 
         return launch
 
-    def _bind_bare(self, function: Any, launch: Primitive, is_image: bool, nbytes: int) -> Any:
+    def _bind_bare(
+        self, function: Primitive, launch: Primitive, is_image: bool, nbytes: int
+    ) -> Primitive:
         """A shorter way than `launch` to one of MLX's own functions: it needs no lock or block."""
         cost = nbytes + _OP_BYTES
 
