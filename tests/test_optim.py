@@ -546,6 +546,20 @@ def test_lbfgs_visits_the_same_points(dtype, options):
     as_in_torch(program, 1e-6)
 
 
+@pytest.mark.parametrize("search", [None, "strong_wolfe"])
+def test_lbfgs_matches_while_a_scheduler_writes_to_its_tensor_rate(search):
+    def program(xp):
+        options = {"lr": xp.tensor(0.5, dtype=xp.float64), "max_iter": 3, "max_eval": 20}
+        optimizer, closure, losses = valley(xp, "float64", line_search_fn=search, **options)
+        schedule = xp.optim.lr_scheduler.ExponentialLR(optimizer, 0.8)
+        for _ in range(4):
+            optimizer.step(closure)
+            schedule.step()
+        return losses
+
+    as_in_torch(program, 1e-6)
+
+
 def test_lbfgs_converges_in_float32_and_resumes_exactly(backend):
     optimizer, closure, losses = valley(mp, "float32", line_search_fn="strong_wolfe", max_iter=8)
     optimizer.step(closure)

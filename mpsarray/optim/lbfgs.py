@@ -94,7 +94,7 @@ def _direction(state: dict[str, Any], grad: Tensor, history_size: int) -> Tensor
     if state["n_iter"] == 1:
         state.update(old_dirs=[], old_stps=[], ro=[], H_diag=1)
         return -grad
-    change, step = grad - state["prev_flat_grad"], state["d"] * state["t"]
+    change, step = grad - state["prev_flat_grad"], state["d"] * float(state["t"])
     if (curvature := change.dot(step)) > 1e-10:
         for key, item in ("old_dirs", change), ("old_stps", step), ("ro", 1 / curvature):
             state[key] = [*state[key], item][-history_size:]
@@ -232,19 +232,23 @@ class LBFGS(Optimizer):
             direction, t = _direction(state, grad, group["history_size"]), float(group["lr"])
             if state["n_iter"] == 1:
                 t *= min(1.0, 1 / float(grad.abs().sum()))
-            state.update(d=direction, t=t, prev_flat_grad=grad, prev_loss=loss)
+            # As in PyTorch, a full step keeps the rate itself, and so follows writes to a Tensor.
+            length = t if state["n_iter"] == 1 else group["lr"]
+            state.update(d=direction, t=length, prev_flat_grad=grad, prev_loss=loss)
             if (slope := float(grad.dot(direction))) > -tiny:
                 break
             reach = _largest(direction)
             if search:
                 budget, start = last_eval - state["func_evals"], _Point(0, loss, grad, slope)
-                state["t"], loss, grad, _ = _strong_wolfe(probe, start, t, reach, budget)
-            move(state["t"])
+                found, loss, grad, _ = _strong_wolfe(probe, start, t, reach, budget)
+                if found != t:
+                    state["t"] = t = found
+            move(t)
             if remaining:
                 snapshots.append(self._snapshot())
             if remaining and not search:
                 _, loss, grad = evaluate()
-            stalled = reach * abs(state["t"]) <= tiny or abs(loss - state["prev_loss"]) < tiny
+            stalled = reach * abs(t) <= tiny or abs(loss - state["prev_loss"]) < tiny
             if stalled or state["func_evals"] >= last_eval:
                 break
         return first_loss
