@@ -46,7 +46,7 @@ def planted(backend, names, change):
     with pytest.MonkeyPatch.context() as patch:
         for name in names:
             patch.setitem(backend.primitives, name, replace(name, backend.primitives[name]))
-            if name in vars(type(backend)):  # The adapter reaches it by a shorter way.
+            if backend is NUMPY and name in vars(type(backend)):  # Reached by a shorter way.
                 patch.setitem(vars(backend), name, backend.primitives[name])
         forget_kernels()
         try:
