@@ -54,7 +54,12 @@ def merge(layouts: Sequence[Layout]) -> list[Layout]:
 @lru_cache(maxsize=4096)
 def is_contiguous(layout: Layout) -> bool:
     """Whether the elements follow one another in row-major order, at any offset."""
-    return 0 in layout.shape or merge([layout])[0].strides in ((), (1,))
+    step = 1
+    for size, stride in zip(layout.shape[::-1], layout.strides[::-1], strict=True):
+        if size != 1 and stride != step:
+            return 0 in layout.shape
+        step *= size
+    return True
 
 
 def extent(layout: Layout) -> tuple[int, int]:
@@ -69,10 +74,17 @@ def extent(layout: Layout) -> tuple[int, int]:
 def memory_order(layout: Layout) -> tuple[int, ...]:
     """The dimensions from the widest stride to the narrowest; those of size 1 stay in place."""
     shape, strides, _ = layout
-    moving = iter(
-        sorted((d for d, size in enumerate(shape) if size != 1), key=lambda d: -abs(strides[d]))
-    )
-    return tuple(dim if size == 1 else next(moving) for dim, size in enumerate(shape))
+    order, last = [*range(len(shape))], math.inf
+    for size, stride in zip(shape, strides, strict=True):
+        if size != 1:
+            if abs(stride) > last:
+                moving = [dim for dim in order if shape[dim] != 1]
+                widest = sorted(moving, key=lambda dim: -abs(strides[dim]))
+                for place, dim in zip(moving, widest, strict=True):
+                    order[place] = dim
+                break
+            last = abs(stride)
+    return tuple(order)
 
 
 def inverse(order: Sequence[int]) -> tuple[int, ...]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Sequence
-from functools import partial
+from functools import cache, partial
 from inspect import CO_VARARGS
 from typing import Any
 
@@ -17,6 +17,13 @@ Vjp = Rule | tuple[Rule | None, ...] | None
 def _parameters(rule: Rule) -> Sequence[str]:
     code = rule.__code__
     return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+
+
+@cache
+def _find_positions(operands: tuple[str, ...], outputs: tuple[str, ...]) -> dict[str, int]:
+    """Where a value to save is: among the arguments, or by complement among the results."""
+    results = {key: ~index for index, key in enumerate([*outputs, "residuals"])}
+    return {key: index for index, key in enumerate(operands)} | results
 
 
 class Derivative:
@@ -49,9 +56,7 @@ class Derivative:
         self.unchecked: Container[int] = ()
         """Operands that such a rule is given although its gradients do not depend on them."""
         self.name, self.arity, self.outputs = name, len(operands), len(outputs)
-        self.positions = {key: index for index, key in enumerate(operands)}
-        self.positions |= {key: ~index for index, key in enumerate([*outputs, "residuals"])}
-        """Where a value to save is: among the arguments, or by complement among the results."""
+        self.positions = _find_positions(tuple(operands), tuple(outputs))
         self.numbers = [i for i, spec in enumerate(operands.values()) if type(spec) is not Spec]
         self.constants = {f"{key}_spec": spec for key, spec in operands.items()}
         self.constants |= {"name": name, **params}
@@ -65,9 +70,12 @@ class Derivative:
 
     def _bind(self, rule: Rule, **more: Any) -> tuple[Rule, list[int]]:
         """`rule` with its constants given, and the positions of what it saves."""
-        names, known = (self.names or _parameters(rule))[1:], self.constants | more
-        constants = {key: known[key] for key in names if key not in self.positions}
-        saves = [self.positions[key] for key in names if key not in constants]
+        constants, saves = {}, []
+        for key in (self.names or _parameters(rule))[1:]:
+            if key in self.positions:
+                saves.append(self.positions[key])
+            else:
+                constants[key] = more[key] if key in more else self.constants[key]
         if not self.names and rule.__code__.co_flags & CO_VARARGS:
             saves += self.numbers
         return partial(rule, **constants) if constants else rule, saves

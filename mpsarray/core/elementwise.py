@@ -66,11 +66,11 @@ class Elementwise(Op):
         return Result(shape, dtype, order=_order(specs[0], shape) if specs else None, kind=compute)
 
     def plan(self, args: Sequence[Any]) -> Plan:
-        others = [arg for arg in args if not isinstance(arg, Tensor)] if self.arity > 1 else []
-        if any(type(as_operand(self.name, arg)) is not type(arg) for arg in others):
-            plan = Plan(self, [], Result((), dtypes.bool))
-            plan.detour = lambda args: apply(self, *[as_operand(self.name, a) for a in args])
-            return plan
+        for arg in args if self.arity > 1 else ():
+            if not isinstance(arg, Tensor) and type(as_operand(self.name, arg)) is not type(arg):
+                plan = Plan(self, [], Result((), dtypes.bool))
+                plan.detour = lambda args: apply(self, *[as_operand(self.name, a) for a in args])
+                return plan
         return super().plan(args)
 
     def bind(self, plan: Plan) -> None:
@@ -103,8 +103,7 @@ class Elementwise(Op):
             is_bare = type(ufunc) is np.ufunc and not is_strided
             is_bare = is_bare and is_direct(shape, dtype.host, hosts, tuple(given))
             # A ufunc lays its result out as its operands are.
-            is_in_order = all(s.is_whole or _is_row_major(s.layout) for s in plan.specs)
-            plan.is_exact = is_bare and bool(shape) and is_in_order
+            plan.is_exact = is_bare and bool(shape) and all(map(_is_row_major, plan.specs))
             is_small = is_bare and order is None and 0 not in shape
             plan.into = partial(_into, hosts, ufunc if is_small else None)
         elif self.bounds is not None and dtype in INTEGER_RANGE:
@@ -117,8 +116,10 @@ def _holds(plan: Plan, backend: Backend) -> bool:
     return plan.backend is backend or all(backend.holds(kind.host) for kind in kinds)
 
 
-def _is_row_major(layout: Layout) -> bool:
-    steps = [stride for size, stride in zip(*layout[:2], strict=True) if size > 1 and stride]
+def _is_row_major(spec: Spec) -> bool:
+    if spec.is_whole:
+        return True
+    steps = [step for size, step in zip(spec.shape, spec.strides, strict=True) if size > 1 and step]
     return all(map(gt, steps, [*steps[1:], 0]))
 
 

@@ -153,10 +153,10 @@ class Op:
             operand = args[index]
             if kind == "*":
                 described[index] = [t._spec if isinstance(t, Tensor) else t for t in operand]
-            elif isinstance(operand, Tensor) or (
-                kind != "~" and (kind != "?" or operand is not None)
-            ):
-                described[index] = expect(self.name, operand)._spec
+            elif isinstance(operand, Tensor):
+                described[index] = operand._spec
+            elif kind != "~" and (kind != "?" or operand is not None):
+                expect(self.name, operand)
         return described
 
     def plan(self, args: Sequence[Any]) -> Plan:
@@ -171,8 +171,8 @@ class Op:
         backend, is_declined = plan.backend, self.kernel in self.declined
         has_kernel = self.kernel in backend.primitives and not is_declined
         if self.composite is not None:
-            is_held = all(s.place.backend is backend and 0 not in s.shape for s in plan.specs)
-            if plan.result.decompose or not (has_kernel and is_held):
+            unheld = [s for s in plan.specs if s.place.backend is not backend or 0 in s.shape]
+            if plan.result.decompose or not has_kernel or unheld:
                 plan.detour = plan.decompose
                 return
             plan.lacks_vjp = self.vjp is None

@@ -75,9 +75,9 @@ class Promotion:
     """How many leading operands keep their own dtype and take no part in promotion."""
 
     def _returned(self, common: DType) -> DType:
-        if self.result == "complex":
-            return common.to_complex()
-        return {"same": common, "bool": dtypes.bool, "real": common.to_real()}[self.result]
+        if self.result in ("same", "bool"):
+            return common if self.result == "same" else dtypes.bool
+        return common.to_real() if self.result == "real" else common.to_complex()
 
     def resolve(self, name: str, operands: Sequence[Tensor | Spec | Scalar]) -> tuple[DType, DType]:
         """The dtype to compute in, and the result's."""

@@ -113,7 +113,7 @@ class Reduction(Op):
         if not input.is_whole:  # It may have been expanded.
             check_fits(self.name, input.shape, input.place)
         order = memory_order(input.layout)
-        has_gaps = not is_contiguous(permuted(input.layout, order))
+        has_gaps = not (input.is_whole or is_contiguous(permuted(input.layout, order)))
         # MLX may hand back its input's buffer for a result of as many elements, and a GPU gives
         # few threads to a reduction that has to step over gaps.
         needs_copy = plan.spec.numel() == input.numel() or (has_gaps and len(dims) > 1)
