@@ -157,11 +157,44 @@ REPLAYED = [
         "k = mp.tensor(1.23456, device='cpu')\nstep = lambda x: (-x, str(k))",
         "stack.callback(mp.set_printoptions, profile='default'); mp.set_printoptions(2)",
     ),
+    *[
+        (f"a = {given}; step = lambda x: (-x, {result}); show = lambda r: r[1][0] is {seen}", f"a = {fresh}")
+        for given, result, seen, fresh in [
+            ("' '.join('ab')", "[a]", "a", "' '.join('ab')"),
+            ("float('2.5')", "(a, 1)", "a", "float('2.5')"),
+            ("(1, (2, 'a b'))", "[a[1]]", "a[1]", "(1, tuple([2, 'a b']))"),
+            ("(1, [2])", "[a]", "a", "(1, a[1])"),
+            ("x.shape", "[a]", "a", "mp.Size([4])"),
+            ("slice(2)", "[a]", "a", "slice(2)"),
+            ("'a b'", "[a and 'a b']", "a", "' '.join('ab')"),
+            ("b = 2.5", "[max(b, a)]", "a", "float('2.5')"),
+            ("b = 2.5", "[max(a, b)]", "a", "float('2.5')"),
+        ]
+    ],
+    *[
+        (f"f = F.relu; c = (1, f)\nstep = lambda x: (f(x), {read})", f"stack.callback(setattr, f, {key!r}, f.{key}); f.{key} = 'z'")
+        for read, key in [
+            *[("f.__doc__", "__doc__"), ("mp.sin.__name__ + F.relu.__name__", "__name__")],
+            *[("repr(f)", "__qualname__"), ("f.__module__", "__module__")],
+        ]
+    ],
+    ("c = (1, F.relu)\nstep = lambda x: x * getattr(c[1], 'k', 2)", "stack.callback(delattr, F.relu, 'k'); F.relu.k = 3"),
     (
-        "import warnings; stack.enter_context(warnings.catch_warnings(action='ignore'))\n"
-        "step = lambda x: F.mse_loss(x, w[:, None])",
-        "warnings.simplefilter('error')",
+        "step = lambda x: mp.add(x, w)",
+        "d = mp.add.__kwdefaults__; stack.callback(d.update, dict(d)); d['alpha'] = 3",
     ),
+    (
+        "step = lambda x: F.relu(x)",
+        "stack.callback(setattr, F.relu, '__code__', F.relu.__code__)\n"
+        "F.relu.__code__ = (lambda x, inplace: -x).__code__",
+    ),
+    *[
+        (
+            KEY + f"b = K(h=2); c = {made}; a.h, b.h = 2, 1\nstep = lambda x: x * (a in c)",
+            f"c = {made}",
+        )
+        for made in ("{a: 1, b: 2}", "{a, b}", "collections.defaultdict(int, {a: 1, b: 2})")
+    ],
     (
         training("return loss", "schedule.step(); optimizer.zero_grad(); return loss.detach()", PHASES),
         "pass",
@@ -169,6 +202,13 @@ REPLAYED = [
 ]  # fmt: skip
 
 UNPROVEN = [
+    (
+        "import warnings; block = lambda: warnings.catch_warnings(record=True, action='default')\n"
+        "seen = stack.enter_context(block()); after = lambda: [(w.filename, w.lineno) for w in seen]\n"
+        "step = lambda x: F.mse_loss(x, w[:, None])",
+        "seen = stack.enter_context(block())",
+    ),
+    (KEY + "c = {K(h=n) for n in range(99)}\nstep = lambda x: x * (a in c)", "c.remove(a)"),
     (
         "a = np.ones(2, 'f4'); k = mp.from_numpy(a); j = k.clone()\n"
         "def step(x): k.data.add_(1); y = j.to(x.device); k.data.sub_(1); return y",

@@ -71,6 +71,12 @@ def _form(value: Any) -> object:
     return (int, value) if type(value) is int else id(value)
 
 
+def _parts(value: Any) -> list[Any]:
+    """A value, and all that it holds through plain tuples."""
+    items = value if type(value) is tuple else ()
+    return [value, *[part for item in items for part in _parts(item)]]
+
+
 def _states(generators: list[Any]) -> list[tuple[Any, Any]]:
     return [(bits := each._stream.bit_generator, bits.state) for each in generators]
 
@@ -314,7 +320,10 @@ class Effects:
             if (name := self._names[id(value)][1]) is None:
                 raise Refusal(f"returns a {kind.__name__} that holds itself")
             return name
-        if issubclass(kind, (type, ModuleType, MemberDescriptorType)) or is_constant(value):
+        if id(value) in walk.equals:
+            return self._pass_on(*walk.equals[id(value)])
+        is_plain = is_constant(value) and walk.equals.keys().isdisjoint(map(id, _parts(value)))
+        if issubclass(kind, (type, ModuleType, MemberDescriptorType)) or is_plain:
             if kind is object or issubclass(kind, (type, ModuleType)):
                 self.values.append(value)  # The call may have made it.
             return walk.constant(value)
@@ -326,6 +335,17 @@ class Effects:
             raise Refusal(f"returns a {kind.__name__}, which has a finalizer")
         self._names[id(value)] = value, None
         return self._define(value, self._container(value))
+
+    def _pass_on(self, value: Any, names: list[str]) -> str:
+        """A value that the call was given. Whichever way it came by, it has to stay one object."""
+        walk = self.walk
+        literals = [(code.co_consts, code.co_names) for code in walk.reads.traced]
+        if any(part is value for part in _parts((*literals,))):
+            names = [walk.constant(value), *names]
+        for other in names[1:]:
+            walk.check(f"{other} is not {names[0]}", Path("which objects are the same"))
+        self._names[id(value)] = value, names[0]
+        return names[0]
 
     def _express_items(self, items: Any) -> str:
         return "".join(f"{self._express(item)}, " for item in items)

@@ -10,6 +10,7 @@ import abc
 import builtins
 import contextvars
 import enum
+import functools
 import gc
 import operator
 import re
@@ -50,8 +51,10 @@ MAX_ITEMS = 1 << 12
 """The most items of one container. To check more would take longer than most calls."""
 MAX_CHECKS = 1 << 17
 _SMALL_MODULE = 80
+_MAX_HASHED = 64
 
 _TENSOR = Tensor.__subclasses__()[0]
+_FUNCTIONS = types.FunctionType, functools._lru_cache_wrapper
 _IMPLICIT = {"keys", "__array_interface__"}
 """What `dict(x)` and `tensor(x)` ask of `x`."""
 _LABELS = {"__name__", "__qualname__", "__doc__", "__module__"}
@@ -96,6 +99,15 @@ def _has_own_hash(key: Any) -> bool:
     return issubclass(type(key), tuple) and any(map(_has_own_hash, tuple.__iter__(key)))
 
 
+def _stored_hashes(keys: dict[Any, Any] | set[Any]) -> list[int]:
+    """What depends on the hash under which each key was stored. No key is asked for its own."""
+    rest, found = dict(keys) if isinstance(keys, dict) else set(keys), {}
+    while rest:
+        whole = hash(frozenset(rest))
+        found[id(rest.popitem()[0] if isinstance(rest, dict) else rest.pop())] = whole
+    return [found[id(key)] for key in keys]
+
+
 def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
     yield code
     for constant in code.co_consts:
@@ -133,8 +145,10 @@ class Walk:
         self.reads_addresses = "__hash__" in reads.sites
         self._makes_text = not _FORMATTERS.isdisjoint(reads.sites)
         self._compares = not _COMPARERS.isdisjoint(reads.sites)
+        self.equals: dict[int, tuple[Any, list[str]]] = {}
+        """By `id`, each value for which an equal one will do, with the guard's names for it."""
         self._twins: list[tuple[Any, str]] = []
-        """Values for which an equal one will do, as long as the same ones are one object."""
+        """Those of them that the call may have told apart, so that the same have to stay one."""
         self._named: dict[str, Any] = {}
         """The classes and functions, by the guard's names."""
         self._spaces: dict[int, str] = {}
@@ -186,11 +200,13 @@ class Walk:
             if kind in (int, float):
                 path = path._replace(hint="pass it as a tensor")
             if kind in VALUES or kind is tuple:
-                return self.check(f"(t := {expression}) is not {name} and differs(t, {name})", path)
+                own = f"v{len(self._lines)}"
+                self.check(
+                    f"({own} := {expression}) is not {name} and differs({own}, {name})", path
+                )
+                return self._note_constant(value, own, path)
             self.check(f"{expression} is not {name}", path)
-            for part in ("__defaults__", "__kwdefaults__") if kind is types.FunctionType else ():
-                if defaults := getattr(value, part):
-                    self.check(f"{name}.{part} is not {self.constant(defaults)}", path)
+            self._note_constant(value, name, path)
             self.reads_addresses |= (value is id or value is hash) and self._is_users(path)
             if value is repr or value is ascii or value is format:
                 self._makes_text |= self._is_users(path)
@@ -203,7 +219,23 @@ class Walk:
             self.variables[id(value)] = name
             self._snapshots[id(value), "itself"] = value, None
             self.distinct[name] = kind
+        else:
+            self.equals.setdefault(id(value), (value, []))[1].append(name)
         return self._queue.append((value, name, path))
+
+    def _note_constant(self, value: Any, name: str, path: Path) -> None:
+        """Note the equal values in a constant, and visit what the library's functions hold."""
+        kind = type(value)
+        if kind in VALUES or kind is tuple:
+            self.equals.setdefault(id(value), (value, []))[1].append(name)
+            for index, item in enumerate(value if kind is tuple else ()):
+                self._note_constant(item, f"{name}[{index}]", path)
+        elif kind in _FUNCTIONS and id(value) not in self._opened:
+            self._opened[id(value)] = names = self.reads.of(kind)
+            if kind is types.FunctionType:
+                self._function(value, self.constant(value), path)
+            else:
+                self._attributes(value, self.constant(value), names, path)
 
     def _is_users(self, path: Path) -> bool:
         """Whether any code but the library's has used the name that leads to a value."""
@@ -521,6 +553,7 @@ class Walk:
         self._attributes(function, name, names, path)
         if self._has_run(code):
             self._codes.update(_nested(code))
+        if self._has_run(code) and not is_constant(function):
             self.check(f"{name}.__globals__ is not {self.constant(function.__globals__)}", path)
             for index, cell in enumerate(function.__closure__ or ()):
                 free = code.co_freevars[index]
@@ -543,7 +576,8 @@ class Walk:
         if space is value:  # A dict whose items are its attributes.
             return self.check(f"{expression} is not {name}", path)
         expression = self.bind(expression, path) if space else expression
-        if id(space) not in self._spaces and (space or not issubclass(kind, Tensor)):
+        is_ours = issubclass(kind, Tensor) or is_constant(value)
+        if id(space) not in self._spaces and (space or not is_ours):
             self.distinct[expression] = dict
         for tables in filter(None, observer.SUMMARIES.values()):
             if asked := self.reads.lookups.get((id(kind), tables)):
@@ -617,12 +651,10 @@ class Walk:
             return self.check(name if is_exact else f"{cls}.__len__({name})", path)
         self._unpack(listed, keys, range(size), path)
         if base not in (list, tuple, deque) and any(map(_has_own_hash, keys)):
-            if base is OrderedDict or not is_exact:
+            if base is OrderedDict or not is_exact or size > _MAX_HASHED:
                 return self.refuse(f"reads `{path.text}`, whose keys compute their hashes", path)
-            # A set is made from the hashes that a plain dict or a set has stored.
-            stored = frozenset(dict(value) if values else value)
-            source = f"dict({name})" if values else name
-            self.check(f"hash(frozenset({source})) != {self.constant(hash(stored))}", path)
+            stored = self.constant(_stored_hashes(value))
+            self.check(f"{self.constant(_stored_hashes)}({name}) != {stored}", path)
         if type(value) is dict and {*map(type, keys)} == {str}:
             for key, item in zip(keys, values, strict=True):
                 self.visit(item, f"{name}[{key!r}]", path.item(key))

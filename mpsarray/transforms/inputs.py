@@ -16,6 +16,7 @@ from mpsarray.core import autocast, dtypes
 from mpsarray.core.devices import get_default_device
 from mpsarray.core.graph import history
 from mpsarray.core.modes import mode
+from mpsarray.core.nested import REGISTERED
 from mpsarray.core.nodes import Node, counter
 from mpsarray.core.storage import Counter, Spec, Storage, Tensor
 from mpsarray.kernels import gpu
@@ -42,7 +43,7 @@ def modes() -> tuple[Any, ...]:
         defaults,
         kernels,
         autocast.get_float32_matmul_precision(),
-        *(printing._options, *warnings.filters),
+        *(printing._options, *warnings.filters, len(REGISTERED)),
     )
 
 

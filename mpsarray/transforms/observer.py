@@ -15,6 +15,7 @@ import os
 import sys
 import threading
 import traceback
+import warnings
 from collections import defaultdict
 from collections.abc import Callable
 from types import CodeType, FrameType, FunctionType, ModuleType, NoneType
@@ -298,6 +299,7 @@ class Observer:
         self.refusal: tuple[str, Site | None] | None = None
         self._thread = threading.get_ident()
         self._accessors = {name: vars(builtins)[name] for name in ACCESSORS}
+        self._warn = warnings.warn
         self._is_paused = self._is_collecting = False
         self._is_late = False
         """Whether a scheduler has been stepped."""
@@ -351,6 +353,7 @@ class Observer:
     def _start(self) -> None:
         for name, function in self._accessors.items():
             vars(builtins)[name] = self._wrap(function)
+        vars(warnings)["warn"] = self._note_warning
         if _MONITORING:
             _MONITORING.use_tool_id(_TOOL, _NAME)
             _MONITORING.register_callback(_TOOL, _MONITORING.events.INSTRUCTION, self._instruction)
@@ -364,6 +367,8 @@ class Observer:
             each for each in gc.callbacks if getattr(each, "__self__", 0) is not self
         ]
         vars(builtins).update(self._accessors)
+        if warnings.warn == self._note_warning:
+            warnings.warn = self._warn
         if _MONITORING and _MONITORING.get_tool(_TOOL) == _NAME:
             for code in self._monitored.values():
                 _MONITORING.set_local_events(_TOOL, code, 0)
@@ -390,6 +395,14 @@ class Observer:
             return function(*args) if args or function.__name__ != "vars" else frame.f_locals
 
         return accessor
+
+    def _note_warning(
+        self, message: Any, category: Any = None, stacklevel: int = 1, *args: Any, **kwargs: Any
+    ) -> None:
+        """A replay would not repeat it, and no filter can say whether it will be shown again."""
+        if threading.get_ident() == self._thread and not (self._is_paused or self._is_collecting):
+            self.refuse(f'warns "{message}"')
+        self._warn(message, category, max(stacklevel, 1) + 1, *args, **kwargs)
 
     def _note(self, owner: Any, name: str, frame: FrameType) -> None:
         """Note an attribute. Only classes written in Python are sure not to pass it on."""
