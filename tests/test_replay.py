@@ -265,6 +265,48 @@ def test_a_write_at_a_position_without_dimensions_is_eagers(key, value):
     replays(program)
 
 
+READS = {
+    "x[at] * 2": True,
+    "x[:, at, 1:] + y[at]": True,
+    "x[..., at].t()[1:] * x[..., at].sum()": True,
+    "x[at], x[at][1:, None]": True,
+    "x[at].add_(1) * 1": True,
+    "x[at.add_(0) // 2] + 1": True,
+    "x[at] * w": True,
+    "rows[at] * 1, rows[at]": True,
+    "x[at] + x[k]": False,
+    "x[at] * 1, x[k]": False,
+    "x[at] + x[:, at]": False,
+    "x[at] + x[at // 2]": False,
+    "x[at] + x[at][at]": False,
+    "x[at] + x": False,
+    "(x * 2)[at] + 1": False,
+    "w[at] * 2": False,
+    "rows[at] + rows[k]": False,
+    "x[at] * x[at].storage_offset()": False,
+}
+"""Whether one replay serves every position."""
+
+
+@pytest.mark.parametrize(("read", "moves"), READS.items())
+def test_a_read_at_a_position_without_dimensions_is_eagers(read, moves):
+    def program(compile):
+        x, y, w = mp.randn(7, 7, 7), mp.randn(7), mp.randn(7, requires_grad=True)
+        exec(f"def read(rows, at): return {read}", space := {"x": x, "y": y, "w": w})
+        run, data = compile(space["read"]), mp.randn(12, 3)
+        for count, at in enumerate([0, 1, *[2] * 6, 3, 4, 5, 6, 0, 1, -1, -7, 7, -8, 2, 2, 3, 4]):
+            space["k"] = min(count, 2)  # It has changed, and then it agrees with the position.
+            try:
+                yield (result := run(data[count % 5 :][:7], mp.tensor(at))), x
+            except IndexError:
+                yield at
+            if isinstance(result, mp.Tensor) and result.requires_grad and -7 <= at < 7:
+                yield result.sum().backward(), w
+
+    [run] = compare(program)
+    assert (run.explain() == "replayed") == moves
+
+
 def test_labels_that_are_ignored_are_replayed_and_others_checked():
     def program(compile):
         loss = compile(lambda x, y: F.cross_entropy(F.dropout(x), y.flip(0)))

@@ -60,6 +60,13 @@ def derive(function: Callable[..., Any], *operands: Any) -> Any:
     return tape.range(result) if type(result) is tuple else result
 
 
+def _position(bounds: tuple[int, int] | None, size: int) -> tuple[int, int] | None:
+    """The range of an index counted from the start, if it has one value and that is valid."""
+    if bounds is None or not -size <= bounds[0] == bounds[1] < size:
+        return None
+    return bounds[0] % size, bounds[0] % size
+
+
 class Tape:
     """What one observed call has done, beside its primitives."""
 
@@ -75,6 +82,8 @@ class Tape:
         """By `id`, those that a replay makes anew, in order, with what from."""
         self.ranges: list[tuple[Callable[..., Any] | None, tuple[Any, ...]]] = []
         """How each `Range` or verdict came about. That of an input has no function."""
+        self.selections: list[tuple[Any, Range, int]] = []
+        """The views at an index without dimensions: storage, position and stride."""
         self.checks: list[tuple[Array, Callable[[Any], None]]] = []
         """Arrays that a replay has to read, each with what raises if its values are wrong."""
         self.generators: dict[int, Any] = {}
@@ -92,6 +101,13 @@ class Tape:
         result = Range(bounds)
         result.tape, result.position = self, len(self.ranges) - 1
         return result
+
+    def select(self, storage: Any, bounds: Any, size: int, stride: int) -> int:
+        """The position of a view that may move with its index, or -1 if `bounds` do not tell."""
+        at = derive(_position, bounds, size)
+        if type(at) is Range:
+            self.selections.append((storage, at, stride))
+        return plain(at)[0] if at else -1
 
     def vary(self, array: Array, make: Callable[..., Array], number: Number | None = None) -> None:
         self.fresh[id(array)] = array, make, number

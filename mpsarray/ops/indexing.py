@@ -30,6 +30,7 @@ from mpsarray.core.copies import filled, read_value
 from mpsarray.core.derivatives import Vjp
 from mpsarray.core.devices import ACCELERATOR, CPU, place
 from mpsarray.core.dtypes import Scalar
+from mpsarray.core.graph import needs_grad
 from mpsarray.core.layout import AdvancedIndex, expanded, indexed, reshaped, without
 from mpsarray.core.levels import lift
 from mpsarray.core.moves import Move
@@ -388,6 +389,12 @@ def getitem(input: Tensor, key: Any) -> Tensor:
             pass
     if ready := _as_key(input, items):
         return apply(TAKE, input, ready)
+    if (tape := current()) and _is_position(input, items) and not needs_grad(input):
+        view, picks = _split("index", input, [*items])
+        [(dim, index)] = picks.items()
+        shape, strides, _ = view._layout
+        if (at := tape.select(view._storage, known_bounds(index), shape[dim], strides[dim])) >= 0:
+            return apply(SLICE, view, (*[WHOLE] * dim, at))
     view, picks = _parse(input, key)
     return apply(TAKE, *resolve_masks("index", view, picks)) if picks else view
 

@@ -39,6 +39,7 @@ from mpsarray.transforms.values import (
 )
 
 _UNSEEN = "uses a tensor that none of its names leads to"
+_INDEX = Path("the range of an integer tensor", hint="give an index at least one dimension")
 _POSITIONAL = {"as_strided", "as_strided_", "as_strided_scatter", "storage_offset", "set_"}
 _POSITIONAL |= {"resize_", "resize_as_", "reinterpreted"}
 """What these do depends on where in its storage a tensor is."""
@@ -118,20 +119,34 @@ class Effects:
         self._names: dict[int, tuple[Any, str | None]] = {}
         """By `id`, what has been built. It is kept, so that no other gets its `id`."""
         self._arrays: dict[int, str] = {}
-        self._shifts: dict[int, str] = {}
-        """For each storage whose tensors may move, by how much they have."""
+        self._shifts: dict[int, tuple[str, int]] = {}
+        """For each storage whose views may move, by how much they have, and from where."""
+        self.positions = [plain(at)[0] for _, at, _ in self.tape.selections]
         self._nodes: dict[Node, str] = {}
         self._tracked: list[tuple[Tensor, str, Node]] = []
         self._is_saving = False
         self.values: list[object] = []
         """Those of the graph's constant inputs, and others that each call has to repeat."""
 
-    def write(self, result: Any) -> tuple[str, str]:
-        """Add the lines. It returns the expressions for the graph's inputs and for the result."""
+    def write(self, result: Any, earlier: list[int]) -> tuple[str, str]:
+        """Add the lines. It returns the expressions for the graph's inputs and for the result.
+
+        `earlier` has the `positions` of the call that this one may confirm. Only two calls at
+        different positions show that every view of a storage moves with its index.
+        """
         self._check_ranges()
         self._check_preludes()
-        for own, tensors in self.walk.storages.values():
+        selections = defaultdict(set)
+        for index, (storage, at, stride) in enumerate(self.tape.selections):
+            value = self.positions[index]
+            is_new = earlier[index : index + 1] != [value]
+            selections[id(storage)].add((self._ranges[at.position], value, stride, is_new))
+        for key, (own, tensors) in self.walk.storages.items():
             self._take_storage(own, tensors)
+            if tensors[0][0].storage.place.backend is MLX:
+                self._follow_views(own, tensors, selections[key])
+        for name, value, _, _ in sorted(set().union(*selections.values())):
+            self.walk.check(f"{name}[0] != {self.walk.constant(value)}", _INDEX)
         for key, (_, make, number) in self.tape.fresh.items():
             given = "" if number is None else "p{}[0][{!r}]".format(*number.source)
             self.draws.append(f"f{len(self.draws)} = {self.walk.constant(make)}({given})")
@@ -147,13 +162,12 @@ class Effects:
         """Index checks hold as before, or the call is left to find the index that is wrong."""
         walk, names, known = self.walk, self._ranges, dict[str, str]()
         rules: dict[object, Any] = {}
-        path = Path("the range of an integer tensor", hint="give an index at least one dimension")
         for position, (function, operands) in enumerate(self.tape.ranges):
             if function is None:
                 if id(storage := operands[0]) in walk.storages:
                     widest = INTEGER_RANGE.get(storage.place.dtype, (0, 1))
                     own = walk.storages[id(storage)][0]
-                    names[position] = walk.bind(f"{own}.bounds or {widest}", path)
+                    names[position] = walk.bind(f"{own}.bounds or {widest}", _INDEX)
                 continue
             if any(self._is_followed(each) and each.position not in names for each in operands):
                 raise Refusal(_UNSEEN)
@@ -165,7 +179,7 @@ class Effects:
             call = f"{rule}({', '.join(given)})"
             if call not in known:
                 known[call] = f"r{position}"
-                walk.check(f"not ({known[call]} := {call})", path)
+                walk.check(f"not ({known[call]} := {call})", _INDEX)
             names[position] = known[call]
 
     def _is_followed(self, bounds: Any) -> bool:
@@ -205,7 +219,7 @@ class Effects:
             walk.check(f"(p{index} := {call}) is None", Path("which options an optimizer has on"))
 
     def _take_storage(self, own: str, tensors: list[Any]) -> None:
-        """Name a storage's array, and let its tensors move together if the graph can follow."""
+        """Name a storage, and the counters, bases and histories of its tensors."""
         walk, (first, _, path) = self.walk, tensors[0]
         storage = first.storage
         self._names[id(storage)] = storage, own
@@ -224,25 +238,37 @@ class Effects:
                 if base._node is not None:
                     walk.check(f"{name}._base._layout != {walk.constant(base._layout)}", path)
                     self._nodes[base._node] = f"{name}._base._node"
-        if storage.place.backend is not MLX:
-            return
+
+    def _follow_views(self, own: str, tensors: list[Any], selections: set[Any]) -> None:
+        """Name a storage's array, and let its views move together if the graph can follow.
+
+        If they may move with an index, that is taken out of `selections`.
+        """
+        walk, (first, _, path) = self.walk, tensors[0]
+        storage, origin = first.storage, first.tensor._layout.offset
         self._arrays[id(first.array)] = f"a{own}"
         walk.line(f"a{own} = {own}.array", path)
-        is_fixed = any(t.tensor._spec.is_whole or t.node for t, _, _ in tensors)
-        is_fixed = is_fixed or not _POSITIONAL.isdisjoint(walk.ran)
-        windows = None if is_fixed else self.recorder.windows(first.array)
-        shift = "0"
-        if windows is not None:
-            offset = walk.constant(first.tensor._layout.offset)
-            shift = self._shifts[id(storage)] = f"d{own}"
-            walk.line(f"{shift} = {tensors[0][1]}._layout.offset - {offset}", path)
+        slides = not any(t.tensor._spec.is_whole or t.node for t, _, _ in tensors)
+        is_indexed = [is_new for *_, is_new in selections] == [True]
+        may_move = (slides or is_indexed) and _POSITIONAL.isdisjoint(walk.ran)
+        windows, shift = self.recorder.windows(first.array) if may_move else None, "0"
+        if windows is not None and slides:
+            shift = walk.bind(f"{tensors[0][1]}._layout.offset - {walk.constant(origin)}", path)
         for then, name, where in tensors:
             if not then.tensor._spec.is_whole:
                 offset = walk.constant(then.tensor._layout.offset)
                 where = where._replace(text=f"{where.text}.storage_offset()", hint="clone it")
                 walk.check(f"{name}._layout.offset != {offset} + {shift}", where)
-        for window, corner in windows or ():
+        if windows is None:
+            return
+        if is_indexed:
+            at, value, stride, _ = selections.pop()
+            shift = walk.bind(f"{shift} + ({at}[0] - {walk.constant(value)}) * {stride}", path)
+            origin += value * stride
+        self._shifts[id(storage)] = shift, origin
+        for window, corner in windows:
             layout: Any = self.tape.constants[id(corner)][1]
+            self.values.append(layout.offset - origin)
             find = walk.constant(partial(corner_of, storage.layout.shape, layout, window))
             self._arrays[id(corner)] = name = f"w{len(self._arrays)}"
             walk.check(f"({name} := {find}({shift})) is None", path)
@@ -393,7 +419,9 @@ class Effects:
             raise Refusal(f"returns a {type(tensor).__name__} with rules of its own")
         constant, storage = self.walk.constant, self._storage(tensor._storage)
         layout, spec = constant(tensor._layout), constant(tensor._spec)
-        if shift := self._shifts.get(id(tensor._storage)):
+        if id(tensor._storage) in self._shifts:
+            shift, origin = self._shifts[id(tensor._storage)]
+            self.values.append(tensor._layout.offset - origin)
             layout = f"{constant(shifted)}({layout}, {shift})"
         base = self._express(tensor._base)
         name = self._define(tensor, f"{constant(on)}({storage}, {layout}, {base}, {spec})")

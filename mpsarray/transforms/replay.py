@@ -40,6 +40,8 @@ class Replay(NamedTuple):
     sites: dict[str, Site]
     signature: object
     """What a call has to repeat to confirm it."""
+    positions: list[int]
+    """The values that its indices without dimensions had."""
 
     def run(self, function: Any, args: Any, kwargs: Any, graph: Any) -> Any:
         """What the call gives, or the number of the line that failed. No graph, no effects."""
@@ -201,7 +203,7 @@ class Replayer:
         if not walk.is_complete:
             raise Refusal(_WARMING)
         effects = Effects(walk, self._recorder, Replayer)
-        inputs, built = effects.write(result)
+        inputs, built = effects.write(result, twin.positions if twin else [])
         live = tuple(sorted(effects.slots))
         outputs = f"[{', '.join(effects.slots[slot] for slot in live)}]"
         later = [f"({walk.constant(f)}, {walk.variables[id(o)]})" for o, f in walk.tape.epilogues]
@@ -229,4 +231,6 @@ class Replayer:
         function, paths = walk.build("function, args, kwargs, graph", body)
         if twin is not None or not self._candidates:
             self._reason = _WARMING
-        self._candidates.appendleft(Replay(function, paths, walk.reads.sites, signature))
+        self._candidates.appendleft(
+            Replay(function, paths, walk.reads.sites, signature, effects.positions)
+        )
