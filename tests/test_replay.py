@@ -376,6 +376,24 @@ def test_results_are_rebuilt_with_their_aliases():
     assert results[-2][1].x.tolist() == [11] * 3
 
 
+class Tagged:
+    def __init__(self, items, tag):
+        self.items, self.tag = items, tag
+
+
+_pytree.register_pytree_node(Tagged, lambda node: (node.items, node.tag), Tagged)
+
+
+def test_registered_nodes_are_mapped_and_returned():
+    def program(compile):
+        negate = compile(lambda tree: _pytree.tree_map_only(mp.Tensor, mp.neg, tree))
+        for tag in ["a"] * CALM + ["b"] * CALM:
+            result = negate(Tagged([Batch(mp.randn(2)), {"y": mp.randn(1)}], tag))
+            yield type(result), result.tag, vars(result.items[0]), result.items[1]
+
+    replays(program)
+
+
 def test_a_replay_keeps_no_argument_alive():
     @mp.compile
     def step(model, optimizer, x):

@@ -324,6 +324,9 @@ def test_an_exception_at_any_call_or_return_of_a_replay_ends_its_tracing():
         events = itertools.count()
 
         def interrupt(frame, event, arg, point=point, events=events):
+            # From Python 3.14 these have events, at which an error would skip the block's exit.
+            if event[:2] == "c_" and arg.__name__ in ("__enter__", "__exit__"):
+                return
             if "atomic" not in frame.f_code.co_filename and next(events) == point:
                 raise TimeoutError
 
@@ -333,5 +336,5 @@ def test_an_exception_at_any_call_or_return_of_a_replay_ends_its_tracing():
             sys.setprofile(None)
             break
         except TimeoutError:
-            assert not MLX.tracing
+            assert not MLX.tracing and not MLX.lock._is_owned()
     assert point > 10 and step(x).tolist() == [2, 2]

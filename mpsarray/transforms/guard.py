@@ -54,6 +54,7 @@ _SMALL_MODULE = 80
 _MAX_HASHED = 64
 
 _TENSOR = Tensor.__subclasses__()[0]
+_BY_ADDRESS: Any = object.__hash__
 _FUNCTIONS = types.FunctionType, functools._lru_cache_wrapper
 _IMPLICIT = {"keys", "__array_interface__"}
 """What `dict(x)` and `tensor(x)` ask of `x`."""
@@ -282,7 +283,7 @@ class Walk:
                 kinds[kind].append(name)
         for kind, names in kinds.items():
             found = ", ".join(names)  # To hash an object takes a third of the time of its `id`.
-            found = found if kind.__hash__ is object.__hash__ else f"*map(id, [{found}])"
+            found = found if kind.__hash__ is _BY_ADDRESS else f"*map(id, [{found}])"
             if len(names) > 1:
                 path = Path("which objects are the same, or share memory,")
                 self.check(f"len({{{found}}}) != {len(names)}", path)

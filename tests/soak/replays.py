@@ -17,9 +17,11 @@ model = mp.nn.Sequential(mp.nn.Linear(4, 4), mp.nn.Dropout(0.25), mp.nn.Tanh())
 optimizer = mp.optim.SGD(model.parameters(), 0.05, momentum=0.5)
 weight, index, handles = model[0].weight, mp.tensor([0, 1, 2, 3]), []
 starts, moving, enabled = itertools.cycle(range(11)), True, True
-fresh = lambda: mp.rand(4)
+fresh, grid = lambda: mp.rand(4), mp.rand(4, 4)
 def batch():
+    global at
     start = next(starts) * moving
+    at = mp.tensor(start % 4)
     return rows[start : start + 2]
 """
 _HOLDERS = [
@@ -35,11 +37,15 @@ _STATEMENTS = [
     *["{t}.copy_({u})", "{t}.data.lerp_({u}.clone(), 0.25)", "x[0].copy_(y.detach().sin())"],
     *["index.add_(1).remainder_(4)", "y = y.view(2, 2).t().reshape(4)", "y = y.detach()"],
     *["y = y * weight[0]", "{K} = 1", "y = {t}.clone()", "y = y * len(table)"],
+    *["y = y + grid[at]", "grid[at].mul_(0.5)", "y = y * grid[:, at][:4]", "y = y - grid[2]"],
     "with mp.no_grad(): y = y + model({t})",
     "if y.requires_grad: y.sum().backward(); y = y.detach()",
     *["optimizer.step()", "optimizer.zero_grad()", "optimizer.zero_grad(set_to_none=False)"],
 ]
-_RESULTS = ["y", "y, y[1:]", "{t}, y", "dict(y=y, z=y.sum(), k={k})", "x[0], y", "{t}[::2], y * 2"]
+_RESULTS = [
+    *["y", "y, y[1:]", "{t}, y", "dict(y=y, z=y.sum(), k={k})", "x[0], y", "{t}[::2], y * 2"],
+    "grid[at], y",
+]
 _CHANGES = [
     *["{K} = -1", "{K} = 2", "{K} = 0.5", "{T} = fresh()", "{T} = {u}", "{T} = {u}.detach()"],
     *["{T} = {u}[:]", "{T} = {u}.clone()", "{t}.mul_(-1)", "{t}.data = fresh()", "{T} = rows[3]"],
@@ -71,7 +77,10 @@ def generate(seed):
     body += [*map(fill, rng.choices(_STATEMENTS, k=rng.randint(2, 7)))]
     body.append(f"return {fill(rng.choice(_RESULTS))}")
     state = ", ".join(read for _, read in numbers + tensors)
-    lines += [f"state = lambda: ({state}, rows, index, [*model.parameters()])", "def step(x):"]
+    lines += [
+        f"state = lambda: ({state}, rows, grid, index, [*model.parameters()])",
+        "def step(x):",
+    ]
     changes = [fill(rng.choice(_CHANGES)) if rng.random() < 0.15 else "" for _ in range(CALLS)]
     return _START + "\n".join(lines) + "".join(f"\n    {line}" for line in body), changes
 
