@@ -120,6 +120,20 @@ def test_half_heads_that_metal_has_a_kernel_for_stay_half(on_mlx, monkeypatch, s
     assert mx.isfinite(options["mask"].astype(mx.float32) * 1.4427).all()
 
 
+@pytest.mark.parametrize("length", [2, 9])
+@pytest.mark.parametrize("name", ["float32", "bfloat16", "float16"])
+def test_the_kernel_gives_zeros_for_a_query_that_sees_no_key(on_mlx, monkeypatch, name, length):
+    monkeypatch.setattr(attention, "GPU", "mps")
+    calls = spy_on(monkeypatch, mx.fast, "scaled_dot_product_attention")
+    q, k, v = [mp.tensor(x) for x in operands((2, 4, length, 64), (2, 2, 9, 64))]
+    mask, dtype = mp.tensor(allowed(2, 1, length, 9)), getattr(mp, name)
+    got = attend(F, *[x.to(dtype) for x in (q, k, v)], mask, enable_gqa=True)
+    wanted = attend(F, *[x.cpu() for x in (q, k, v, mask)], enable_gqa=True)
+    assert ("sinks" in calls[0][1]) == (name != "float16")
+    assert not got[:, :, 0].any()
+    assert (got.cpu() - wanted).abs().max() < max(8 * mp.finfo(dtype).eps, 1e-5)
+
+
 @pytest.mark.parametrize("causal", [False, True])
 def test_the_backward_kernel_of_attention_is_used_where_mlx_has_one(on_mlx, monkeypatch, causal):
     monkeypatch.setattr(attention, "GPU", "mps")

@@ -21,7 +21,7 @@ from mpsarray.backends.numpy.adapter import NUMPY
 from mpsarray.backends.numpy.indexing import extremes
 from mpsarray.backends.protocol import Array, Backend
 from mpsarray.backends.strided import Layout, Shape
-from mpsarray.backends.tape import current
+from mpsarray.backends.tape import current, derive
 from mpsarray.core import dtypes
 from mpsarray.core.arrays import sharing
 from mpsarray.core.autocast import widens
@@ -399,6 +399,12 @@ def getitem(input: Tensor, key: Any) -> Tensor:
     return apply(TAKE, *resolve_masks("index", view, picks)) if picks else view
 
 
+def _may_wrap(key: Key) -> bool:
+    """Whether an index may be negative. To wrap a position in a cache takes a kernel."""
+    ranges = [known_bounds(index) for index in key if index is not WHOLE]
+    return not all(bounds and derive(lambda ends: ends[0] >= 0, bounds) for bounds in ranges)
+
+
 def setitem(input: Tensor, key: Any, value: Any) -> None:
     """Write `value`, broadcast, to the elements that `key` picks."""
     items, view = key if type(key) is tuple else (key,), None
@@ -409,7 +415,7 @@ def setitem(input: Tensor, key: Any, value: Any) -> None:
             pass
     if view is None:
         if ready := _as_key(input, items):
-            PUT.write(input, ready, _as_values(value, input), None, True)
+            PUT.write(input, ready, _as_values(value, input), None, _may_wrap(ready))
             return
         if _is_position(input, items):
             return _write_at(*_split("index", input, [*items]), as_operand("index", value))

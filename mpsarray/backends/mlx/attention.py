@@ -13,6 +13,7 @@ from itertools import compress
 from typing import Any
 
 import mlx.core as mx
+import numpy as np
 
 from mpsarray.backends.heads import pool, spread, unbroadcast
 from mpsarray.backends.mlx.adapter import GPU, primitive, wide
@@ -27,8 +28,14 @@ _HALF_LOWEST = -(2.0**127)
 """Half of the lowest float32."""
 
 
+@lru_cache(maxsize=16)
+def _range(start: int, stop: int) -> mx.array:
+    """A constant, where `mx.arange` would be a kernel in each layer."""
+    return mx.array(np.arange(start, stop, dtype=np.int32))
+
+
 def _positions(q: mx.array, k: mx.array, start: int = 0) -> tuple[mx.array, mx.array]:
-    return mx.arange(start, start + q.shape[2])[:, None], mx.arange(k.shape[2])
+    return _range(start, start + q.shape[2])[:, None], _range(0, k.shape[2])
 
 
 def _hide_future(scores: mx.array, scale: mx.array, rows: mx.array, columns: mx.array) -> mx.array:
@@ -92,8 +99,14 @@ def _raise_lowest(mask: mx.array) -> mx.array:
     return mx.where(mask < _HALF_LOWEST, mask * 0.25 + 0.75 * _HALF_LOWEST, mask)
 
 
-def _fast(q: mx.array, k: mx.array, v: mx.array, mask: Any, scale: float) -> mx.array:
-    return mx.fast.scaled_dot_product_attention(q, k, v, scale=scale, mask=mask)
+def _fast(q: mx.array, k: mx.array, v: mx.array, **options: Any) -> mx.array:
+    return mx.fast.scaled_dot_product_attention(q, k, v, **options)
+
+
+@lru_cache(maxsize=16)
+def _sinks(heads: int, dtype: mx.Dtype) -> mx.array:
+    """Scores that get no weight beside any key's, and all of it where every key is hidden."""
+    return mx.array([_HALF_LOWEST] * heads, dtype)
 
 
 def _attend_at_once(
@@ -111,7 +124,9 @@ def _attend_at_once(
         if q.size // q.shape[3] * k.shape[2] > BLOCK_SCORES:
             return None
         q, k, v = wide(q), wide(k), wide(v)
-    y = _fast(q, k, v, given, scale)
+    elif GPU == "mps" and mask is not None and mask.dtype == mx.bool_ and q.dtype != mx.float16:
+        return _fast(q, k, v, mask=mask, scale=scale, sinks=_sinks(q.shape[1], q.dtype))
+    y = _fast(q, k, v, mask=given, scale=scale)
     return y if mask is None else fused(_zero_masked_rows, y, mask.max(-1, True))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import mlx.core as mx
+import numpy as np
 
 from mpsarray.backends.mlx.adapter import GPU, primitive, serves, wide
 from mpsarray.backends.mlx.fusion import specialize
@@ -56,6 +57,7 @@ def nll_loss_backward(g: mx.array, logits: Any, target: mx.array, *args: Any) ->
     (shares, ignored, shape), target = args, target[:, None]
     scale = shares[:, None] * (g[:, None] if g.ndim else g)
     scale = mx.where(target == mx.array(ignored, mx.int64), 0, scale)
-    is_label = mx.arange(shape[1]).reshape(-1, *[1] * (target.ndim - 2)) == target
+    classes = np.arange(shape[1], dtype=np.int32).reshape(-1, *[1] * (target.ndim - 2))
+    is_label = mx.array(classes) == target
     hit = mx.where(is_label, scale, 0)
     return (-hit if logits is None else softmax(wide(logits), 1) * scale - hit).astype(g.dtype)
