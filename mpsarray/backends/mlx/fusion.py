@@ -108,6 +108,9 @@ def chain(name: str, dtype: HostType, types: tuple[HostType, ...]) -> Primitive:
     """An elementwise primitive between the casts of its operands and of its result."""
 
     def chained(*arrays: mx.array) -> mx.array:
+        if COMPILES and name.endswith("_backward") and dtype.kind != "c":
+            # Given the same array, MLX would store the float32 terms that the forward pass shares.
+            arrays = (arrays[0], mx.maximum(arrays[1], arrays[1]), *arrays[2:])
         result = MLX.primitives[name](*map(astype, arrays, types))
         return result if result is NotImplemented else astype(result, dtype)
 
