@@ -54,16 +54,11 @@ def test_a_step_has_at_most_a_tenth_more_kernels(on_mlx, fusing, kind):
     assert 10 < mine <= 1.1 * own
 
 
-# Our compiled kernels and bytes over those of hand-written MLX. These miss the target of 1.25.
-MOST = {"bfloat16 GPT step": (1.25, 1.45), "Llama token": (1.7, 1.25)}
-
-
 @pytest.mark.parametrize("row", counts.ROWS)
 def test_counts_on_a_mac_stay_near_those_of_hand_written_mlx(row):
     eager, compiled, theirs = counts.measure(row).values()
-    kernels, nbytes = MOST.get(row, (1.25, 1.25))
-    assert 0 < compiled.kernels <= kernels * theirs.kernels, compiled.by_op
-    assert 0 < compiled.nbytes <= nbytes * theirs.nbytes, compiled.by_op
+    assert 0 < compiled.kernels <= 1.1 * theirs.kernels, compiled.by_op
+    assert 0 < compiled.nbytes <= 1.25 * theirs.nbytes, compiled.by_op
     assert eager.waits == compiled.waits == theirs.waits == (row == "Llama token")
 
 

@@ -140,4 +140,6 @@ def permute(xp: Toolkit, a: Array, order: tuple[int, ...]) -> Array:
 
 
 def linear_weight_gradient(xp: Toolkit, gradient: Array, x: Array) -> Array:
-    return xp.matmul(gradient.reshape(-1, gradient.shape[-1]).T, x.reshape(-1, x.shape[-1]))
+    if x.ndim != 2:
+        gradient, x = gradient.reshape(-1, gradient.shape[-1]), x.reshape(-1, x.shape[-1])
+    return xp.matmul(gradient.T, x)

@@ -99,6 +99,8 @@ class MlxBackend(Backend):
         self._load = self.copied_bytes = self.settled = 0
         self.being_read: set[int] = set()
         """Those of `watched` that an op has read since the last wait. See `memory.settle`."""
+        self.elementwise: dict[Any, str] = {}
+        """The name of the primitive behind each kernel that `bind_map` has bound."""
         self._evaluated = self._forked = False
         after_fork(self._after_fork)
 
@@ -229,7 +231,8 @@ class MlxBackend(Backend):
     ) -> Primitive:
         kernel = self.kernel_for(name, dtype, types, tuple([MLX_TYPES[kind] for kind in given]))
         is_image = len(shape) in (4, 5)
-        launch = self.bind(name, keep_last(kernel, len(shape)) if is_image else kernel)
+        function = keep_last(kernel, len(shape)) if is_image else kernel
+        self.elementwise[function], launch = name, self.bind(name, function)
         if type(kernel) is _BARE and len(given) <= 2:
             return self._bind_bare(kernel, launch, is_image, math.prod(shape) * dtype.itemsize)
         return launch

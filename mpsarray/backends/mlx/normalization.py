@@ -13,7 +13,7 @@ from mpsarray.backends.mlx.channels import first, last
 from mpsarray.backends.mlx.fusion import fused, specialize
 from mpsarray.backends.mlx.reduction import total
 
-_LONGEST_ROW = 1 << 15
+LONGEST_ROW = 1 << 15
 """MLX adds a row in one threadgroup, or in sequence on the CPU. The composite adds in stages."""
 
 
@@ -30,7 +30,7 @@ def _flatten(rank: int, *arrays: Any) -> list[Any]:
 
 @primitive
 def layer_norm(x: mx.array, weight: Any, bias: Any, rank: int, eps: float, centred: bool) -> Any:
-    if math.prod(x.shape[-rank:]) > _LONGEST_ROW:
+    if math.prod(x.shape[-rank:]) > LONGEST_ROW:
         return NotImplemented
     x, weight, bias = _flatten(rank, x, weight, bias)
     return _normalize_rows(x, weight, bias, eps, centred)

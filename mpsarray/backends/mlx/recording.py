@@ -12,13 +12,14 @@ import threading
 import warnings
 import weakref
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import mlx.core as mx
 
 from mpsarray.backends import determinism
 from mpsarray.backends.atomic import uninterrupted
-from mpsarray.backends.mlx import adapter, fusion
+from mpsarray.backends.mlx import adapter, fusion, graphs, rewrites
 from mpsarray.backends.mlx.adapter import MLX
 from mpsarray.backends.mlx.windows import Window, window_of
 from mpsarray.backends.protocol import HostArray, Primitive, Statistics
@@ -110,7 +111,11 @@ def _sequence(last: _Step) -> list[_Step]:
     return steps[::-1]
 
 
-def _program(last: _Step, live: tuple[int, ...]) -> Primitive:
+def _run(name: str, args: list[Any], like: Any) -> Any:
+    return MLX.primitives[name](*args)
+
+
+def _program(last: _Step, live: tuple[int, ...], run: Primitive = _run) -> Primitive:
     """The function from a segment's inputs to its live results."""
     steps = _sequence(last)
 
@@ -121,9 +126,19 @@ def _program(last: _Step, live: tuple[int, ...]) -> Primitive:
             values += inputs[taken : step.inputs]
             taken = step.inputs
             if step.like is not NotImplemented:
-                result = MLX.primitives[step.name](*_filled(step.args, values))
+                result = run(step.name, _filled(step.args, values), step.like)
                 values += result if type(result) is tuple else (result,)
         return [values[position] for position in live]
+
+    return program
+
+
+def _rewritten(last: _Step, live: tuple[int, ...]) -> Primitive:
+    """`_program` in fewer ops. It takes longer to run, so it is for tracing."""
+
+    def program(*inputs: mx.array) -> list[mx.array]:
+        values = [graphs.Value("input", [array], array.shape, array.dtype) for array in inputs]
+        return graphs.build(_program(last, live, partial(rewrites.record, {}))(*values))
 
     return program
 
@@ -232,8 +247,8 @@ class Recorder:
 
     def _compile(self, live: tuple[int, ...]) -> Primitive:
         graph = _program(self._step, live)
-        if self._step.fusable:
-            fused = fusion.compiled(graph)
+        if self._step.fusable and fusion.COMPILES:
+            fused = fusion.compiled(_rewritten(self._step, live))
             graph = fused if MLX.traced(lambda: fusion.fits_metal(fused(*self.inputs))) else graph
         self.statistics.graphs += 1
         return graph
