@@ -110,3 +110,38 @@ def test_many_picks_go_by_blocks_of_rows(dtype):
         np.testing.assert_array_equal(found.numpy(), wanted.numpy(), strict=True)
     with pytest.raises(IndexError, match="index 310 is out of range"):
         mp.tensor(values, device="cpu")[..., mp.arange(311, device="cpu")]
+
+
+KEYS = [np.s_[1:3], np.s_[:, 1], np.s_[..., 1:], np.s_[None, 1], np.s_[::2, -1], np.s_[1, 2], 1]
+
+
+@pytest.mark.parametrize("key", KEYS, ids=str)
+def test_a_recurring_slice_follows_its_tensor_and_its_gradient(backend, key):
+    def work(xp):
+        base = xp.arange(48.0).view(4, 4, 3).requires_grad_()
+        views = [row[key] for row in base * 2]
+        sum(view.sum() * n for n, view in enumerate(views)).backward()
+        return [(view.tolist(), view.storage_offset()) for view in views], base.grad.tolist()
+
+    assert work(mp) == work(torch)
+
+
+def test_a_recurring_slice_is_not_taken_for_an_equal_one_of_other_types(backend):
+    x, stop = mp.arange(6).view(2, 3), mp.tensor(1)
+    for _ in range(3):
+        assert (x[:, 1].tolist(), x[:, :1].shape, x[:, :stop].shape) == ([1, 4], (2, 1), (2, 1))
+    stop += 1
+    assert (x[:, True].shape, x[:, :stop].shape) == ((2, 1, 3), (2, 2))
+    with pytest.raises(IndexError):
+        x[:, 1.0]
+    with pytest.raises(TypeError):
+        x[:, :1.0]
+
+
+def test_a_write_at_one_position_counts_from_either_end(backend):
+    cache = mp.zeros(2, 4)
+    for value, position in enumerate([1, -1, 2, -4], 1):
+        cache[:, mp.tensor([position])] = float(value)
+    assert cache.tolist() == [[4, 1, 3, 2]] * 2
+    with pytest.raises(IndexError, match="out of range"):
+        cache[:, mp.tensor([4])] = 0.0

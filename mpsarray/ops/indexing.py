@@ -426,6 +426,16 @@ def setitem(input: Tensor, key: Any, value: Any) -> None:
     assign("index", view, _trim(source, len(view._layout.shape)))
 
 
+def _may_wrap(key: Key) -> bool:
+    """False if a key is known to hold no negative index, which spares a GPU one kernel."""
+    for item in key:
+        if item is not WHOLE:
+            backend, ends = item._spec.place.backend, item._storage.bounds
+            if backend is NUMPY or backend.recorder is not None or not ends or ends[0] < 0:
+                return True
+    return False
+
+
 def _is_position(input: Tensor, items: tuple[Any, ...]) -> bool:
     """Whether a key that is being recorded is basic but for one 0-d index. It need not be read."""
     others = [item for item in items if type(item) not in (int, slice, type(None), type(...))]
