@@ -341,3 +341,12 @@ def test_foreach_reads_an_operand_on_the_same_numpy_memory_before_it_writes():
     wanted = values[:-1].copy()
     mp._foreach_lerp_([mp.from_numpy(values[1:])], [mp.from_numpy(values[:-1])], 1.0)
     np.testing.assert_array_equal(values[1:], wanted)
+
+
+@pytest.mark.parametrize("cls", [lambda x: x, mp.nn.Parameter])
+@pytest.mark.parametrize(
+    "call", [torch.relu, torch.ones(2).add, torch.nn.ReLU(), lambda x: torch.ops.aten.neg(x)]
+)
+def test_pytorchs_own_functions_refuse_our_tensors(call, cls):
+    with pytest.raises(TypeError, match="PyTorch itself got an mpsarray tensor"):
+        call(cls(mp.ones(2)))

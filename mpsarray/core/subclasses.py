@@ -61,6 +61,12 @@ class _NoHook:
     """The `__torch_function__` of a class whose ops give plain tensors. It binds to nothing."""
 
     def __call__(self, func: Function, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        home = getattr(getattr(func, "__objclass__", func), "__module__", None) or ""
+        if home.partition(".")[0] == "torch":  # It would only call this hook again.
+            raise TypeError(
+                f"{func.__name__}: PyTorch itself got an mpsarray tensor. "
+                "Convert it with torch.from_dlpack, or run the program under the alias."
+            )
         with DisableTorchFunctionSubclass():
             return func(*args, **kwargs or {})
 
