@@ -26,6 +26,15 @@ def test_grid_sample(backend, mode, padding, corners):
         check_function(sample, fixed(randn(1, 2, 3, 3)), fixed(far))
 
 
+@pytest.mark.parametrize("mode", ["bilinear", "nearest", "bicubic"])
+@pytest.mark.parametrize("sizes", [(2, 40, 90, 80), (300, 5, 16, 9)], ids=["points", "images"])
+def test_grid_sample_in_several_blocks(mode, sizes):
+    images, grid = randn(*sizes[:2], 5, 4), randn(sizes[0], *sizes[2:], 2)
+    check_function(
+        lambda F, *a: F.grid_sample(*a, mode, align_corners=False), images, grid, tol=1e-4
+    )
+
+
 @pytest.mark.parametrize("corners", [False, True])
 @pytest.mark.parametrize("size", [(2, 1, 3, 4), (2, 3, 2, 4, 3)])
 def test_affine_grid(backend, size, corners):
@@ -48,6 +57,30 @@ def test_embedding_bag(backend, mode, options):
     check_layer(build, TOKENS[:6].reshape(2, 3).astype(np.int32))
     ties = np.ones((5, 2), np.float32)
     check_function(lambda F, *args: F.embedding_bag(*args, mode=mode), TOKENS, ties, OFFSETS)
+
+
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+def test_many_equal_bags(mode):
+    tokens = np.random.default_rng(0).integers(50, size=(70, 30))
+    check_function(lambda F, *a: F.embedding_bag(*a, mode=mode), tokens, randn(50, 64))
+
+
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+def test_a_bag_may_be_looked_up_again_before_the_backward_pass(backend, mode):
+    def twice(F, tokens, table):
+        table = table * 1
+        return [F.embedding_bag(t, table, max_norm=1.0, mode=mode) for t in (tokens, tokens + 1)]
+
+    check_function(twice, TOKENS[:6].reshape(2, 3), randn(6, 4))
+
+
+@pytest.mark.parametrize("scale", [1, 30, 1000])
+def test_ctc_loss_of_odds_beyond_the_range_of_float64(scale):
+    def loss(F, logits, targets):
+        return F.ctc_loss(logits.log_softmax(2), targets, (120, 90), (40, 25), reduction="none")
+
+    targets = np.random.default_rng(0).integers(1, 5, size=(2, 40))
+    check_function(loss, randn(120, 2, 5, dtype=np.float64) * scale, targets, tol=1e-8)
 
 
 @pytest.mark.parametrize("reduction", ["none", "mean", "sum"])

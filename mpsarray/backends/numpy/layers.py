@@ -12,14 +12,11 @@ from mpsarray.backends.numpy.adapter import NUMPY, primitive
 from mpsarray.backends.numpy.halves import wide
 from mpsarray.backends.numpy.memory import select
 from mpsarray.backends.numpy.products import addmm, matmul
+from mpsarray.backends.numpy.special import special
 from mpsarray.backends.numpy.tangents import tabulate
 from mpsarray.backends.numpy.transcendental import sigmoid, small_log1p
 from mpsarray.backends.protocol import Array, HostArray
 from mpsarray.backends.strided import Shape
-
-
-def _normal_cdf(x: Array) -> Array:
-    return NUMPY.primitives["erfc"](x * -math.sqrt(0.5)) / 2
 
 
 def _cdf_at(x: float) -> float:
@@ -32,6 +29,11 @@ def _gelu_slope_at(x: float) -> float:
 
 _cdf = tabulate(_cdf_at, -15, 6)
 _gelu_slope = tabulate(_gelu_slope_at, -15, 7, has_limits=False)
+
+
+@primitive
+def ndtr(x: Array) -> Array:
+    return _cdf(x) if x.dtype == np.float32 else special().ndtr(x)
 
 
 def _expm1(x: Array) -> Array:
@@ -51,14 +53,14 @@ _FORMULAS = formulas.bind(
     expm1=_expm1,
     log1p=small_log1p,
     sigmoid=sigmoid,
-    normal_cdf=_normal_cdf,
+    normal_cdf=ndtr,
 )
 NUMPY.primitives.update(_FORMULAS)
 
 
 @primitive
 def gelu(x: Array, out: Array = None) -> Array:
-    return np.multiply(x, _cdf(x) if x.dtype == np.float32 else _normal_cdf(x), out=out)
+    return np.multiply(x, ndtr(x), out=out)
 
 
 @primitive
@@ -93,14 +95,3 @@ def dropout(
 def joint_norm(arrays: list[HostArray]) -> float:
     """The Euclidean norm of the elements of all `arrays`."""
     return math.sqrt(sum(float(np.vdot(array, array)) for array in map(wide, arrays)))
-
-
-@primitive
-def sum_rows(
-    table: HostArray, index: HostArray, weights: HostArray, bags: HostArray | None, count: int
-) -> Any:
-    from scipy.sparse import coo_array
-
-    if bags is None:
-        bags = np.broadcast_to(np.arange(count, dtype=index.dtype), index.shape)
-    return coo_array((weights.ravel(), (bags.ravel(), index.ravel())), (count, len(table))) @ table

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from mpsarray.backends import alignment
 from mpsarray.backends.numpy.adapter import NUMPY, primitive
 from mpsarray.backends.numpy.halves import wide
 from mpsarray.backends.protocol import HostArray
@@ -66,3 +68,30 @@ def nll_loss_backward(
         )
     result[_at(target * kept)] -= scale
     return result
+
+
+def _walk_odds(odds: HostArray, repeats: HostArray) -> HostArray:
+    """`ctc_walk` by sums and products of odds against the blank. Blanks and labels alternate."""
+    steps, labels, batch = odds.shape
+    factors, arrivals = np.ones((2, steps + 1, 2 * labels + 1, batch))
+    skips, state = np.zeros(factors.shape[1:]), np.zeros((2 * labels + 3, batch))
+    factors[:-1, 1::2], skips[1::2], state[2] = odds, ~repeats, 1
+    here, last, earlier = state[2:], state[1:-1], state[:-2]
+    for factor, arrival in zip(factors, arrivals, strict=True):
+        np.multiply(earlier, skips, arrival)
+        arrival += last
+        arrival += here
+        np.multiply(arrival, factor, here)
+    return arrivals  # type: ignore[no-any-return]
+
+
+@primitive
+def ctc_walk(blanks: HostArray, emissions: HostArray, repeats: HostArray) -> Any:
+    """Logarithms are slow, so they serve only where the range of float64 is not enough."""
+    gaps = np.subtract(emissions, blanks[:, None], dtype=np.float64)
+    if abs(gaps).max() < 700:
+        with suppress(FloatingPointError), np.errstate(over="raise", under="raise"):
+            logs = np.log(_walk_odds(np.exp(gaps), repeats))
+            logs[1:] += blanks.cumsum(0, np.float64)[:, None]
+            return logs[:, ::2], logs[:-1, 1::2]
+    return alignment.ctc_walk(np, blanks, emissions, repeats)

@@ -37,7 +37,7 @@ def _polynomial(evaluate: Primitive, is_shifted: bool, x: Array, n: Array) -> Ar
     return np.where(n > -1, np.where(n < 1, 1, values), 0).astype(x.dtype)
 
 
-_SAME_NAME = "digamma", "erfc", "erfcx", "i0", "i0e", "i1", "i1e", "log_ndtr", "ndtr", "ndtri"
+_SAME_NAME = "digamma", "erfc", "erfcx", "i0", "i0e", "i1", "i1e", "log_ndtr", "ndtri"
 _SCIPY_NAMES = {
     **{name: name for name in (*_SAME_NAME, "xlog1py", "zeta")},
     **{f"bessel_{name}": name for name in ("j0", "j1", "y0", "y1")},

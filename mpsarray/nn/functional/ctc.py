@@ -1,67 +1,74 @@
-"""Connectionist temporal classification (Graves et al., 2006), by the forward-backward algorithm.
-
-The states of a target are its labels with a blank around each. Tensors are `(time, state, sample)`.
-"""
+"""Connectionist temporal classification (Graves et al., 2006)."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 import mpsarray as mp
 from mpsarray import Tensor
 from mpsarray.autograd.function import Function, once_differentiable
+from mpsarray.backends.alignment import ctc_walk
 from mpsarray.core.autocast import keeps_float32
 from mpsarray.core.bounds import outlier
 from mpsarray.core.dtypes import widened
+from mpsarray.core.op import Op, Result, apply_many
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import as_int, as_ints
-from mpsarray.core.storage import expect
+from mpsarray.core.storage import Spec, expect
 from mpsarray.nn.functional.loss import _as_reduction, _reduce
 
 __all__ = ["ctc_loss"]
 
 
-def _walk(emissions: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    """The log-probability of being in each state after each time, and first before any."""
-    never = emissions.new_full((2, labels.shape[1]), -math.inf)
-    skips = mp.where(labels == labels.roll(2, 0), never[0], 0)
-    alphas = [mp.cat([mp.zeros_like(never[:1]), never[:1].expand(len(labels) - 1, -1)])]
-    arrivals = []
-    for emission in emissions:
-        earlier = mp.cat([never, alphas[-1]])
-        arrivals.append(alphas[-1].logaddexp(earlier[1:-1]).logaddexp(earlier[:-2] + skips))
-        alphas.append(arrivals[-1] + emission)
-    return mp.stack(alphas), mp.stack(arrivals)
+def _infer_walk(name: str, blanks: Spec, emissions: Spec, repeats: Spec) -> Result:
+    steps, labels, batch = emissions.shape
+    return Result([(steps + 1, labels + 1, batch), emissions.shape], [emissions.dtype] * 2)
+
+
+_WALK = Op(
+    "ctc_walk",
+    "blanks emissions repeats",
+    _infer_walk,
+    composite=partial(ctc_walk, mp),
+    outputs="to_blanks to_labels",
+)
 
 
 class _CtcLoss(Function):
+    """Labels are `(label, sample)`. As in PyTorch, the gradient is that of the logits."""
+
     @staticmethod
-    def forward(ctx: Any, logs: Tensor, labels: Tensor, times: Tensor, lasts: Tensor) -> Tensor:
-        emissions = logs.gather(2, labels.T.expand(len(logs), -1, -1)).mT.contiguous()
-        alphas, _ = _walk(emissions, labels)
-        samples = mp.arange(len(times), device=logs.device)
-        on_label = alphas[times, (lasts - 1).clamp_min(0), samples].where(lasts > 0, -math.inf)
-        losses = -alphas[times, lasts, samples].logaddexp(on_label)
-        ctx.save_for_backward(logs, labels, times, lasts, emissions, alphas[1:], losses)
-        return losses.clone()
+    def forward(
+        ctx: Any, logs: Tensor, labels: Tensor, times: Tensor, sizes: Tensor, blank: int
+    ) -> Tensor:
+        samples, ctx.blank = mp.arange(len(times), device=logs.device), blank
+        emissions = logs[:, samples, labels]
+        ends, alphas = apply_many(_WALK, logs[..., blank], emissions, labels == labels.roll(1, 0))
+        totals = ends[times, sizes, samples]
+        ctx.save_for_backward(logs, labels, times, sizes, samples, emissions, alphas, totals)
+        return -totals
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, g: Tensor) -> tuple[Tensor, None, None, None]:
-        """As in PyTorch, this is the gradient of the scores that `log_softmax` was given."""
-        logs, labels, times, lasts, emissions, alphas, losses = ctx.saved_tensors
-        t = times - 1 - mp.arange(len(logs), device=g.device)[:, None, None]
-        s = lasts - mp.arange(len(labels), device=g.device)[:, None]
-        mirror = t.clamp_min(0), s.clamp_min(0), mp.arange(len(g), device=g.device)
-        betas = _walk(emissions[mirror], labels[mirror[1:]])[1][mirror]
-        visits = (alphas + betas + losses).exp().where(s >= 0, 0).mT
-        gradients = (logs.exp() + losses[:, None] * 0).scatter_add_(
-            2, labels.T.expand(visits.shape), -visits
-        )
-        is_used = (t.mT >= 0) & (g != 0)[:, None]  # `zero_infinity` passes 0, and expects no NaN.
-        return (gradients * g[:, None]).where(is_used, 0), None, None, None
+    def backward(ctx: Any, g: Tensor) -> tuple[Tensor | None, ...]:
+        logs, labels, times, sizes, samples, emissions, alphas, totals = ctx.saved_tensors
+        t = times - mp.arange(1, len(logs) + 1, device=g.device)[:, None]
+        s = sizes - mp.arange(1, len(labels) + 1, device=g.device)[:, None]
+        earlier, before = t.clamp_min(0), s.clamp_min(0)
+        mirror, turned = (earlier[:, None], before, samples), labels[before, samples]
+        blanks, repeats = logs[..., ctx.blank][earlier, samples], turned == turned.roll(1, 0)
+        betas = apply_many(_WALK, blanks, emissions[mirror], repeats)[1][mirror]
+        visits = (alphas + emissions + betas - totals).exp().where(s >= 0, 0).mT
+        gradients = logs.exp() + totals[:, None] * 0
+        gradients.scatter_add_(2, labels.T.expand(visits.shape), -visits)
+        gradients[..., ctx.blank] -= 1 - visits.sum(2)  # A path that is at no label is at a blank.
+        is_used = (t >= 0) & (g != 0)  # `zero_infinity` passes 0, and expects no NaN.
+        return (gradients * g[:, None]).where(is_used[..., None], 0), None, None, None, None
 
 
 def _lengths(role: str, value: Tensor | Sequence[int], count: int, most: int) -> list[int]:
@@ -99,18 +106,15 @@ def ctc_loss(
     sizes = _lengths("target_lengths", target_lengths, batch, targets.shape[-1])
     if len(targets) != (wanted := batch if targets.ndim == 2 else sum(sizes)):
         raise RuntimeError(f"{name}: expected targets of length {wanted}, got {len(targets)}")
-    lengths, places = mp.tensor(sizes, device=device), mp.arange(max(sizes), device=device)[:, None]
-    if targets.ndim == 2:
-        padded = targets[:, : max(sizes)].T
-    else:
-        padded = targets[(lengths.cumsum(0) - lengths + places).clamp(0, max(wanted - 1, 0))]
-    padded = padded.long().where(places < lengths, blank)
-    if (label := outlier(padded, 0, classes - 1)) is not None:
+    widths = np.array(sizes if targets.ndim == 1 else [targets.shape[1]] * batch)
+    starts, places = widths.cumsum() - widths, np.arange(max(sizes))[:, None]
+    # Past its end, a target is padded with a label of the longest.
+    index = np.where(places < sizes, starts + places, starts[sizes.index(max(sizes))])
+    ends, lengths, picks = [mp.tensor(np.asarray(a), device=device) for a in (times, sizes, index)]
+    labels = targets.flatten()[picks].long()
+    if (label := outlier(labels, 0, classes - 1)) is not None:
         raise RuntimeError(f"{name}: target {label} is out of range for {classes} classes")
-    labels = padded.new_full((2 * max(sizes) + 1, batch), blank)
-    labels[1::2] = padded
-    wide = logs.to(widened(logs.dtype))
-    losses = _CtcLoss.apply(wide, labels, lengths.new_tensor(times), 2 * lengths)
+    losses = _CtcLoss.apply(logs.to(widened(logs.dtype)), labels, ends, lengths, int(blank))
     losses = losses.masked_fill(losses == math.inf, 0) if zero_infinity else losses
     losses = losses / lengths.clamp_min(1) if reduction == "mean" else losses
     return _reduce(losses if logs is log_probs else losses.sum(), reduction).to(logs.dtype)

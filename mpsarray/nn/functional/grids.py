@@ -8,20 +8,23 @@ from collections.abc import Sequence
 
 import mpsarray as mp
 from mpsarray import Tensor
+from mpsarray.autograd.fused import Fused
+from mpsarray.backends.numpy.grids import weigh_taps
 from mpsarray.core.autocast import keeps_dtype, widens
 from mpsarray.core.dtypes import widened
 from mpsarray.core.graph import untie
-from mpsarray.core.op import apply
+from mpsarray.core.op import Result, apply
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import as_ints
-from mpsarray.core.storage import expect
+from mpsarray.core.storage import Spec, expect
 from mpsarray.nn.functional.activation import hardtanh
-from mpsarray.nn.functional.sparse import SUM_ROWS
+from mpsarray.nn.functional.sparse import embedding
 from mpsarray.ops.products import check_same_dtype
 
 __all__ = ["affine_grid", "grid_sample"]
 
 MODES, PADDINGS = ("bilinear", "nearest", "bicubic"), ("zeros", "border", "reflection")
+_TAPS = {"nearest": 1, "bilinear": 2, "bicubic": 4}
 
 
 def _aligns(name: str, align_corners: bool | None) -> bool:
@@ -30,32 +33,51 @@ def _aligns(name: str, align_corners: bool | None) -> bool:
     return bool(align_corners)
 
 
-def _fold(x: Tensor, size: int, padding: str, corners: bool) -> Tensor:
-    """Pixel coordinates, brought into the image as the padding asks."""
-    if padding == "zeros":
-        return x
-    if padding == "reflection" and size > corners:
-        edge, span = 0 if corners else -0.5, size - corners
-        x = (x - edge).abs().fmod(2 * span)
-        x = x.minimum(2 * span - x) + edge
-    return hardtanh(x.nan_to_num(), 0, size - 1)
+def _reflect(x: Tensor, size: int, corners: bool) -> Tensor:
+    """Pixel coordinates, mirrored at the image's edges until they lie between those."""
+    if size == corners:
+        return x * 0
+    edge, span = 0 if corners else -0.5, size - corners
+    x = (x - edge).abs()
+    x = x - (x.detach() / (2 * span)).floor() * (2 * span)  # Several times as fast as `fmod`.
+    return x.minimum(2 * span - x) + edge
 
 
-def _taps(x: Tensor, size: int, mode: str, padding: str, corners: bool) -> tuple[Tensor, Tensor]:
-    """The pixels that each point reads along one axis, and their weights, as `(tap, *point)`."""
-    x = (x + 1) * ((size - corners) / 2) - (0 if corners else 0.5)
-    x = x if mode == "bicubic" else _fold(x, size, padding, corners)
-    if mode == "nearest":
-        # The weight is 1, with a history that gives the grid its gradient of 0.
-        return x.detach().round()[None], x.masked_fill(x.new_ones((), dtype=mp.bool), 1)[None]
-    low = x.detach().floor()
-    t = x - low
-    if mode == "bilinear":
-        return mp.stack([low, low + 1]), mp.stack([1 - t, t])
-    s = 1 - t  # Keys's cubic, with a = -0.75.
-    inner = [(1.25 * d - 2.25) * d * d + 1 for d in (t, s)]
-    weights = mp.stack([-0.75 * t * s * s, *inner, -0.75 * s * t * t])
-    return _fold(mp.stack([low + k for k in range(-1, 3)]), size, padding, corners), weights
+def _interpolate_at(input: Tensor, z: Tensor | None, y: Tensor, x: Tensor, taps: int) -> Tensor:
+    """The images at `(N, P)` points in pixels, from `taps` pixels along each axis. Outside is 0."""
+    batch, channels, *sizes = input.shape
+    pixels = input.new_zeros(batch, *[n + 2 for n in sizes], channels)
+    pixels[:, *[slice(1, -1)] * len(sizes)] = input.movedim(1, -1)
+    ints = mp.int32 if math.prod(pixels.shape[:-1]) < 2**31 else mp.int64
+    index, weights = mp.arange(batch, dtype=ints, device=input.device).view(1, batch, 1), None
+    steps = mp.arange(taps, device=input.device).view(taps, 1, 1) - (taps - 1) // 2
+    for at, size in zip([y, x] if z is None else [z, y, x], sizes, strict=True):
+        if taps == 1:  # The weight is 1, with a history that gives the grid its gradient of 0.
+            low, shares = (
+                at.detach().round(),
+                at.masked_fill(at.new_ones((), dtype=mp.bool), 1)[None],
+            )
+        else:
+            shares = mp.stack(weigh_taps(at - (low := at.detach().floor()), taps))
+        places = (low + steps).nan_to_num(-1).clamp(-1, size).to(ints).clamp(-1, size)
+        index = ((index * (size + 2) + 1)[:, None] + places).flatten(0, 1)
+        weights = shares if weights is None else (weights[:, None] * shares).flatten(0, 1)
+    assert weights is not None
+    return (embedding(index, pixels.flatten(0, -2)) * weights[..., None]).sum(0).mT
+
+
+def _infer_points(name: str, input: Spec, z: Spec | None, y: Spec, x: Spec, taps: int) -> Result:
+    return Result((*input.shape[:2], x.shape[1]), input.dtype, taps=taps)
+
+
+_INTERPOLATE_AT = Fused(
+    "grid_sample",
+    "input depth? row column",
+    _infer_points,
+    _interpolate_at,
+    saves="input depth row column",
+    kernel="interpolate_at",
+)
 
 
 @widens
@@ -81,23 +103,21 @@ def grid_sample(
             f"{name}: cannot sample shape {tuple(input.shape)} at a grid of shape "
             f"{tuple(grid.shape)} in mode {mode!r}"
         )
-    (batch, channels), dtype, points = input.shape[:2], widened(input.dtype), grid.shape[1:-1]
-    # Each pixel is a row, and a border of zeros stands for all that is outside the image.
-    pixels = input.new_zeros((batch, *[n + 2 for n in sizes], channels), dtype=dtype)
-    pixels[:, *[slice(1, -1)] * rank] = input.movedim(1, -1)
-    rows, count = math.prod(pixels.shape[:-1]), math.prod(points)
-    ints = mp.int32 if rows < 2**31 else mp.int64
-    index, weights = mp.arange(batch, dtype=ints, device=input.device).view(1, batch, 1), None
-    for axis, size in enumerate(sizes, 1):
-        x = grid[..., -axis].reshape(batch, count).to(dtype)
-        taps, shares = _taps(x, size, mode, padding_mode, corners)
-        taps = taps.clamp(-1, size).to(ints).clamp(-1, size)  # NaN may become any int.
-        index = ((index * (size + 2) + 1)[:, None] + taps).flatten(0, 1)
-        weights = shares if weights is None else (weights[:, None] * shares).flatten(0, 1)
-    assert weights is not None
-    table = pixels.view(rows, channels)
-    sums = apply(SUM_ROWS, table, index.flatten(1), weights.flatten(1), None, batch * count)
-    return untie(sums.view(batch, *points, channels).movedim(-1, 1).to(input.dtype).contiguous())
+    images, points = input.to(widened(input.dtype)), []
+    for dim, size in enumerate(sizes, 2):
+        x = grid[..., 1 - dim].flatten(1).to(images.dtype)
+        x = (x + 1).mul_((size - corners) / 2).sub_(0 if corners else 0.5)
+        x = _reflect(x, size, corners) if padding_mode == "reflection" else x
+        if padding_mode != "zeros" and mode == "bicubic":  # Its taps reach two pixels further.
+            wider = mp.arange(-2, size + 2, dtype=x.dtype, device=x.device)
+            wider = _reflect(wider, size, corners) if padding_mode == "reflection" else wider
+            images = images.index_select(dim, wider.long().clamp(0, size - 1))
+            x = hardtanh(x, -1, size) + 2
+        elif padding_mode != "zeros":
+            x = hardtanh(x.fmax(x.new_zeros(())), 0, size - 1)
+        points.append(x)
+    values = apply(_INTERPOLATE_AT, images, *[None, *points][-3:], _TAPS[mode])
+    return untie(values.view(*input.shape[:2], *grid.shape[1:-1]).to(input.dtype))
 
 
 def grid_sampler(

@@ -5,15 +5,18 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 import mpsarray as mp
 from mpsarray import Tensor
+from mpsarray.autograd.fused import Fused
 from mpsarray.backends.atomic import WRITES
 from mpsarray.backends.protocol import HostArray
 from mpsarray.core.bounds import bounded, check_values, outlier
 from mpsarray.core.devices import place
-from mpsarray.core.dtypes import widened
-from mpsarray.core.graph import needs_grad, untie
-from mpsarray.core.op import Op, Result, apply
+from mpsarray.core.dtypes import HALVES, widened
+from mpsarray.core.graph import needs_grad
+from mpsarray.core.op import Result, apply
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import as_int
 from mpsarray.core.storage import Spec, check_fits, expect
@@ -98,61 +101,24 @@ def embedding(
     return apply(EMBEDDING, weight, input, padding_idx, scale_grad_by_freq)
 
 
-def _infer_sum_rows(name: str, table: Spec, *args: Any) -> Result:
-    return Result((args[-1], table.shape[1]), table.dtype, count=args[-1])
-
-
-def _sum_rows(
-    table: Tensor, index: Tensor, weights: Tensor, bags: Tensor | None, count: int
-) -> Tensor:
-    rows = apply(EMBEDDING, table, index) * weights[..., None]
-    if bags is None:
-        return rows.sum(0)
-    return rows.new_zeros(count, table.shape[1]).index_add(0, bags, rows)
-
-
-def _table_vjp(
-    g: Tensor, index: Tensor, weights: Tensor, bags: Tensor | None, table_spec: Spec
-) -> Tensor:
-    bags = mp.arange(len(g), device=g.device).expand(index.shape) if bags is None else bags
-    operands = bags.flatten(), weights.flatten(), index.flatten()
-    return apply(SUM_ROWS, g, *operands, table_spec.shape[0])
-
-
-def _weights_vjp(g: Tensor, table: Tensor, index: Tensor, bags: Tensor | None) -> Tensor:
-    return (apply(EMBEDDING, table, index) * (g if bags is None else g[bags])).sum(-1)
-
-
-SUM_ROWS: Op = Op(
-    "sum_rows",
-    "table index weights bags?",
-    _infer_sum_rows,
-    vjp=(_table_vjp, None, _weights_vjp),
-    composite=_sum_rows,
-)
-"""For each of `count` bags, the sum of its rows `table[index]` times their weights.
-
-`bags` gives the bag of each index. Without it, each column of `index` is one. No half types.
-"""
-
-
-def _find_bags(offsets: Tensor, size: int) -> Tensor:
-    """The bag of each of `size` tokens."""
-
+def _check_offsets(offsets: Tensor, size: int) -> None:
     def check(values: HostArray) -> None:
-        if (
-            values[..., 0].any()
-            or values.max() > size
-            or (values[..., 1:] < values[..., :-1]).any()
-        ):
+        first, last = values[..., :1], values[..., -1:]
+        if any(map(np.count_nonzero, (first, last > size, values[..., 1:] < values[..., :-1]))):
             raise RuntimeError(f"embedding_bag: offsets must rise from 0, up to {size}: {values}")
 
     if offsets.dtype not in (mp.int64, mp.int32):
         raise RuntimeError(f"embedding_bag: expected int64 or int32 offsets, got {offsets.dtype}")
     check_values(offsets, lambda least, most: least == most == 0, check)
-    starts = offsets.new_zeros(size + 1, dtype=mp.int32)
-    starts.index_add_(0, offsets[1:].clamp(0, size), starts.new_ones(len(offsets[1:])))
-    return bounded(starts[:size].cumsum(0, dtype=mp.int32), (0, max(len(offsets) - 1, 0)))
+
+
+def _find_bags(tokens: Tensor, offsets: Tensor | None) -> Tensor:
+    """The bag of each token."""
+    if offsets is None:
+        return mp.arange(len(tokens), device=tokens.device)[:, None].expand(tokens.shape).flatten()
+    starts = offsets.new_zeros(len(tokens) + 1, dtype=mp.int32)
+    starts.index_add_(0, offsets[1:].clamp(0, len(tokens)), starts.new_ones(len(offsets[1:])))
+    return bounded(starts[:-1].cumsum(0, dtype=mp.int32), (0, max(len(offsets) - 1, 0)))
 
 
 def _max_rows(rows: Tensor, bags: Tensor, count: int) -> Tensor:
@@ -167,6 +133,37 @@ def _max_rows(rows: Tensor, bags: Tensor, count: int) -> Tensor:
     firsts = places.new_full(peaks.shape, len(rows)).scatter_reduce(0, index, places, "amin")
     firsts = bounded(firsts.long(), (0, len(rows)))
     return mp.cat([rows, rows.new_zeros(1, rows.shape[1])]).gather(0, firsts)
+
+
+def _reduce_bags(
+    table: Tensor, tokens: Tensor, offsets: Tensor | None, shares: Tensor | None, *params: Any
+) -> Tensor:
+    mode, count, padding, by_count = params
+    bags, tokens = _find_bags(tokens, offsets), tokens.flatten()
+    if padding is not None:  # One more bag takes what belongs to none.
+        bags = bags.masked_fill(tokens == padding, count)
+    rows = apply(EMBEDDING, table, tokens, None, by_count).to(widened(table.dtype))
+    if mode == "max":
+        return _max_rows(rows, bags, count + 1)[:count].to(table.dtype)
+    rows = rows if shares is None else rows * shares.flatten()[:, None]
+    sums = rows.new_zeros(count + 1, rows.shape[1]).index_add(0, bags, rows)
+    if mode == "mean":
+        sizes = rows.new_zeros(count + 1).index_add(0, bags, rows.new_ones(len(bags)))
+        sums = sums / sizes.clamp_min(1)[:, None]
+    return sums[:count].to(table.dtype)
+
+
+def _infer_bags(name: str, table: Spec, *args: Any) -> Result:
+    params = dict(zip(("mode", "count", "padding", "by_count"), args[3:], strict=True))
+    is_rare = params["by_count"] or table.dtype in HALVES or not params["count"]
+    return Result((params["count"], table.shape[1]), table.dtype, decompose=is_rare, **params)
+
+
+_BAGS, _WEIGHTED_BAGS = (
+    Fused("embedding_bag", "table tokens offsets? shares?", _infer_bags, _reduce_bags, saves=saves)
+    for saves in ("tokens offsets shares", "table tokens offsets shares")
+)
+"""Only the gradient of the shares needs the table, which `max_norm` changes at each call."""
 
 
 def embedding_bag(
@@ -201,35 +198,21 @@ def embedding_bag(
     check_kind(name, input.dtype, "ui")
     check_fits(name, weight.shape, place(weight.device, weight.dtype))  # It may be expanded.
     check_same_dtype(name, weight.dtype, (weight if shares is None else shares).dtype)
-    tokens, rows = input.flatten(), len(weight)
+    rows = len(weight)
     if padding_idx is not None and not -rows <= as_int(name, padding_idx) < rows:
         raise RuntimeError(f"{name}: padding_idx {padding_idx} is outside {rows} rows")
-    if (token := outlier(tokens, 0, rows - 1)) is not None:
+    if (token := outlier(input, 0, rows - 1)) is not None:
         raise BadIndexError(f"{name}: token {token} is out of range for {rows} embeddings")
-    tokens = tokens if tokens.dtype is mp.int32 else tokens.long()
-    if offsets is None:
-        count = len(input)
-        bags = mp.arange(count, device=input.device)[:, None].expand(input.shape).flatten()
-    else:
-        bags, count = _find_bags(offsets, len(tokens)), len(offsets) - bool(include_last_offset)
-    if count < 0:
+    tokens = input if input.dtype in (mp.int64, mp.int32) else input.long()
+    if offsets is not None:
+        _check_offsets(offsets, len(tokens))
+    if (count := len(tokens) if offsets is None else len(offsets) - bool(include_last_offset)) < 0:
         raise RuntimeError(f"{name}: include_last_offset needs an offset")
-    if padding_idx is not None:  # One more bag takes what belongs to none.
-        bags = bags.masked_fill(tokens == padding_idx % rows, count)
     if max_norm is not None:
         _renormalise(weight, tokens, as_real(name, "max_norm", max_norm), norm_type)
-    if mode == "max" or scale_grad_by_freq or weight.itemsize < 4:
-        table = apply(EMBEDDING, weight, tokens, None, scale_grad_by_freq).to(widened(weight.dtype))
-        tokens = mp.arange(len(tokens), device=tokens.device)
-    else:
-        table = weight
-    if mode == "max":
-        return untie(_max_rows(table, bags, count + 1)[:count].to(weight.dtype))
-    shares = table.new_ones(len(tokens)) if shares is None else shares.flatten().to(table.dtype)
-    sums = apply(SUM_ROWS, table, tokens, shares, bags, count + 1)
-    if mode == "mean":
-        sums = sums / shares.new_zeros(count + 1).index_add(0, bags, shares).clamp_min(1)[:, None]
-    return untie(sums[:count].to(weight.dtype))
+    op = _WEIGHTED_BAGS if shares is not None and needs_grad(shares) else _BAGS
+    params = mode, count, padding_row(padding_idx, rows), bool(scale_grad_by_freq)
+    return apply(op, weight, tokens, offsets, shares, *params)
 
 
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
