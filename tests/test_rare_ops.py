@@ -6,7 +6,7 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from scipy import stats
+from scipy import linalg, special, stats
 
 import mpsarray as mp
 
@@ -42,7 +42,16 @@ def _round_trip(xp):
     return xp.istft(spectrum, 16, 3, window=window, length=50, return_complex=True)
 
 
+def _upper_cholesky_gradient(xp):
+    a = xp.tensor([[2, 1j], [-1j, 3]], requires_grad=True)
+    xp.linalg.cholesky(a, upper=True).backward(xp.tensor([[1 + 2j, 3 - 1j], [0, 1j]]))
+    return a.grad
+
+
 PROGRAMS = [
+    _upper_cholesky_gradient,
+    lambda xp: xp.logspace(0.5, 3.7, 5, dtype=xp.int32),
+    lambda xp: xp.stack(xp.unravel_index(xp.tensor(2**62), (1, 2**63 - 1))),
     _strided_in_place,
     _put_through_a_view,
     _masked_gradient,
@@ -144,3 +153,44 @@ def test_draws_follow_their_law(backend, draw, law):
     mp.manual_seed(0)
     values, points = draw(mp.zeros(20_000)).cpu().numpy(), law.ppf([0.05, 0.3, 0.5, 0.7, 0.95])
     np.testing.assert_allclose((values[:, None] <= points).mean(0), law.cdf(points), atol=0.015)
+
+
+@pytest.mark.parametrize("name", ["j0", "j1", "y0", "y1"])
+def test_bessel_functions_have_double_precision(name):
+    x, exact = np.linspace(0.1, 30, 60), getattr(special, f"{name[0]}v")  # Another algorithm.
+    got = getattr(mp.special, f"bessel_{name}")(mp.tensor(x, device="cpu")).numpy()
+    np.testing.assert_allclose(got, exact(int(name[1]), x), 0, 1e-14)
+
+
+def test_true_values_stand_where_pytorch_has_accidents(backend):
+    assert mp.polygamma(1, mp.tensor([0, -1, -2], dtype=mp.int8)).tolist() == [INF] * 3
+    assert mp.trapezoid(mp.tensor([100, 100], dtype=mp.int8)).item() == 100
+    assert mp.zeros(3000).mode().indices.item() == 2999
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])
+def test_many_small_matrices_have_the_exponentials_of_each(dtype):
+    rng = np.random.default_rng(0)
+    a = rng.normal(size=(2, 50, 3, 3, 2)) @ [1, 1j if "complex" in dtype else 0]
+    a = (a * np.linspace(0, 2.5, 50)[:, None, None] ** 2).astype(dtype)
+    wanted = linalg.expm(a.astype(np.complex128))
+    errors = abs(mp.matrix_exp(mp.tensor(a, device="cpu")).numpy() - wanted).max((2, 3))
+    limit = 1e-12 if np.finfo(dtype).bits == 64 else 2e-7
+    assert (errors <= limit * abs(wanted).max((2, 3))).all()
+
+
+@pytest.mark.filterwarnings("ignore:index_reduce.. is in beta")
+@pytest.mark.parametrize("reduce", ["amax", "amin", "prod", "mean"])
+@pytest.mark.parametrize(("dim", "dtype"), [(0, "float32"), (1, "float64"), (2, "int64")])
+@pytest.mark.parametrize("slots", [1, 50, 100])
+def test_long_slices_are_reduced_as_in_pytorch(reduce, dim, dtype, slots):
+    rng = np.random.default_rng(0)
+    target, source = (
+        np.moveaxis(rng.uniform(0.6, 2, (n, 20, 30)), 0, dim).astype(dtype) for n in (101, 100)
+    )
+    index = rng.permutation(100) % slots
+    check_agrees(
+        lambda xp: xp.tensor(target, device="cpu").index_reduce(
+            dim, xp.tensor(index, device="cpu"), xp.tensor(source, device="cpu"), reduce
+        )
+    )

@@ -555,11 +555,12 @@ def _linspace(
     if is_complex and not new.dtype.is_complex:
         raise RuntimeError(f"{name}: values from {start} to {end} cannot be stored in {new.dtype}")
     bounds = None
-    if new.dtype.category == 1 and base is None:
+    if new.dtype.category == 1:
         for value in (start, end):
             dtypes.fitted(name, value, new.dtype)
         start, end = int(start.real), int(end.real)
-        bounds = (min(start, end), max(start, end)) if abs(start) + abs(end) < 2**52 else None
+        if base is None and abs(start) + abs(end) < 2**52:
+            bounds = min(start, end), max(start, end)
     return new.make(LINSPACE, (as_int(name, steps),), start, end, base, bounds=bounds)
 
 

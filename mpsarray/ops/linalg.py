@@ -194,13 +194,18 @@ def _cholesky_gradient(g: Tensor, y: Tensor) -> Tensor:
 
 
 CHOLESKY = Lapack("linalg.cholesky", "A", infer_same, kernel="cholesky", vjp=(_cholesky_gradient,))
+_CHOLESKY_OF_TRANSPOSE = Lapack(
+    "linalg.cholesky", "A", infer_same, kernel="cholesky",
+    vjp=(lambda g, y: adjoint(_cholesky_gradient(g, y)),),
+)  # fmt: skip
+"""No derivative fixes the skew-Hermitian part of a gradient. This has PyTorch's sign for it."""
 
 
 def cholesky(A: Tensor, *, upper: bool = False, out: Tensor | None = None) -> Tensor:
     """The lower triangular `L` of `A = L @ L.mH`, or with `upper`, `L.mH`."""
     name = "linalg.cholesky"
     matrix = as_matrices(name, A, square=True)
-    factor = apply(CHOLESKY, matrix.mT if upper else matrix)
+    factor = apply(_CHOLESKY_OF_TRANSPOSE, matrix.mT) if upper else apply(CHOLESKY, matrix)
     return deliver(name, round_like(factor.mT if upper else factor, A), out)
 
 

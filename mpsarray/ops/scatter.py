@@ -21,7 +21,7 @@ from mpsarray.core.levels import lift
 from mpsarray.core.moves import STACK
 from mpsarray.core.op import Result, apply
 from mpsarray.core.promotion import as_operand, check_kind
-from mpsarray.core.shapes import as_dim, as_int, as_ints, broadcast, check_shape
+from mpsarray.core.shapes import as_dim, as_int, as_ints, broadcast
 from mpsarray.core.storage import Spec, Tensor, expect
 from mpsarray.core.writes import check_writable, deliver, replace
 from mpsarray.ops import indexing
@@ -544,7 +544,9 @@ def unravel_index(indices: Tensor, shape: int | Sequence[int]) -> tuple[Tensor, 
     name, sizes = "unravel_index", as_ints("unravel_index", shape)
     if expect(name, indices).dtype.category != 1:
         raise TypeError(f"{name}: expected integers, got {indices.dtype}")
-    steps = dense(check_shape(name, sizes)).strides
+    if min(sizes, default=0) < 0 or math.prod(sizes) >= 2**63:
+        raise RuntimeError(f"{name}: shape {sizes} has a negative size or too many elements")
+    steps = dense(sizes).strides
     return tuple([indices.long() // step % n for step, n in zip(steps, sizes, strict=True)])
 
 

@@ -165,9 +165,27 @@ def geqrf(array: HostArray) -> Any:
     return packed.mT, tau
 
 
+def _exponentiate(array: HostArray) -> HostArray:
+    """Scaling and squaring on a whole batch at once, in double precision."""
+    a = array.astype(np.promote_types(array.dtype, np.float64))
+    halvings = np.frexp(np.sqrt(np.einsum("...ij,...ij", a.conj(), a).real))[1].clip(0)
+    a *= np.exp2(-halvings, dtype=np.float64)[..., None, None]
+    square, terms = a @ a, 18 if a.dtype == array.dtype else 12
+    powers, cube = np.stack([np.broadcast_to(np.eye(a.shape[-1]), a.shape), a, square]), square @ a
+    taylor = np.array([1 / math.factorial(k) for k in range(terms)]).reshape(-1, 3)
+    *parts, total = np.tensordot(taylor, powers, 1)  # Paterson and Stockmeyer, 1973.
+    for part in reversed(parts):
+        total = total @ cube + part
+    for step in range(halvings.max()):
+        total[halvings > step] = (left := total[halvings > step]) @ left
+    return total  # type: ignore[no-any-return]
+
+
 @primitive
 def matrix_exp(array: HostArray) -> Any:
     from scipy.linalg import expm
 
+    if 1 < array.shape[-1] <= 8 and _is_many(array) and abs(array).max() < 1e3:
+        return _exponentiate(array)
     is_finite = np.isfinite(array).all((-2, -1), keepdims=True) | (array.shape[-1] == 1)
     return np.where(is_finite, expm(np.where(is_finite, array, 0)), np.nan)

@@ -77,22 +77,47 @@ def take(array: HostArray, key: Key, picks: Picks) -> HostArray:
     return np.asarray(found, order="C")
 
 
-def _add_rows(target: HostArray, dim: int, index: HostArray, values: HostArray) -> None:
-    """Add whole slices, summing those of one index by a sparse product."""
-    from scipy.sparse import csc_array
+def _row_index(key: Key, picks: Picks, sizes: Shape) -> HostArray | None:
+    """The key's one array, if it picks whole slices. An index that is expanded does so too."""
+    dim, *others = picks.dims
+    index: HostArray = key[dim]
+    if others or not picks.is_along:
+        return None if others else index
+    across = [d for d in range(index.ndim) if d != dim]
+    if all(index.shape[d] == sizes[d] and not index.strides[d] for d in across):
+        return np.asarray(np.moveaxis(index, dim, -1)[(0,) * len(across)])
+    return None
 
-    count, block = index.size, range(index.ndim)
-    rows = wide(np.moveaxis(values, [dim + d for d in block], block).reshape(count, -1))
-    target = np.moveaxis(target, dim, 0)
+
+def _combine_rows(target: HostArray, dim: int, index: Any, values: HostArray, reduce: str) -> bool:
+    """Combine whole slices, if that is faster: by a sparse product, or a round for each repeat."""
+    count, block, target = index.size, range(index.ndim), np.moveaxis(target, dim, 0)
+    is_product = reduce == "sum" and target.dtype.kind in "fV"
+    if values.size < count * ROW_LENGTH * (1 if is_product else 8):
+        return False
     places = index.ravel() % np.intp(len(target))
-    slots, slot_of = np.unique(places, return_inverse=True)
+    slots, slot_of, repeats = np.unique(places, return_inverse=True, return_counts=True)
+    if not is_product and repeats.max() * SMALL > 2 * values.size:
+        return False
+    rows = wide(np.moveaxis(values, [dim + d for d in block], block).reshape(count, -1))
     if len(slots) == count and rows.dtype == target.dtype:
-        target[places] += rows.reshape(-1, *target.shape[1:])
-        return
-    adder = csc_array((np.ones(count, rows.dtype), slot_of, np.arange(count + 1)))
-    totals = (adder @ rows).reshape(-1, *target.shape[1:])
-    totals += target[slots]
-    target[slots] = totals
+        found = target[places]
+        target[places] = _UFUNCS[reduce](found, rows.reshape(found.shape), out=found)
+        return True
+    if is_product:
+        from scipy.sparse import csc_array
+
+        totals = csc_array((np.ones(count, rows.dtype), slot_of, np.arange(count + 1))) @ rows
+        totals += target[slots].reshape(totals.shape)
+    else:
+        order, busiest = slot_of.argsort(), (-repeats).argsort()
+        slots, starts = slots[busiest], (repeats.cumsum() - repeats)[busiest]
+        totals = wide(target[slots]).reshape(len(slots), -1)
+        for turn, left in enumerate(len(slots) - np.bincount(repeats).cumsum()[:-1]):
+            terms = rows.take(order[starts[:left] + turn], 0)
+            _UFUNCS[reduce](totals[:left], terms, out=totals[:left])
+    target[slots] = totals.reshape(-1, *target.shape[1:])
+    return True
 
 
 @primitive
@@ -123,11 +148,9 @@ def put(
         return array
     if values.shape != shape:
         values = np.broadcast_to(values, shape)
-    if values.size >= LARGE and reduce == "sum" and array.dtype.kind in "fV":
-        dim, *others = dims
-        if not others and values.size >= ROW_LENGTH * key[dim].size:
-            _add_rows(view(array, layout), dim, key[dim], values)
-            return array
+    index = _row_index(key, picks, layout.shape) if values.size >= LARGE else None
+    if index is not None and _combine_rows(view(array, layout), dims[0], index, values, reduce):
+        return array
     # `ufunc.at` has a fast loop only for one index into one dimension.
     flat, terms = array.reshape(-1), wide(values.reshape(-1))
     if terms.dtype == array.dtype and len(key) == 1:
