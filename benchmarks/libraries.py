@@ -61,6 +61,8 @@ class Torch(Library):
         return self.xp.tensor(values, device=self.device)
 
     def values(self, array: Any) -> np.ndarray:
+        if isinstance(array, list):
+            return np.concatenate([self.values(part).ravel() for part in array])
         return array.detach().cpu().numpy()
 
     def wait(self) -> None:

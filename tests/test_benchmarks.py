@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from benchmarks import __main__ as command
-from benchmarks import harness, kernels
+from benchmarks import functions, gradients, harness, kernels, libraries
 from benchmarks.harness import Table, race
 from benchmarks.libraries import Library
 from benchmarks.models import renamed
@@ -66,3 +66,17 @@ def test_small_calls_share_one_submission_and_large_ones_do_not(nbytes, in_place
     base = np.broadcast_to(np.uint8(0), nbytes)
     assert race({lazy: lambda: base if in_place else base[:]}, None, 0)["lazy"] < math.inf
     assert sizes[-harness.ROUNDS :] == [group] * harness.ROUNDS
+
+
+@pytest.mark.parametrize("is_looped", [False, True])
+def test_gradients_by_sample_are_compared_with_pytorchs(is_looped):
+    case = *gradients.NETWORKS["small MLP"], is_looped
+    works = {L: gradients._per_sample(L, *case) for L in libraries.on_cpu()[:2]}
+    assert not race(works, 1e-3, seconds=0).faults
+
+
+@pytest.mark.filterwarnings("ignore:index_reduce.. is in beta")
+@pytest.mark.parametrize("row", functions.WORK, ids=lambda row: row[0])
+def test_each_function_is_compared_with_pytorchs(row):
+    works = functions._works(libraries.on_cpu()[:2], row, True, "tiny")
+    assert not race(works, 2e-3, seconds=0).faults
