@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from typing import Any
 
 import numpy as np
@@ -29,10 +30,8 @@ def _select(
     return tokens, shares, edges, kept
 
 
-def _matrix(table: HostArray, tokens: HostArray, shares: HostArray, edges: HostArray) -> Any:
-    from scipy.sparse import csr_array
-
-    return csr_array((shares, tokens, edges), (len(edges) - 1, len(table)))
+def _sparse() -> Any:
+    return importlib.import_module("scipy.sparse")
 
 
 def _sum_equal_bags(table: HostArray, tokens: HostArray, shares: HostArray) -> HostArray:
@@ -67,7 +66,7 @@ def embedding_bag(table: HostArray, *args: Any) -> Any:
     if tokens.size and table.flags.c_contiguous and not np.count_nonzero(sizes != sizes[0]):
         sums = _sum_equal_bags(table, tokens.reshape(count, -1), shares.reshape(count, -1))
     else:
-        sums = _matrix(table, tokens, shares, edges) @ table
+        sums = _sparse().csr_array((shares, tokens, edges), (count, len(table))) @ table
     return _average(sums, sizes, mode)
 
 
@@ -85,7 +84,8 @@ def embedding_bag_backward(
         places = tokens[-left[sizes > 0]] * np.intp(g.shape[1]) + np.arange(g.shape[1])
         np.add.at(found[0].reshape(-1), places.ravel(), g[sizes > 0].ravel())
     elif wanted[0]:
-        found.append(_matrix(table, tokens, shares, edges).T @ _average(g, sizes, mode))
+        matrix = _sparse().csc_array((shares, tokens, edges), (len(table), count))
+        found.append(matrix @ _average(g, sizes, mode))
     if any(wanted[1:]):
         found.append(np.zeros(given.size, g.dtype))
         found[-1][kept] = np.vecdot(table[tokens], g.repeat(sizes, 0))
