@@ -178,7 +178,7 @@ def test_what_is_nearly_a_rotary_embedding_is_left(built, turn):
     assert names(built)["cat"]
 
 
-@pytest.mark.parametrize("dim", range(4))
+@pytest.mark.parametrize("dim", range(-1, 4))
 @pytest.mark.parametrize("order", [(2, 0, 3, 1), (1, 0, 2, 3), (3, 2, 1, 0)])
 def test_a_stack_is_made_in_the_order_of_its_copy(built, dim, order):
     parts = draw(3, 4, 5), draw(5, 4, 3, seed=1).permute(2, 1, 0)

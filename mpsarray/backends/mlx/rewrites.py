@@ -113,18 +113,16 @@ def rotate_halves(x: mx.array, cos: mx.array, sin: mx.array) -> mx.array:
     return x * cos + mx.where(mx.array([[True], [False]]), -high, low) * sin
 
 
-def _halves(x: _View, joined: _View) -> bool:
+def _is_rotated(x: _View, joined: _View) -> bool:
     """Whether `joined` is `cat([-x[..., half:], x[..., :half]], -1)`."""
     parts, (shape, strides, offset) = _operands(joined, "cat"), x.layout
     if len(parts) != 2 or shape[-1] % 2 or not (negated := _operands(parts[0], "neg")):
         return False
     half = (*shape[:-1], shape[-1] // 2)
+    starts = (parts[1], offset), (negated[0], offset + half[-1] * strides[-1])
     return all(
         (base, own.shape, merge([own])) == (x.base, half, merge([Layout(half, strides, start)]))
-        for (base, own), start in [
-            (parts[1], offset),
-            (negated[0], offset + half[-1] * strides[-1]),
-        ]
+        for (base, own), start in starts
     )
 
 
@@ -135,7 +133,7 @@ def _rotary(y: Value) -> Value | None:
     for straight, turned in permutations(_operands(_locate(y), "add"), 2):
         for x, cos in permutations(_operands(straight, "mul"), 2):
             for joined, sin in permutations(_operands(turned, "mul"), 2):
-                if _halves(x, joined):
+                if _is_rotated(x, joined):
                     views = [view.halved().read() for view in (x, cos, sin)]
                     return Value("rotate_halves", views, y.shape, y.dtype)
     return None
