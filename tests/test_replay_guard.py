@@ -308,6 +308,9 @@ REPLAYED = {
         *["kept = first.grad; after = lambda: kept", "x.requires_grad_(); after = lambda: x"],
         *["held = (first * first).sum(); after = held.backward"],
     ],
+    TRAINING.replace(
+        "optimizer.step()", "nn.utils.clip_grad_norm_(model.parameters(), 1, p); optimizer.step()"
+    ) + "p = math.inf": ["p = 1"],
     MOMENTUM: ["group['momentum'] = 0", "group['momentum'] = 0.5", "group['nesterov'] = True"],
     TRAINING.replace("return loss", "return loss * optimizer.param_groups[0]['lr']"): [
         "group['lr'] = 0.5"

@@ -23,6 +23,7 @@ from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from mpsarray.core.op import Op
 from mpsarray.core.storage import Tensor
 from mpsarray.ops.generators import Generator
 from mpsarray.transforms import observer
@@ -231,6 +232,9 @@ class Walk:
             self.equals.setdefault(id(value), (value, []))[1].append(name)
             for index, item in enumerate(value if kind is tuple else ()):
                 self._note_constant(item, f"{name}[{index}]", path)
+        elif issubclass(kind, Op):
+            if getattr(value.composite, "__code__", None) in self.reads.traced:
+                self.visit(value.composite, f"{self.constant(value)}.composite", path)
         elif kind in _FUNCTIONS and id(value) not in self._opened:
             self._opened[id(value)] = names = self.reads.of(kind)
             if kind is types.FunctionType:
