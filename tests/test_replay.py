@@ -4,6 +4,8 @@ import collections
 import copy
 import dataclasses
 import gc
+import io
+import pdb
 import re
 import sys
 import threading
@@ -491,6 +493,21 @@ def test_a_debugger_sees_every_call():
     finally:
         sys.settrace(None)
     assert calls.count(function.__code__) == CALM and step.statistics.replays == replayed > 0
+
+
+def test_a_debugger_that_starts_in_an_observed_call_steps_as_in_an_eager_one(capsys):
+    def function(x):
+        debugger.set_trace()
+        y = x + 1
+        return y * 2
+
+    outputs = []
+    for run in function, mp.compile(function):
+        script, output = io.StringIO("next\np x.shape\ncontinue\n"), io.StringIO()
+        debugger = pdb.Pdb(stdin=script, stdout=output, nosigint=True, readrc=False)
+        assert run(mp.ones(1)).item() == 4
+        outputs.append(output.getvalue() + capsys.readouterr().out)
+    assert outputs[0] == outputs[1] and "Size([1])" in outputs[0]
 
 
 def test_explain_gives_the_file_and_the_line():

@@ -313,6 +313,8 @@ class Observer:
             self._on_refusal()
         if sys.gettrace() == self._enter:
             sys.settrace(None)
+            for each, _ in traceback.walk_stack(sys._getframe()):  # As a debugger expects them.
+                each.f_trace_lines, each.f_trace_opcodes = True, False
 
     def defer(self, step: Callable[[Any], Any], scheduler: Any) -> Any:
         """Run what a replay runs last. So nothing in the call may catch its errors."""
@@ -431,6 +433,9 @@ class Observer:
                 reads.untraced.add(code)
                 if _is_impure(code):
                     self.refuse(f"calls `{code.co_name}`", frame)
+            return None
+        if code.co_name == "set_trace":
+            self.refuse("starts a debugger", frame)
             return None
         if tables := SUMMARIES.get(code):
             owner, name = map(frame.f_locals.get, code.co_varnames[:2])
