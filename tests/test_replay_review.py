@@ -120,6 +120,16 @@ REPLAYED = [
     ("o = Box(k=2)\nclass P: pass\np = P(); p.k = 2\ndef step(x):\n k = p.k; del p.k\n"
      " y = x * getattr(o, 'k', 5); p.k = k; return y", "o.__dict__ = vars(p)"),
     (TEXT + "o = Box(k=2); key = K('k'); d = {key: 2}" + UNDONE, "o.__dict__ = d"),
+    ("k = 2; d = {'k': 2}\ndef step(x): d['k'] = 5; y = x * k; d['k'] = 2; return y", "d = globals()"),
+    ("o = Box(k=2); k = 2\ndef step(x):\n global k; k = 5; y = x * o.k; k = 2; return y", "o.__dict__ = globals()"),
+    (
+        "o, m = Box(k=2), types.ModuleType('m'); m.k = 2\ndef step(x): m.k = 5; y = x * o.k; m.k = 2; return y",
+        "o.__dict__ = vars(m)",
+    ),
+    (
+        "o, m = Box(k=2), types.ModuleType('m'); m.k = 2\ndef step(x): o.k = 5; y = x * m.k; o.k = 2; return y",
+        "o.__dict__ = vars(m)",
+    ),
     ("o = nn.Module(); o._buffers['k'] = 2; d = {'k': 2}" + UNDONE, "o._buffers = d"),
     *[
         (LOOKUP, change)

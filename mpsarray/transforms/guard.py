@@ -285,12 +285,15 @@ class Walk:
         for name, kind in self.distinct.items():
             if self.reads.stores or self._unwritten.get(name, set()) <= self._keys:
                 kinds[kind].append(name)
+        held = {at for at, name in self._spaces.items() if name == self._constants.get(at)}
+        held -= self.variables.keys()
         for kind, names in kinds.items():
             found = ", ".join(names)  # To hash an object takes a third of the time of its `id`.
             found = found if kind.__hash__ is _BY_ADDRESS else f"*map(id, [{found}])"
-            if len(names) > 1:
+            others = f" - {self.constant(held)}" if kind is dict else ""  # Such as the globals.
+            if len(names) > 1 or others:
                 path = Path("which objects are the same, or share memory,")
-                self.check(f"len({{{found}}}) != {len(names)}", path)
+                self.check(f"len({{{found}}}{others}) != {len(names)}", path)
 
     def _check_aliases(self) -> None:
         """Check which equal values are one object, and which dicts are namespaces."""

@@ -255,7 +255,7 @@ class Reads:
         self.globals: dict[int, tuple[dict[str, Any], dict[str, Any], set[str]]] = {}
         """Each namespace, with its built-ins and the names."""
         self.stores = False
-        """Whether an attribute has been assigned to or deleted."""
+        """Whether an attribute or a global has been assigned to or deleted."""
         self.cells = {"__class__"}
         self.imports: set[str] = set()
         self.addresses: set[int] = set()
@@ -514,6 +514,7 @@ class Observer:
                     self._note(owner, "__setattr__", frame)
             elif kind == "global" or kind == "global store":
                 names.add(name)
+                reads.stores |= kind == "global store"
                 self._locate(name, frame)
                 top = space.get(name, _UNKNOWN) if kind == "global" else _UNKNOWN
             elif kind == "str":
