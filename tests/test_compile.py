@@ -287,6 +287,7 @@ def test_a_graph_that_fails_to_compile_loses_no_write_and_ends_the_recording(mon
     compiled = mp.compile(lambda: x.add_(1))
     compiled()
     with monkeypatch.context() as patch, pytest.raises(ValueError, match="no compiler"):
+        patch.setattr(fusion, "COMPILES", True)
         patch.setattr(fusion, "compiled", lambda program: refuse)
         compiled()
     assert adapter.MLX.recorder is None
