@@ -399,12 +399,6 @@ def getitem(input: Tensor, key: Any) -> Tensor:
     return apply(TAKE, *resolve_masks("index", view, picks)) if picks else view
 
 
-def _may_wrap(key: Key) -> bool:
-    """Whether an index may be negative. To wrap a position in a cache takes a kernel."""
-    ranges = [known_bounds(index) for index in key if index is not WHOLE]
-    return not all(bounds and derive(lambda ends: ends[0] >= 0, bounds) for bounds in ranges)
-
-
 def setitem(input: Tensor, key: Any, value: Any) -> None:
     """Write `value`, broadcast, to the elements that `key` picks."""
     items, view = key if type(key) is tuple else (key,), None
@@ -430,8 +424,8 @@ def _may_wrap(key: Key) -> bool:
     """False if a key is known to hold no negative index, which spares a GPU one kernel."""
     for item in key:
         if item is not WHOLE:
-            backend, ends = item._spec.place.backend, item._storage.bounds
-            if backend is NUMPY or backend.recorder is not None or not ends or ends[0] < 0:
+            bounds = known_bounds(item)
+            if not (bounds and derive(lambda ends: ends[0] >= 0, bounds)):
                 return True
     return False
 
