@@ -74,6 +74,18 @@ def test_a_bag_may_be_looked_up_again_before_the_backward_pass(backend, mode):
     check_function(twice, TOKENS[:6].reshape(2, 3), randn(6, 4))
 
 
+def test_an_unlikely_blank_has_an_accurate_gradient(backend):
+    logs, targets = randn(50, 1, 8) - 3, np.arange(30)[None] % 7 + 1
+    logs[..., 0] -= 20
+
+    def gradient(xp):
+        x = xp.tensor(logs, requires_grad=True)
+        xp.nn.functional.ctc_loss(x, xp.tensor(targets), (50,), (30,)).backward()
+        return x.grad[..., 0].cpu().numpy()
+
+    np.testing.assert_allclose(gradient(mp), gradient(torch), 1e-2, 1e-12)
+
+
 @pytest.mark.parametrize("scale", [1, 30, 1000])
 def test_ctc_loss_of_odds_beyond_the_range_of_float64(scale):
     def loss(F, logits, targets):

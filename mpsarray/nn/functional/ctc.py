@@ -47,26 +47,30 @@ class _CtcLoss(Function):
         ctx: Any, logs: Tensor, labels: Tensor, times: Tensor, sizes: Tensor, blank: int
     ) -> Tensor:
         samples, ctx.blank = mp.arange(len(times), device=logs.device), blank
-        emissions = logs[:, samples, labels]
-        ends, alphas = apply_many(_WALK, logs[..., blank], emissions, labels == labels.roll(1, 0))
-        totals = ends[times, sizes, samples]
-        ctx.save_for_backward(logs, labels, times, sizes, samples, emissions, alphas, totals)
+        scores = logs[..., blank], logs[:, samples, labels]
+        alphas = apply_many(_WALK, *scores, labels == labels.roll(1, 0))
+        totals = alphas[0][times, sizes, samples]
+        ctx.save_for_backward(logs, labels, times, sizes, samples, totals, scores[1], *alphas)
         return -totals
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, g: Tensor) -> tuple[Tensor | None, ...]:
-        logs, labels, times, sizes, samples, emissions, alphas, totals = ctx.saved_tensors
+        logs, labels, times, sizes, samples, totals, emissions, *alphas = ctx.saved_tensors
         t = times - mp.arange(1, len(logs) + 1, device=g.device)[:, None]
-        s = sizes - mp.arange(1, len(labels) + 1, device=g.device)[:, None]
-        earlier, before = t.clamp_min(0), s.clamp_min(0)
-        mirror, turned = (earlier[:, None], before, samples), labels[before, samples]
-        blanks, repeats = logs[..., ctx.blank][earlier, samples], turned == turned.roll(1, 0)
-        betas = apply_many(_WALK, blanks, emissions[mirror], repeats)[1][mirror]
-        visits = (alphas + emissions + betas - totals).exp().where(s >= 0, 0).mT
+        s = sizes - mp.arange(len(labels) + 1, device=g.device)[:, None]
+        earlier, before, blanks = t.clamp_min(0), s.clamp_min(0), logs[..., ctx.blank]
+        mirror, turned = (earlier[:, None], before[1:], samples), labels[before[1:], samples]
+        repeats = turned == turned.roll(1, 0)
+        betas = apply_many(_WALK, blanks[earlier, samples], emissions[mirror], repeats)
+        at_blanks = alphas[0][:-1] + blanks[:, None] + betas[0][mirror[0], before, samples]
+        at_labels = alphas[1] + emissions + betas[1][mirror]
+        # To normalise each time on its own cancels most of the rounding of the two walks.
+        states = mp.cat([at_labels, at_blanks], 1).where(mp.cat([s[1:], s]) >= 0, -math.inf)
+        visits, rests = states.softmax(1).split([len(labels), len(s)], 1)
         gradients = logs.exp() + totals[:, None] * 0
-        gradients.scatter_add_(2, labels.T.expand(visits.shape), -visits)
-        gradients[..., ctx.blank] -= 1 - visits.sum(2)  # A path that is at no label is at a blank.
+        gradients.scatter_add_(2, labels.T.expand(len(logs), -1, -1), -visits.mT)
+        gradients[..., ctx.blank] -= rests.sum(1)
         is_used = (t >= 0) & (g != 0)  # `zero_infinity` passes 0, and expects no NaN.
         return (gradients * g[:, None]).where(is_used[..., None], 0), None, None, None, None
 
