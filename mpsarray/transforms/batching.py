@@ -69,7 +69,8 @@ class Call:
     def __init__(self, op: Op, plan: Plan, key: Key) -> None:
         self.op, self.plan, self.key, self.size = op, plan, key, key[1]
         self.params, self.shape = plan.result.params, plan.result.shapes[0] or ()
-        families = ["embedding"] if "by_count" in self.params else [op.kernel, *type(op).__mro__]
+        is_embedding = op.kernel == "take" and "by_count" in self.params
+        families = ["embedding"] if is_embedding else [op.kernel, *type(op).__mro__]
         self.rule = next((RULES[family] for family in families if family in RULES), None)
         self._widened: Op | None = None
 
