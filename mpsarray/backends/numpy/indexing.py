@@ -114,7 +114,7 @@ def _combine_rows(target: HostArray, dim: int, index: Any, values: HostArray, re
         slots, starts = slots[busiest], (repeats.cumsum() - repeats)[busiest]
         totals = wide(target[slots]).reshape(len(slots), -1)
         for turn, left in enumerate(len(slots) - np.bincount(repeats).cumsum()[:-1]):
-            terms = rows.take(order[starts[:left] + turn], 0)
+            terms = rows[order[starts[:left] + turn]]
             _UFUNCS[reduce](totals[:left], terms, out=totals[:left])
     target[slots] = totals.reshape(-1, *target.shape[1:])
     return True
