@@ -5,13 +5,13 @@ import warnings
 from collections import defaultdict
 from contextlib import contextmanager
 from functools import partial
-from unittest.mock import patch
+from unittest.mock import Mock, patch
 
 import mlx.core as mx
 import numpy as np
 import pytest
 
-from mpsarray.backends.mlx import fusion, updates
+from mpsarray.backends.mlx import fusion, recording, updates
 from mpsarray.backends.mlx.adapter import MLX
 from mpsarray.backends.numpy.adapter import NUMPY
 from mpsarray.core.cache import plans
@@ -97,7 +97,9 @@ def test_a_fault_in_any_kernel_is_caught(backend):
             reaching[name][trial] = None
         return result
 
-    with using(backend.name, as_on_metal=False), warnings.catch_warnings():
+    # A segment is rewritten as it is on a GPU, even where nothing is compiled.
+    rewriting = patch.object(recording, "fusion", Mock(wraps=fusion, COMPILES=True))
+    with using(backend.name, as_on_metal=False), warnings.catch_warnings(), rewriting:
         warnings.filterwarnings("ignore", ".*runs on the CPU")
         # A compiled kernel's Python runs only in the first trial that reaches it.
         with (

@@ -29,7 +29,7 @@ def _fit(frame: Shape, layout: Layout) -> Box | None:
     key = [slice(start, start + 1) for start in starts]
     order: list[int] = []
     for count, stride in zip(layout.shape, layout.strides, strict=True):
-        axis = next(axis for axis, pitch in enumerate(pitches) if pitch <= abs(stride))
+        axis = [pitch <= abs(stride) for pitch in pitches].index(True)
         step, rest = divmod(stride, pitches[axis])
         last = starts[axis] + step * (count - 1)
         if rest or axis in order or not 0 <= last < frame[axis]:

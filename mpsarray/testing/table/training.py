@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -128,6 +129,18 @@ def _train_by_hand(batches: Any, labels: Any, weight: Any) -> Any:
     return np.array(losses), weight
 
 
+def _norm_and_rotate(xp: Any, x: Any, cos: Any, sin: Any) -> Any:
+    """A decoder's RMS norm and rotary embedding, in the plain ops that `compile` rewrites."""
+    scale = (x * x).mean(-1, keepdims=True) + _EPS
+    x = x * (scale**-0.5 if xp is np else scale.rsqrt())
+    return x * cos + xp.concatenate([-x[..., 4:], x[..., :4]], -1) * sin
+
+
+def _decode(compile: Function, *args: Any) -> Any:
+    compiled = compile(partial(_norm_and_rotate, mp))
+    return [compiled(*args) for _ in range(3)][-1]
+
+
 def _on_grid(s: Sampler) -> tuple[Any, ...]:
     """Rows, and weights that 4 bits hold exactly, since each group has all of 0 to 15."""
     weight = [[(3 * row + column) % 16 for column in range(32)] for row in range(3)]
@@ -162,6 +175,9 @@ ROWS = [
         lambda tensors: np.sqrt(sum((x * x).sum() for x in tensors)), "f", 8, wrt=()),
     Row("compile", _batches, _train_by_hand, "f", 32, scale="largest", special=None, via=_train,
         wrt=(), differs=[Differs("absent", "the step is written for mpsarray")]),
+    Row("compile", lambda s: (s.tensor((2, 3, 8)), s.tensor((3, 8)), s.tensor((3, 8))),
+        partial(_norm_and_rotate, np), "f", 16, half_eps=4, scale="largest", special=None,
+        via=_decode, wrt=(), differs=[Differs("absent", "the step is written for mpsarray")]),
     Row("nn.quantize", _on_grid, lambda x, w: (x @ w.T, w), "f", 8, scale="magnitudes",
         special=None, via=_quantized, wrt=(), differs=[Differs("absent", "it is MLX's format")]),
     Row("nn.functional.avg_pool2d", lambda s: (s.tensor((2, 3, 4, 4)), 2),
