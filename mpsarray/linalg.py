@@ -114,7 +114,7 @@ def vecdot(x: Tensor, y: Tensor, *, dim: int = -1, out: Tensor | None = None) ->
     """The dot products along `dim`, after broadcasting, with `x` conjugated."""
     name = "linalg.vecdot"
     check_same_dtype(name, expect(name, x).dtype, expect(name, y).dtype)
-    shape, wide = broadcast(name, x._layout.shape, y._layout.shape) or (1,), dtypes.widened(x.dtype)
+    shape, wide = broadcast(name, x._layout.shape, y._layout.shape) or (1,), dtypes.widen(x.dtype)
     result = apply(VECDOT, x.to(wide).expand(shape), y.to(wide).expand(shape), dim)
     return deliver(name, round_like(result, x), out)
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import mpsarray as mp
-from mpsarray.core.bounds import bounded
+from mpsarray.core.bounds import set_bounds
 from mpsarray.core.op import Op, Result, apply
 from mpsarray.core.storage import Storage, on
 from mpsarray.core.writes import deliver
@@ -122,7 +122,7 @@ def test_a_wrong_op_is_found(plant, backend, op, check, message):
 @pytest.mark.parametrize("backend", ["mlx"], indirect=True)
 def test_false_integer_bounds_are_found(plant, backend):
     with pytest.raises(AssertionError, match=r"is outside \(0, 5\)"):
-        run(plant(lambda x: bounded(square(x), (0, 5))))
+        run(plant(lambda x: set_bounds(square(x), (0, 5))))
 
 
 def test_a_false_property_is_found(plant):

@@ -10,14 +10,14 @@ from typing import Any
 
 from mpsarray.autograd.strips import Strips
 from mpsarray.backends.atomic import WRITES
-from mpsarray.backends.strided import Layout, Shape, is_contiguous, memory_order, permuted
+from mpsarray.backends.strided import Layout, Shape, is_contiguous, memory_order, permute_layout
 from mpsarray.core import autocast
-from mpsarray.core.copies import filled
+from mpsarray.core.copies import make_full
 from mpsarray.core.graph import link, memory_of, pick
 from mpsarray.core.layout import without
 from mpsarray.core.levels import lift, settle
 from mpsarray.core.modes import mode
-from mpsarray.core.nodes import Combined, Hole, Node, Patch, Share, freed, unchanged, unpack
+from mpsarray.core.nodes import Combined, Hole, Node, Patch, Share, freed_error, unchanged, unpack
 from mpsarray.core.op import apply
 from mpsarray.core.storage import Tensor, is_whole, on
 from mpsarray.core.writes import store
@@ -50,7 +50,9 @@ def _plan(layout: Layout, shape: Shape) -> tuple[Layout, tuple[int, ...], tuple[
     repeats = tuple([d for d, n in enumerate(layout.shape) if n > 1 and not layout.strides[d]])
     layout = without(layout, repeats)
     order = memory_order(layout)
-    covers = math.prod(layout.shape) == math.prod(shape) and is_contiguous(permuted(layout, order))
+    covers = math.prod(layout.shape) == math.prod(shape) and is_contiguous(
+        permute_layout(layout, order)
+    )
     return layout, repeats, order if covers else None
 
 
@@ -169,7 +171,7 @@ class _Pass:
             values = _conform(values.permute(order).reshape(node.shape), node)
             return (values, False) if total is None else (total + values, True)
         if total is None:
-            total = filled(node.name, node.shape, 0, node.place.dtype, node.place.device)
+            total = make_full(node.name, node.shape, 0, node.place.dtype, node.place.device)
         elif node not in self.private or not is_whole(total):
             total = total._dense_clone()
         if values._spec.place.levels:
@@ -195,7 +197,7 @@ class _Pass:
                     links[index] = source, rule, None
                 part = rule(gradient, *args)
             elif saved is None:
-                raise freed(node.name)
+                raise freed_error(node.name)
             else:
                 part, args = gradient if rule is unchanged else rule(gradient), saved
             if part is gradient:
@@ -228,7 +230,9 @@ def _is_new(part: Any, args: list[Any]) -> bool:
 def _zero_hole(gradient: Tensor, hole: Hole, private: bool) -> Tensor:
     rest = gradient if private and is_whole(gradient) else gradient._dense_clone()
     where = rest._storage.place
-    store("view", on(rest._storage, hole.layout), filled("view", (), 0, where.dtype, where.device))
+    store(
+        "view", on(rest._storage, hole.layout), make_full("view", (), 0, where.dtype, where.device)
+    )
     return link(on(rest._storage, rest._layout), (gradient, lambda g: hole))
 
 

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 
 from mpsarray.autograd.engine import run_backward
 from mpsarray.autograd.graph import saved_tensors_hooks
-from mpsarray.core.copies import filled
+from mpsarray.core.copies import make_full
 from mpsarray.core.graph import history, needs_grad, set_history
 from mpsarray.core.modes import Switch, mode, setting
 from mpsarray.core.nested import tensors_of
-from mpsarray.core.nodes import Node, detached, unchanged
+from mpsarray.core.nodes import Node, make_alias, unchanged
 from mpsarray.core.storage import Tensor, expect
 from mpsarray.core.watching import Call, watch
 from mpsarray.core.writes import Write
@@ -41,7 +41,7 @@ class Inputs:
 
     def add(self, tensor: Tensor) -> Tensor:
         """An alias of `tensor` with a node of its own, at which the transform's passes end."""
-        alias, spec = detached(tensor), tensor._spec
+        alias, spec = make_alias(tensor), tensor._spec
         if (past := history(tensor) if self.is_recording else None) is None:
             self._leaves.add(past := Node("leaf", spec.shape, spec.place, []))
         alias._sealed = past not in self._leaves  # A write would pass by the history of `tensor`.
@@ -100,7 +100,7 @@ class Duals(Inputs):
         with Switch(True), setting(is_transposing=self, saved_hooks=()):
             inputs = Inputs()
             seeds = [
-                inputs.add(filled("jvp", y._spec.shape, 0, y.dtype, y.device)) for y in outputs
+                inputs.add(make_full("jvp", y._spec.shape, 0, y.dtype, y.device)) for y in outputs
             ]
             gradients = pull_back(outputs, seeds, self.nodes, True)
             mode.is_transposing = None
@@ -180,7 +180,7 @@ def unpack_dual(tensor: Tensor) -> UnpackedDualTensor:
     def rule(g: Tensor) -> Tensor:
         return g.new_zeros(g.shape) if mode.is_transposing is duals else g
 
-    primal = detached(tensor)
+    primal = make_alias(tensor)
     if duals.is_shared(tensor):
         set_history(primal, node := Node("alias", past.shape, past.place, [(past, rule, [])]))
         primal._sealed, duals._known[node] = True, False

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from mpsarray.autograd.recording import FunctionCtx, check_gradient, record
-from mpsarray.core.copies import filled
+from mpsarray.core.copies import make_full
 from mpsarray.core.graph import check_recordable, needs_grad
 from mpsarray.core.levels import cover, level_of, peel
 from mpsarray.core.modes import mode, no_grad, setting
@@ -70,7 +70,7 @@ def _transpose_jvp(
         pairs = zip(compress(as_tuple(found), is_tensor), gradients, strict=True)
         return [tangent for tangent, gradient in pairs if gradient is not None]
 
-    zeros = [filled("jvp", spec.shape, 0, spec.dtype, spec.device) for spec in specs if spec]
+    zeros = [make_full("jvp", spec.shape, 0, spec.dtype, spec.device) for spec in specs if spec]
     return record(FunctionCtx(cls.__name__), backward, _tensors(gradients), zeros)
 
 

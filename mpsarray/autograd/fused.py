@@ -13,7 +13,7 @@ from mpsarray.core import graph
 from mpsarray.core.derivatives import Derivative
 from mpsarray.core.formats import Order
 from mpsarray.core.modes import mode
-from mpsarray.core.nodes import detached
+from mpsarray.core.nodes import make_alias
 from mpsarray.core.op import Op, Plan, Result, apply_many
 from mpsarray.core.storage import Spec, Tensor
 
@@ -113,7 +113,7 @@ def differentiate(
             if isinstance(arg, Tensor):
                 is_wanted = next(flags)
                 # A node of its own for the pass to stop at.
-                inputs[index] = arg[...] if create_graph else detached(arg)
+                inputs[index] = arg[...] if create_graph else make_alias(arg)
                 if is_wanted and graph.history(inputs[index]) is None:
                     inputs[index].requires_grad_()
                 nodes += [graph.history(inputs[index])] * is_wanted

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from mpsarray.backends.strided import Shape
 from mpsarray.core import graph
-from mpsarray.core.copies import filled
+from mpsarray.core.copies import make_full
 from mpsarray.core.graph import history, memory_of
 from mpsarray.core.modes import mode
-from mpsarray.core.nodes import Joint, Link, Saved, detached, unchanged
+from mpsarray.core.nodes import Joint, Link, Saved, make_alias, unchanged
 from mpsarray.core.storage import Tensor, expect
 
 
@@ -89,7 +89,7 @@ class Call(Joint):
     def gradients(self, shares: list[Tensor | None]) -> Sequence[Tensor | None]:
         for position, (shape, where) in enumerate(self.outputs):
             if shares[position] is None and self.ctx._materialize:
-                shares[position] = filled(self.name, shape, 0, where.dtype, where.device)
+                shares[position] = make_full(self.name, shape, 0, where.dtype, where.device)
         found: Sequence[Tensor | None] = self.rule(shares)
         if mode.is_transposing and graph.needs_grad(*shares):
             parts = [g for g, is_wanted in zip(found, self.wanted, strict=True) if is_wanted]
@@ -114,7 +114,7 @@ def record(
         key = id(output)
         if key in results:
             continue
-        results[key] = result = output if key in dirty else detached(output)
+        results[key] = result = output if key in dirty else make_alias(output)
         node = None
         if call is not None and key not in constant and output._storage.place.dtype.category >= 2:
             node = call.output(position)

@@ -10,7 +10,7 @@ from typing import Any, Self
 from mpsarray.autograd.cached import replay_backward
 from mpsarray.autograd.engine import run_backward
 from mpsarray.core import graph
-from mpsarray.core.copies import filled
+from mpsarray.core.copies import make_full
 from mpsarray.core.graph import history
 from mpsarray.core.modes import (
     enable_grad,
@@ -20,7 +20,7 @@ from mpsarray.core.modes import (
     no_grad,
     set_grad_enabled,
 )
-from mpsarray.core.nodes import Hook, Node, Version, counter, detached
+from mpsarray.core.nodes import Hook, Node, Version, counter, make_alias
 from mpsarray.core.storage import Tensor, expect, on, rebind
 
 __all__ = [
@@ -45,7 +45,7 @@ def detach(input: Tensor) -> Tensor:
     >>> (mp.ones(2, requires_grad=True) * 2).detach().requires_grad
     False
     """
-    return detached(expect("detach", input))
+    return make_alias(expect("detach", input))
 
 
 def _cut(tensor: Tensor) -> None:
@@ -157,7 +157,7 @@ def _seed(name: str, index: int, output: Tensor, gradient: Tensor | None) -> Ten
                 f"{name}: a gradient can be implicitly created only for real scalar outputs, "
                 f"but output {index} has shape {shape} and {where.dtype}"
             )
-        return filled(name, shape, 1, where.dtype, where.device)
+        return make_full(name, shape, 1, where.dtype, where.device)
     if expect(name, gradient).shape != shape or gradient.is_complex() != output.is_complex():
         raise RuntimeError(
             f"{name}: output {index} has shape {shape} and {where.dtype}, but its gradient "

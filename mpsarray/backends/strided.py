@@ -92,7 +92,7 @@ def inverse(order: Sequence[int]) -> tuple[int, ...]:
     return tuple(sorted(range(len(order)), key=order.__getitem__))
 
 
-def permuted(layout: Layout, order: Sequence[int]) -> Layout:
+def permute_layout(layout: Layout, order: Sequence[int]) -> Layout:
     """`layout` with the dimensions in `order`, which has been checked."""
     shape, strides, offset = layout
     return Layout(tuple([shape[d] for d in order]), tuple([strides[d] for d in order]), offset)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from mpsarray.backends.protocol import Array, Backend
 from mpsarray.core import dtypes
-from mpsarray.core.copies import converted
+from mpsarray.core.copies import copy_as
 from mpsarray.core.devices import CPU, META, Place, place
 from mpsarray.core.dtypes import DType
 from mpsarray.core.op import Op, Plan, Result
@@ -118,14 +118,14 @@ class WriteEach(Op):
         rows: list[range],
     ) -> Callable[..., None]:
         """What runs the kernel on `rows`. A step has hundreds, so `commit` is spelled out."""
-        backend, real = where.backend, dtypes.widened(where.dtype.to_real())
+        backend, real = where.backend, dtypes.widen(where.dtype.to_real())
         columns = [*map(_picker, zip(*rows, strict=True))]
         written, scalar = _picker(_list_written(rows)), place(where.device, real)
         views = [(n, at) for n, row in enumerate(rows) for at in row if not specs[at].is_whole]
 
         def load(number: Tensor) -> Array:
             if number._spec.shape or number._spec.place is not scalar:
-                number = converted(self.name, number.reshape(()), real, where.device)
+                number = copy_as(self.name, number.reshape(()), real, where.device)
             return read(number, backend)
 
         def run(tensors: list[Tensor], storages: list[Storage], numbers: list[Any]) -> None:

@@ -30,7 +30,7 @@ def _within(bounds: Bounds | None, limits: Bounds) -> Bounds | None:
     return bounds if bounds and limits[0] <= bounds[0] <= bounds[1] <= limits[1] else None
 
 
-def bounded(tensor: Tensor, bounds: Bounds | None) -> Tensor:
+def set_bounds(tensor: Tensor, bounds: Bounds | None) -> Tensor:
     """Note a range that holds every element of a new integer tensor, if its dtype can hold that."""
     limits = INTEGER_RANGE.get(tensor._storage.place.dtype)
     if bounds and limits and (bounds := derive(_within, bounds, limits)):

@@ -8,9 +8,9 @@ from typing import Any
 
 from mpsarray.backends.numpy.adapter import NUMPY
 from mpsarray.backends.protocol import Array, Backend
-from mpsarray.backends.strided import Layout, Shape, permuted
+from mpsarray.backends.strided import Layout, Shape, permute_layout
 from mpsarray.core import dtypes
-from mpsarray.core.bounds import bounded
+from mpsarray.core.bounds import set_bounds
 from mpsarray.core.devices import Device, Place
 from mpsarray.core.dtypes import INTEGER_RANGE, DType, Scalar
 from mpsarray.core.formats import MemoryFormat, order_for
@@ -28,11 +28,11 @@ def _infer_full(name: str, value: Scalar, shape: Shape, dtype: DType, device: De
 
 def read_value(value: Scalar, how: tuple[str, Place]) -> Array:
     name, where = how
-    return where.backend.scalar(dtypes.fitted(name, value, where.dtype), where.dtype.host)
+    return where.backend.scalar(dtypes.fit_scalar(name, value, where.dtype), where.dtype.host)
 
 
 def bound_by_value(result: Tensor, args: Sequence[Any]) -> None:
-    value = int(dtypes.fitted("full", args[0], result._spec.dtype).real)
+    value = int(dtypes.fit_scalar("full", args[0], result._spec.dtype).real)
     result._storage.bounds = value, value
 
 
@@ -48,7 +48,7 @@ class _Full(Op):
 FULL = _Full("full", "value~", _infer_full)
 
 
-def filled(name: str, shape: Shape, value: Scalar, dtype: DType, device: Device) -> Tensor:
+def make_full(name: str, shape: Shape, value: Scalar, dtype: DType, device: Device) -> Tensor:
     """A new tensor of one value, which must fit `dtype`."""
     return apply(FULL.named(name), value, shape, dtype, device)
 
@@ -66,7 +66,7 @@ def _infer_copy(
 
 def _locate(tensor: Tensor, order: _Order) -> tuple[Array, Layout]:
     layout = tensor._layout
-    return tensor._storage.array, layout if order is None else permuted(layout, order)
+    return tensor._storage.array, layout if order is None else permute_layout(layout, order)
 
 
 def _read(tensor: Tensor, how: tuple[Backend, _Order]) -> Array:
@@ -82,7 +82,7 @@ def _bound_by_input(result: Tensor, args: Sequence[Any]) -> None:
     if bounds is None and input._spec.place.backend is NUMPY and input._spec.dtype.category == 1:
         values = lower(input._storage, input._layout, NUMPY)
         bounds = int(values.min()), int(values.max())
-    bounded(result, bounds)
+    set_bounds(result, bounds)
 
 
 class _Copy(Op):
@@ -110,11 +110,11 @@ COPY = _Copy("clone", "input", _infer_copy, vjp=(unchanged,))
 _COPY_VALUES = _Copy("clone", "input", _infer_copy)
 
 
-def gathered(name: str, tensor: Tensor) -> Tensor:
+def copy_dense(name: str, tensor: Tensor) -> Tensor:
     """A dense copy, with no history."""
     return apply(_COPY_VALUES.named(name), tensor)
 
 
-def converted(name: str, tensor: Tensor, dtype: DType, device: Device) -> Tensor:
+def copy_as(name: str, tensor: Tensor, dtype: DType, device: Device) -> Tensor:
     """A dense copy in `dtype` on `device`, with no history."""
     return apply(_COPY_VALUES.named(name), tensor, dtype, device)

@@ -112,7 +112,7 @@ def scalar_dtype(value: Scalar) -> DType:
     return _default if isinstance(value, float) else _default.to_complex()
 
 
-def widened(dtype: DType) -> DType:
+def widen(dtype: DType) -> DType:
     """The dtype in which `dtype` is computed: float32 for the half types."""
     return float32 if dtype in HALVES else dtype
 
@@ -128,7 +128,7 @@ def promote_types(type1: DType, type2: DType) -> DType:
         raise RuntimeError(f"promote_types: {low} and {high} have no common dtype. Cast one.")
     if low is high or low.category < min(high.category, 2):
         return high
-    return FROM_HOST[np.promote_types(widened(low).host, widened(high).host)]
+    return FROM_HOST[np.promote_types(widen(low).host, widen(high).host)]
 
 
 def outweigh(strong: DType | None, weak: DType | None) -> DType | None:
@@ -143,13 +143,13 @@ def can_cast(from_: DType, to: DType) -> builtins.bool:
     return from_.category <= to.category
 
 
-def wrapped(value: int, dtype: DType) -> int:
+def wrap_int(value: int, dtype: DType) -> int:
     """`value` modulo the range of an integer dtype."""
     low, high = INTEGER_RANGE[dtype]
     return (value - low) % (high - low + 1) + low
 
 
-def fitted(name: str, value: Scalar, dtype: DType) -> Scalar:
+def fit_scalar(name: str, value: Scalar, dtype: DType) -> Scalar:
     """`value` as an element of `dtype`, refusing what PyTorch refuses to store there."""
     if dtype is bool:
         return builtins.bool(value)
@@ -163,4 +163,4 @@ def fitted(name: str, value: Scalar, dtype: DType) -> Scalar:
         fits = (low or -high) <= real <= high
     if value.imag or not fits:
         raise RuntimeError(f"{name}: {value!r} cannot be converted to {dtype} without overflow")
-    return float(real) if dtype.is_floating_point else wrapped(int(real), dtype)
+    return float(real) if dtype.is_floating_point else wrap_int(int(real), dtype)

@@ -13,7 +13,14 @@ import numpy as np
 from mpsarray.backends.atomic import WRITES
 from mpsarray.backends.numpy.adapter import NUMPY, QUIET, is_direct
 from mpsarray.backends.protocol import Array, Backend, HostType
-from mpsarray.backends.strided import Layout, Shape, broadcast_layout, dense, memory_order, permuted
+from mpsarray.backends.strided import (
+    Layout,
+    Shape,
+    broadcast_layout,
+    dense,
+    memory_order,
+    permute_layout,
+)
 from mpsarray.core import dtypes
 from mpsarray.core.bounds import Bounds, carry
 from mpsarray.core.derivatives import Vjp
@@ -134,12 +141,12 @@ def _order(first: Spec, shape: Shape) -> tuple[int, ...] | None:
 @lru_cache(maxsize=4096)
 def _in_order(layout: Layout, shape: Shape, order: tuple[int, ...] | None) -> Layout:
     layout = broadcast_layout(layout, shape)
-    return layout if order is None else permuted(layout, order)
+    return layout if order is None else permute_layout(layout, order)
 
 
 def _scalar(number: Scalar, backend: Backend, dtype: DType) -> Array:
     if dtype.category == 1:
-        number = dtypes.wrapped(int(number.real), dtype)
+        number = dtypes.wrap_int(int(number.real), dtype)
     elif dtype.category > 1:
         number = complex(number) if dtype.is_complex else float(number.real)
     return backend.scalar(number, dtype.host)
@@ -199,6 +206,6 @@ def _into(
                 QUIET.copy().run(ufunc, *arrays, out=target)
             return True
     order = plan.result.order
-    layout = out._layout if order is None else permuted(out._layout, order)
+    layout = out._layout if order is None else permute_layout(out._layout, order)
     write_with(out, "map_into", layout, plan.op.kernel, hosts, *arrays)
     return True

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 from functools import lru_cache
 
-from mpsarray.backends.strided import Layout, Shape, inverse, is_contiguous, permuted
+from mpsarray.backends.strided import Layout, Shape, inverse, is_contiguous, permute_layout
 from mpsarray.core.storage import Tensor, on, rebind
 
 Order = tuple[int, ...]
@@ -68,7 +68,7 @@ def has_format(name: str, layout: Layout, memory_format: MemoryFormat | None) ->
     order = None if memory_format is None else _channel_order(name, memory_format)
     if order is None:
         return is_contiguous(layout)
-    return len(order) == len(layout.shape) and is_contiguous(permuted(layout, order))
+    return len(order) == len(layout.shape) and is_contiguous(permute_layout(layout, order))
 
 
 def nearest_format(layout: Layout) -> MemoryFormat:
@@ -88,11 +88,11 @@ def nearest_format(layout: Layout) -> MemoryFormat:
 
 def in_memory_order(tensor: Tensor, order: Order | None) -> Tensor:
     """An alias with its dimensions in `order`, from which to make a dense copy."""
-    return tensor if order is None else on(tensor._storage, permuted(tensor._layout, order))
+    return tensor if order is None else on(tensor._storage, permute_layout(tensor._layout, order))
 
 
 def in_logical_order(new: Tensor, order: Order | None) -> Tensor:
     """Undo `in_memory_order` on a new tensor, which does not become a view by it."""
     if order is not None:
-        rebind(new, new._storage, permuted(new._layout, inverse(order)))
+        rebind(new, new._storage, permute_layout(new._layout, inverse(order)))
     return new

@@ -9,7 +9,7 @@ from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from mpsarray.backends.atomic import WRITES
-from mpsarray.core.copies import gathered
+from mpsarray.core.copies import copy_dense
 from mpsarray.core.graph import history, needs_grad
 from mpsarray.core.op import Op, apply
 from mpsarray.core.promotion import OperandError
@@ -30,7 +30,7 @@ def _snapshot(name: str, tensor: Tensor) -> Tensor:
     if spec.is_whole and type(storage) is Storage:
         copy = on(Storage(storage.array, spec.place, storage.layout), tensor._layout, None, spec)
     else:
-        copy = gathered(name, tensor)
+        copy = copy_dense(name, tensor)
     copy._node, copy._storage.tracked = history(tensor), True
     return copy
 
@@ -57,7 +57,7 @@ def inplace(
                 result = call(*given, **kwargs)
                 del given, before
                 if (saved := held()) is not None and saved.array is self._storage.array:
-                    saved.array = gathered(name, on(saved, saved.layout))._storage.array
+                    saved.array = copy_dense(name, on(saved, saved.layout))._storage.array
                 return replace(name, self, result)
             if takes_out and 0 not in self._layout.shape:  # An empty `out` would be resized.
                 return call(self, *args, out=self, **kwargs)

@@ -17,10 +17,10 @@ from mpsarray.backends.strided import (
     is_contiguous,
     memory_order,
     overlaps_itself,
-    permuted,
+    permute_layout,
 )
 from mpsarray.core.dtypes import DType
-from mpsarray.core.layout import shifted
+from mpsarray.core.layout import shift_layout
 from mpsarray.core.modes import mode
 from mpsarray.core.nodes import Hole, Link, Node, Patch, Rule, counter, unchanged
 from mpsarray.core.storage import Storage, Tensor, on, rebind
@@ -159,7 +159,7 @@ def view_rule(shape: Shape, layout: Layout) -> Rule:
 @lru_cache(maxsize=4096)
 def _find_rearrangement(shape: Shape, layout: Layout) -> Rule | None:
     order = memory_order(layout)
-    if not is_contiguous(permuted(layout, order)):
+    if not is_contiguous(permute_layout(layout, order)):
         return None
     return partial(_rearrange, order=None if is_contiguous(layout) else order, shape=shape)
 
@@ -172,7 +172,7 @@ def _patch_link(source: Node, layout: Layout) -> Link:
 def pick(tensor: Tensor, layout: Layout) -> Tensor:
     """The view at `layout` of the elements of `tensor` in row-major order."""
     tensor = tensor.contiguous()
-    return view_at("view", tensor, shifted(layout, tensor._layout.offset), layout)
+    return view_at("view", tensor, shift_layout(layout, tensor._layout.offset), layout)
 
 
 def _recast(dtype: DType, gradient: Tensor) -> Tensor:
@@ -228,7 +228,7 @@ class Frame:
 
     def locate(self, layout: Layout) -> Layout:
         """A view's layout, counted from the start of the frame."""
-        layout = shifted(layout, -self.start)
+        layout = shift_layout(layout, -self.start)
         if 0 not in layout.shape:
             (low, high), last = extent(layout), extent(dense(self.shape))[1]
             if low < 0 or high > last:
@@ -242,7 +242,7 @@ class Frame:
         """The history of the frame, given that of the base."""
         if self.is_base:
             return of_base
-        base = shifted(self.base, -self.base_start), self.base_place.dtype
+        base = shift_layout(self.base, -self.base_start), self.base_place.dtype
         rule = MethodType(_pick_base, base)
         return Node("view", self.shape, self.place, [(of_base, rule, [])])
 
@@ -259,7 +259,7 @@ class Frame:
         if dtype is not self.base_place.dtype:
             recast: Link = of_frame, MethodType(_recast, dtype), []
             of_frame = Node(name, self.base_shape, self.base_place, [recast])
-        link = _patch_link(of_frame, shifted(self.base, -self.base_start))
+        link = _patch_link(of_frame, shift_layout(self.base, -self.base_start))
         return Node(name, self.base.shape, self.base_place, [link])
 
 

@@ -16,7 +16,7 @@ class AdvancedIndex(Exception):
     """An index holds more than ints, slices, None and `...`, so its result is no view."""
 
 
-def indexed(layout: Layout, key: tuple[Any, ...]) -> Layout:
+def index_layout(layout: Layout, key: tuple[Any, ...]) -> Layout:
     """Basic indexing. This is the hottest view, so it checks as it goes."""
     shape, strides, offset = layout
     sizes, steps, dim = [], [], 0
@@ -76,9 +76,9 @@ def _explain(error: Exception, layout: Layout, key: tuple[Any, ...]) -> Exceptio
     return type(error)(f"index: {error}, in {list(key)}")
 
 
-def sliced(layout: Layout, dim: int, item: int | slice | None) -> Layout:
+def slice_layout(layout: Layout, dim: int, item: int | slice | None) -> Layout:
     """One dimension indexed, the others whole."""
-    return indexed(layout, (slice(None),) * dim + (item,))
+    return index_layout(layout, (slice(None),) * dim + (item,))
 
 
 def infer_shape(name: str, shape: Shape, count: int) -> Shape:
@@ -93,11 +93,11 @@ def infer_shape(name: str, shape: Shape, count: int) -> Shape:
 
 
 @lru_cache(maxsize=4096)
-def reshaped(layout: Layout, shape: Shape) -> Layout | None:
+def reshape_layout(layout: Layout, shape: Shape) -> Layout | None:
     """The same elements in `shape`, which has their count, or None if only a copy can do that."""
     [(runs, pitches, offset)] = merge([layout])
     if 0 in shape or pitches in ((), (1,)):
-        return shifted(dense(shape), offset)
+        return shift_layout(dense(shape), offset)
     strides, run = [], len(runs) - 1
     left, stride = runs[run], pitches[run]
     for size in reversed(shape):
@@ -112,7 +112,7 @@ def reshaped(layout: Layout, shape: Shape) -> Layout | None:
     return Layout(shape, tuple(reversed(strides)), offset)
 
 
-def expanded(name: str, layout: Layout, sizes: Shape) -> Layout:
+def expand_layout(name: str, layout: Layout, sizes: Shape) -> Layout:
     """Broadcast to `sizes`, in which -1 keeps a size."""
     extra = len(sizes) - len(layout.shape)
     pairs = list(zip(sizes[extra:], layout.shape, strict=False))
@@ -129,6 +129,6 @@ def without(layout: Layout, dims: tuple[int, ...]) -> Layout:
     return Layout(tuple([shape[d] for d in kept]), tuple([strides[d] for d in kept]), offset)
 
 
-def shifted(layout: Layout, by: int) -> Layout:
+def shift_layout(layout: Layout, by: int) -> Layout:
     """`layout`, `by` elements further on."""
     return _new(Layout, (layout.shape, layout.strides, layout.offset + by)) if by else layout

@@ -14,7 +14,7 @@ from functools import lru_cache
 from typing import Any, NoReturn
 
 from mpsarray.backends.meta import MetaBackend, Placeholder
-from mpsarray.backends.strided import Layout, dense, permuted
+from mpsarray.backends.strided import Layout, dense, permute_layout
 from mpsarray.core import graph
 from mpsarray.core.devices import Place
 from mpsarray.core.modes import mode
@@ -94,7 +94,7 @@ def plain(tensor: Tensor) -> Tensor:
 
 
 def _swap(tensor: Tensor) -> Tensor:
-    return on(tensor._storage, permuted(tensor._layout, (1, 0, *range(2, tensor._spec.ndim))))
+    return on(tensor._storage, permute_layout(tensor._layout, (1, 0, *range(2, tensor._spec.ndim))))
 
 
 def cover(tensor: Tensor, level: Level) -> Tensor:

@@ -10,10 +10,10 @@ import numpy as np
 
 from mpsarray.backends.numpy.adapter import NUMPY
 from mpsarray.backends.protocol import Array
-from mpsarray.backends.strided import Shape, permuted
+from mpsarray.backends.strided import Shape, permute_layout
 from mpsarray.backends.tape import derive
 from mpsarray.core import dtypes
-from mpsarray.core.bounds import Bounds, bounded
+from mpsarray.core.bounds import Bounds, set_bounds
 from mpsarray.core.formats import nearest_format, order_for
 from mpsarray.core.op import Op, Plan, Result
 from mpsarray.core.shapes import as_dim, check_shape
@@ -27,7 +27,7 @@ def _hull(*ranges: Bounds) -> Bounds:
 def _bound_by_sources(result: Tensor, args: Sequence[Any]) -> None:
     ranges = [*map(known_bounds, args[0] if type(args[0]) is list else args[:1])]
     if None not in ranges:
-        bounded(result, derive(_hull, *ranges))
+        set_bounds(result, derive(_hull, *ranges))
 
 
 class Move(Op):
@@ -56,7 +56,9 @@ def _read_parts(tensors: list[Tensor], plan: Plan) -> list[Array]:
     backend, order, dtype, arrays = plan.backend, plan.result.order, plan.place.dtype, []
     for tensor in tensors:
         if 0 not in (layout := tensor._layout).shape:
-            array = lower(tensor._storage, permuted(layout, order) if order else layout, backend)
+            array = lower(
+                tensor._storage, permute_layout(layout, order) if order else layout, backend
+            )
             is_cast = tensor._spec.dtype is not dtype
             arrays.append(backend.run("astype", array, dtype.host) if is_cast else array)
     return arrays

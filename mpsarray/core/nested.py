@@ -45,7 +45,7 @@ def rebuilt(like: Any, items: Any) -> Any:
         return items
 
 
-def mapped(
+def map_nested(
     function: Callable[[Any], Any],
     value: Any,
     opens: Opens = is_container,
@@ -57,10 +57,14 @@ def mapped(
     if type(value) in REGISTERED:
         flatten, unflatten = REGISTERED[type(value)]
         children, context = flatten(value)
-        return unflatten([mapped(function, child, opens, rebuild) for child in children], context)
+        return unflatten(
+            [map_nested(function, child, opens, rebuild) for child in children], context
+        )
     if isinstance(value, Mapping):
-        return rebuild(value, {k: mapped(function, v, opens, rebuild) for k, v in value.items()})
-    return rebuild(value, [mapped(function, item, opens, rebuild) for item in value])
+        return rebuild(
+            value, {k: map_nested(function, v, opens, rebuild) for k, v in value.items()}
+        )
+    return rebuild(value, [map_nested(function, item, opens, rebuild) for item in value])
 
 
 def leaves(value: Any) -> list[Any]:
@@ -82,7 +86,7 @@ def map_tensors(function: Callable[[Tensor], Any], value: Any) -> Any:
     """`value`, with `function` applied to each tensor. What holds none stays the same object."""
     if isinstance(value, Tensor):
         return function(value)
-    return mapped(
+    return map_nested(
         lambda leaf: function(leaf) if isinstance(leaf, Tensor) else leaf,
         value,
         lambda item: is_container(item) and bool(tensors_of(item)),

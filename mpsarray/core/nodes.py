@@ -102,7 +102,7 @@ class Combined(Node):
     def backward(self, gradient: Tensor, retain_graph: bool) -> Iterable[Tensor | None]:
         """One gradient for each link."""
         if self.saved is None:
-            raise freed(self.name)
+            raise freed_error(self.name)
         args = unpack(self.saved, self)
         if self.saved and not retain_graph:
             self.saved = None
@@ -144,7 +144,7 @@ class Joint(Node):
 
     def unpack(self) -> list[Any]:
         if self.saved is None:
-            raise freed(self.name)
+            raise freed_error(self.name)
         return [
             unpack([item], self if position is None else self.output(position))[0]
             for item, position in self.saved
@@ -177,14 +177,14 @@ def counter(tensor: Tensor) -> Counter:
     return root._counter or root._storage
 
 
-def detached(tensor: Tensor) -> Tensor:
+def make_alias(tensor: Tensor) -> Tensor:
     """An alias with no history, whose writes count as writes to `tensor`."""
     alias = on(tensor._storage, tensor._layout, None, tensor._spec)
     alias._counter = counter(tensor)
     return alias
 
 
-def freed(name: str) -> RuntimeError:
+def freed_error(name: str) -> RuntimeError:
     """The error for a second pass through the op `name`."""
     return RuntimeError(
         f"{name}: trying to backward through the graph a second time, after its saved tensors "
@@ -213,7 +213,7 @@ class Saved:
 
     def __init__(self, tensor: Tensor, is_result: bool) -> None:
         # A result holds its node, so the node holds only an alias of the result.
-        self._tensor: Any = detached(tensor) if is_result else tensor
+        self._tensor: Any = make_alias(tensor) if is_result else tensor
         self.is_result = is_result
         root = tensor if tensor._base is None else tensor._base  # `counter`, spelled out.
         self.version = (root._counter or root._storage).version
@@ -257,7 +257,7 @@ class Saved:
             root = tensor if tensor._base is None else tensor._base  # `counter`, spelled out.
             intact = (root._counter or root._storage).version == self.version
         else:
-            tensor, intact = detached(self.tensor), self._intact
+            tensor, intact = make_alias(self.tensor), self._intact
             if (past := self.packed[3]) is not None or self.is_result:
                 tensor._node, tensor._storage.tracked = past, True
         if not intact:
@@ -267,7 +267,7 @@ class Saved:
                 f"version {counter(tensor).version}, not {self.version}. Change a clone() instead."
             )
         if self.is_result and mode.enabled:
-            tensor = detached(tensor)
+            tensor = make_alias(tensor)
             tensor._node = node
         return tensor
 

@@ -16,7 +16,7 @@ from mpsarray.backends.meta import NO_DATA, Placeholder, refuse_read
 from mpsarray.backends.numpy.adapter import NUMPY
 from mpsarray.backends.protocol import Array, Backend
 from mpsarray.backends.sliding import Sliding
-from mpsarray.backends.strided import Layout, Shape, dense, inverse, permuted
+from mpsarray.backends.strided import Layout, Shape, dense, inverse, permute_layout
 from mpsarray.core import graph
 from mpsarray.core.cache import PLAN, Trie, count_growth, plans
 from mpsarray.core.derivatives import Derivative, Vjp
@@ -269,7 +269,9 @@ class Plan:
         self.is_single = shape is not None and len(result.shapes) == 1
         if shape is not None:
             self.stored = dense(shape if order is None else tuple([shape[dim] for dim in order]))
-            self.layout = self.stored if order is None else permuted(self.stored, inverse(order))
+            self.layout = (
+                self.stored if order is None else permute_layout(self.stored, inverse(order))
+            )
             self.spec = spec_of(self.place, shape, self.layout.strides, order is None)
 
     def _is_held(self) -> bool:

@@ -93,7 +93,7 @@ class Promotion:
             alike = (not isinstance(o, NUMBERS) and o.dtype is common for o in operands)
             if all(alike):
                 return common, result
-        return dtypes.widened(common), result
+        return dtypes.widen(common), result
 
 
 def _comparable(common: DType, operands: Sequence[Tensor | Spec | Scalar]) -> DType:
@@ -102,7 +102,7 @@ def _comparable(common: DType, operands: Sequence[Tensor | Spec | Scalar]) -> DT
         for operand in operands:
             if not isinstance(operand, NUMBERS):
                 common = dtypes.promote_types(common, operand.dtype)
-            elif common.category == 1 and operand != dtypes.wrapped(int(operand.real), common):
+            elif common.category == 1 and operand != dtypes.wrap_int(int(operand.real), common):
                 wide = dtypes.int64 if operand.real < 2**63 else dtypes.uint64
                 common = dtypes.promote_types(common, wide)
     return common

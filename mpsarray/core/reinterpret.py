@@ -95,7 +95,7 @@ def alias(tensor: Tensor, dtype: DType, layout: Layout) -> Tensor:
     return result
 
 
-def reinterpreted(name: str, tensor: Tensor, dtype: DType) -> Tensor:
+def reinterpret(name: str, tensor: Tensor, dtype: DType) -> Tensor:
     """`tensor.view(dtype)`: the last dimension grows or shrinks with the size of an element."""
     shape, strides, offset = layout = tensor._layout
     old, new = tensor._storage.place.dtype.itemsize, dtype.itemsize

@@ -22,7 +22,7 @@ from mpsarray.core import graph
 from mpsarray.core.dtypes import DType
 from mpsarray.core.modes import mode
 from mpsarray.core.nested import map_tensors, tensors_of
-from mpsarray.core.nodes import detached
+from mpsarray.core.nodes import make_alias
 from mpsarray.core.op import Op, apply
 from mpsarray.core.promotion import OperandError
 from mpsarray.core.storage import Tensor, expect, spec_of
@@ -292,7 +292,7 @@ class Methods:
     @staticmethod
     def _make_subclass(cls: type[_T], data: Tensor, require_grad: bool = False) -> _T:
         """A leaf on the memory of `data` that is an instance of `cls`."""
-        leaf: Any = detached(expect("_make_subclass", data))
+        leaf: Any = make_alias(expect("_make_subclass", data))
         with DisableTorchFunctionSubclass():
             set_class(leaf.requires_grad_(require_grad), cls)
         return leaf  # type: ignore[no-any-return]

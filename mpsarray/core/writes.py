@@ -12,11 +12,11 @@ from mpsarray.backends.numpy.adapter import NUMPY
 from mpsarray.backends.protocol import Array, Backend
 from mpsarray.backends.strided import Layout, Shape, overlaps_itself
 from mpsarray.core import dtypes, graph
-from mpsarray.core.copies import COPY, bound_by_value, converted, gathered, read_value
+from mpsarray.core.copies import COPY, bound_by_value, copy_as, copy_dense, read_value
 from mpsarray.core.devices import CPU
 from mpsarray.core.dtypes import DType, Scalar, can_cast
 from mpsarray.core.graph import history, needs_grad, rebase
-from mpsarray.core.layout import expanded
+from mpsarray.core.layout import expand_layout
 from mpsarray.core.modes import mode
 from mpsarray.core.nodes import Node, Saved, counter, unchanged
 from mpsarray.core.op import Op, Plan, Result, apply
@@ -122,11 +122,11 @@ class Write(Op):
         for index, load, extra in plan.loads:
             operand = args[index]
             if backend is not NUMPY and getattr(operand, "_storage", None) is storage:
-                operand = gathered(self.name, operand)
+                operand = copy_dense(self.name, operand)
             arrays[index - 1] = load(operand, extra)
         write = _write if plan.is_atomic else write_with
         if backend is not storage.place.backend:
-            copy = converted(self.name, target, target.dtype, CPU)
+            copy = copy_as(self.name, target, target.dtype, CPU)
             write(copy, self.kernel, copy._layout, *arrays, *plan.params)
             store(self.name, target, copy)
         elif not write(target, self.kernel, target._layout, *arrays, *plan.params):
@@ -140,7 +140,7 @@ def _infer_store(name: str, target: Spec, source: Any, accumulate: bool) -> Resu
 
 def _infer_assign(name: str, target: Spec, source: Spec | Scalar) -> Result:
     if isinstance(source, Spec):
-        expanded(name, source.layout, target.shape)
+        expand_layout(name, source.layout, target.shape)
     check_distinct(name, target.layout)
     return _infer_store(name, target, source, False)
 
@@ -163,7 +163,7 @@ class _Store(Write):
         storage, spec = target._storage, target._spec
         is_tensor = isinstance(source, Tensor)
         if not is_tensor and 0 in spec.shape:
-            dtypes.fitted(self.name, source, spec.dtype)
+            dtypes.fit_scalar(self.name, source, spec.dtype)
         if plan.params[0] or plan.backend is NUMPY:
             return super()._change(plan, args)
         if not spec.is_whole:
@@ -192,7 +192,7 @@ def _fit(name: str, source: Tensor, target: Tensor) -> Tensor:
     """`source` at the place of `target`, and laid out in full if that has many dimensions."""
     spec = target._spec
     if spec.ndim > spec.place.backend.max_rank and source._layout.shape:
-        expanded(name, source._layout, spec.shape)
+        expand_layout(name, source._layout, spec.shape)
         source = source.expand(spec.shape)
     elif source._spec.place is spec.place:
         return source
@@ -294,7 +294,7 @@ def deliver(name: str, result: Tensor, out: Tensor | None) -> Tensor:
     if result._layout.shape == out._layout.shape:
         store(name, out, result)
     else:
-        resized = converted(name, result, out._spec.dtype, out._spec.device)
+        resized = copy_as(name, result, out._spec.dtype, out._spec.device)
         rebind(out, resized._storage, resized._layout)
         out._base = None
     return out

@@ -8,7 +8,7 @@ from typing import Any
 
 import mpsarray as mp
 from mpsarray import Tensor
-from mpsarray.core.dtypes import widened
+from mpsarray.core.dtypes import widen
 from mpsarray.core.storage import expect
 from mpsarray.distributions import constraints
 from mpsarray.distributions.distribution import Choice
@@ -79,7 +79,7 @@ class Categorical(Choice):
         rows = self.probs.detach().reshape(-1, self._num_events)
         if count == 1 and self._validate_args:
             # The weights have been checked, so a race of exponentials need not wait for the GPU.
-            waits = mp.empty_like(rows, dtype=widened(rows.dtype)).exponential_()
+            waits = mp.empty_like(rows, dtype=widen(rows.dtype)).exponential_()
             return (rows / waits).argmax(-1).view(shape)
         return rows.multinomial(count, replacement=True).T.reshape(shape)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import mpsarray as mp
 from mpsarray import Tensor
-from mpsarray.core.dtypes import widened
+from mpsarray.core.dtypes import widen
 from mpsarray.core.op import Result
 from mpsarray.distributions import constraints
 from mpsarray.distributions.bernoulli import Bernoulli
@@ -41,7 +41,7 @@ def _draw_gamma(concentration: Tensor, shape: Sequence[int]) -> Tensor:
         raise NotImplementedError(
             f"sample: expected floating parameters, got {concentration.dtype}"
         )
-    a = concentration.to(widened(concentration.dtype)).expand(shape)
+    a = concentration.to(widen(concentration.dtype)).expand(shape)
     return _GAMMA.sample(default_generator, a)
 
 

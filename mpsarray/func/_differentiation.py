@@ -10,7 +10,7 @@ import mpsarray as mp
 from mpsarray.autograd.forward_ad import Inputs, differentiating, dual_level, pull_back
 from mpsarray.core.graph import needs_grad
 from mpsarray.core.modes import mode
-from mpsarray.core.nodes import detached
+from mpsarray.core.nodes import make_alias
 from mpsarray.core.storage import Tensor, expect
 from mpsarray.func._vmap import vmap
 from mpsarray.utils._pytree import TreeSpec, tree_flatten, tree_map_only, tree_unflatten
@@ -40,7 +40,7 @@ def _split_aux(name: str, result: Any, has_aux: bool) -> tuple[Any, ...]:
 
 
 def _release(results: Any, is_shared: bool) -> Any:
-    return results if is_shared else tree_map_only(Tensor, detached, results)
+    return results if is_shared else tree_map_only(Tensor, make_alias, results)
 
 
 def _vjp(name: str, func: Func, primals: Any, has_aux: bool) -> tuple[Any, ...]:

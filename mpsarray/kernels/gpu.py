@@ -102,7 +102,7 @@ def _launch(on: Target, op: str, layouts: tuple[Layout, ...], inputs: Inputs) ->
 def _bindable(array: mx.array) -> mx.array:
     """MLX passes a 0-d array by reference, and a constant buffer must start at a 4-byte word."""
     array = array if array.ndim else array.reshape(1)
-    return memory.realigned(array) if array.size < _TINY and array.itemsize < 4 else array
+    return memory.realign(array) if array.size < _TINY and array.itemsize < 4 else array
 
 
 def _launched(op: str, views: Sequence[View]) -> mx.array:

@@ -11,7 +11,7 @@ import numpy as np
 from mpsarray.autograd.checks import GradcheckError, gradcheck
 from mpsarray.backends.choice import load_mlx
 from mpsarray.core import dtypes
-from mpsarray.core.copies import converted
+from mpsarray.core.copies import copy_as
 from mpsarray.core.devices import ACCELERATOR, CPU, Device, backend_name, set_backend
 from mpsarray.core.dtypes import DType
 from mpsarray.core.modes import no_grad
@@ -32,7 +32,7 @@ class OpCheckError(RuntimeError):
 def _copy(tensor: Tensor, device: Device, dtype: DType | None = None) -> Tensor:
     """A copy with the same strides and offset, since a kernel can get those wrong."""
     whole = on(tensor._storage, tensor._storage.layout)
-    return on(converted("opcheck", whole, dtype or tensor.dtype, device)._storage, tensor._layout)
+    return on(copy_as("opcheck", whole, dtype or tensor.dtype, device)._storage, tensor._layout)
 
 
 @contextmanager

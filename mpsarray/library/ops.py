@@ -12,8 +12,8 @@ from mpsarray.core import graph
 from mpsarray.core.devices import CPU, META, get_default_device, place, serving
 from mpsarray.core.levels import cover, level_of, peel
 from mpsarray.core.modes import no_grad
-from mpsarray.core.nested import as_tuple, map_tensors, mapped, tensors_of
-from mpsarray.core.nodes import counter, detached
+from mpsarray.core.nested import as_tuple, map_nested, map_tensors, tensors_of
+from mpsarray.core.nodes import counter, make_alias
 from mpsarray.core.storage import Tensor
 from mpsarray.core.subclasses import find_overloaded, handle_torch_function
 from mpsarray.core.writes import check_writable
@@ -154,7 +154,7 @@ class CustomOpDef:
         ctx = FunctionCtx(self.name)
         ctx.needs_input_grad = tuple(
             [
-                key in schema.tensors and mapped(graph.needs_grad, arguments[key])
+                key in schema.tensors and map_nested(graph.needs_grad, arguments[key])
                 for key in schema.positional
             ]
         )
@@ -193,7 +193,7 @@ class CustomOpDef:
         if keys := [key for tensor in tensors for key in tensor._spec.place.levels]:
             return self._run_samples(body, arguments, max(keys))
         given = {
-            k: map_tensors(detached if k in schema.mutated else lend, v)
+            k: map_tensors(make_alias if k in schema.mutated else lend, v)
             for k, v in arguments.items()
         }
         loans = [
@@ -218,7 +218,7 @@ class CustomOpDef:
         def restore(output: Tensor) -> Tensor:
             if id(output) in originals:
                 return originals[id(output)]
-            output = detached(output)
+            output = make_alias(output)
             return output.clone() if may_share_memory(output, memories) else output
 
         return map_tensors(restore, result)
@@ -243,7 +243,7 @@ class CustomOpDef:
     ) -> Backward:
         """The user's backward function in terms of flat lists. It holds no tensor."""
         name, function = self.name, self.backward
-        pattern = mapped(lambda item: isinstance(item, Tensor), slots)
+        pattern = map_nested(lambda item: isinstance(item, Tensor), slots)
         shapes = {
             key: map_tensors(lambda t: t._layout.shape, arguments[key])
             if key in self.schema.tensors
@@ -255,7 +255,7 @@ class CustomOpDef:
             if function is None:
                 raise RuntimeError(f"{name}: it has no gradients. Call register_autograd on it.")
             given = iter(gradients)
-            filled = mapped(lambda is_tensor: next(given) if is_tensor else None, pattern)
+            filled = map_nested(lambda is_tensor: next(given) if is_tensor else None, pattern)
             return _flatten_gradients(name, function(ctx, *filled), shapes)
 
         return backward

@@ -7,10 +7,10 @@ from typing import Any, Self
 
 from mpsarray.backends.protocol import HostArray
 from mpsarray.backends.strided import Layout
-from mpsarray.core.copies import filled, gathered
+from mpsarray.core.copies import copy_dense, make_full
 from mpsarray.core.devices import META, Device
 from mpsarray.core.dtypes import DType
-from mpsarray.core.nodes import detached
+from mpsarray.core.nodes import make_alias
 from mpsarray.core.reinterpret import Alias
 from mpsarray.core.storage import Storage, Tensor, check_fits, from_host, host, on
 
@@ -32,7 +32,7 @@ def rebuild(cls: type, values: HostArray, device: Device, requires_grad: bool) -
 
 def rebuild_meta(cls: type, size: int, dtype: DType, layout: Any, requires_grad: bool) -> Any:
     """What the pickle of a meta tensor calls."""
-    storage = filled("pickle", (size,), 0, dtype, META)._storage
+    storage = make_full("pickle", (size,), 0, dtype, META)._storage
     return _as_leaf(on(storage, Layout(*layout)), cls, requires_grad)
 
 
@@ -42,7 +42,7 @@ def _copy_storage(storage: Storage, memo: dict[int, Any]) -> Storage:
         return Alias(_copy_storage(storage.parent, memo), storage.place.dtype)
     if id(storage) not in memo:
         # Holding the original keeps its id from being used again.
-        memo[id(storage)] = gathered("deepcopy", on(storage, storage.layout))._storage, storage
+        memo[id(storage)] = copy_dense("deepcopy", on(storage, storage.layout))._storage, storage
     twin: Storage = memo[id(storage)][0]
     return twin
 
@@ -68,7 +68,7 @@ class Methods:
 
     def __copy__(self) -> Self:
         source: Any = self
-        result: Self = _as_leaf(detached(source), type(self), source.requires_grad)
+        result: Self = _as_leaf(make_alias(source), type(self), source.requires_grad)
         vars(result).update(self.__getstate__())
         return result
 

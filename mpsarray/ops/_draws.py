@@ -11,7 +11,7 @@ import numpy as np
 from mpsarray.backends.numpy.adapter import QUIET
 from mpsarray.backends.strided import Shape
 from mpsarray.core import dtypes, levels
-from mpsarray.core.bounds import bounded
+from mpsarray.core.bounds import set_bounds
 from mpsarray.core.devices import Device
 from mpsarray.core.dtypes import DType
 from mpsarray.core.modes import mode
@@ -154,11 +154,11 @@ class Draws:
             raise RuntimeError(
                 f"{self.name}: [{low}, {high}) is empty or out of bounds for {dtype}"
             )
-        return bounded(self._run(RANDINT, least, most), (least, most))
+        return set_bounds(self._run(RANDINT, least, most), (least, most))
 
     def permutation(self) -> Tensor:
         check_kind(self.name, self.dtype, "uif")
         [count] = self.shape
         if count - 1 > largest_exact_int(self.dtype):
             raise RuntimeError(f"{self.name}: {self.dtype} cannot count up to {count - 1}")
-        return bounded(self._run(RANDPERM), (0, count - 1))
+        return set_bounds(self._run(RANDPERM), (0, count - 1))

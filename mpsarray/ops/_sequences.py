@@ -126,7 +126,7 @@ def _fit_number(name: str, value: Scalar, dtype: DType) -> Scalar:
     if dtype.kind == "u" and value.real <= -1 and (type(value) is float or dtype is dtypes.uint64):
         error = RuntimeError if type(value) is float else OverflowError
         raise error(f"{name}: {value} cannot be converted to {dtype} without overflow")
-    return dtypes.fitted(name, value, dtype)
+    return dtypes.fit_scalar(name, value, dtype)
 
 
 def from_nested(name: str, data: Any, dtype: DType | None) -> HostArray:

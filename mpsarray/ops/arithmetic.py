@@ -99,7 +99,7 @@ def _factor(name: str, keyword: str, value: Any, operands: Sequence[Any]) -> Sca
     category = dtypes.scalar_dtype(number).category
     if keyword == "alpha" and (category > max(dtype.category, 1) or category == 0 < dtype.category):
         raise RuntimeError(f"{name}: alpha={number!r} does not suit a result of {dtype}")
-    return dtypes.fitted(f"{name}: {keyword}", number, dtypes.widened(dtype))
+    return dtypes.fit_scalar(f"{name}: {keyword}", number, dtypes.widen(dtype))
 
 
 _ONE = 1
@@ -408,7 +408,7 @@ FMOD = Elementwise(
 
 def _has_zero(divisor: Tensor | Scalar, dtype: DType) -> bool:
     if not isinstance(divisor, Tensor):
-        return not dtypes.wrapped(int(divisor.real), dtype)
+        return not dtypes.wrap_int(int(divisor.real), dtype)
     divisor = divisor if divisor.ndim else divisor.to(dtype)
     values = unproven(divisor, lambda low, high: low > 0 or high < 0)
     return values is not None and not values.all()

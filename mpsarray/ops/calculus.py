@@ -20,7 +20,7 @@ __all__ = ["cumulative_trapezoid", "gradient", "trapezoid", "trapz"]
 
 def _to_inexact(tensor: Tensor) -> Tensor:
     """`tensor` in a dtype in which sums and differences neither wrap nor round coarsely."""
-    return tensor.to(dtypes.widened(floating(tensor.dtype)))
+    return tensor.to(dtypes.widen(floating(tensor.dtype)))
 
 
 def _round_half(result: Tensor, *operands: Tensor | Scalar) -> Tensor:

@@ -8,7 +8,7 @@ from typing import Any, overload
 
 from mpsarray.core import dtypes
 from mpsarray.core.bounds import at_ends
-from mpsarray.core.copies import filled
+from mpsarray.core.copies import make_full
 from mpsarray.core.dtypes import Scalar
 from mpsarray.core.elementwise import Elementwise
 from mpsarray.core.forms import inplace, operator, reflected
@@ -132,7 +132,7 @@ def isclose(
     rtol, atol = as_real("isclose", "rtol", rtol), as_real("isclose", "atol", atol)
     if not (rtol >= 0 and atol >= 0):
         raise RuntimeError(f"isclose: rtol={rtol} and atol={atol} must not be negative")
-    a, b = input.to(dtypes.widened(dtype)), other.to(dtypes.widened(dtype))
+    a, b = input.to(dtypes.widen(dtype)), other.to(dtypes.widen(dtype))
     close = apply(ISCLOSE, a, b, rtol, atol)
     return close | (isnan(a) & isnan(b)) if equal_nan else close
 
@@ -183,7 +183,7 @@ def isreal(input: Tensor) -> Tensor:
     """Where the imaginary part is zero."""
     if expect("isreal", input).dtype.is_complex:
         return eq(input.imag, 0)
-    return filled("isreal", input._layout.shape, True, dtypes.bool, input.device)
+    return make_full("isreal", input._layout.shape, True, dtypes.bool, input.device)
 
 
 def signbit(input: Tensor, *, out: Tensor | None = None) -> Tensor:

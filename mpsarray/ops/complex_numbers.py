@@ -46,7 +46,7 @@ def complex(real: Tensor, imag: Tensor, *, out: Tensor | None = None) -> Tensor:
 def polar(abs: Tensor, angle: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The complex tensor with this magnitude and angle."""
     _check_parts("polar", abs, angle)
-    angle = angle.to(dtypes.widened(angle.dtype))
+    angle = angle.to(dtypes.widen(angle.dtype))
     abs = abs.to(angle.dtype)
     return apply(COMPLEX.named("polar"), abs * angle.cos(), abs * angle.sin(), out=out)
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 from mpsarray.backends.strided import is_contiguous
 from mpsarray.core import dtypes
-from mpsarray.core.copies import COPY, filled
+from mpsarray.core.copies import COPY, make_full
 from mpsarray.core.devices import ACCELERATOR, CPU, Device
 from mpsarray.core.dtypes import DType, Scalar
 from mpsarray.core.formats import MemoryFormat, has_format, nearest_format
@@ -119,7 +119,7 @@ def as_source(name: str, value: Operand, target: Tensor) -> Tensor:
     return (
         source
         if isinstance(source, Tensor)
-        else filled(name, (), source, where.dtype, where.device)
+        else make_full(name, (), source, where.dtype, where.device)
     )
 
 

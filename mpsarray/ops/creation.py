@@ -18,8 +18,8 @@ from mpsarray.backends.protocol import HostArray
 from mpsarray.backends.strided import Layout, Shape, dense, extent
 from mpsarray.core import dtypes
 from mpsarray.core.arrays import sharing
-from mpsarray.core.bounds import Bounds, bounded
-from mpsarray.core.copies import converted, filled, gathered
+from mpsarray.core.bounds import Bounds, set_bounds
+from mpsarray.core.copies import copy_as, copy_dense, make_full
 from mpsarray.core.devices import Device, as_device, get_default_device
 from mpsarray.core.dtypes import DType, Scalar, as_dtype, get_default_dtype
 from mpsarray.core.formats import (
@@ -172,7 +172,7 @@ class Factory:
     def make(self, op: Op, shape: Shape, *operands: Any, bounds: Bounds | None = None) -> Tensor:
         """What the call returns, by an op that `infer_new` describes."""
         result = apply(op.named(self.name), *operands, self.dtype, self.device, *shape)
-        return self.finish(bounded(result, bounds))
+        return self.finish(set_bounds(result, bounds))
 
     def fill(self, sizes: Sizes, value: Scalar) -> Tensor:
         """What the call returns, if all of its elements are `value`."""
@@ -183,7 +183,7 @@ class Factory:
         if type(value) is int and not value and dtype.category > 1:
             result = apply(ZEROS.named(name), dtype, self.device, *sizes)
         else:
-            result = filled(name, as_ints(name, sizes), value, dtype, self.device)
+            result = make_full(name, as_ints(name, sizes), value, dtype, self.device)
         return self._deliver(in_logical_order(result, order) if order else result)
 
     def finish(self, result: Tensor) -> Tensor:
@@ -191,7 +191,7 @@ class Factory:
         if (self.like is not None or self.memory_format is not None) and (
             order := self.order(result._layout.shape)
         ):
-            result = in_logical_order(gathered(self.name, in_memory_order(result, order)), order)
+            result = in_logical_order(copy_dense(self.name, in_memory_order(result, order)), order)
         return self._deliver(result)
 
     def _deliver(self, result: Tensor) -> Tensor:
@@ -238,12 +238,12 @@ def _copy_data(name: str, data: Any, dtype: DType | None, device: Where) -> Tens
     if (type(data) is float or type(data) is int) and -(2**63) <= data < 2**63:
         own = dtype or dtypes.scalar_dtype(data)
         if own.is_floating_point if type(data) is float else own is dtypes.int64:
-            return filled(name, (), data, own, as_device(device))
+            return make_full(name, (), data, own, as_device(device))
     source = _share_memory(name, data)
     if source is None:
         return from_host(from_nested(name, data, dtype), as_device(device))
     home = source.device if source is data else None
-    return converted(name, source, dtype or source.dtype, as_device(device, home))
+    return copy_as(name, source, dtype or source.dtype, as_device(device, home))
 
 
 def tensor(
@@ -454,7 +454,7 @@ def construct(name: str, args: tuple[Any, ...], dtype: DType, device: Where) -> 
     """PyTorch's older constructors, which take sizes, a `Size`, data, or a tensor to alias."""
     first = args[0] if args else 0
     if len(args) > 1 or isinstance(first, int | np.integer | Size):
-        return filled(name, as_ints(name, args or (0,)), 0, dtype, as_device(device))
+        return make_full(name, as_ints(name, args or (0,)), 0, dtype, as_device(device))
     if isinstance(first, float | complex):
         raise TypeError(f"{name}: expected sizes or a sequence, got {first}. Use tensor({first}).")
     if not isinstance(first, Tensor):
@@ -557,7 +557,7 @@ def _linspace(
     bounds = None
     if new.dtype.category == 1:
         for value in (start, end):
-            dtypes.fitted(name, value, new.dtype)
+            dtypes.fit_scalar(name, value, new.dtype)
         start, end = int(start.real), int(end.real)
         if base is None and abs(start) + abs(end) < 2**52:
             bounds = min(start, end), max(start, end)
@@ -629,7 +629,7 @@ def _triangle_indices(
     check_kind(name, new.dtype, "ui")
     rows, columns = as_int(name, row), as_int(name, col)
     for size in (rows, columns):
-        dtypes.fitted(name, check_shape(name, (size,))[0] - 1, new.dtype)
+        dtypes.fit_scalar(name, check_shape(name, (size,))[0] - 1, new.dtype)
     offset = max(-rows, min(as_int(name, offset), columns))
     # The elements up to a diagonal are a triangle, less the corners that the matrix cuts off.
     k = offset - (not lower)

@@ -14,7 +14,7 @@ from mpsarray.backends.strided import Shape
 from mpsarray.backends.tape import Number, current
 from mpsarray.core import dtypes
 from mpsarray.core.batches import Row, WriteEach
-from mpsarray.core.copies import converted
+from mpsarray.core.copies import copy_as
 from mpsarray.core.devices import META, Device, place
 from mpsarray.core.dtypes import DType
 from mpsarray.core.graph import needs_grad
@@ -196,7 +196,7 @@ class _Step(WriteEach):
     def write_row(self, tensors: list[Tensor], numbers: list[Any], *params: Any) -> None:
         """In dense copies, of the row's widest dtype."""
         dtype = reduce(dtypes.promote_types, [tensor.dtype for tensor in tensors])
-        copies = [converted(self.name, tensor, dtype, tensors[0].device) for tensor in tensors]
+        copies = [copy_as(self.name, tensor, dtype, tensors[0].device) for tensor in tensors]
         numbers = [n.clone() if isinstance(n, Tensor) else n for n in numbers]
         names, states = params[1], len(tensors) - 2
         apply(self, copies, numbers, 1, names[:states], names[states:])

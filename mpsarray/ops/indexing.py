@@ -25,13 +25,13 @@ from mpsarray.backends.tape import current, derive
 from mpsarray.core import dtypes
 from mpsarray.core.arrays import sharing
 from mpsarray.core.autocast import widens
-from mpsarray.core.bounds import bounded, check_values, outlier, unproven
-from mpsarray.core.copies import filled, read_value
+from mpsarray.core.bounds import check_values, outlier, set_bounds, unproven
+from mpsarray.core.copies import make_full, read_value
 from mpsarray.core.derivatives import Vjp
 from mpsarray.core.devices import ACCELERATOR, CPU, place
 from mpsarray.core.dtypes import Scalar
 from mpsarray.core.graph import needs_grad
-from mpsarray.core.layout import AdvancedIndex, expanded, indexed, reshaped, without
+from mpsarray.core.layout import AdvancedIndex, expand_layout, index_layout, reshape_layout, without
 from mpsarray.core.levels import lift
 from mpsarray.core.moves import Move
 from mpsarray.core.nodes import counter, unchanged
@@ -150,7 +150,7 @@ def _try_take(take: Callable[..., Array], *args: Any) -> Any:
 
 def take_vjp(g: Tensor, index: Any, pattern: Pattern) -> Tensor:
     """The derivative of a `Take`, in which every repeat of an index counts."""
-    zeros = filled(pattern.name, pattern.shape, 0, g.dtype, g.device)
+    zeros = make_full(pattern.name, pattern.shape, 0, g.dtype, g.device)
     key = pattern.fill(index)
     return put(pattern.name, lift(zeros, g, *key), key, g, "sum", wraps=pattern.picks.wraps)
 
@@ -229,7 +229,7 @@ def _share_ties(
     g: Tensor, target: Tensor, index: Any, values: Tensor, pattern: Pattern, reduce: str
 ) -> tuple[Tensor, Tensor]:
     """The gradients of the target and the values, in which equal extremes have equal shares."""
-    best, wide = _merge(target, index, values, reduce, pattern), dtypes.widened(g.dtype)
+    best, wide = _merge(target, index, values, reduce, pattern), dtypes.widen(g.dtype)
     kept, won = (target == best).to(wide), (values == _pick(best, index, pattern)).to(wide)
     share = g / _merge(kept, index, won, "sum", pattern)
     return kept * share, won * _pick(share, index, pattern)
@@ -319,7 +319,7 @@ def _infer_put(
     if isinstance(values, Spec):
         check_dtype(name, target, values)
         ones = tuple([dim for dim in range(values.ndim - len(shape)) if values.shape[dim] == 1])
-        expanded(name, without(values.layout, ones), shape)
+        expand_layout(name, without(values.layout, ones), shape)
     check_distinct(name, target.layout)
     return Result(target.shape, target.dtype, device=target.device, pattern=pattern, reduce=reduce)
 
@@ -363,12 +363,14 @@ class _Slice(View):
         storage, base = input._storage, input._base
         if storage.tracked or (base is not None and base._storage is not storage):
             return super()._view_anew(args)
-        layout = indexed(input._layout, key if type(key) is tuple else (key,))
+        layout = index_layout(input._layout, key if type(key) is tuple else (key,))
         return on(storage, layout, input if base is None else base)
 
 
 SLICE = _Slice(
-    "index", lambda name, own, key: indexed(own, key if type(key) is tuple else (key,)), dynamic=1
+    "index",
+    lambda name, own, key: index_layout(own, key if type(key) is tuple else (key,)),
+    dynamic=1,
 )
 
 
@@ -455,7 +457,11 @@ def _as_values(value: Any, target: Tensor) -> Tensor | Scalar:
     if isinstance(value, Tensor):
         return value
     source, dtype = as_operand("index", value), target._spec.dtype
-    return source.to(dtype) if isinstance(source, Tensor) else dtypes.fitted("index", source, dtype)
+    return (
+        source.to(dtype)
+        if isinstance(source, Tensor)
+        else dtypes.fit_scalar("index", source, dtype)
+    )
 
 
 def _as_key(input: Tensor, items: tuple[Any, ...]) -> Key | None:
@@ -493,7 +499,7 @@ NONZERO = Op("nonzero", "input", _infer_nonzero, outputs="first others")
 def nonzero_indices(name: str, input: Tensor) -> tuple[Tensor, ...]:
     """For each dimension, the indices of the elements that are not zero. Waits for the values."""
     parts = zip(apply_many(NONZERO.named(name), input), input._layout.shape, strict=True)
-    return tuple([bounded(part, (0, size - 1)) for part, size in parts])
+    return tuple([set_bounds(part, (0, size - 1)) for part, size in parts])
 
 
 def index_put_(
@@ -637,7 +643,7 @@ def resolve_masks(name: str, view: Tensor, picks: dict[int, Tensor]) -> tuple[Te
             continue
         end, shape = dim + len(item._layout.shape), view._layout.shape
         merged = (*shape[:dim], math.prod(shape[dim:end]), *shape[end:])
-        if end - dim > 1 and reshaped(view._layout, merged) is not None:
+        if end - dim > 1 and reshape_layout(view._layout, merged) is not None:
             view, item = view.view(merged), item.reshape(-1)  # One index is faster than several.
         key[dim:end] = nonzero_indices(name, item)
     return view, key
@@ -664,7 +670,7 @@ def _write(
         if getattr(source, "ndim", 0) <= len(after) and not is_dear:
             if isinstance(source, Tensor):
                 check_dtype(name, view, source)
-                expanded(name, source._layout, after)
+                expand_layout(name, source._layout, after)
             mask = mask[(..., *[None] * len(after))] if after else mask
             with WRITES:
                 replace(name, view, where(mask, source, view))

@@ -73,7 +73,7 @@ def _only(name: str, tensor: Tensor, error: type[Exception]) -> Any:
 
 def _real(name: str, tensor: Tensor) -> Any:
     value = _only(name, tensor, ValueError)
-    return dtypes.fitted(name, value, dtypes.float64) if type(value) is complex else value
+    return dtypes.fit_scalar(name, value, dtypes.float64) if type(value) is complex else value
 
 
 def _check_detached(name: str, tensor: Tensor, error: type[Exception] = RuntimeError) -> None:

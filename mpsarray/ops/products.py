@@ -12,7 +12,7 @@ from mpsarray.core.autocast import keeps_float32, lowers, widens
 from mpsarray.core.devices import Place
 from mpsarray.core.dtypes import DType, Scalar
 from mpsarray.core.forms import inplace, numpy_keywords, operator, reflected
-from mpsarray.core.layout import expanded
+from mpsarray.core.layout import expand_layout
 from mpsarray.core.op import Op, Opaque, Plan, Result, ZeroIfEmpty, apply
 from mpsarray.core.promotion import OperandError, as_operand, check_kind, common_dtype
 from mpsarray.core.shapes import as_dim, before_empty, broadcast, check_shape
@@ -148,7 +148,7 @@ def _widen(name: str, out_dtype: DType | None, *operands: Tensor) -> tuple[Tenso
         return operands
     own = expect(name, operands[-2]).dtype
     check_same_dtype(name, own, expect(name, operands[-1]).dtype)
-    if dtypes.as_dtype(name, out_dtype) not in (own, dtypes.widened(own)):
+    if dtypes.as_dtype(name, out_dtype) not in (own, dtypes.widen(own)):
         raise RuntimeError(f"{name}: a product of {own} cannot have out_dtype {out_dtype}")
     return tuple([t.to(out_dtype) if expect(name, t).dtype is own else t for t in operands])
 
@@ -213,7 +213,7 @@ def vdot(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
 def _infer_addmm(name: str, input: Spec, a: Spec, b: Spec, beta: Scalar, alpha: Scalar) -> Result:
     result = _infer_matmul(name, a, b)
     check_same_dtype(name, input.dtype, a.dtype)
-    expanded(name, input.layout, _product_shape(name, a.shape, b.shape))
+    expand_layout(name, input.layout, _product_shape(name, a.shape, b.shape))
     return result
 
 
@@ -236,9 +236,9 @@ ADDMM = Op(
 def _addmm(name: str, operands: Sequence[Tensor], beta: Any, alpha: Any, out: Any) -> Tensor:
     """`beta * input + alpha * (a @ b)`, rounded once. With `beta` 0, `input` is not read."""
     if not (type(beta) is type(alpha) is int and beta == alpha == 1):
-        wide = dtypes.widened(expect(name, operands[1]).dtype)
+        wide = dtypes.widen(expect(name, operands[1]).dtype)
         beta, alpha = (
-            dtypes.fitted(name, as_number(name, "a factor", n), wide) for n in (beta, alpha)
+            dtypes.fit_scalar(name, as_number(name, "a factor", n), wide) for n in (beta, alpha)
         )
     return apply(ADDMM.named(name), *operands, beta, alpha, out=out)
 
@@ -455,7 +455,7 @@ def addr(
     """`beta * input + alpha * outer(vec1, vec2)`. With `beta=0`, NaN in `input` is ignored."""
     name = "addr"
     dtype = common_dtype([expect(name, tensor) for tensor in (input, vec1, vec2)])
-    wide = dtypes.widened(dtype)
+    wide = dtypes.widen(dtype)
     total = outer(vec1.to(wide), vec2.to(wide))
     first = input.to(wide).expand_as(total)
     first = where(first.new_zeros((), dtype=dtypes.bool), first, False) if beta == 0 else first

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import Any, Unpack
 
 from mpsarray.core import dtypes, levels
-from mpsarray.core.bounds import bounded
+from mpsarray.core.bounds import set_bounds
 from mpsarray.core.graph import needs_grad
-from mpsarray.core.layout import expanded
+from mpsarray.core.layout import expand_layout
 from mpsarray.core.op import Result
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import as_int, broadcast
@@ -219,7 +219,7 @@ def normal(
     _check_within("normal", "std", spread, math.inf)
     shape, dtype = broadcast("normal", *[t._layout.shape for t in tensors]), tensors[0].dtype
     device = tensors[-1 if tensors[0].is_cpu else 0].device
-    noise = Draws("normal", shape, dtypes.widened(dtype), device, generator).normal()
+    noise = Draws("normal", shape, dtypes.widen(dtype), device, generator).normal()
     result = (noise * spread + centre).to(dtype)
     return deliver("normal", _attach(result, *tensors), out)
 
@@ -229,8 +229,8 @@ def _bernoulli(name: str, like: Tensor, p: Tensor | float, generator: Generator 
     check_kind(name, like.dtype, "buif")
     shape, dtype = like._layout.shape, dtypes.float32
     if isinstance(p, Tensor):
-        expanded(name, p._layout, shape)
-        dtype = dtypes.widened(p.dtype)
+        expand_layout(name, p._layout, shape)
+        dtype = dtypes.widen(p.dtype)
     else:
         p = as_exact_real(name, "p", p)
     _check_within(name, "p", p, 1)
@@ -262,7 +262,7 @@ def bernoulli_(
 
 def _normalize_weights(input: Tensor) -> Tensor:
     """Checked weights, over the largest of their row so that no sum of them overflows."""
-    weights = input.detach().to(dtypes.widened(input.dtype))
+    weights = input.detach().to(dtypes.widen(input.dtype))
     if weights.is_meta:
         return weights
     least, most = weights.aminmax(dim=-1, keepdim=True)
@@ -314,7 +314,7 @@ def multinomial(
         # A race in which each category waits an exponential time, at a rate of its weight.
         speeds = weights / Draws(name, shape, weights.dtype, input.device, generator).exponential()
         picked = speeds.argmax(-1, keepdim=True) if count == 1 else speeds.topk(count).indices
-    return deliver(name, bounded(picked, (0, shape[-1] - 1)), out)
+    return deliver(name, set_bounds(picked, (0, shape[-1] - 1)), out)
 
 
 def _read_from(name: str, first: Any, keywords: dict[str, Any], default: Any) -> Any:

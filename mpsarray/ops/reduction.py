@@ -21,16 +21,16 @@ from mpsarray.backends.strided import (
     broadcast_layout,
     is_contiguous,
     memory_order,
-    permuted,
+    permute_layout,
 )
 from mpsarray.backends.tape import derive
 from mpsarray.core import dtypes
 from mpsarray.core.autocast import keeps_float32
-from mpsarray.core.bounds import bounded
-from mpsarray.core.copies import filled
+from mpsarray.core.bounds import set_bounds
+from mpsarray.core.copies import make_full
 from mpsarray.core.dtypes import DType
 from mpsarray.core.forms import numpy_keywords
-from mpsarray.core.layout import reshaped
+from mpsarray.core.layout import reshape_layout
 from mpsarray.core.levels import lift
 from mpsarray.core.modes import mode
 from mpsarray.core.op import Op, Plan, Result, apply, apply_many
@@ -113,7 +113,7 @@ class Reduction(Op):
         if not input.is_whole:  # It may have been expanded.
             check_fits(self.name, input.shape, input.place)
         order = memory_order(input.layout)
-        has_gaps = not (input.is_whole or is_contiguous(permuted(input.layout, order)))
+        has_gaps = not (input.is_whole or is_contiguous(permute_layout(input.layout, order)))
         # MLX may hand back its input's buffer for a result of as many elements, and a GPU gives
         # few threads to a reduction that has to step over gaps.
         needs_copy = plan.spec.numel() == input.numel() or (has_gaps and len(dims) > 1)
@@ -129,7 +129,10 @@ class Reduction(Op):
 
 def _load(input: Tensor, how: tuple[Backend, Axes | None, bool, bool]) -> Array:
     backend, order, gathers, is_flat = how
-    storage, layout = input._storage, permuted(input._layout, order) if order else input._layout
+    storage, layout = (
+        input._storage,
+        permute_layout(input._layout, order) if order else input._layout,
+    )
     if gathers:
         array = backend.run("gather", storage.array, layout)
     else:
@@ -177,7 +180,7 @@ def infer_reduction(
 
 
 def _spread(name: str, own: Layout, dims: Axes, shape: Shape, expands: bool) -> Layout:
-    kept = reshaped(own, reduced_shape(shape, dims, True)) or own
+    kept = reshape_layout(own, reduced_shape(shape, dims, True)) or own
     return broadcast_layout(kept, shape) if expands else kept
 
 
@@ -203,7 +206,7 @@ def accumulate(
 def accumulation_dtypes(input: Spec, dtype: DType | None) -> tuple[DType, DType]:
     """The dtype of a sum or a product, and the dtype to accumulate it in."""
     if input.dtype.category > 1:
-        return input.dtype, dtypes.widened(input.dtype)
+        return input.dtype, dtypes.widen(input.dtype)
     return dtype or dtypes.int64, dtypes.int64
 
 
@@ -213,15 +216,15 @@ def _range_of_sum(bounds: tuple[int, int], terms: int) -> tuple[int, int]:
 
 def bound_sums(terms: int, result: Tensor, args: Sequence[Any]) -> None:
     if bounds := (0, 1) if args[0].dtype is dtypes.bool else known_bounds(args[0]):
-        bounded(result, derive(_range_of_sum, bounds, terms))
+        set_bounds(result, derive(_range_of_sum, bounds, terms))
 
 
 def bound_elements(terms: int, result: Tensor, args: Sequence[Any]) -> None:
-    bounded(result, known_bounds(args[0]))
+    set_bounds(result, known_bounds(args[0]))
 
 
 def bound_indices(terms: int, result: Tensor, args: Sequence[Any]) -> None:
-    bounded(result, (0, terms - 1))
+    set_bounds(result, (0, terms - 1))
 
 
 def _infer_sum(name: str, input: Spec, dtype: DType | None, dim: Dims, keepdim: bool) -> Result:
@@ -326,7 +329,7 @@ def nanmean(
     """The mean of the elements that are not NaN."""
     own = check_inexact("nanmean", expect("nanmean", input).dtype)
     dtype = check_inexact("nanmean", dtypes.as_dtype("nanmean", dtype, own))
-    present, wide = input == input, dtypes.widened(dtype)
+    present, wide = input == input, dtypes.widen(dtype)
     total = accumulate(SUM.named("nanmean"), where(present, input, 0), wide, None, dim, keepdim)
     return deliver("nanmean", (total / sum(present, dim, keepdim)).to(dtype), out)
 
@@ -475,7 +478,7 @@ def argmin(
 def _scatter_back(g: Tensor, indices: Tensor, name: str, dim: int, input_spec: Spec) -> Tensor:
     if indices.ndim < input_spec.ndim:
         g, indices = g.unsqueeze(dim), indices.unsqueeze(dim)
-    zeros = lift(filled(name, input_spec.shape, 0, g.dtype, g.device), g, indices)
+    zeros = lift(make_full(name, input_spec.shape, 0, g.dtype, g.device), g, indices)
     repeats = name in ("cummax", "cummin")
     return zeros.scatter_add_(dim, indices, g) if repeats else zeros.scatter_(dim, indices, g)
 
@@ -492,8 +495,8 @@ def select(op: Op, out: Pair | None, input: Tensor, dim: int, *params: Any) -> S
     """Run a `selection_op`."""
     values, indices = pair = apply_many(op, input, dim, *params)
     if indices._spec.place.backend is not NUMPY:
-        bounded(values, known_bounds(input))
-        bounded(indices, (0, (input._spec.shape or (1,))[dim] - 1))
+        set_bounds(values, known_bounds(input))
+        set_bounds(indices, (0, (input._spec.shape or (1,))[dim] - 1))
     return Selection._make(pair if out is None else deliver_all(op.name, pair, out))
 
 

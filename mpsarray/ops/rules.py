@@ -10,7 +10,7 @@ import ml_dtypes
 import numpy as np
 
 from mpsarray.core import dtypes
-from mpsarray.core.copies import filled
+from mpsarray.core.copies import make_full
 from mpsarray.core.dtypes import Scalar
 from mpsarray.core.elementwise import Elementwise
 from mpsarray.core.promotion import Promotion, common_dtype
@@ -34,7 +34,7 @@ COMPLEX = Elementwise(
 
 def flat(g: Tensor) -> Tensor:
     """The derivative rule of a step function."""
-    return filled("zeros", g._layout.shape, 0, g.dtype, g.device)
+    return make_full("zeros", g._layout.shape, 0, g.dtype, g.device)
 
 
 def no_derivative(g: object, name: str) -> NoReturn:
@@ -59,7 +59,7 @@ def like(value: Tensor | Scalar, model: Tensor) -> Tensor:
     """A saved operand, which may be a number or of integers, as a tensor fit to join `model`."""
     if isinstance(value, Tensor):
         return value.to(model.dtype)
-    return filled("ones", (), 1, model.dtype, model.device) * value
+    return make_full("ones", (), 1, model.dtype, model.device) * value
 
 
 def floating(dtype: dtypes.DType) -> dtypes.DType:
@@ -71,7 +71,7 @@ def check_ints(name: str, *operands: Spec | Scalar) -> None:
     """Refuse an int that an integer result cannot hold, which arithmetic would wrap around."""
     for value in operands:
         if type(value) is int and (dtype := common_dtype(operands)).category == 1:
-            dtypes.fitted(name, value, dtype)
+            dtypes.fit_scalar(name, value, dtype)
 
 
 def as_number(name: str, keyword: str, value: object) -> Scalar:

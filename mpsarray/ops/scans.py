@@ -11,7 +11,7 @@ from mpsarray.core.autocast import keeps_float32
 from mpsarray.core.dtypes import DType
 from mpsarray.core.forms import inplace, numpy_keywords
 from mpsarray.core.graph import needs_grad
-from mpsarray.core.layout import sliced
+from mpsarray.core.layout import slice_layout
 from mpsarray.core.modes import mode
 from mpsarray.core.op import Result, apply
 from mpsarray.core.promotion import check_kind
@@ -36,7 +36,7 @@ from mpsarray.ops.shaping import cat
 
 __all__ = ["cummax", "cummin", "cumprod", "cumsum", "diff", "logcumsumexp"]
 
-_SLICE = View("slice", lambda name, own, dim, *bounds: sliced(own, dim, slice(*bounds)))
+_SLICE = View("slice", lambda name, own, dim, *bounds: slice_layout(own, dim, slice(*bounds)))
 
 
 def _scan_backward(scan: Callable[[Tensor, int], Tensor], input: Tensor, dim: int) -> Tensor:

@@ -12,11 +12,11 @@ from mpsarray.backends.strided import dense
 from mpsarray.core import dtypes
 from mpsarray.core.autocast import widens
 from mpsarray.core.bounds import outlier
-from mpsarray.core.copies import filled
+from mpsarray.core.copies import make_full
 from mpsarray.core.dtypes import Scalar
 from mpsarray.core.forms import inplace, numpy_keywords
 from mpsarray.core.graph import needs_grad
-from mpsarray.core.layout import expanded
+from mpsarray.core.layout import expand_layout
 from mpsarray.core.levels import lift
 from mpsarray.core.moves import STACK
 from mpsarray.core.op import Result, apply
@@ -165,7 +165,7 @@ def as_filler(name: str, value: Scalar | Tensor, target: Tensor) -> Scalar | Ten
     if not isinstance(source, Tensor):
         if dtype in dtypes.HALVES and LARGEST[dtype] < abs(source) < math.inf:
             raise RuntimeError(f"{name}: {value!r} cannot be converted to {dtype} without overflow")
-        return dtypes.fitted(name, source, dtype)
+        return dtypes.fit_scalar(name, source, dtype)
     if source.ndim:
         raise RuntimeError(
             f"{name}: expected a number or a 0-d tensor, got shape {source._layout.shape}"
@@ -209,7 +209,7 @@ def masked_scatter_(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     """Store the first elements of `source`, in order, wherever `mask` holds. Waits for the mask."""
     name = "masked_scatter"
     _common_shape(name, input, mask)
-    expanded(name, mask._layout, input._layout.shape)
+    expand_layout(name, mask._layout, input._layout.shape)
     check_dtype(name, input, expect(name, source))
     if input.is_meta:
         return write_uncounted(name, input, source)
@@ -350,7 +350,7 @@ def _reduce_into(
     op = SCATTER.named("scatter_reduce")
     if reduce == "mean":
         dtype = target.dtype
-        wide = {"i": dtypes.int64, "u": dtypes.uint64}.get(dtype.kind, dtypes.widened(dtype))
+        wide = {"i": dtypes.int64, "u": dtypes.uint64}.get(dtype.kind, dtypes.widen(dtype))
         totals, counts = (
             target.to(wide, copy=True),
             target.new_ones(target.shape, dtype=dtypes.int32),
@@ -418,7 +418,7 @@ def index_add_(
     name = "index_add"
     expect(name, source)
     if alpha != 1:
-        source = source * dtypes.fitted(name, as_number(name, "alpha", alpha), source.dtype)
+        source = source * dtypes.fit_scalar(name, as_number(name, "alpha", alpha), source.dtype)
     return _write_slices(INDEX_COPY.named(name), input, dim, index, source, "sum")
 
 
@@ -462,7 +462,7 @@ def index_fill_(input: Tensor, dim: int, index: Tensor, value: Scalar | Tensor) 
     # Through a mask, a repeated index adds to the gradient of the value only once.
     dim = as_dim(name, dim, input.ndim)
     sizes = tuple([size if d == dim else 1 for d, size in enumerate(input.shape)])
-    mask = lift(filled(name, sizes, False, dtypes.bool, input.device), index)
+    mask = lift(make_full(name, sizes, False, dtypes.bool, input.device), index)
     return input.masked_fill_(index_fill_(mask, dim, index, True), filler)
 
 

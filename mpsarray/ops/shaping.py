@@ -14,11 +14,11 @@ from mpsarray.backends.protocol import Array, HostArray
 from mpsarray.backends.strided import Layout, Shape, dense
 from mpsarray.core import dtypes, graph
 from mpsarray.core.autocast import keeps_dtype
-from mpsarray.core.copies import filled
+from mpsarray.core.copies import make_full
 from mpsarray.core.devices import CPU, place
 from mpsarray.core.dtypes import Scalar, get_default_dtype
 from mpsarray.core.forms import inplace, numpy_keywords
-from mpsarray.core.layout import expanded, indexed, shifted
+from mpsarray.core.layout import expand_layout, index_layout, shift_layout
 from mpsarray.core.levels import lift
 from mpsarray.core.moves import CAT, STACK, Move
 from mpsarray.core.nodes import Patch
@@ -95,7 +95,7 @@ concat = concatenate = cat
 
 
 def _locate(tensor: Tensor, layout: Layout) -> tuple[Array, Layout]:
-    return tensor._storage.array, shifted(layout, tensor._layout.offset)
+    return tensor._storage.array, shift_layout(layout, tensor._layout.offset)
 
 
 class _ViewCopy(Move):
@@ -112,7 +112,7 @@ class _ViewCopy(Move):
 def _infer_flip(name: str, input: Spec, dims: Shape) -> Result:
     dims = as_dims(name, dims, input.ndim)
     key = tuple([slice(None, None, -1 if dim in dims else 1) for dim in range(input.ndim)])
-    return Result(input.shape, input.dtype, layout=indexed(input.layout, key), dims=dims)
+    return Result(input.shape, input.dtype, layout=index_layout(input.layout, key), dims=dims)
 
 
 FLIP = _ViewCopy("flip", "input", _infer_flip, vjp=(lambda g, dims: g.flip(dims),), kernel="gather")
@@ -327,7 +327,7 @@ def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -
     sizes = list(shape[:-1])
     for dim in sorted(as_dims(name, (dim1, dim2), len(shape) + 1)):
         sizes.insert(dim, shape[-1] + abs(offset))
-    result = lift(filled(name, tuple(sizes), 0, input.dtype, input.device), input)
+    result = lift(make_full(name, tuple(sizes), 0, input.dtype, input.device), input)
     assign(name, result.diagonal(offset, dim1, dim2), input)
     return result
 
@@ -414,7 +414,7 @@ def diagflat(input: Tensor, offset: int = 0) -> Tensor:
 
 def block_diag(*tensors: Tensor) -> Tensor:
     """The matrix with these matrices along its diagonal. A vector counts as a row."""
-    blocks = atleast_2d(tensors) or [filled("block_diag", (1, 0), 0, get_default_dtype(), CPU)]
+    blocks = atleast_2d(tensors) or [make_full("block_diag", (1, 0), 0, get_default_dtype(), CPU)]
     if any(block.ndim > 2 for block in blocks):
         raise RuntimeError(f"block_diag: expected matrices, got {[b.shape for b in blocks]}")
     shape = tuple([sum(block.shape[dim] for block in blocks) for dim in (0, 1)])
@@ -469,7 +469,7 @@ def sum_to_size(input: Tensor, *sizes: Ints, size: Ints | None = None) -> Tensor
     """Sum over the dimensions along which `size` broadcasts to the shape of `input`."""
     name, own = "sum_to_size", shape_of("sum_to_size", input)
     shape = check_shape(name, given_ints(name, sizes, size))
-    expanded(name, dense(shape), own)
+    expand_layout(name, dense(shape), own)
     padded = (0,) * (len(own) - len(shape)) + shape
     dims = [dim for dim, n in enumerate(padded) if n != own[dim] or dim < len(own) - len(shape)]
     return graph.own(input.sum(dims).reshape(shape)) if dims or not shape else input

@@ -11,8 +11,8 @@ import numpy as np
 
 from mpsarray.backends.lanes import reduced_shape
 from mpsarray.core import dtypes
-from mpsarray.core.bounds import bounded, outlier
-from mpsarray.core.copies import filled
+from mpsarray.core.bounds import outlier, set_bounds
+from mpsarray.core.copies import make_full
 from mpsarray.core.devices import place
 from mpsarray.core.forms import numpy_keywords
 from mpsarray.core.graph import needs_grad, own
@@ -242,7 +242,7 @@ def _quantile(name: str, input: Tensor, q: Any, dim: Any, keepdim: bool, how: st
     if not input.numel():
         raise RuntimeError(f"{name}: a tensor of shape {spec.shape} has no quantiles")
     lanes = input.movedim(dims[0], -1) if len(dims) == 1 else input.reshape(-1)
-    last, wide = lanes.shape[-1] - 1, dtypes.widened(input.dtype)
+    last, wide = lanes.shape[-1] - 1, dtypes.widen(input.dtype)
     # Ranks round as PyTorch's do, for as long as float32 can count them.
     q = _read_fractions(name, q, input, wide if last < 2**24 else dtypes.float64)
     check_fits(name, check_shape(name, (q.numel(), *shape)), spec.place)
@@ -255,7 +255,7 @@ def _quantile(name: str, input: Tensor, q: Any, dim: Any, keepdim: bool, how: st
         ranks = where(ordered[..., -1:].isnan(), last, q.reshape(-1) * last)
 
     def at(whole: Tensor) -> Tensor:
-        return ordered.gather(-1, bounded(whole.long(), (0, last)))
+        return ordered.gather(-1, set_bounds(whole.long(), (0, last)))
 
     if how in _ROUNDINGS:
         result = at(_ROUNDINGS[how](ranks))
@@ -326,7 +326,7 @@ def _promote(name: str, first: Operand, second: Operand) -> list[Tensor]:
     dtype, _ = ORDERING.resolve(name, operands)
     dtype, device = dtypes.uint8 if dtype is dtypes.bool else dtype, tensors[0].device
     return [
-        value.to(dtype) if isinstance(value, Tensor) else filled(name, (), value, dtype, device)
+        value.to(dtype) if isinstance(value, Tensor) else make_full(name, (), value, dtype, device)
         for value in operands
     ]
 
@@ -356,7 +356,7 @@ SEARCHSORTED = _Lookup("searchsorted", "rows values", _infer_search)
 
 def _search(name: str, rows: Tensor, input: Operand, out: Tensor | None, *flags: bool) -> Tensor:
     result = apply(SEARCHSORTED.named(name), *_promote(name, rows, input), *flags)
-    return deliver(name, bounded(result, (0, rows.shape[-1])), out)
+    return deliver(name, set_bounds(result, (0, rows.shape[-1])), out)
 
 
 def searchsorted(
@@ -453,10 +453,10 @@ def _unique(
         as_flag(name, "return_counts", with_counts),
     )
     if dim is None and name == "unique" and not any(wanted):
-        return bounded(apply(_UNIQUE_VALUES, input), known_bounds(input))
+        return set_bounds(apply(_UNIQUE_VALUES, input), known_bounds(input))
     values, inverse, counts = apply_many(UNIQUE.named(name), input, dim)
-    bounded(values, known_bounds(input))
-    extras = bounded(inverse, (0, len(counts) - 1)), bounded(counts, (1, inverse.numel()))
+    set_bounds(values, known_bounds(input))
+    extras = set_bounds(inverse, (0, len(counts) - 1)), set_bounds(counts, (1, inverse.numel()))
     return (values, *itertools.compress(extras, wanted)) if any(wanted) else values
 
 
@@ -517,7 +517,7 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
     counts = apply(
         BINCOUNT, input, weights, _check_bins("bincount", max(length, high + 1), input, 0)
     )
-    return bounded(counts, (0, shape[0]))
+    return set_bounds(counts, (0, shape[0]))
 
 
 def _find_range(

@@ -76,7 +76,7 @@ def mvlgamma(input: Tensor, p: int, *, out: Tensor | None = None) -> Tensor:
     if (p := as_int("mvlgamma", p)) < 1:
         raise RuntimeError(f"mvlgamma: p must be at least 1, got {p}")
     dtype = floating(input.dtype)
-    halves = arange(p, dtype=dtypes.widened(dtype), device=input.device) / 2
+    halves = arange(p, dtype=dtypes.widen(dtype), device=input.device) / 2
     total = lgamma(input.unsqueeze(-1) - halves).sum(-1) + p * (p - 1) * math.log(math.pi) / 4
     return deliver("mvlgamma", total.to(dtype), out)
 

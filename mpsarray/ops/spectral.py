@@ -101,7 +101,7 @@ _WINDOW = ZeroIfEmpty("cosine_window", "periodic~ alpha~ beta~", infer_new)
 def transform(name: str, kind: str, input: Tensor, s: Any, dim: Any, norm: str | None) -> Tensor:
     """Run one `kind` of transform: "fftn", "ifftn", "rfftn" or "irfftn"."""
     dtype = expect(name, input).dtype
-    wide = dtypes.widened(floating(dtype))
+    wide = dtypes.widen(floating(dtype))
     wide = wide.to_complex() if kind == "irfftn" else wide
     return apply(
         FOURIER.named(name), input if wide is dtype else input.to(wide), kind, s, dim, norm
@@ -226,7 +226,7 @@ def stft(
         raise RuntimeError("stft: a complex signal or window has no onesided transform")
     if center and align_to_window is not None:
         raise RuntimeError("stft: align_to_window needs center=False")
-    signal, margin = input.to(dtypes.widened(input.dtype)), (n_fft - width) // 2
+    signal, margin = input.to(dtypes.widen(input.dtype)), (n_fft - width) // 2
     if center:
         signal = extend("stft", signal, -1, n_fft // 2, n_fft // 2, pad_mode)
     if signal.shape[-1] < n_fft:
@@ -279,7 +279,7 @@ def istft(
     kind = "ifftn" if return_complex else "irfftn"
     frames = transform(name, kind, input.mT, n_fft, -1, "ortho" if normalized else None)
     window = frames.real.new_ones(width) if window is None else window
-    window = window.to(dtypes.widened(floating(window.dtype)))
+    window = window.to(dtypes.widen(floating(window.dtype)))
     window = extend(name, window, -1, (n_fft - width) // 2, (n_fft - width + 1) // 2, "constant")
     signal = _overlap_add(frames * window, hop)
     envelope = _overlap_add((window * window).expand(frames.shape[-2:]), hop)

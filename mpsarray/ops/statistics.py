@@ -54,7 +54,7 @@ def _norm_vjp(
     g: Tensor, input: Tensor, y: Tensor, dims: Axes, p: float, input_spec: Spec
 ) -> Tensor:
     if p == 2:
-        return input * align(ratio(g.to(dtypes.widened(g.dtype)), y), dims, input_spec)
+        return input * align(ratio(g.to(dtypes.widen(g.dtype)), y), dims, input_spec)
     share = ratio(input.abs(), align(y, dims, input_spec))
     power = where(share == 0, 0, where(share == 0, 1, share) ** (p - 1))
     return align(g, dims, input_spec) * input.sign() * power
@@ -112,7 +112,7 @@ def norm_of_matrices(name: str, A: Tensor, ord: Any, dim: Any, keepdim: bool, dt
         raise RuntimeError(f"{name}: ord must be 'fro', 'nuc', ±1, ±2 or ±inf, got {ord!r}")
     if ord == "fro":
         return vector_norm(A, 2, dims, keepdim, dtype=dtype)
-    matrices = A.to(dtypes.widened(dtype)).movedim(dims, (-2, -1))
+    matrices = A.to(dtypes.widen(dtype)).movedim(dims, (-2, -1))
     if ord in ("nuc", 2, -2):
         values = singular_values(name, matrices)
     else:
@@ -170,14 +170,14 @@ def _infer_var(
 
 
 def _var_vjp(g: Tensor, input: Tensor, dims: Axes, divisor: float, input_spec: Spec) -> Tensor:
-    x, g = input.to(dtypes.widened(input.dtype)), g.to(dtypes.widened(g.dtype))
+    x, g = input.to(dtypes.widen(input.dtype)), g.to(dtypes.widen(g.dtype))
     return (x - x.mean(dims, True)) * align(2 * g / divisor, dims, input_spec)
 
 
 def _std_vjp(
     g: Tensor, input: Tensor, y: Tensor, dims: Axes, divisor: float, input_spec: Spec
 ) -> Tensor:
-    return _var_vjp(ratio(g.to(dtypes.widened(g.dtype)), y), input, dims, 2 * divisor, input_spec)
+    return _var_vjp(ratio(g.to(dtypes.widen(g.dtype)), y), input, dims, 2 * divisor, input_spec)
 
 
 VAR = Reduction("var", _infer_var, vjp=(_var_vjp,))
@@ -269,7 +269,7 @@ def _as_rows(name: str, input: Tensor) -> Tensor:
         raise RuntimeError(f"{name}: expected at most 2 dimensions, got shape {tuple(input.shape)}")
     refuse_kinds(name, input.dtype, "b")
     return (input if input.ndim == 2 else input.reshape(1, input.numel())).to(
-        dtypes.widened(floating(input.dtype))
+        dtypes.widen(floating(input.dtype))
     )
 
 
@@ -339,7 +339,7 @@ def renorm(
             f"got {p}, {maxnorm} and shape {input.shape}"
         )
     others = [d for d in range(rank) if d != as_dim(name, dim, rank)]
-    norms = _vector_norm(name, input, p, others, True, dtypes.widened(input.dtype))
+    norms = _vector_norm(name, input, p, others, True, dtypes.widen(input.dtype))
     scales = where(norms > maxnorm, maxnorm / (norms + 1e-7), 1)
     return deliver(name, (input * scales).to(input.dtype), out)
 

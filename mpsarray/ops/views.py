@@ -9,13 +9,13 @@ from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Protocol, overload
 
 from mpsarray.backends.numpy.adapter import NUMPY
-from mpsarray.backends.strided import Layout, dense, extent, permuted
+from mpsarray.backends.strided import Layout, dense, extent, permute_layout
 from mpsarray.core import graph, layout
 from mpsarray.core.dtypes import DType
 from mpsarray.core.forms import numpy_keywords
 from mpsarray.core.modes import mode
 from mpsarray.core.op import apply, apply_many
-from mpsarray.core.reinterpret import reinterpreted
+from mpsarray.core.reinterpret import reinterpret
 from mpsarray.core.shapes import (
     Dims,
     Size,
@@ -55,7 +55,7 @@ def _ints(name: str, packed: tuple[Any, ...], keyword: Any) -> Sequence[Any]:
 
 
 def _reshape(name: str, own: Layout, *sizes: Any) -> Layout | None:
-    return layout.reshaped(
+    return layout.reshape_layout(
         own, layout.infer_shape(name, as_ints(name, sizes), math.prod(own.shape))
     )
 
@@ -88,7 +88,7 @@ def view(
             raise TypeError("view: expected either a shape or a dtype")
         sizes = (dtype,)
     if len(sizes) == 1 and type(sizes[0]) is DType:
-        return reinterpreted("view", input, sizes[0])
+        return reinterpret("view", input, sizes[0])
     return apply(VIEW, input, *_ints("view", sizes, size))
 
 
@@ -145,7 +145,7 @@ def _permute(name: str, own: Layout, *dims: int) -> Layout:
         raise RuntimeError(
             f"permute: {dims} does not name each dimension of shape {own.shape} once"
         )
-    return permuted(own, as_dims(name, dims, len(dims)))
+    return permute_layout(own, as_dims(name, dims, len(dims)))
 
 
 PERMUTE = View("permute", _permute)
@@ -168,7 +168,7 @@ def _transpose(name: str, own: Layout, *dims: int) -> Layout:
     first, second = [as_dim(name, dim, len(order)) for dim in dims]
     if order:
         order[first], order[second] = second, first
-    return permuted(own, order)
+    return permute_layout(own, order)
 
 
 TRANSPOSE = View("transpose", _transpose)
@@ -206,7 +206,7 @@ def _movedim(name: str, own: Layout, source: Ints, destination: Ints) -> Layout:
     order = [dim for dim in range(rank) if dim not in sources]
     for place, dim in sorted(zip(places, sources, strict=True)):
         order.insert(place, dim)
-    return permuted(own, order[:rank])
+    return permute_layout(own, order[:rank])
 
 
 MOVEDIM = View("movedim", _movedim)
@@ -217,7 +217,9 @@ def movedim(input: Tensor, source: Ints, destination: Ints) -> Tensor:
     return apply(MOVEDIM, input, source, destination)
 
 
-EXPAND = View("expand", lambda name, own, *sizes: layout.expanded(name, own, as_ints(name, sizes)))
+EXPAND = View(
+    "expand", lambda name, own, *sizes: layout.expand_layout(name, own, as_ints(name, sizes))
+)
 
 
 def expand(input: Tensor, *sizes: Ints, size: Ints | None = None) -> Tensor:
@@ -261,7 +263,7 @@ def squeeze(input: Tensor, *dims: Ints, dim: Dims = None) -> Tensor:
 
 UNSQUEEZE = View(
     "unsqueeze",
-    lambda name, own, dim: layout.sliced(own, as_dim(name, dim, len(own.shape) + 1), None),
+    lambda name, own, dim: layout.slice_layout(own, as_dim(name, dim, len(own.shape) + 1), None),
 )
 
 
@@ -288,7 +290,7 @@ def _narrow(name: str, own: Layout, dim: int, start: int, length: int) -> Layout
     first = start + shape[dim] if start < 0 else start
     if not 0 <= length <= shape[dim] - first:
         raise RuntimeError(f"narrow: {length} elements from {start} do not fit size {shape[dim]}")
-    return layout.sliced(own, dim, slice(first, first + length))
+    return layout.slice_layout(own, dim, slice(first, first + length))
 
 
 NARROW = View("narrow", _narrow, dynamic=3)
@@ -308,7 +310,7 @@ def _select(name: str, own: Layout, dim: int, index: int) -> Layout:
     dim = as_dim(name, dim, len(shape))
     if not shape or not -shape[dim] <= index < shape[dim]:
         raise IndexError(f"select: {index} is out of range for dimension {dim} of shape {shape}")
-    return layout.sliced(own, dim, index)
+    return layout.slice_layout(own, dim, index)
 
 
 SELECT = View("select", _select, dynamic=2)
@@ -421,7 +423,7 @@ def _as_count(name: str, value: Any) -> int:
 def _cut(name: str, own: Layout, dim: int, ends: Sequence[int]) -> list[Layout]:
     """The pieces between consecutive `ends`."""
     _check_pieces(name, len(ends) - 1)
-    return [layout.sliced(own, dim, slice(*pair)) for pair in itertools.pairwise(ends)]
+    return [layout.slice_layout(own, dim, slice(*pair)) for pair in itertools.pairwise(ends)]
 
 
 def _split(name: str, own: Layout, sizes: Ints, dim: int) -> list[Layout]:
@@ -455,7 +457,7 @@ def _chunk(name: str, own: Layout, chunks: int, dim: int) -> list[Layout]:
 def _unbind(name: str, own: Layout, dim: int) -> list[Layout]:
     dim, length = _measure(name, own, dim)
     first, stride = layout.without(own, (dim,)), own.strides[dim]
-    return [layout.shifted(first, at * stride) for at in range(_check_pieces(name, length))]
+    return [layout.shift_layout(first, at * stride) for at in range(_check_pieces(name, length))]
 
 
 SPLIT, TENSOR_SPLIT = View("split", _split), View("tensor_split", _tensor_split)

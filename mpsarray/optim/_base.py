@@ -20,7 +20,7 @@ from mpsarray import Tensor
 from mpsarray.backends.protocol import Array
 from mpsarray.backends.strided import Shape
 from mpsarray.backends.tape import Tape, current
-from mpsarray.core.dtypes import widened
+from mpsarray.core.dtypes import widen
 from mpsarray.core.writes import check_writable
 from mpsarray.ops import foreach
 from mpsarray.optim.optimizer import Group, Optimizer, ParamsT, check_range
@@ -316,7 +316,7 @@ class Matrixwise(FirstOrder):
                     check_writable(name, target)
                 steps.append((group, param, grad, dict(zip(states, own, strict=True)), load))
         for group, theta, grad, states, load in steps:
-            where = theta.device, widened(theta.dtype)
+            where = theta.device, widen(theta.dtype)
             n = Symbols(**{key: state.to(*where) for key, state in states.items()}, **load(*where))
             change = self._rule(group, theta, grad.to(*where), n)
             theta.copy_((theta.to(*where) * n.shrink if hasattr(n, "shrink") else theta) - change)

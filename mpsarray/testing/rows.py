@@ -25,8 +25,8 @@ Aspect = Literal[
 
 
 def mapped(function: Function, value: Any) -> Any:
-    """`nested.mapped` into plain lists, tuples and dicts, so that any library's results compare."""
-    return nested.mapped(
+    """`map_nested` into plain lists, tuples and dicts, so that any library's results compare."""
+    return nested.map_nested(
         function,
         value,
         rebuild=lambda like, items: tuple(items) if isinstance(like, tuple) else items,

@@ -17,7 +17,7 @@ from mpsarray.backends.protocol import Array
 from mpsarray.backends.tape import Range, plain
 from mpsarray.core.dtypes import INTEGER_RANGE
 from mpsarray.core.graph import history
-from mpsarray.core.layout import shifted
+from mpsarray.core.layout import shift_layout
 from mpsarray.core.nested import leaves
 from mpsarray.core.nodes import Node, Version, counter
 from mpsarray.core.storage import Storage, Tensor, on
@@ -41,7 +41,7 @@ from mpsarray.transforms.values import (
 _UNSEEN = "uses a tensor that none of its names leads to"
 _INDEX = Path("the range of an integer tensor", hint="give an index at least one dimension")
 _POSITIONAL = {"as_strided", "as_strided_", "as_strided_scatter", "storage_offset", "set_"}
-_POSITIONAL |= {"resize_", "resize_as_", "reinterpreted"}
+_POSITIONAL |= {"resize_", "resize_as_", "reinterpret"}
 """What these do depends on where in its storage a tensor is."""
 
 
@@ -422,7 +422,7 @@ class Effects:
         if id(tensor._storage) in self._shifts:
             shift, origin = self._shifts[id(tensor._storage)]
             self.values.append(tensor._layout.offset - origin)
-            layout = f"{constant(shifted)}({layout}, {shift})"
+            layout = f"{constant(shift_layout)}({layout}, {shift})"
         base = self._express(tensor._base)
         name = self._define(tensor, f"{constant(on)}({storage}, {layout}, {base}, {spec})")
         if type(tensor) is not tensor._spec.cls:

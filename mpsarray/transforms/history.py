@@ -16,7 +16,7 @@ from mpsarray.backends.tape import Range
 from mpsarray.core import nested
 from mpsarray.core.graph import history
 from mpsarray.core.modes import mode
-from mpsarray.core.nodes import Combined, Joint, Node, Saved, detached, freed, unchanged
+from mpsarray.core.nodes import Combined, Joint, Node, Saved, freed_error, make_alias, unchanged
 from mpsarray.core.storage import Tensor
 from mpsarray.transforms.observer import Refusal, is_trusted
 from mpsarray.transforms.values import cell_value, is_constant
@@ -73,7 +73,7 @@ def _map_saved(function: Callable[[Any], Any], node: Any, links: list[Any]) -> A
     """A copy of `node` with these sources, and with `function` of all that it has saved."""
 
     def mapped(saved: Any) -> Any:
-        return nested.mapped(function, saved, lambda item: type(item) in (list, tuple))
+        return nested.map_nested(function, saved, lambda item: type(item) in (list, tuple))
 
     twin, pairs = object.__new__(type(node)), zip(links, node.links, strict=True)
     links = [(source, rule, mapped(saved)) for source, (_, rule, saved) in pairs]
@@ -146,7 +146,7 @@ class Region:
         def fill(item: Any) -> Any:
             if type(item) is not _Value or values[item.position] is None:
                 return item
-            aliases.append((alias := detached(values[item.position]), item.node))
+            aliases.append((alias := make_alias(values[item.position]), item.node))
             return Saved(alias, item.is_result)
 
         for node in self._nodes:
@@ -183,10 +183,10 @@ class _Hub(Joint):
         values: list[Tensor | None] = [None] * len(kept)
         for index in needed:
             if (saved := kept[index]) is None:
-                raise freed(self.name)
+                raise freed_error(self.name)
             tensor = saved.unpack(self)
             values[index] = (
-                tensor if tensor._node is None and tensor._base is None else detached(tensor)
+                tensor if tensor._node is None and tensor._base is None else make_alias(tensor)
             )
         for index in () if retain_graph else needed:
             kept[index] = None

@@ -11,7 +11,7 @@ from mpsarray.backends import keys
 from mpsarray.backends.keys import WHOLE, Key, Picks
 from mpsarray.backends.mlx.adapter import MAX_DIMENSION, MLX, kind, primitive
 from mpsarray.backends.mlx.channels import are_last, first, last
-from mpsarray.backends.mlx.memory import contiguous, realigned, scatter, settle
+from mpsarray.backends.mlx.memory import contiguous, realign, scatter, settle
 from mpsarray.backends.strided import Layout, Shape, dense, is_contiguous
 
 _UPDATES = {"sum": "add", "prod": "multiply", "amax": "maximum", "amin": "minimum"}
@@ -88,7 +88,7 @@ def put(
     may_tear, is_small = width == 8 and values.size > 1, is_old and count * SMALL_SHARE < size
     values = values if values.shape == shape else mx.broadcast_to(values, shape)
     if width < 4 and not is_old:  # Metal updates these by atomics on aligned 32-bit words.
-        array = realigned(array)
+        array = realign(array)
     is_whole = layout == dense(stored)
     if is_whole and not (reduce or others or is_along) and key[dim].shape == (1,):
         if is_small:

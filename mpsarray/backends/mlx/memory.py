@@ -63,9 +63,9 @@ def contiguous(array: mx.array) -> mx.array:
     return mx.contiguous(array) if array.ndim else mx.contiguous(array.reshape(1)).reshape(())
 
 
-def realigned(array: mx.array) -> mx.array:
+def realign(array: mx.array) -> mx.array:
     """A copy at the start of a buffer. Any other array may be, or take the place of, a slice."""
-    return mx.pad(array, 0) if array.ndim else realigned(array[None]).squeeze(0)
+    return mx.pad(array, 0) if array.ndim else realign(array[None]).squeeze(0)
 
 
 def _addresses(layout: Layout) -> mx.array:
@@ -184,5 +184,5 @@ def write(array: mx.array, layout: Layout, values: mx.array, accumulate: bool) -
 def reinterpret(array: mx.array, dtype: HostType, shape: Shape) -> mx.array:
     rows = array.reshape(*shape[:-1], -1) if array.size else mx.zeros(shape, MLX_TYPES[dtype])
     if dtype.itemsize > rows.itemsize and rows.size:  # A GPU cannot load a misaligned element.
-        rows = realigned(rows)
+        rows = realign(rows)
     return rows.view(MLX_TYPES[dtype]).reshape(shape)

@@ -23,7 +23,7 @@ from mpsarray.backends.strided import (
     is_contiguous,
     memory_order,
     merge,
-    permuted,
+    permute_layout,
 )
 
 
@@ -53,7 +53,7 @@ def _args(value: Value, name: str) -> Sequence[Any]:
 
 def _order(view: _View) -> tuple[int, ...] | None:
     """The order in which a view has its base's dimensions, if it is only a transposition."""
-    stored = permuted(view.layout, order := memory_order(view.layout))
+    stored = permute_layout(view.layout, order := memory_order(view.layout))
     return inverse(order) if stored.shape == view.base.shape and is_contiguous(stored) else None
 
 
@@ -63,7 +63,7 @@ def _operands(view: _View, name: str) -> list[_View]:
         return []
     shape, views = view.base.shape, map(_locate, view.base.operands)
     return [
-        _View(base, permuted(own if name == "cat" else broadcast_layout(own, shape), order))
+        _View(base, permute_layout(own if name == "cat" else broadcast_layout(own, shape), order))
         for base, own in views
     ]
 
@@ -145,7 +145,7 @@ def _stack_in_order(y: Value) -> Value | None:
         return None
     parts, dim, _ = y.args[0].args
     others = [axis - (axis > dim) for axis in order if axis != dim]
-    turned = [_View(base, permuted(own, others)).read() for base, own in map(_locate, parts)]
+    turned = [_View(base, permute_layout(own, others)).read() for base, own in map(_locate, parts)]
     return Value("stack", (turned, order.index(dim), y.shape), y.shape, y.dtype)
 
 

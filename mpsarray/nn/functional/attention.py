@@ -10,8 +10,8 @@ from mpsarray import Tensor
 from mpsarray.autograd.fused import Fused
 from mpsarray.backends.strided import Shape
 from mpsarray.core.autocast import lowers
-from mpsarray.core.copies import filled
-from mpsarray.core.dtypes import widened
+from mpsarray.core.copies import make_full
+from mpsarray.core.dtypes import widen
 from mpsarray.core.graph import needs_grad
 from mpsarray.core.op import Result, apply
 from mpsarray.core.shapes import broadcast
@@ -49,7 +49,7 @@ def _attention(query: Tensor, key: Tensor, value: Tensor, mask: Any, noise: Any,
     causal, scale, _, _, batch = args
     if batch is not None:
         return _attend_folded(query, key, value, mask, noise, causal, scale, batch)
-    dtype, repeats = widened(query.dtype), query.shape[1] // max(1, key.shape[1])
+    dtype, repeats = widen(query.dtype), query.shape[1] // max(1, key.shape[1])
     key, value = [x.to(dtype).repeat_interleave(repeats, 1) for x in (key, value)]
     scores = query.to(dtype) @ key.mT * scale
     mask = causal_mask(query, key) if causal else mask
@@ -200,6 +200,6 @@ def scaled_dot_product_attention(
         q, k, v = [expect(_NAME, operand)._spec for operand in (query, key, value)]
         shape = *_batch_shape(q, k, v, enable_gqa), q.shape[-2], k.shape[-2]
         if dropout_p:
-            one = filled(_NAME, (), 1, widened(q.dtype), q.device)
+            one = make_full(_NAME, (), 1, widen(q.dtype), q.device)
             noise = dropout(one.expand(shape), dropout_p)
     return _attend(query, key, value, attn_mask, noise, is_causal, scale, enable_gqa)

@@ -15,7 +15,7 @@ from mpsarray.autograd.function import Function, once_differentiable
 from mpsarray.backends.alignment import ctc_walk
 from mpsarray.core.autocast import keeps_float32
 from mpsarray.core.bounds import outlier
-from mpsarray.core.dtypes import widened
+from mpsarray.core.dtypes import widen
 from mpsarray.core.op import Op, Result, apply_many
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.shapes import as_int, as_ints
@@ -118,7 +118,7 @@ def ctc_loss(
     labels = targets.flatten()[picks].long()
     if (label := outlier(labels, 0, classes - 1)) is not None:
         raise RuntimeError(f"{name}: target {label} is out of range for {classes} classes")
-    losses = _CtcLoss.apply(logs.to(widened(logs.dtype)), labels, ends, lengths, int(blank))
+    losses = _CtcLoss.apply(logs.to(widen(logs.dtype)), labels, ends, lengths, int(blank))
     losses = losses.masked_fill(losses == math.inf, 0) if zero_infinity else losses
     losses = losses / lengths.clamp_min(1) if reduction == "mean" else losses
     return _reduce(losses if logs is log_probs else losses.sum(), reduction).to(logs.dtype)

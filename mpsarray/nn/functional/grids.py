@@ -11,7 +11,7 @@ from mpsarray import Tensor
 from mpsarray.autograd.fused import Fused
 from mpsarray.backends.numpy.grids import weigh_taps
 from mpsarray.core.autocast import keeps_dtype, widens
-from mpsarray.core.dtypes import widened
+from mpsarray.core.dtypes import widen
 from mpsarray.core.graph import untie
 from mpsarray.core.op import Result, apply
 from mpsarray.core.promotion import check_kind
@@ -103,7 +103,7 @@ def grid_sample(
             f"{name}: cannot sample shape {tuple(input.shape)} at a grid of shape "
             f"{tuple(grid.shape)} in mode {mode!r}"
         )
-    images, points = input.to(widened(input.dtype)), []
+    images, points = input.to(widen(input.dtype)), []
     for dim, size in enumerate(sizes, 2):
         x = grid[..., 1 - dim].flatten(1).to(images.dtype)
         x = (x + 1).mul_((size - corners) / 2).sub_(0 if corners else 0.5)
@@ -146,7 +146,7 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None =
         raise ValueError(f"{name}: no grid of size {size} from {theta.dtype} of shape {shape}")
     if shape[0] != size[0]:
         raise RuntimeError(f"{name}: got {shape[0]} matrices for a batch of {size[0]}")
-    wide, axes = theta.to(widened(theta.dtype)), []
+    wide, axes = theta.to(widen(theta.dtype)), []
     for n in size[2:]:
         steps = mp.arange(1 - n, n, 2, dtype=wide.dtype, device=theta.device)
         axes.append(steps / max(n - corners, 1))

@@ -178,7 +178,7 @@ def _scale(name: str, losses: Tensor, weight: Tensor | None) -> Tensor:
 
 
 def _bce_vjp(g: Tensor, a: Tensor, b: Tensor) -> Tensor:
-    a = a.to(dtypes.widened(a.dtype))
+    a = a.to(dtypes.widen(a.dtype))
     return g * (a - b) / (a * (1 - a)).clamp_min(VARIANCE_FLOOR)
 
 
@@ -340,9 +340,9 @@ def _infer_nll(
             f"one batch_size, but got {target.shape}"
         )
     check_same_dtype(name, input.dtype, (weight or input).dtype)
-    dtypes.fitted(name, ignored, mp.int64)
+    dtypes.fit_scalar(name, ignored, mp.int64)
     shapes = [samples if reduction == "none" else (), samples]
-    kinds = [input.dtype, dtypes.widened(input.dtype)]
+    kinds = [input.dtype, dtypes.widen(input.dtype)]
     return Result(shapes, kinds, ignored=ignored, reduction=reduction)
 
 
@@ -458,7 +458,7 @@ def _smooth_labels(
     op, dim, wide = (
         NLL_LOSS.named("cross_entropy"),
         min(input.ndim - 1, 1),
-        dtypes.widened(input.dtype),
+        dtypes.widen(input.dtype),
     )
     logs = input.log_softmax(dim, wide)
     if weight is not None:
@@ -573,7 +573,7 @@ def linear_cross_entropy(
     def cast(tensor: Tensor) -> Tensor:
         if options is None or tensor.dtype is not dtype:
             return tensor
-        return tensor.to(mp.promote_types(dtype, options.acc_dtype or dtypes.widened(dtype)))
+        return tensor.to(mp.promote_types(dtype, options.acc_dtype or dtypes.widen(dtype)))
 
     bias = None if linear_bias is None else cast(linear_bias).flatten()
     logits = linear(cast(input), cast(linear_weight).flatten(0, -2), bias).view(shape)

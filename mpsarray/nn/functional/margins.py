@@ -9,7 +9,7 @@ import mpsarray as mp
 from mpsarray import Tensor
 from mpsarray.core.autocast import keeps_float32
 from mpsarray.core.bounds import outlier
-from mpsarray.core.dtypes import widened
+from mpsarray.core.dtypes import widen
 from mpsarray.core.graph import untie
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.storage import expect
@@ -167,7 +167,7 @@ def _scores(name: str, input: Tensor, target: Tensor, fits: bool, least: int) ->
             f"{name}: scores of shape {tuple(input.shape)} do not fit a target of shape "
             f"{tuple(target.shape)} and {target.dtype}"
         )
-    scores = mp.atleast_2d(input).to(widened(input.dtype))
+    scores = mp.atleast_2d(input).to(widen(input.dtype))
     if (label := outlier(target, least, scores.shape[1] - 1)) is not None:
         raise RuntimeError(f"{name}: target {label} is out of range for {scores.shape[1]} classes")
     return scores

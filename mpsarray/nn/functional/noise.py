@@ -7,7 +7,7 @@ import warnings
 import mpsarray as mp
 from mpsarray import Tensor
 from mpsarray.backends.strided import Shape
-from mpsarray.core.dtypes import widened
+from mpsarray.core.dtypes import widen
 from mpsarray.core.op import Op, Result, apply
 from mpsarray.core.promotion import check_kind
 from mpsarray.core.storage import Spec, expect
@@ -134,7 +134,7 @@ def _alpha_dropout(
         return _dropout(name, input, p, training, inplace)
     check_kind(name, input.dtype, "f")
     floor = SELU_ALPHA * SELU_SCALE  # What is dropped becomes its negative, before the rescaling.
-    kept = _dropout(name, input.to(widened(input.dtype)) + floor, p, True, False, dims)
+    kept = _dropout(name, input.to(widen(input.dtype)) + floor, p, True, False, dims)
     result = ((kept - floor) * ((1 - p) / (1 + p * floor**2)) ** 0.5).to(input.dtype)
     return replace(name, input, result) if inplace else result
 

@@ -10,7 +10,7 @@ import mpsarray as mp
 from mpsarray import Tensor
 from mpsarray.autograd.fused import Fused
 from mpsarray.core.autocast import keeps_float32
-from mpsarray.core.dtypes import widened
+from mpsarray.core.dtypes import widen
 from mpsarray.core.graph import needs_grad
 from mpsarray.core.op import Result, apply, apply_many
 from mpsarray.core.promotion import check_kind
@@ -46,11 +46,7 @@ def _check(name: str, input: Spec | Tensor, shape: tuple[int, ...], **parameters
                 f"got {tuple(tensor.shape)}"
             )
         own = tensor.dtype
-        if (
-            own is not dtype
-            and own is not widened(dtype)
-            and (name != "rms_norm" or own.is_complex)
-        ):
+        if own is not dtype and own is not widen(dtype) and (name != "rms_norm" or own.is_complex):
             raise RuntimeError(f"{name}: the input is {dtype}, but the {role} is {own}")
 
 
@@ -67,7 +63,7 @@ def _affine(x: Tensor, weight: Maybe, bias: Maybe, shape: Sequence[int]) -> Tens
 def _layer_norm(
     input: Tensor, weight: Maybe, bias: Maybe, rank: int, eps: float, centred: bool
 ) -> Tensor:
-    x = input.to(widened(input.dtype))
+    x = input.to(widen(input.dtype))
     mean, var = _moments(x, range(-rank, 0), centred)
     return _affine((x - mean) * (var + eps).rsqrt(), weight, bias, x.shape[-rank:]).to(input.dtype)
 
@@ -136,7 +132,7 @@ def _group_norm(input: Tensor, weight: Maybe, bias: Maybe, mean: Any, var: Any, 
     """
     groups, pooled, tracks, eps = args
     size = math.prod(input.shape[1:]) // (groups or 1)
-    x = input.to(widened(input.dtype)).reshape(len(input), groups, size)
+    x = input.to(widen(input.dtype)).reshape(len(input), groups, size)
     if mean is None:
         mean, var = _moments(x, (0, 2) if pooled else (2,))
     else:
@@ -171,7 +167,7 @@ def _infer_group_norm(
         )
     return Result(
         [shape, *[(groups if pooled else shape[0] * groups,)] * 2 * tracks],
-        [input.dtype, *[widened(input.dtype)] * 2 * tracks],
+        [input.dtype, *[widen(input.dtype)] * 2 * tracks],
         order=None if name == "instance_norm" else channel_order(input),
         groups=groups,
         pooled=pooled or mean is not None,

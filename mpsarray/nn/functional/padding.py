@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from mpsarray import Tensor
 from mpsarray.backends.strided import Shape
-from mpsarray.core.copies import filled, read_value
+from mpsarray.core.copies import make_full, read_value
 from mpsarray.core.dtypes import Scalar
 from mpsarray.core.levels import lift
 from mpsarray.core.op import Op, Plan, Result, apply
@@ -46,7 +46,7 @@ def _infer_pad(name: str, input: Spec, value: Scalar, amounts: Shape) -> Result:
 
 
 def _pad_by_writing(input: Tensor, value: Scalar, margins: Margins, shape: Shape) -> Tensor:
-    result = lift(filled("pad", shape, value, input.dtype, input.device), input)
+    result = lift(make_full("pad", shape, value, input.dtype, input.device), input)
     result[_inner(shape, margins, 1)] = input[_inner(input.shape, margins, -1)]
     return result
 

@@ -14,8 +14,8 @@ from mpsarray import Tensor
 from mpsarray.autograd.fused import Layer
 from mpsarray.backends.sliding import Axis, Sliding, sliding
 from mpsarray.backends.strided import Shape
-from mpsarray.core.bounds import bounded
-from mpsarray.core.dtypes import INTEGER_RANGE, widened
+from mpsarray.core.bounds import set_bounds
+from mpsarray.core.dtypes import INTEGER_RANGE, widen
 from mpsarray.core.formats import nearest_format
 from mpsarray.core.graph import needs_grad, untie
 from mpsarray.core.levels import lift
@@ -131,7 +131,7 @@ def _peaks(name: str, batch: Tensor, located: bool, *options: Any) -> Sequence[T
     if not (located or needs_grad(batch)):
         return [apply(MAX_POOL.named(name), batch, *options)]
     peaks, indices = apply_many(MAX_POOL_WITH_INDICES.named(name), batch, *options)
-    return [peaks, bounded(indices, (0, math.prod(batch.shape[2:]) - 1))] if located else [peaks]
+    return [peaks, set_bounds(indices, (0, math.prod(batch.shape[2:]) - 1))] if located else [peaks]
 
 
 def _unbatch(results: Sequence[Tensor], is_batch: bool) -> Any:
@@ -190,7 +190,7 @@ def _infer_avg_pool(name: str, input: Spec, *args: Any) -> Result:
 
 
 def _average(input: Tensor, window: Sliding, divisor: Any) -> Tensor:
-    sums = input.to(widened(input.dtype))
+    sums = input.to(widen(input.dtype))
     if not window.overlaps:
         sums = apply(COLUMNS, sums, window).sum(2)
     for dim, axis in enumerate(window.axes if window.overlaps else ()):  # There is less to copy so.
@@ -244,7 +244,7 @@ def _infer_adaptive(name: str, input: Spec, output_size: Targets) -> Result:
 def _average_bins(input: Tensor, targets: Shape) -> Tensor:
     if max(targets) == 1:
         return input.mean(tuple(range(2, input.ndim)), True)
-    values = input.to(widened(input.dtype))
+    values = input.to(widen(input.dtype))
     for dim, (size, target) in enumerate(zip(input.shape[2:], targets, strict=True), 2):
         if size % target == 0:
             values = values.unflatten(dim, (target, size // target)).mean(dim + 1)
@@ -367,7 +367,7 @@ def _fractional_max_pool(
     u = mp.rand(*lead, rank, device=input.device) if u is None else expect(name, u).detach()
     if u.shape[1:] != (lead[1], rank) or len(u) < lead[0]:
         raise RuntimeError(f"{name}: expected {(*lead, rank)} samples, got {tuple(u.shape)}")
-    u = (u.flip(2) if rank == 2 else u)[: lead[0]].to(widened(input.dtype))
+    u = (u.flip(2) if rank == 2 else u)[: lead[0]].to(widen(input.dtype))
     index = mp.zeros((*lead, 1, 1), dtype=mp.int64, device=input.device)  # By window and tap.
     for n, k, m, shift in zip(size, kernel, targets, u.split(1, 2), strict=True):
         alpha, steps = (n - k) / max(m - 1, 1), mp.arange(max(m, k), device=input.device)

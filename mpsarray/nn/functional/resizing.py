@@ -11,7 +11,7 @@ import numpy as np
 from mpsarray import Tensor
 from mpsarray.backends.sliding import Sliding
 from mpsarray.core.autocast import keeps_float32
-from mpsarray.core.dtypes import float64, uint8, widened
+from mpsarray.core.dtypes import float64, uint8, widen
 from mpsarray.core.graph import untie
 from mpsarray.core.op import Op, Result, apply
 from mpsarray.core.promotion import check_kind
@@ -118,7 +118,7 @@ def _resize(input: Tensor, window: Sliding | None, options: tuple[Any, ...]) -> 
             input = _taps.pick(input, dim, taps)
         return input
     real, blend = (np.float64, _taps.blend_bytes) if input.dtype is uint8 else (real, _taps.blend)
-    values, cubic = input.to(widened(input.dtype)), mode == "bicubic"
+    values, cubic = input.to(widen(input.dtype)), mode == "bicubic"
     for dim, (n, m, factor) in reversed(
         list(enumerate(zip(sizes, targets, factors, strict=True), 2))
     ):

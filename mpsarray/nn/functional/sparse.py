@@ -12,9 +12,9 @@ from mpsarray import Tensor
 from mpsarray.autograd.fused import Fused
 from mpsarray.backends.atomic import WRITES
 from mpsarray.backends.protocol import HostArray
-from mpsarray.core.bounds import bounded, check_values, outlier
+from mpsarray.core.bounds import check_values, outlier, set_bounds
 from mpsarray.core.devices import place
-from mpsarray.core.dtypes import HALVES, widened
+from mpsarray.core.dtypes import HALVES, widen
 from mpsarray.core.graph import needs_grad
 from mpsarray.core.op import Result, apply
 from mpsarray.core.promotion import check_kind
@@ -54,7 +54,7 @@ def _infer_embedding(
 def _embedding_vjp(
     g: Tensor, index: Tensor, pattern: Pattern, padding: int | None, by_count: bool
 ) -> Tensor:
-    g = g.to(widened(g.dtype))
+    g = g.to(widen(g.dtype))
     if by_count:
         g = g / mp.bincount(index.reshape(-1), minlength=pattern.shape[0])[index].unsqueeze(-1)
     if padding is not None:
@@ -118,7 +118,7 @@ def _find_bags(tokens: Tensor, offsets: Tensor | None) -> Tensor:
         return mp.arange(len(tokens), device=tokens.device)[:, None].expand(tokens.shape).flatten()
     starts = offsets.new_zeros(len(tokens) + 1, dtype=mp.int32)
     starts.index_add_(0, offsets[1:].clamp(0, len(tokens)), starts.new_ones(len(offsets[1:])))
-    return bounded(starts[:-1].cumsum(0, dtype=mp.int32), (0, max(len(offsets) - 1, 0)))
+    return set_bounds(starts[:-1].cumsum(0, dtype=mp.int32), (0, max(len(offsets) - 1, 0)))
 
 
 def _max_rows(rows: Tensor, bags: Tensor, count: int) -> Tensor:
@@ -131,7 +131,7 @@ def _max_rows(rows: Tensor, bags: Tensor, count: int) -> Tensor:
     places = mp.arange(len(rows), dtype=mp.int32, device=rows.device)[:, None]
     places = places.where((values == peaks[bags]) | values.isnan(), len(rows))
     firsts = places.new_full(peaks.shape, len(rows)).scatter_reduce(0, index, places, "amin")
-    firsts = bounded(firsts.long(), (0, len(rows)))
+    firsts = set_bounds(firsts.long(), (0, len(rows)))
     return mp.cat([rows, rows.new_zeros(1, rows.shape[1])]).gather(0, firsts)
 
 
@@ -142,7 +142,7 @@ def _reduce_bags(
     bags, tokens = _find_bags(tokens, offsets), tokens.flatten()
     if padding is not None:  # One more bag takes what belongs to none.
         bags = bags.masked_fill(tokens == padding, count)
-    rows = apply(EMBEDDING, table, tokens, None, by_count).to(widened(table.dtype))
+    rows = apply(EMBEDDING, table, tokens, None, by_count).to(widen(table.dtype))
     if mode == "max":
         return _max_rows(rows, bags, count + 1)[:count].to(table.dtype)
     rows = rows if shares is None else rows * shares.flatten()[:, None]
@@ -237,4 +237,4 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
         raise RuntimeError(f"one_hot: label {label} is out of range for {count} classes")
     check_fits("one_hot", (math.prod(tensor.shape), count), place(tensor.device, tensor.dtype))
     hits = tensor.unsqueeze(-1) == mp.arange(count, device=tensor.device)
-    return bounded(hits.long(), (0, 1))
+    return set_bounds(hits.long(), (0, 1))

@@ -10,7 +10,7 @@ from mpsarray import Tensor
 from mpsarray.autograd.fused import Fused
 from mpsarray.backends.cells import CELLS, Ops
 from mpsarray.core.autocast import keeps_float32
-from mpsarray.core.dtypes import widened
+from mpsarray.core.dtypes import widen
 from mpsarray.core.op import Result, apply
 from mpsarray.core.storage import Spec
 from mpsarray.nn.functional import linear
@@ -109,7 +109,7 @@ def unroll(
     `input` is (step, sequence, feature), or packed: rows in order of time, longer sequences first.
     """
     input_gates = linear(input, weights["weight_ih"], weights.get("bias_ih"))
-    dtype, wide = input_gates.dtype, widened(input_gates.dtype)
+    dtype, wide = input_gates.dtype, widen(input_gates.dtype)
     recurrent: list[Any] = [weights.get(name) for name in ("weight_hh", "bias_hh", "weight_hr")]
     if wide is not dtype:
         input_gates, state = input_gates.to(wide), [part.to(wide) for part in state]

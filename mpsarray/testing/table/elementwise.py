@@ -60,7 +60,7 @@ def _truncated(a: Any, b: Any, rounding_mode: str) -> Any:
     """Floats round their quotient before it is truncated, so these come in their own dtype."""
     if a.dtype.kind in "iu":
         return (a - np.fmod(a, b)) // b
-    wide = dtypes.widened(dtypes.FROM_HOST[a.dtype]).host
+    wide = dtypes.widen(dtypes.FROM_HOST[a.dtype]).host
     return np.trunc(a.astype(wide) / np.asarray(b, wide))
 
 

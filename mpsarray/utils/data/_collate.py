@@ -9,7 +9,7 @@ import numpy as np
 
 import mpsarray as mp
 from mpsarray import Tensor
-from mpsarray.core.nested import mapped, rebuilt
+from mpsarray.core.nested import map_nested, rebuilt
 
 
 def _is_numeric(value: Any) -> bool:
@@ -32,7 +32,7 @@ def default_convert(data: Any) -> Any:
     def convert(leaf: Any) -> Any:
         return mp.as_tensor(leaf, device="cpu") if _is_numeric(leaf) else leaf
 
-    return mapped(convert, data, _is_container, _rebuild_like)
+    return map_nested(convert, data, _is_container, _rebuild_like)
 
 
 def _check_alike(what: str, sizes: list[Any]) -> None:

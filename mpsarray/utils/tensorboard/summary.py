@@ -10,7 +10,7 @@ from tensorboardX.proto.plugin_hparams_pb2 import HParamsPluginData
 from tensorboardX.proto.summary_pb2 import Summary
 
 import mpsarray as mp
-from mpsarray.core.dtypes import widened
+from mpsarray.core.dtypes import widen
 from mpsarray.utils._pytree import tree_map_only
 
 __all__ = ["hparams"]
@@ -29,7 +29,7 @@ _FIELDS = {
 
 def to_numpy(tree: Any) -> Any:
     """`tree` with an array in place of each tensor."""
-    return tree_map_only(mp.Tensor, lambda t: t.to(widened(t.dtype)).numpy(force=True), tree)
+    return tree_map_only(mp.Tensor, lambda t: t.to(widen(t.dtype)).numpy(force=True), tree)
 
 
 def to_pixels(images: Any) -> Any:
