@@ -263,7 +263,9 @@ ERRORS = [
 
 
 @pytest.mark.parametrize("call", ERRORS)
-def test_bad_input_raises_as_in_pytorch(backend, call):
+def test_bad_input_raises_as_in_pytorch(backend, call, monkeypatch):
+    # Importing PyTorch's compiler, as its optimizers do, turns these checks off.
+    monkeypatch.setattr(torch.distributions.Distribution, "_validate_args", True)
     with pytest.raises(Exception) as theirs:
         call(torch.distributions, torch.tensor)
     with pytest.raises(theirs.type):

@@ -16,6 +16,7 @@ import torch
 import mpsarray as mp
 from mpsarray.backends import choice
 from mpsarray.backends.numpy.adapter import NUMPY
+from mpsarray.core.cache import plans
 from mpsarray.nn.attention import SDPBackend, sdpa_kernel
 from mpsarray.utils import _pytree
 from tests.torch_twin import assert_same, check_error, check_layer, randn
@@ -66,6 +67,7 @@ def test_attention_takes_only_the_kernels_that_are_allowed(backend, monkeypatch)
     table, calls = (choice.MLX if backend == "mlx" else NUMPY).primitives, []
     kernel = table["attention"]
     monkeypatch.setitem(table, "attention", lambda *args: calls.append(1) or kernel(*args))
+    plans.clear()
     for block, is_fused in [
         (sdpa_kernel(math), False),
         (sdpa_kernel([math, flash]), True),

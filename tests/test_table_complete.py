@@ -42,6 +42,7 @@ NOT_OPS = {
 MLX_SHORTCUTS = {
     "call",
     "gather_at",
+    "rotate_halves",
     "strided_lerp",
     "view_at",
     "write_at",
