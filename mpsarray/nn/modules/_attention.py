@@ -99,6 +99,7 @@ class MultiheadAttention(Module):
         A boolean mask is true where attention is forbidden; any other is added to the scores.
         `is_causal` promises that `attn_mask` is the causal mask.
         """
+        out_proj, is_separate = self.out_proj, not self._qkv_same_embed_dim
         return F.multi_head_attention_forward(
             query,
             key,
@@ -111,16 +112,16 @@ class MultiheadAttention(Module):
             self.bias_v,
             self.add_zero_attn,
             self.dropout,
-            self.out_proj.weight,
-            self.out_proj.bias,
+            out_proj.weight,
+            out_proj.bias,
             self.training,
             key_padding_mask,
             need_weights,
             attn_mask,
-            use_separate_proj_weight=not self._qkv_same_embed_dim,
-            q_proj_weight=self.q_proj_weight,
-            k_proj_weight=self.k_proj_weight,
-            v_proj_weight=self.v_proj_weight,
+            use_separate_proj_weight=is_separate,
+            q_proj_weight=self.q_proj_weight if is_separate else None,
+            k_proj_weight=self.k_proj_weight if is_separate else None,
+            v_proj_weight=self.v_proj_weight if is_separate else None,
             average_attn_weights=average_attn_weights,
             is_causal=is_causal,
             batch_first=self.batch_first,
