@@ -14,6 +14,7 @@ import pytest
 
 import mpsarray as mp
 from mpsarray.backends.mlx import adapter
+from mpsarray.backends.strided import Layout
 
 ROOT = Path(__file__).parents[1]
 WITHOUT_MLX = "import sys; sys.modules['mlx'] = None\n"
@@ -148,6 +149,20 @@ def test_threads_share_pending_tensors(backend):
     for k, (total, first) in enumerate(results):
         assert first == 2 * k + 50
         assert np.all((total + 1).numpy() == first + 1)
+
+
+def test_a_view_changes_the_default_device_of_mlx_under_the_lock(monkeypatch):
+    """All threads share it, so blocks that overlapped would restore each other's."""
+    backend, enter, locked = adapter.MlxBackend(), adapter._on_stream, []
+
+    def entered(stream):
+        locked.append(backend.lock._is_owned())
+        return enter(stream)
+
+    backend.primitives, backend._stream = adapter.MLX.primitives, adapter.MLX._stream
+    monkeypatch.setattr(adapter, "_on_stream", entered)
+    assert backend.view(mx.array([1, 2, 3]), Layout((2,), (2,), 0)).tolist() == [1, 3]
+    assert locked == [True]
 
 
 def test_a_forked_child_is_refused_rather_than_left_to_hang():

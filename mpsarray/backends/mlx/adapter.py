@@ -205,7 +205,7 @@ class MlxBackend(Backend):
     def view(self, array: mx.array, layout: Layout) -> Any:
         if self.recorder is not None or self.watched:
             return self.run("view", array, layout)
-        with _on_stream(self._stream):
+        with self.lock, _on_stream(self._stream):  # It sets the default device of all threads.
             return self.primitives["view"](array, layout)
 
     def note_reads(self, args: Any) -> Any:
