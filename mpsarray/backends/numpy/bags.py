@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from mpsarray.backends.numpy.adapter import primitive
+from mpsarray.backends.numpy.threads import share, threads_for
 from mpsarray.backends.protocol import HostArray
 
 _BLOCK = 1 << 16
@@ -38,9 +39,12 @@ def _sum_equal_bags(table: HostArray, tokens: HostArray, shares: HostArray) -> H
     """Rows are gathered a cacheful at a time. That hides the memory's latency, as SciPy cannot."""
     sums, step = np.empty((len(tokens), table.shape[1]), table.dtype), _BLOCK // table.shape[1]
     step = max(step // tokens.shape[1], 1)
-    for start in range(0, len(tokens), step):
+
+    def add(start: int) -> None:
         block = slice(start, start + step)
         np.vecmat(shares[block], table.take(tokens[block], 0), out=sums[block])
+
+    share(add, range(0, len(tokens), step), threads_for(sums.nbytes * tokens.shape[1]))
     return sums
 
 
