@@ -95,5 +95,6 @@ def test_every_mlx_primitive_has_a_numpy_twin():
 @pytest.mark.parametrize("backend", ["mlx"], indirect=True)
 def test_the_page_of_ops_is_current(backend, monkeypatch):
     monkeypatch.setattr("mpsarray.kernels.gpu.target", None)  # A first use would count as a wait.
-    current = generate_ops.PAGE.read_text().splitlines() == generate_ops.page().splitlines()
-    assert current, "run: python -m docs.generate_ops"
+    old, new = generate_ops.PAGE.read_text().splitlines(), generate_ops.page().splitlines()
+    is_current = old == new
+    assert is_current, f"run: python -m docs.generate_ops, for {sorted({*old} ^ {*new})}"
