@@ -16,6 +16,14 @@ from mpsarray.kernels import gpu
 from mpsarray.kernels.launch import Target
 from mpsarray.testing import checks, report
 from mpsarray.testing.accuracy import compare
+from mpsarray.testing.forms import forms_of
+
+
+@pytest.fixture(autouse=True)
+def forget_forms():
+    """A row's forms are cached, and must not outlive an op that a test has replaced."""
+    yield
+    forms_of.cache_clear()
 
 
 def without(packages, *arguments):
