@@ -53,6 +53,5 @@ def as_in_torch(program, tolerance=2e-5):
     assert_same(program(mp), program(torch), tolerance)
 
 
-def backend_calls(monkeypatch, work):
-    calls = [(name, *args) for name, args, _ in primitives_run(MLX, work)]
-    return calls
+def backend_calls(work):
+    return [(name, *args) for name, args, _ in primitives_run(MLX, work)]

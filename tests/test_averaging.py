@@ -163,11 +163,11 @@ def test_averaged_models_match_and_resume(backend, kind, use_buffers):
     as_in_torch(program)
 
 
-def test_an_average_of_200_tensors_is_a_few_calls_that_wait_for_nothing(on_mlx, monkeypatch):
+def test_an_average_of_200_tensors_is_a_few_calls_that_wait_for_nothing(on_mlx):
     model, utils = model_of(mp, [(2, 3)] * 200), mp.optim.swa_utils
     averaged = utils.AveragedModel(model, multi_avg_fn=utils.get_ema_multi_avg_fn())
     averaged.update_parameters(model)
-    assert len(backend_calls(monkeypatch, lambda: averaged.update_parameters(model))) < 8
+    assert len(backend_calls(lambda: averaged.update_parameters(model))) < 8
     compiled = mp.compile(averaged.update_parameters)
     for _ in range(5):
         compiled(model)

@@ -349,10 +349,10 @@ def test_a_subclass_with_names_hooks_and_a_closure(backend):
 
 
 @each_optimizer
-def test_a_step_is_one_update_whose_numbers_are_inputs(on_mlx, monkeypatch, name):
+def test_a_step_is_one_update_whose_numbers_are_inputs(on_mlx, name):
     optimizer = make(mp, name, parameters(mp, shapes=[(3, 2)] * 50))
     train(mp, optimizer, [0])
-    [(primitive, _, _, columns, numbers)] = backend_calls(monkeypatch, optimizer.step)
+    [(primitive, _, _, columns, numbers)] = backend_calls(optimizer.step)
     assert (primitive, {len(column) for column in columns}) == ("update", {50})
     assert len({id(number) for number in numbers if number.shape == ()}) == len(numbers)
 
